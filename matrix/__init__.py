@@ -1,0 +1,1 @@
+"""What to test and what came of it. Nothing here touches the network or starts a process."""

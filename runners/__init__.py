@@ -1,0 +1,1 @@
+"""Everything with an effect: sessions, hosts, runtimes and clouds."""
