@@ -1,0 +1,156 @@
+"""One script under test conditions: what it applies to, and what it needs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from types import MappingProxyType
+
+from matrix.cell import PROCESSORS, Cell, backend_runs_on
+from matrix.declaration import bad_choices, bad_name, bad_range, bad_requirements, freeze_lists
+from matrix.facts import Condition, Facts
+from matrix.image import FRAMEWORK_NAME
+
+LAUNCHERS = ("torchrun", "mpirun", "processes")
+_LAUNCHER_OF = {
+    **dict.fromkeys(("gloo", "nccl", "xla", "hccl"), "torchrun"),
+    **dict.fromkeys(("mpi", "horovod"), "mpirun"),
+}
+
+
+@dataclass(frozen=True)
+class Skip(Condition):
+    """Where a check does not apply."""
+
+    reason: str
+    _: KW_ONLY
+    optional: str | None = None  # this skip only says that AWS leaves the package out, so --expect lifts it
+
+
+@dataclass(frozen=True)
+class KnownIssue(Condition):
+    """A failure that is expected, and recognised by this text in the log. Any other failure still fails."""
+
+    signature: str
+    reason: str = ""
+
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        if not self.signature.strip():
+            yield "A known issue with an empty signature would excuse every failure. Give a line of its log."
+
+
+@dataclass(frozen=True)
+class Check:
+    """Any script, whose exit code is the verdict."""
+
+    name: str
+    script: str | os.PathLike[str]
+    _: KW_ONLY
+    description: str = ""
+    # What it applies to. An empty value means all.
+    framework: str = ""
+    versions: str = ""
+    processors: Sequence[str] = ()
+    backends: Sequence[str] = ("single",)
+    unless: Skip | Sequence[Skip] = ()
+    package: str | None = None  # an image must ship it; outside an image, the check is skipped without it
+    needs_input: Sequence[str] = ()  # skipped unless the user gives one of these options
+    # How it runs.
+    ranks: int | None = None  # 1 for the backend single, else 2
+    launcher: str | None = None
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    companions: Sequence[str] = ()
+    timeout: int = 300
+    retries: int = 0
+    known_issue: str | KnownIssue | Sequence[str | KnownIssue] | None = ()
+    # What hardware it needs.
+    accelerator: str | None = None  # one model, such as Trainium
+    memory_gib: float = 3  # for each rank
+    alone: bool = False
+
+    def __post_init__(self) -> None:
+        freeze_lists(
+            self, "processors", "backends", "unless", "needs_input", "args", "companions", "known_issue"
+        )
+        object.__setattr__(self, "env", MappingProxyType(dict(self.env)))
+
+    @property
+    def skips(self) -> Sequence[Skip]:
+        assert isinstance(self.unless, tuple)
+        return self.unless
+
+    @property
+    def known_issues(self) -> Sequence[KnownIssue]:
+        assert isinstance(self.known_issue, tuple)
+        return [KnownIssue(it) if isinstance(it, str) else it for it in self.known_issue]
+
+    def belongs_to(self, framework: str, cell: Cell) -> bool:
+        """Whether the cell lists this check at all, if only as skipped."""
+        return (
+            cell.backend in self.backends
+            and self.framework in ("", framework, cell.framework)
+            and (not self.processors or cell.processor in self.processors)
+            and backend_runs_on(cell.backend, cell.processor)
+        )
+
+    def why_not(self, facts: Facts, expected: Collection[str] = ()) -> str | None:
+        """The reason that this check does not apply, if there is one. An unknown fact never gives one."""
+        if facts.version_in(self.versions) is False:
+            return f"applies to versions {self.versions}"
+        forced = self.name in expected
+        for skip in self.skips:
+            lifted = skip.optional and (forced or skip.optional in expected)
+            if not lifted and skip.holds(facts):
+                return (
+                    f"{skip.reason}; --expect {skip.optional} runs it anyway"
+                    if skip.optional
+                    else skip.reason
+                )
+        if self.needs_input and facts.inputs.isdisjoint(self.needs_input):
+            return "needs " + " or ".join(f"--{option}" for option in self.needs_input)
+        if self._package_is_absent(facts) and not (forced or self.package in expected):
+            return f"{self.package} is only in the image, not among these wheels"
+        return None
+
+    def _package_is_absent(self, facts: Facts) -> bool:
+        if self.package is None or facts.runtime != "wheels" or facts.packages is None:
+            return False
+        # Builds go by several names: opencv-python and opencv-python-headless.
+        return not any(f"{name}-".startswith(f"{self.package}-") for name in facts.packages)
+
+    def ranks_on(self, backend: str) -> int:
+        return self.ranks or (1 if backend == "single" else 2)
+
+    def launcher_for(self, facts: Facts) -> str:
+        default = _LAUNCHER_OF.get(facts.cell.backend, "processes")
+        if default == "torchrun" and "torch" not in (facts.packages or {}):
+            default = "processes"
+        return self.launcher or default
+
+    def problems(self) -> Iterator[str]:
+        yield from bad_name(
+            "The name", self.name, r"\w[\w.+-]{0,99}", '"all-reduce": letters, digits and dashes'
+        )
+        yield from bad_range("versions", self.versions)
+        yield from bad_choices("The processor", self.processors, PROCESSORS)
+        yield from bad_choices("The launcher", [self.launcher] if self.launcher else [], LAUNCHERS)
+        yield from bad_requirements("companions", self.companions)
+        if self.framework:
+            yield from bad_name("The framework", self.framework, FRAMEWORK_NAME, '"pytorch", in lower case')
+        for backend in self.backends:
+            yield from bad_name("The backend", backend, r"[a-z][a-z0-9_]*", '"gloo", in lower case')
+        for variable in self.env:
+            yield from bad_name("The variable", variable, r"[A-Za-z_][A-Za-z0-9_]*", '"BATCH_SIZE"')
+        for condition in (*self.skips, *self.known_issues):
+            yield from condition.problems()
+        ranks = 1 if self.ranks is None else self.ranks
+        for name, number, least in (
+            ("ranks", ranks, 1),
+            ("timeout", self.timeout, 1),
+            ("retries", self.retries, 0),
+        ):
+            if not isinstance(number, int) or number < least:
+                yield f"{name}={number!r} is not usable. Give a whole number, {least} or more."

@@ -1,0 +1,123 @@
+"""What happened in one cell of one run. `result.json` holds exactly these fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum
+
+FORMAT = 1
+UNFINISHED = "did not finish"
+
+
+class Status(str, Enum):
+    """A cell takes the first of these that any of its checks has."""
+
+    FAILED = "failed"
+    ERROR = "error"
+    XFAILED = "xfailed"
+    FLAKY = "flaky"
+    XPASSED = "xpassed"
+    PASSED = "passed"
+    SKIPPED = "skipped"
+
+    @classmethod
+    def overall(cls, statuses: Iterable[Status]) -> Status:
+        present = set(statuses)
+        return next((status for status in cls if status in present), cls.SKIPPED)
+
+    @property
+    def is_red(self) -> bool:
+        return self in (Status.FAILED, Status.ERROR)
+
+
+@dataclass(frozen=True)
+class Tested:
+    """What ran. Until the runtime has been probed, only what was asked for: `image`, or the pinned `wheels`."""
+
+    __test__ = False  # pytest would collect it by its name
+
+    image: str | None = None
+    digest: str | None = None
+    wheels: tuple[str, ...] = ()
+    python: str | None = None  # the interpreter's version, for wheels
+
+    @property
+    def confirmed(self) -> bool:
+        return bool(self.digest or self.python)
+
+    @property
+    def identity(self) -> Tested:
+        """Equal for results that tested the same thing: one digest is one image under any name."""
+        return Tested(digest=self.digest) if self.digest else self
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    name: str
+    status: Status
+    reason: str | None = None
+    seconds: float = 0
+    finished: datetime | None = None
+    hardware: str | None = None
+    attempts: int = 0
+    log: str | None = None  # relative to result.json
+    metrics: dict[str, float | str] = field(default_factory=dict)
+    rerun: str | None = None  # the command that runs this check alone
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One step of a host's life around its checks: launch, boot, pull, probe or teardown."""
+
+    name: str
+    started: datetime
+    seconds: float
+
+
+@dataclass(frozen=True)
+class HostResult:
+    name: str
+    hardware: str
+    instance_type: str | None = None
+    region: str | None = None
+    ami: str | None = None
+    spot: bool = False
+    driver: str | None = None
+    cost_usd: float = 0  # an estimate: this cell's share of a host that several used
+
+
+@dataclass(frozen=True)
+class CellResult:
+    run_id: str
+    cell: str
+    checks: tuple[CheckResult, ...]
+    tested: Tested = Tested()
+    started: datetime | None = None
+    runner: str | None = None
+    left_out: tuple[str, ...] = ()  # checks that apply, but that a filter kept from running
+    version: str | None = None  # of the framework, as found
+    packages: dict[str, str] = field(default_factory=dict)
+    hosts: tuple[HostResult, ...] = ()
+    phases: tuple[Phase, ...] = ()
+    leftovers: tuple[str, ...] = ()  # what a failed teardown left behind
+
+    @property
+    def status(self) -> Status:
+        return Status.overall(check.status for check in self.checks)
+
+    @property
+    def reason(self) -> str | None:
+        status = self.status
+        if status is Status.SKIPPED:
+            return "no check ran"
+        return next(check.reason for check in self.checks if check.status is status)
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.left_out)
+
+    @property
+    def cost_usd(self) -> float:
+        return sum(host.cost_usd for host in self.hosts)
