@@ -1,0 +1,1 @@
+"""The PyTorch checks, one script each; what they share is in `support`."""

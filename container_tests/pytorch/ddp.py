@@ -1,0 +1,67 @@
+"""DistributedDataParallel gives the gradients that one process would, and keeps the ranks' weights equal."""
+
+import copy
+import time
+
+import torch
+from torch import nn
+
+from container_tests.common import job
+from container_tests.common.verdict import require_close, require_learning
+from container_tests.pytorch.support import devices, group, inductor, resnet
+
+STEPS = 20
+COMPILING_PATIENCE_SECONDS = 300
+
+
+def loss_of(model: nn.Module, rank: int, device: torch.device) -> torch.Tensor:
+    images, labels = resnet.batch(rank, device)
+    return nn.functional.cross_entropy(model(images), labels)
+
+
+def check_gradients(model: nn.Module, alone: nn.Module, device: torch.device, tolerance: float) -> None:
+    """`alone` is a copy of the model that goes through every rank's batch by itself."""
+    for rank in job.RANKS:
+        (loss_of(alone, rank, device) / job.WORLD_SIZE).backward()
+    loss_of(model, job.RANK, device).backward()
+    for shared, (name, reference) in zip(model.parameters(), alone.named_parameters()):
+        devices.require_on(device, shared.grad)
+        require_close(
+            f"the gradient of {name}, against one process's", shared.grad, reference.grad, tolerance
+        )
+
+
+def check_training(model: nn.Module, device: torch.device) -> None:
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+    losses = []
+    started = time.perf_counter()
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        loss = loss_of(model, job.RANK, device)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    seconds = time.perf_counter() - started
+    require_learning(losses)
+    group.require_same_weights(model)
+    job.record(samples_per_second=round(STEPS * resnet.BATCH_SIZE * job.WORLD_SIZE / seconds, 1))
+
+
+def main() -> None:
+    compiling = inductor.requested()
+    with group.joined(COMPILING_PATIENCE_SECONDS if compiling else group.PATIENCE_SECONDS) as device:
+        torch.manual_seed(job.RANK)  # the ranks start apart, so DDP has to bring them together
+        network = resnet.like_resnet18().to(device)
+        model = nn.parallel.DistributedDataParallel(network)
+        alone = copy.deepcopy(network)
+        if compiling:
+            model = inductor.compiled(model)
+        # Fused kernels round differently, which tips the odd ReLU over. Unshared gradients are off by half.
+        check_gradients(model, alone, device, tolerance=0.05 if compiling else 1e-3)
+        if compiling:
+            inductor.require_kernels()
+        check_training(model, device)
+
+
+if __name__ == "__main__":
+    main()
