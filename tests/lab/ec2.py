@@ -1,0 +1,163 @@
+"""EC2: moto keeps the books, and this keeps them true to the lab's hosts and to how AWS behaves."""
+
+import copy
+from collections import Counter
+from datetime import datetime, timezone
+
+from botocore import xform_name
+
+from tests.lab import firewall
+from tests.lab.instance import state_of
+from tests.lab.launcher import Launcher, group_ids
+from tests.lab.wire import ApiError
+
+# Filters that moto cannot apply, since it does not know the answer.
+OWN_FILTERS = {
+    "client-token": lambda record: {record["ClientToken"]},
+    "instance-state-name": lambda record: {record["State"]["Name"]},
+    "instance.group-id": lambda record: {group["GroupId"] for group in record["SecurityGroups"]},
+}
+# moto's replies to these hold real public addresses, which no test may be led to dial.
+UNSAFE = {"AllocateAddress", "CreateFleet", "DescribeNetworkInterfaces", "RequestSpotInstances"}
+
+
+class Ec2:
+    def __init__(self, sandbox, moto, account):
+        self.regions = set()
+        self._moto = moto
+        self._account = account
+        self._launcher = Launcher(sandbox, moto, account)
+        self.instances = self._launcher.instances
+        self._tag_values = {}  # by resource id
+        self._lag = Counter()  # for how many more calls each new resource stays unknown
+
+    def annotate(self, call):
+        """Fill in the parts of a call that faults are scoped by."""
+        params = call.params
+        self.regions.add(call.region)
+        for specification in params.get("TagSpecifications", []):
+            call.tag_values.update(tag.get("Value") for tag in specification["Tags"])
+        for item in params.get("Filters", []):
+            if item["Name"].startswith("tag"):
+                call.tag_values.update(item.get("Values", []))
+        for resource in [*params.get("InstanceIds", []), *group_ids(params)]:
+            call.tag_values.update(self._tag_values.get(resource, []))
+        if call.action == "RunInstances":
+            self._launcher.locate(call)
+
+    def answer(self, call, faults):
+        """The reply. `faults` is empty for a test's own calls, which do not lag either."""
+        if call.action in UNSAFE:
+            raise ApiError("UnsupportedOperation", f"The lab does not offer {call.action}.")
+        for resource in self._lagging(call, call.params.get("InstanceIds", [])):
+            raise ApiError("InvalidInstanceID.NotFound", f"The instance ID '{resource}' does not exist")
+        for resource in self._lagging(call, group_ids(call.params)):
+            raise ApiError("InvalidGroup.NotFound", f"The security group '{resource}' does not exist")
+        return getattr(self, f"_{xform_name(call.action)}", self._ask_moto)(call, faults)
+
+    def _ask_moto(self, call, faults=None, **changes):
+        return self._moto.ec2(call.region, call.action, **call.params | changes)
+
+    def _created(self, resources, call, faults):
+        lag = faults.take("lag", call) or 0
+        for resource in resources:
+            self._tag_values[resource] = call.tag_values
+            self._lag[resource] = lag
+
+    def _lagging(self, call, resources):
+        """Those that this call cannot see yet. It counts as a try for each."""
+        lagging = [resource for resource in resources if call.from_product and self._lag[resource]]
+        self._lag.subtract(lagging)
+        return lagging
+
+    def _run_instances(self, call, faults):
+        reservation, is_new = self._launcher.launch(call, faults)
+        records = copy.deepcopy(reservation["Instances"])
+        if is_new:
+            self._created([record["InstanceId"] for record in records], call, faults)
+        state = "pending" if is_new else None
+        return reservation | {
+            "Instances": [self.instances[r["InstanceId"]].describe(r, state) for r in records]
+        }
+
+    def _describe_instances(self, call, faults):
+        filters = call.params.get("Filters", [])
+        own = [item for item in filters if item["Name"] in OWN_FILTERS]
+        reply = self._ask_moto(call, Filters=[item for item in filters if item not in own])
+        for reservation in reply["Reservations"]:
+            records = [self.instances[r["InstanceId"]].describe(r) for r in reservation["Instances"]]
+            reservation["Instances"] = [
+                record
+                for record in records
+                if all(OWN_FILTERS[item["Name"]](record) & set(item["Values"]) for item in own)
+                and not self._lagging(call, [record["InstanceId"]])
+            ]
+        return reply | {"Reservations": [item for item in reply["Reservations"] if item["Instances"]]}
+
+    def _terminate_instances(self, call, faults):
+        reply = self._ask_moto(call)
+        for change in reply["TerminatingInstances"]:
+            instance = self.instances[change["InstanceId"]]
+            before = instance.state
+            instance.end("Client.UserInitiatedShutdown")
+            after = "terminated" if before == "terminated" else "shutting-down"
+            change |= {"PreviousState": state_of(before), "CurrentState": state_of(after)}
+        return reply
+
+    def _create_tags(self, call, faults):
+        reply = self._ask_moto(call)
+        for resource in self.instances.keys() & call.params["Resources"]:
+            self.instances[resource].tags.update((tag["Key"], tag["Value"]) for tag in call.params["Tags"])
+        return reply
+
+    def _create_security_group(self, call, faults):
+        reply = self._ask_moto(call)
+        self._created([reply["GroupId"]], call, faults)
+        return reply
+
+    def _describe_security_groups(self, call, faults):
+        reply = self._ask_moto(call)
+        visible = [group for group in reply["SecurityGroups"] if not self._lagging(call, [group["GroupId"]])]
+        return reply | {"SecurityGroups": visible}
+
+    def _delete_security_group(self, call, faults):
+        if not call.params.get("DryRun") and self._members(call):
+            raise ApiError("DependencyViolation", f"resource {call.params['GroupId']} has a dependent object")
+        return self._ask_moto(call)
+
+    def _authorize_security_group_ingress(self, call, faults):
+        reply = self._ask_moto(call)
+        for instance in self._members(call):
+            if instance.host and instance.state == "running":
+                ids = [group["GroupId"] for group in instance.groups]
+                groups = self._moto.ec2(call.region, "DescribeSecurityGroups", GroupIds=ids)["SecurityGroups"]
+                instance.host.set_firewall(firewall.rules(groups))
+        return reply
+
+    _revoke_security_group_ingress = _authorize_security_group_ingress
+
+    def _members(self, call):
+        return [
+            instance
+            for instance in self.instances.values()
+            if any(group["GroupId"] == call.params.get("GroupId") for group in instance.groups)
+            and instance.state != "terminated"
+        ]
+
+    def _import_key_pair(self, call, faults):
+        reply = self._ask_moto(call)
+        self._launcher.key_pairs[call.region, reply["KeyName"]] = call.params["PublicKeyMaterial"].decode()
+        return reply
+
+    def _describe_spot_price_history(self, call, faults):
+        if call.params.get("DryRun"):
+            return self._ask_moto(call)
+        common = {"ProductDescription": "Linux/UNIX", "Timestamp": datetime.now(timezone.utc)}
+        history = [
+            {"InstanceType": name, "AvailabilityZone": zone, "SpotPrice": f"{price:.6f}", **common}
+            for name in call.params.get("InstanceTypes", [])
+            for zone in self._launcher.zones_offering(call.region, name)
+            if call.params.get("AvailabilityZone", zone) == zone
+            and (price := self._account.spot_price(zone, name))
+        ]
+        return {"SpotPriceHistory": history}
