@@ -1,8 +1,9 @@
 """Hosts that boot real systemd and cloud-init. They prove user-data, but cannot run containers."""
 
 import json
+from pathlib import Path
 
-from tests.lab.host import USER, Host, children
+from tests.lab.host import USER, Host, descendant
 from tests.lab.images import debian_root
 
 # With NoCloud as the only source, cloud-init never tries a metadata address.
@@ -31,9 +32,6 @@ class CloudInitHost(Host):
         )
         self._boot("cloud-init.sh", f"{self.sandbox.cgroup}/{self.name}", debian_root(), firewall=rules)
 
-    def _init(self):
-        # Down from tini, through the boot script and nspawn, to systemd.
-        pid = super()._init()
-        for _ in range(3):
-            pid = children(pid)[-1]
-        return pid
+    def _first_process(self):
+        pid = descendant(self._process.pid, 4)  # tini, the boot script, nspawn, systemd
+        return pid if pid and Path("/proc", pid, "root/etc/cloud/cloud.cfg.d/99-lab.cfg").exists() else None

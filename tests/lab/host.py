@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from tests.lab.sandbox import SYSTEM_PATH
-from tests.lab.shell import LabError, sh
+from tests.lab.shell import LabError, sh, wait_for
 
 GUEST = Path(__file__).parent / "guest"
 USER = "ec2-user"
@@ -38,7 +38,7 @@ class Host:
 
     def run(self, script, check=True):
         """Run a shell command on the host as root, without SSH, and return its output."""
-        enter = ["nsenter", f"--target={self._init()}", "--mount", "--uts", "--ipc", "--net", "--pid"]
+        enter = ["nsenter", f"--target={self.wait_until_up()}", "--mount", "--uts", "--ipc", "--net", "--pid"]
         done = subprocess.run(
             [*enter, "sh", "-c", script],
             stdin=subprocess.DEVNULL,
@@ -49,6 +49,16 @@ class Host:
         if check and done.returncode:
             raise LabError(f"exit {done.returncode} from {script!r} on {self.name}:\n{done.stderr}")
         return done.stdout
+
+    def wait_until_up(self):
+        """The id of the host's first process, once that sees the host's files and no longer the machine's."""
+
+        def first_process():
+            if self.exit_status is not None:
+                raise LabError(f"{self.name} is down:\n{self.console}")
+            return self._first_process()
+
+        return wait_for(first_process)
 
     def drop_connections(self):
         """Reset every live SSH connection. The host runs on, and takes new ones."""
@@ -92,9 +102,9 @@ class Host:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
 
-    def _init(self):
-        """The id of the host's first process."""
-        return children(self._process.pid)[0]
+    def _first_process(self):
+        """Its id, or None while the host is still booting."""
+        raise NotImplementedError
 
     def _in_network(self, command, **options):
         try:
@@ -104,5 +114,8 @@ class Host:
                 raise
 
 
-def children(pid):
-    return sh("pgrep --parent $1", pid).split()
+def descendant(pid, generations):
+    """The youngest child of the youngest child ... or None."""
+    for _ in range(generations):
+        pid = pid and sh("pgrep --newest --parent $1 || true", pid).strip()
+    return pid or None

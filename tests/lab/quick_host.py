@@ -7,10 +7,9 @@ import yaml
 
 from runners.ec2.keys import KeyPair
 from tests.lab import firewall
-from tests.lab.host import USER, Host
+from tests.lab.host import USER, Host, descendant
 from tests.lab.registry import ECR_HOSTS
 from tests.lab.sandbox import CONTROL, NETWORK
-from tests.lab.shell import LabError, wait_for
 
 ROOMY = "200g"  # a limit on memory that is never reached, and what `df` reports
 
@@ -57,6 +56,9 @@ class QuickHost(Host):
         """A value for DOCKER_HOST."""
         return f"unix://{self.folder}/docker.sock"
 
+    def _first_process(self):
+        return descendant(self._process.pid, 1) if "Server listening" in self.console else None
+
 
 class Server(QuickHost):
     """Somebody's own machine: no API knows of it, no timer ends it, and it is ready once made."""
@@ -76,12 +78,7 @@ class Server(QuickHost):
             "ssh_authorized_keys": [login_key.public],
         }
         self.boot(config, firewall.OPEN, **options)
-        wait_for(self._listening)
-
-    def _listening(self):
-        if self.exit_status is not None:
-            raise LabError(f"{self.name} did not boot:\n{self.console}")
-        return "Server listening" in self.console
+        self.wait_until_up()
 
 
 def cloud_config(user_data):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 from botocore.exceptions import ClientError, ConnectionClosedError
@@ -25,6 +26,14 @@ def in_zone(zone):
 
 def tagged(value):
     return {"TagSpecifications": [{"ResourceType": "instance", "Tags": [{"Key": "run", "Value": value}]}]}
+
+
+def test_the_product_finds_the_api_through_its_environment(lab):
+    done = lab.run(sys.executable, "-c", "import boto3; boto3.client('ec2').describe_vpcs()")
+    assert done.returncode == 0, done.stdout
+    assert [(call.action, call.region, call.outcome) for call in lab.calls] == [
+        ("DescribeVpcs", "us-west-2", "ok")
+    ]
 
 
 def test_every_address_is_the_labs(lab, visitor):
@@ -122,6 +131,13 @@ def test_errors_and_throttling_in_each_protocol(lab, visitor):
         with refused("AccessDenied"):
             call()
     assert [call.outcome for call in lab.calls] == ["ok", "RequestLimitExceeded", "ok", *["AccessDenied"] * 2]
+
+
+def test_a_fault_strikes_only_its_tag(lab, visitor):
+    fault = lab.faults.slow_reply(0.01, action="RunInstances", tag="mine")
+    visitor.launch(**tagged("other"))
+    visitor.launch(**tagged("mine"))
+    assert fault.hits == 1
 
 
 def test_published_amis_exist(lab):

@@ -41,6 +41,11 @@ def test_an_instance_pulls_from_ecr_with_the_token_and_runs_a_container(lab, vis
         assert ssh.run(f"docker run --init --rm -v $HOME:/work {image} cat /work/note").stdout == "hello\n"
 
 
+def test_root_commands_see_only_the_host_even_while_it_boots(visitor):
+    host = visitor.launch().host
+    assert host.run("cat /etc/hostname") == host.name
+
+
 def test_an_instance_ends_itself_at_its_deadline(lab, visitor):
     instance = visitor.launch(lifetime=2)
     wait_for(lambda: instance.state != "running")
