@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from types import MappingProxyType
 
 from matrix.cell import PROCESSORS, Cell, backend_runs_on
@@ -63,6 +63,7 @@ class Check:
     args: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict, hash=False)
     companions: Sequence[str] = ()
+    companion_by_version: Mapping[str, str] = field(default_factory=dict, hash=False)  # by major.minor
     timeout: int = 300
     retries: int = 0
     known_issue: str | KnownIssue | Sequence[str | KnownIssue] | None = ()
@@ -76,6 +77,7 @@ class Check:
             self, "processors", "backends", "unless", "needs_input", "args", "companions", "known_issue"
         )
         object.__setattr__(self, "env", MappingProxyType(dict(self.env)))
+        object.__setattr__(self, "companion_by_version", MappingProxyType(dict(self.companion_by_version)))
 
     @property
     def skips(self) -> Sequence[Skip]:
@@ -95,6 +97,11 @@ class Check:
             and (not self.processors or cell.processor in self.processors)
             and backend_runs_on(cell.backend, cell.processor)
         )
+
+    def in_cell(self, cell: Cell) -> Check:
+        """The same check, with the companion for the cell's version among its companions."""
+        companion = self.companion_by_version.get(cell.version)
+        return replace(self, companions=[*self.companions, companion]) if companion else self
 
     def why_not(self, facts: Facts, expected: Collection[str] = ()) -> str | None:
         """The reason that this check does not apply, if there is one. An unknown fact never gives one."""
@@ -138,6 +145,7 @@ class Check:
         yield from bad_choices("The processor", self.processors, PROCESSORS)
         yield from bad_choices("The launcher", [self.launcher] if self.launcher else [], LAUNCHERS)
         yield from bad_requirements("companions", self.companions)
+        yield from bad_requirements("companion_by_version", list(self.companion_by_version.values()))
         if self.framework:
             yield from bad_name("The framework", self.framework, FRAMEWORK_NAME, '"pytorch", in lower case')
         for backend in self.backends:

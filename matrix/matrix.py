@@ -64,8 +64,8 @@ class Matrix:
         for single, image in preferred.items():
             for backend in backends:
                 cell = Cell(single.framework, single.version, single.processor, backend)
-                if checks := tuple(check for check in self.checks if check.belongs_to(image.framework, cell)):
-                    squares.append(Square(cell, image, checks))
+                if checks := [check for check in self.checks if check.belongs_to(image.framework, cell)]:
+                    squares.append(Square(cell, image, tuple(check.in_cell(cell) for check in checks)))
         return sorted(squares, key=lambda square: (square.cell.row, square.cell.column))
 
     def validate(self) -> None:
