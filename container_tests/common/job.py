@@ -16,6 +16,13 @@ LOCAL_RANK = int(os.environ.get("LOCAL_RANK", "0"))
 WORLD_SIZE = int(os.environ.get("WORLD_SIZE", "1"))
 RANKS = range(WORLD_SIZE)
 
+# How long a rank waits for the others. An accelerator's first collective also loads its libraries.
+PATIENCE_SECONDS = 30 if PROCESSOR == "cpu" else 90
+
+
+def version_at_least(major: int, minor: int) -> bool:
+    return [int(number) for number in VERSION.split(".")] >= [major, minor]
+
 
 def port(offset: int) -> int:
     """One of the fifteen ports that are this job's own. A launcher may be using offset 0."""

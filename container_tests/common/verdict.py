@@ -50,11 +50,6 @@ def require_version(found: str) -> None:
     )
 
 
-def require_several_ranks() -> None:
-    """On one rank every collective returns its input, so a pass would prove nothing."""
-    require(job.WORLD_SIZE >= 2, f"a distributed check needs 2 ranks or more, not {job.WORLD_SIZE}")
-
-
 def _comparable(what: str, actual: Any, expected: Any) -> Sequence[Any]:
     actual, expected = _array(actual), _array(expected)
     if actual.shape != expected.shape:
@@ -71,4 +66,4 @@ def _array(value: Any) -> Any:
 
 
 def _brief(array: Any) -> str:
-    return np.array2string(array.ravel(), threshold=12, max_line_width=sys.maxsize, separator=", ")
+    return str(np.array2string(array.ravel(), threshold=12, max_line_width=sys.maxsize, separator=", "))

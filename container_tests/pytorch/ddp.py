@@ -8,7 +8,7 @@ from torch import nn
 
 from container_tests.common import job
 from container_tests.common.verdict import require_close, require_learning
-from container_tests.pytorch.support import devices, group, inductor, resnet
+from container_tests.pytorch.support import devices, group, inductor, resnet, training
 
 STEPS = 20
 COMPILING_PATIENCE_SECONDS = 300
@@ -33,23 +33,17 @@ def check_gradients(model: nn.Module, alone: nn.Module, device: torch.device, to
 
 def check_training(model: nn.Module, device: torch.device) -> None:
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
-    losses = []
     started = time.perf_counter()
-    for _ in range(STEPS):
-        optimizer.zero_grad()
-        loss = loss_of(model, job.RANK, device)
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
+    losses = training.descend(optimizer, lambda: loss_of(model, job.RANK, device), STEPS)
     seconds = time.perf_counter() - started
     require_learning(losses)
-    group.require_same_weights(model)
+    group.require_same_weights(model, device)
     job.record(samples_per_second=round(STEPS * resnet.BATCH_SIZE * job.WORLD_SIZE / seconds, 1))
 
 
 def main() -> None:
     compiling = inductor.requested()
-    with group.joined(COMPILING_PATIENCE_SECONDS if compiling else group.PATIENCE_SECONDS) as device:
+    with group.joined(COMPILING_PATIENCE_SECONDS if compiling else job.PATIENCE_SECONDS) as device:
         torch.manual_seed(job.RANK)  # the ranks start apart, so DDP has to bring them together
         network = resnet.like_resnet18().to(device)
         model = nn.parallel.DistributedDataParallel(network)

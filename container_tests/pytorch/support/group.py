@@ -9,34 +9,32 @@ from typing import Iterator, List
 import torch
 import torch.distributed as dist
 
-from container_tests.common import job
-from container_tests.common.verdict import require_equal, require_several_ranks
-from container_tests.pytorch.support import devices
-
-# How long a rank waits for the others. An accelerator's first collective also loads its libraries.
-PATIENCE_SECONDS = 30 if job.PROCESSOR == "cpu" else 90
+from container_tests.common import job, ranks
+from container_tests.common.verdict import require_equal
+from container_tests.pytorch.support import devices, training
 
 
 @contextlib.contextmanager
-def joined(patience_seconds: int = PATIENCE_SECONDS) -> Iterator[torch.device]:
+def joined(patience_seconds: int = job.PATIENCE_SECONDS) -> Iterator[torch.device]:
     """Join the other ranks over the cell's backend, and yield this rank's device."""
-    require_several_ranks()
+    ranks.require_several()
     device = devices.acquire()
     if job.BACKEND == "hccl":
         _register_hccl()
     dist.init_process_group(job.BACKEND, timeout=datetime.timedelta(seconds=patience_seconds))
     require_as_launched()
     yield device
-    # Not in a `finally`: a rank that has failed must exit, not wait for the others.
+    leave()  # not in a `finally`: a rank that has failed must exit, not wait for the others
+
+
+def leave() -> None:
     dist.barrier()
     dist.destroy_process_group()
 
 
 def require_as_launched() -> None:
     require_equal("the group's backend", str(dist.get_backend()), job.BACKEND)
-    require_equal(
-        "the rank and world size", [dist.get_rank(), dist.get_world_size()], [job.RANK, job.WORLD_SIZE]
-    )
+    ranks.require_as_launched(dist.get_rank(), dist.get_world_size())
 
 
 def all_gather(tensor: torch.Tensor) -> List[torch.Tensor]:
@@ -45,13 +43,11 @@ def all_gather(tensor: torch.Tensor) -> List[torch.Tensor]:
     return gathered
 
 
-def require_same_weights(model: torch.nn.Module) -> None:
-    weights = torch.cat([weight.detach().flatten() for weight in model.parameters()])
-    # Each rank signs its copy, or a gather that echoed its input would look like agreement.
-    copies = all_gather(torch.cat([weights.new_tensor([job.RANK]), weights]))
-    require_equal("the senders of the gathered weights", [copy[0].item() for copy in copies], job.RANKS)
-    for rank, copy in enumerate(copies):
-        require_equal(f"the weights of rank {rank}, against this rank's", copy[1:], weights)
+def require_same_weights(model: torch.nn.Module, device: torch.device) -> None:
+    ranks.require_same_weights(
+        training.weights_of(model),
+        lambda row: torch.cat(all_gather(torch.from_numpy(row).to(device))).cpu().numpy(),
+    )
 
 
 def _register_hccl() -> None:

@@ -1,0 +1,1 @@
+"""The checks that are the same for PyTorch and TensorFlow, one script each."""

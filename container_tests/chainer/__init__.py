@@ -1,0 +1,1 @@
+"""The Chainer checks, one script each."""

@@ -1,0 +1,62 @@
+"""Chainer is the cell's version, and a small CNN learns to read digits on the cell's device."""
+
+from typing import Any
+
+import chainer
+import chainer.functions as functions
+import chainer.links as links
+import numpy as np
+from chainer.backends import cuda
+
+from container_tests.common import digits, job
+from container_tests.common.verdict import require, require_version
+
+EPOCHS = 3
+BATCH_SIZE = 64
+
+
+class SmallCnn(chainer.Chain):
+    def __init__(self) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.first = links.Convolution2D(1, 8, ksize=5, stride=2)
+            self.second = links.Convolution2D(8, 16, ksize=5, stride=2)
+            self.head = links.Linear(16 * 4 * 4, 10)
+
+    def __call__(self, images: Any) -> Any:
+        x = self.xp.asarray(images[:, np.newaxis])
+        return self.head(functions.relu(self.second(functions.relu(self.first(x)))))
+
+
+def train(model: SmallCnn, training: digits.Digits) -> None:
+    optimizer = chainer.optimizers.Adam(alpha=0.01)
+    optimizer.setup(model)
+    for _ in range(EPOCHS):
+        order = np.random.permutation(len(training.labels))
+        for start in range(0, len(order), BATCH_SIZE):
+            batch = order[start : start + BATCH_SIZE]
+            labels = model.xp.asarray(training.labels[batch], dtype=np.int32)
+            model.cleargrads()
+            functions.softmax_cross_entropy(model(training.images[batch]), labels).backward()
+            optimizer.update()
+
+
+def main() -> None:
+    require_version(chainer.__version__)
+    np.random.seed(0)
+    model = SmallCnn()
+    if job.PROCESSOR == "gpu":
+        require(cuda.available, "Chainer finds no GPU, as CuPy is missing or does not load")
+        model.to_gpu(0)
+
+    training, held_out = digits.load()
+    train(model, training)
+    scores = model(held_out.images).data
+    require(
+        job.PROCESSOR == "cpu" or not isinstance(scores, np.ndarray), "the scores were computed on the CPU"
+    )
+    digits.require_accuracy(cuda.to_cpu(scores), held_out.labels)
+
+
+if __name__ == "__main__":
+    main()

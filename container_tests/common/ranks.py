@@ -1,0 +1,28 @@
+"""What must hold between the ranks of a distributed check, whichever library connects them."""
+
+from typing import Any, Callable, Iterable
+
+import numpy as np
+
+from container_tests.common import job
+from container_tests.common.verdict import require, require_equal
+
+
+def require_several() -> None:
+    """On one rank every collective returns its input, so a pass would prove nothing."""
+    require(job.WORLD_SIZE >= 2, f"a distributed check needs 2 ranks or more, not {job.WORLD_SIZE}")
+
+
+def require_as_launched(rank: int, world_size: int) -> None:
+    """A library that misses its launcher quietly makes each process a world of one."""
+    require_equal("the rank and the world size", [rank, world_size], [job.RANK, job.WORLD_SIZE])
+
+
+def require_same_weights(weights: Iterable[Any], all_gather: Callable[[Any], Any]) -> None:
+    """`weights` are NumPy arrays. `all_gather` turns one row into a NumPy array of every rank's row."""
+    own = np.concatenate([np.ravel(weight) for weight in weights])
+    # Each rank signs its row, or a gather that echoed its input would look like agreement.
+    rows = all_gather(np.append(job.RANK, own).astype(own.dtype).reshape(1, -1))
+    require_equal("the senders of the gathered weights", rows[:, 0], job.RANKS)
+    for rank in job.RANKS:
+        require_equal(f"the weights of rank {rank}, against this rank's", rows[rank, 1:], own)

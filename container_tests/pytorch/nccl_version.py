@@ -1,0 +1,37 @@
+"""torch was built with the same NCCL as the system's library, which plugins and Horovod link against."""
+
+import subprocess
+import sys
+
+import torch
+
+from container_tests.common import job
+from container_tests.common.verdict import require, require_equal
+from container_tests.pytorch.support import group
+
+# Run in a process of its own. In this one, the loader would hand back any copy that torch has brought.
+ASK_THE_LIBRARY = """
+import ctypes
+code = ctypes.c_int()
+ctypes.CDLL("libnccl.so.2").ncclGetVersion(ctypes.byref(code))
+print(code.value)
+"""
+
+
+def system_version() -> str:
+    asked = subprocess.run([sys.executable, "-c", ASK_THE_LIBRARY], stdout=subprocess.PIPE)
+    require(asked.returncode == 0, "the system has no libnccl.so.2 that loads")
+    code = int(asked.stdout)
+    major, rest = divmod(code, 10_000 if code >= 10_000 else 1000)  # 2.8.4 is 2804, and 2.9.6 is 20906
+    return f"{major}.{rest // 100}.{rest % 100}"
+
+
+def main() -> None:
+    with group.joined():
+        built_with = ".".join(map(str, torch.cuda.nccl.version()[:3]))
+        job.record(nccl=built_with)
+        require_equal("torch's NCCL version, against the system's", built_with, system_version())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""A small model, its data and a training loop, for the checks whose subject is something else."""
+
+from typing import Any, Callable, List, Tuple
+
+import torch
+from torch import nn
+
+from container_tests.common import job, regression
+
+STEPS = 30
+LEARNING_RATE = 0.03
+
+
+def mlp() -> nn.Module:
+    return nn.Sequential(nn.Linear(regression.FEATURES, 32), nn.Tanh(), nn.Linear(32, 1))
+
+
+def batch(device: torch.device) -> Tuple[torch.Tensor, torch.Tensor]:
+    """Each rank gets its own inputs and targets, so ranks that do not communicate drift apart."""
+    inputs, targets = regression.samples(seed=job.RANK)
+    return torch.from_numpy(inputs).to(device), torch.from_numpy(targets).to(device)
+
+
+def descend(
+    optimizer: torch.optim.Optimizer, compute_loss: Callable[[], torch.Tensor], steps: int = STEPS
+) -> List[float]:
+    """Returns the loss at each step."""
+    losses = []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = compute_loss()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+def weights_of(model: nn.Module) -> List[Any]:
+    """A copy of the parameters, as NumPy arrays."""
+    return [weight.detach().cpu().numpy().copy() for weight in model.parameters()]

@@ -1,0 +1,1 @@
+"""The TensorFlow checks, one script each; what they share is in `support`."""

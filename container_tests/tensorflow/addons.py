@@ -1,0 +1,40 @@
+"""A TensorFlow Addons layer trains, and a compiled Addons operator loads and gives known values."""
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_addons as tfa
+
+from container_tests.common import job, regression
+from container_tests.common.verdict import require, require_close, require_learning
+from container_tests.tensorflow.support import devices, training
+
+
+def check_layer(device: str) -> None:
+    inputs, targets = regression.samples(seed=0)
+    layer = tfa.layers.GroupNormalization(groups=2)
+    with tf.device(device):
+        model = training.mlp(layer)
+        devices.require_on_device(model(inputs))
+    before = layer.get_weights()
+    model.compile(training.sgd(), "mse")
+    fitted = model.fit(inputs, targets, batch_size=len(inputs), epochs=training.STEPS, verbose=0)
+    require_learning(fitted.history["loss"])
+    require(not np.array_equal(layer.get_weights(), before), "the Addons layer's own weights did not move")
+
+
+def check_compiled_operator() -> None:
+    """Addons opens its shared libraries on first use, so only a call shows that they fit this TensorFlow."""
+    row = tf.constant([0, 1, 1, 1, 0], tf.uint8, shape=(1, 1, 5, 1))
+    distances = tfa.image.euclidean_dist_transform(row)
+    require_close("each pixel's distance to a zero", tf.reshape(distances, [-1]), [0, 1, 2, 1, 0])
+
+
+def main() -> None:
+    device = devices.acquire()
+    job.record(addons=tfa.__version__)
+    check_layer(device)
+    check_compiled_operator()
+
+
+if __name__ == "__main__":
+    main()
