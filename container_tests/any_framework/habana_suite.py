@@ -29,9 +29,7 @@ def install_requirements(suite: Path) -> None:
     for folder in (suite, suite / "test" / "framework" / f"{job.FRAMEWORK}_test_suite"):
         requirements = folder / "requirements.txt"
         if requirements.is_file():
-            subprocess.run(
-                [sys.executable, "-m", "pip", "install", "--user", "-r", str(requirements)], check=True
-            )
+            subprocess.run([sys.executable, "-m", "pip", "install", "--user", "-r", str(requirements)], check=True)
 
 
 def run_watched(command: List[str], folder: Path, silence_seconds: float) -> int:

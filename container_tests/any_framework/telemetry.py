@@ -40,9 +40,7 @@ def reports_written(since: Dict[Path, int]) -> List[str]:
     """Waits until both are there, or until the hook must have ended."""
     deadline = time.monotonic() + HOOK_SECONDS
     while True:
-        written = {
-            path.name for path, modified in modification_times().items() if since.get(path) != modified
-        }
+        written = {path.name for path, modified in modification_times().items() if since.get(path) != modified}
         if len(written) == len(REPORTS) or time.monotonic() > deadline:
             return sorted(written)
         time.sleep(0.1)

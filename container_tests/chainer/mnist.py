@@ -52,9 +52,7 @@ def main() -> None:
     training, held_out = digits.load()
     train(model, training)
     scores = model(held_out.images).data
-    require(
-        job.PROCESSOR == "cpu" or not isinstance(scores, np.ndarray), "the scores were computed on the CPU"
-    )
+    require(job.PROCESSOR == "cpu" or not isinstance(scores, np.ndarray), "the scores were computed on the CPU")
     digits.require_accuracy(cuda.to_cpu(scores), held_out.labels)
 
 

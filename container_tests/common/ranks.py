@@ -1,5 +1,6 @@
 """What must hold between the ranks of a distributed check, whichever library connects them."""
 
+import os
 from typing import Any, Callable, Iterable
 
 import numpy as np
@@ -16,6 +17,12 @@ def require_several() -> None:
 def require_as_launched(rank: int, world_size: int) -> None:
     """A library that misses its launcher quietly makes each process a world of one."""
     require_equal("the rank and the world size", [rank, world_size], [job.RANK, job.WORLD_SIZE])
+
+
+def limit_horovods_patience(seconds: int = job.PATIENCE_SECONDS) -> None:
+    """By default Horovod only warns of a missing rank, and waits for ever. It reads these as it starts."""
+    os.environ["HOROVOD_STALL_CHECK_TIME_SECONDS"] = str(seconds // 6)
+    os.environ["HOROVOD_STALL_SHUTDOWN_TIME_SECONDS"] = str(seconds)
 
 
 def require_same_weights(weights: Iterable[Any], all_gather: Callable[[Any], Any]) -> None:

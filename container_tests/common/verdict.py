@@ -13,7 +13,7 @@ from container_tests.common import job
 
 def failure(message: str) -> SystemExit:
     where = f" on rank {job.RANK}" if job.WORLD_SIZE > 1 else ""
-    return SystemExit(f"check failed{where}: {message}")
+    return SystemExit(f"FAILED{where}: {message}")
 
 
 def require(condition: object, message: str) -> None:

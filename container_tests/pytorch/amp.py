@@ -33,9 +33,7 @@ def main() -> None:
     optimizer = torch.optim.SGD(model.parameters(), lr=training.LEARNING_RATE)
     scaler = precision.gradient_scaler(device)
 
-    require_learning(
-        [precision.step(scaler, optimizer, loss_of(model, device)) for _ in range(training.STEPS)]
-    )
+    require_learning([precision.step(scaler, optimizer, loss_of(model, device)) for _ in range(training.STEPS)])
     if compiling:
         inductor.require_kernels()
     check_overflow(model, optimizer, scaler, device)

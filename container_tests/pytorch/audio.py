@@ -45,9 +45,7 @@ def main() -> None:
     check_resampling(device)
     check_spectrogram(device)
     has_io = not job.version_at_least(2, 9)  # from then on, files are TorchCodec's job
-    job.record(
-        torchaudio=torchaudio.__version__, file_round_trip="checked" if has_io else "not in this version"
-    )
+    job.record(torchaudio=torchaudio.__version__, file_round_trip="checked" if has_io else "not in this version")
     if has_io:
         check_file_round_trip()
 

@@ -11,7 +11,6 @@ from container_tests.common.verdict import require_close, require_learning
 from container_tests.pytorch.support import devices, group, inductor, resnet, training
 
 STEPS = 20
-COMPILING_PATIENCE_SECONDS = 300
 
 
 def loss_of(model: nn.Module, rank: int, device: torch.device) -> torch.Tensor:
@@ -26,9 +25,7 @@ def check_gradients(model: nn.Module, alone: nn.Module, device: torch.device, to
     loss_of(model, job.RANK, device).backward()
     for shared, (name, reference) in zip(model.parameters(), alone.named_parameters()):
         devices.require_on(device, shared.grad)
-        require_close(
-            f"the gradient of {name}, against one process's", shared.grad, reference.grad, tolerance
-        )
+        require_close(f"the gradient of {name}, against one process's", shared.grad, reference.grad, tolerance)
 
 
 def check_training(model: nn.Module, device: torch.device) -> None:
@@ -43,7 +40,7 @@ def check_training(model: nn.Module, device: torch.device) -> None:
 
 def main() -> None:
     compiling = inductor.requested()
-    with group.joined(COMPILING_PATIENCE_SECONDS if compiling else job.PATIENCE_SECONDS) as device:
+    with group.joined(inductor.PATIENCE_SECONDS if compiling else job.PATIENCE_SECONDS) as device:
         torch.manual_seed(job.RANK)  # the ranks start apart, so DDP has to bring them together
         network = resnet.like_resnet18().to(device)
         model = nn.parallel.DistributedDataParallel(network)

@@ -39,6 +39,7 @@ def main() -> None:
     compiling = inductor.requested()
     ranks.require_several()
     device = devices.acquire()
+    ranks.limit_horovods_patience(inductor.PATIENCE_SECONDS if compiling else job.PATIENCE_SECONDS)
     hvd.init()
     ranks.require_as_launched(hvd.rank(), hvd.size())
     check_all_reduce(device)

@@ -12,9 +12,7 @@ from container_tests.pytorch.support import group, training
 
 def require_started_by_mpirun() -> None:
     require("OMPI_COMM_WORLD_RANK" in os.environ, "Open MPI's mpirun did not start this process")
-    ranks.require_as_launched(
-        int(os.environ["OMPI_COMM_WORLD_RANK"]), int(os.environ["OMPI_COMM_WORLD_SIZE"])
-    )
+    ranks.require_as_launched(int(os.environ["OMPI_COMM_WORLD_RANK"]), int(os.environ["OMPI_COMM_WORLD_SIZE"]))
 
 
 def main() -> None:

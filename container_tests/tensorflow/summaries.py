@@ -47,9 +47,7 @@ def check_profile(device: str) -> None:
     devices.require_on_device(product)
     profiles = [path.read_bytes() for path in Path(LOGS).glob("plugins/profile/*/*")]
     require(profiles, "the profiler wrote no profile")
-    require(
-        any(b"MatMul" in profile for profile in profiles), "the profile lacks the matmul that ran under it"
-    )
+    require(any(b"MatMul" in profile for profile in profiles), "the profile lacks the matmul that ran under it")
 
 
 def main() -> None:

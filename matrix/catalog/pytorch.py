@@ -51,16 +51,12 @@ IMAGES = published_images("pytorch", _WHEELS)
 
 _check = partial(builtin_check, "pytorch")
 _compiling = partial(_check, versions=">=2.0", timeout=COMPILING_SECONDS)
-_neuron = partial(
-    _check, processors="neuronx", backends="xla", launcher="torchrun", timeout=COMPILING_SECONDS
-)
+_neuron = partial(_check, processors="neuronx", backends="xla", launcher="torchrun", timeout=COMPILING_SECONDS)
 
 _NOT_TRCOMP = Skip("the Training Compiler's images leave this out", variants="trcomp")
 _WITHOUT_MPI = [
     Skip("torch's mpi backend came with 1.11", backends="mpi", versions="<1.11"),
-    Skip(
-        "torch's mpi backend is broken in 2.0.0 (pytorch/pytorch#97507)", backends="mpi", versions="==2.0.0"
-    ),
+    Skip("torch's mpi backend is broken in 2.0.0 (pytorch/pytorch#97507)", backends="mpi", versions="==2.0.0"),
     Skip("the Training Compiler's torch has no mpi backend", backends="mpi", variants="trcomp"),
 ]
 _NO_MPI = "doesn't have MPI built in"
@@ -68,9 +64,7 @@ _MPI_NOT_BUILT = [
     KnownIssue(_NO_MPI, "upstream wheels have no mpi backend", backends="mpi", runtime="wheels"),
     KnownIssue(_NO_MPI, "AWS's builds after 2.3 may have none", backends="mpi", versions=">=2.4"),
 ]
-_on_every_backend = partial(
-    _check, backends=["gloo", "nccl", "mpi"], unless=_WITHOUT_MPI, known_issue=_MPI_NOT_BUILT
-)
+_on_every_backend = partial(_check, backends=["gloo", "nccl", "mpi"], unless=_WITHOUT_MPI, known_issue=_MPI_NOT_BUILT)
 _horovod = partial(
     _check,
     processors="gpu",
@@ -103,9 +97,7 @@ CHECKS = [
         "A small CNN reads 90% of held-out digits, and gives the same scores from a checkpoint.",
         processors=["cpu", "gpu", "hpu"],
     ),
-    _check(
-        "linear-regression", "linear_regression.py", "Gradient descent recovers known coefficients to 1%."
-    ),
+    _check("linear-regression", "linear_regression.py", "Gradient descent recovers known coefficients to 1%."),
     _compiling(
         "bert-inductor",
         "bert_inductor.py",

@@ -12,9 +12,7 @@ COMPILING_SECONDS = 600
 def builtin_check(framework: str, name: str, script: str, description: str, **fields: Any) -> Check:
     """A check for cpu and gpu, unless it says otherwise, whose script is in its framework's folder."""
     defaults: dict[str, Any] = {"processors": ["cpu", "gpu"], "timeout": PLAIN_SECONDS}
-    return Check(
-        name, f"{framework}/{script}", framework=framework, description=description, **defaults | fields
-    )
+    return Check(name, f"{framework}/{script}", framework=framework, description=description, **defaults | fields)
 
 
 def left_out(package: str, versions: str) -> Skip:

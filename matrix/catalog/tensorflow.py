@@ -136,9 +136,7 @@ CHECKS = [
         processors="gpu",
         versions=">=2.1",
     ),
-    _check(
-        "multiworker", "multiworker.py", _MULTIWORKER, versions=">=2.4", processors="cpu", backends="ring"
-    ),
+    _check("multiworker", "multiworker.py", _MULTIWORKER, versions=">=2.4", processors="cpu", backends="ring"),
     _check(
         "multiworker",
         "multiworker.py",

@@ -9,6 +9,8 @@ import torch
 from container_tests.common import job
 from container_tests.common.verdict import require
 
+PATIENCE_SECONDS = 300  # one rank may finish compiling long before another
+
 
 def requested() -> bool:
     """Whether the script was started as its check's `-inductor` twin."""

@@ -35,8 +35,6 @@ def require_on_device(tensor: Any) -> None:
 def _keep_own_gpu() -> None:
     gpus = tf.config.experimental.list_physical_devices("GPU")
     require(gpus, f"TensorFlow {tf.__version__} finds no GPU")
-    require(
-        len(gpus) > job.LOCAL_RANK, f"each rank needs a GPU of its own, but TensorFlow finds only {len(gpus)}"
-    )
+    require(len(gpus) > job.LOCAL_RANK, f"each rank needs a GPU of its own, but TensorFlow finds only {len(gpus)}")
     tf.config.experimental.set_visible_devices(gpus[job.LOCAL_RANK], "GPU")
     tf.config.experimental.set_memory_growth(gpus[job.LOCAL_RANK], True)

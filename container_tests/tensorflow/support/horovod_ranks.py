@@ -12,9 +12,8 @@ from container_tests.tensorflow.support import devices
 def join() -> str:
     """Join the other ranks, and return the name of this rank's device."""
     ranks.require_several()
-    device = devices.acquire(
-        seed=job.RANK
-    )  # the ranks start apart, so a broadcast has to bring them together
+    device = devices.acquire(seed=job.RANK)  # the ranks start apart, so a broadcast has to bring them together
+    ranks.limit_horovods_patience()
     hvd.init()
     ranks.require_as_launched(hvd.rank(), hvd.size())
     return device
