@@ -7,6 +7,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from types import MappingProxyType
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from matrix.cell import PROCESSORS, Cell, backend_runs_on
 from matrix.declaration import bad_choices, bad_name, bad_range, bad_requirements, freeze_lists
 from matrix.facts import Condition, Facts
@@ -102,6 +105,14 @@ class Check:
         """The same check, with the companion for the cell's version among its companions."""
         companion = self.companion_by_version.get(cell.version)
         return replace(self, companions=[*self.companions, companion]) if companion else self
+
+    def lacks_companions(self, packages: Mapping[str, str]) -> bool:
+        """If not, pip need not run: it is slow, and a new one refuses to work beside some old packages."""
+        for requirement in map(Requirement, self.companions):
+            found = packages.get(canonicalize_name(requirement.name))
+            if found is None or requirement.extras or requirement.url or found not in requirement.specifier:
+                return True
+        return False
 
     def why_not(self, facts: Facts, expected: Collection[str] = ()) -> str | None:
         """The reason that this check does not apply, if there is one. An unknown fact never gives one."""
