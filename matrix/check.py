@@ -61,7 +61,8 @@ class Check:
     package: str | None = None  # an image must ship it; outside an image, the check is skipped without it
     needs_input: Sequence[str] = ()  # skipped unless the user gives one of these options
     # How it runs.
-    ranks: int | None = None  # 1 for the backend single, else 2
+    hosts: int = 1
+    ranks: int | None = None  # on each host; by default, the fewest that make the backend distributed
     launcher: str | None = None
     args: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -76,9 +77,7 @@ class Check:
     alone: bool = False
 
     def __post_init__(self) -> None:
-        freeze_lists(
-            self, "processors", "backends", "unless", "needs_input", "args", "companions", "known_issue"
-        )
+        freeze_lists(self, "processors", "backends", "unless", "needs_input", "args", "companions", "known_issue")
         object.__setattr__(self, "env", MappingProxyType(dict(self.env)))
         object.__setattr__(self, "companion_by_version", MappingProxyType(dict(self.companion_by_version)))
 
@@ -122,11 +121,7 @@ class Check:
         for skip in self.skips:
             lifted = skip.optional and (forced or skip.optional in expected)
             if not lifted and skip.holds(facts):
-                return (
-                    f"{skip.reason}; --expect {skip.optional} runs it anyway"
-                    if skip.optional
-                    else skip.reason
-                )
+                return f"{skip.reason}; --expect {skip.optional} runs it anyway" if skip.optional else skip.reason
         if self.needs_input and facts.inputs.isdisjoint(self.needs_input):
             return "needs " + " or ".join(f"--{option}" for option in self.needs_input)
         if self._package_is_absent(facts) and not (forced or self.package in expected):
@@ -140,7 +135,7 @@ class Check:
         return not any(f"{name}-".startswith(f"{self.package}-") for name in facts.packages)
 
     def ranks_on(self, backend: str) -> int:
-        return self.ranks or (1 if backend == "single" else 2)
+        return self.ranks or (1 if backend == "single" or self.hosts > 1 else 2)
 
     def launcher_for(self, facts: Facts) -> str:
         default = _LAUNCHER_OF.get(facts.cell.backend, "processes")
@@ -149,9 +144,7 @@ class Check:
         return self.launcher or default
 
     def problems(self) -> Iterator[str]:
-        yield from bad_name(
-            "The name", self.name, r"\w[\w.+-]{0,99}", '"all-reduce": letters, digits and dashes'
-        )
+        yield from bad_name("The name", self.name, r"\w[\w.+-]{0,99}", '"all-reduce": letters, digits and dashes')
         yield from bad_range("versions", self.versions)
         yield from bad_choices("The processor", self.processors, PROCESSORS)
         yield from bad_choices("The launcher", [self.launcher] if self.launcher else [], LAUNCHERS)
@@ -167,6 +160,7 @@ class Check:
             yield from condition.problems()
         ranks = 1 if self.ranks is None else self.ranks
         for name, number, least in (
+            ("hosts", self.hosts, 1),
             ("ranks", ranks, 1),
             ("timeout", self.timeout, 1),
             ("retries", self.retries, 0),

@@ -47,7 +47,7 @@ class Needs:
     processor: str
     ranks: int
     memory_gib: float
-    arch: str | None = None
+    arch: str = "x86_64"
     cuda: str | None = None
     accelerator: str | None = None
 
@@ -74,8 +74,6 @@ class Hardware:
 
     def cannot_run(self, needs: Needs) -> str | None:
         """Why a job cannot run here at all. With too few cores it only runs slowly."""
-        if needs.arch not in (None, self.arch):
-            return f"is {self.arch} and the image is {needs.arch}"
         if not needs.chips:
             return None
         noun = NOUNS[needs.processor]
@@ -85,9 +83,6 @@ class Hardware:
             return f"has {self.accelerator}, not {needs.accelerator}"
         if self.chips < needs.chips:
             return f"has {self.chips} of the {needs.chips} {noun}s needed"
-        model = _MODELS.get(self.accelerator or "")
-        if needs.cuda and model and needs.cuda not in version_range(model.cuda):
-            return f"has {self.accelerator}, which runs CUDA {model.cuda} and not {needs.cuda}"
         return None
 
 
@@ -102,8 +97,13 @@ class InstanceType:
         """Why we would not rent this type for that job."""
         if self.retired_for:
             return f"is retired; its successor is {self.retired_for}"
+        if needs.arch != self.hardware.arch:
+            return f"is {self.hardware.arch} and the image is {needs.arch}"
         if reason := self.hardware.cannot_run(needs):
             return reason
+        model = _MODELS.get(self.hardware.accelerator or "")
+        if needs.chips and needs.cuda and model and needs.cuda not in version_range(model.cuda):
+            return f"has {self.hardware.accelerator}, which runs CUDA {model.cuda} and not {needs.cuda}"
         if self.hardware.memory_gib < (memory := needs.memory_gib + _SYSTEM_MEMORY_GIB):
             return f"has {self.hardware.memory_gib:g} of the {memory:g} GiB of memory needed"
         if self.hardware.cores < needs.ranks:
@@ -116,7 +116,7 @@ def processor_of(model: str) -> str | None:
 
 
 def model_in(product: str) -> str:
-    """T4 for "Tesla T4", A100 for "NVIDIA A100-SXM4-40GB", and the whole name for a model that is new to us."""
+    """T4 for "Tesla T4", A100 for "NVIDIA A100-SXM4-40GB", and the whole name for an unknown model."""
     return next((word for word in product.replace("-", " ").split() if word in _MODELS), product)
 
 
@@ -148,7 +148,5 @@ def named_type(name: str, types: Sequence[InstanceType]) -> InstanceType:
             "With AWS credentials, any type that the region offers is accepted."
         )
     if successor := by_name[name].retired_for:
-        raise UsageError(
-            f"AWS has retired {name}. Its successor is {successor}: use --instance-type {successor}."
-        )
+        raise UsageError(f"AWS has retired {name}. Its successor is {successor}: use --instance-type {successor}.")
     return by_name[name]

@@ -57,9 +57,7 @@ class Image:
 
     def problems(self) -> Iterator[str]:
         yield from bad_name("The framework", self.framework, FRAMEWORK_NAME, '"pytorch", in lower case')
-        yield from bad_name(
-            "The version", self.version, r"\d+(\.\d+)*((a|b|rc|\.dev|\.post)\d+)*(\+\w+)?", '"2.0.1"'
-        )
+        yield from bad_name("The version", self.version, r"\d+(\.\d+)*((a|b|rc|\.dev|\.post)\d+)*(\+\w+)?", '"2.0.1"')
         yield from bad_choices("The processor", [self.processor], PROCESSORS)
         yield from bad_choices("The flavour", [self.flavour], ("any", "ec2", "sagemaker"))
         yield from bad_choices("The arch", [self.arch], ("x86_64", "arm64"))

@@ -1,4 +1,4 @@
-"""Everything that can be decided before a launch: what is skipped, and which jobs share which kind of host."""
+"""All that can be decided before a launch: what is skipped, and which jobs share which kind of host."""
 
 from __future__ import annotations
 
@@ -58,9 +58,7 @@ class Job:
         ranks = self.check.ranks_on(self.cell.backend)
         memory_gib = ranks * self.check.memory_gib
         # The declared CUDA picks the GPU even under --image, as our best guess at what that image holds.
-        return Needs(
-            self.cell.processor, ranks, memory_gib, self.image.arch, self.image.cuda, self.check.accelerator
-        )
+        return Needs(self.cell.processor, ranks, memory_gib, self.image.arch, self.image.cuda, self.check.accelerator)
 
 
 @dataclass(frozen=True)
@@ -74,12 +72,17 @@ class CellPlan:
 
 @dataclass(frozen=True)
 class Allocation:
-    """One host and the jobs, longest first, that it serves."""
+    """Like hosts, and the jobs that they serve, longest first."""
 
     image: Image
     jobs: tuple[Job, ...]
     candidates: tuple[InstanceType, ...]  # cheapest first
     rejected: Mapping[str, str]  # type name: why it does not fit
+    preempted: bool = False  # a spot host has been taken from it once, so it gets no other
+
+    @property
+    def count(self) -> int:
+        return self.jobs[0].check.hosts
 
 
 @dataclass(frozen=True)
@@ -97,10 +100,10 @@ def make_plan(squares: Iterable[Square], request: Request, types: Sequence[Insta
     if request.instance_type:
         types = [named_type(request.instance_type, types)]
     cells = tuple(_plan_cell(square, request) for square in squares)
-    sharing: dict[tuple[Image, str | None], list[Job]] = {}
+    sharing: dict[tuple[Image, str | None, int], list[Job]] = {}
     for cell in cells:
         for job in cell.jobs:
-            sharing.setdefault((job.image, job.check.accelerator), []).append(job)
+            sharing.setdefault((job.image, job.check.accelerator, job.check.hosts), []).append(job)
     return Plan(cells, tuple(allocate(jobs, types) for jobs in sharing.values()))
 
 
@@ -147,9 +150,7 @@ def _nothing_fits(allocation: Allocation) -> str:
     hungriest = max(allocation.jobs, key=lambda job: (job.needs.ranks, job.needs.memory_gib))
     if len(allocation.rejected) == 1:
         [(name, reason)] = allocation.rejected.items()
-        return (
-            f"{name} does not fit {hungriest.name}: it {reason}. Drop --instance-type to let the plan choose."
-        )
+        return f"{name} does not fit {hungriest.name}: it {reason}. Drop --instance-type to let the plan choose."
     needs = hungriest.needs
     return (
         f"No instance type fits {hungriest.name}, which needs {needs.ranks} ranks on "

@@ -100,7 +100,5 @@ SAGEMAKER_CHAINER = Registry(
 
 def published_by_aws(uri: str) -> bool:
     if ecr := EcrImage.parse(uri):
-        return any(
-            it.accounts.get(ecr.region) == ecr.account for it in (DEEP_LEARNING_CONTAINERS, SAGEMAKER_CHAINER)
-        )
+        return any(it.accounts.get(ecr.region) == ecr.account for it in (DEEP_LEARNING_CONTAINERS, SAGEMAKER_CHAINER))
     return uri.startswith("public.ecr.aws/deep-learning-containers/")

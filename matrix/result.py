@@ -34,7 +34,7 @@ class Status(str, Enum):
 
 @dataclass(frozen=True)
 class Tested:
-    """What ran. Until the runtime has been probed, only what was asked for: `image`, or the pinned `wheels`."""
+    """What ran. Until the runtime is probed, only what was asked for: `image`, or the pinned `wheels`."""
 
     __test__ = False  # pytest would collect it by its name
 
@@ -84,7 +84,6 @@ class HostResult:
     region: str | None = None
     ami: str | None = None
     spot: bool = False
-    driver: str | None = None
     cost_usd: float = 0  # an estimate: this cell's share of a host that several used
 
 
@@ -99,6 +98,7 @@ class CellResult:
     left_out: tuple[str, ...] = ()  # checks that apply, but that a filter kept from running
     version: str | None = None  # of the framework, as found
     packages: dict[str, str] = field(default_factory=dict)
+    driver: str | None = None  # the GPU's
     hosts: tuple[HostResult, ...] = ()
     phases: tuple[Phase, ...] = ()
     leftovers: tuple[str, ...] = ()  # what a failed teardown left behind

@@ -39,9 +39,7 @@ def loads(text: str | bytes) -> CellResult:
     try:
         data = json.loads(text)
         if data["format"] > FORMAT:
-            raise UnreadableResult(
-                f"it has format {data['format']}, from a newer dlmatrix; upgrade to read it"
-            )
+            raise UnreadableResult(f"it has format {data['format']}, from a newer dlmatrix; upgrade to read it")
         result = _converter.structure(data, CellResult)
         Cell.parse(result.cell)
     except cattrs.BaseValidationError as error:

@@ -9,7 +9,12 @@ from runners.ec2.keys import KeyPair
 
 TIMER = "dlmatrix-deadline.timer"
 CONFIRM_TIMER = f"systemctl is-active --quiet {TIMER}"
+# The login user can bring the deadline forward, and never put it off, by writing a Unix time here.
+EARLIER_DEADLINE = "/tmp/dlmatrix-deadline"
 
+_POWER_OFF_IF_DUE = (
+    'for end in {epoch} $$(cat {earlier} 2>/dev/null); do [ "$$(date +%%s)" -lt "$$end" ] || systemctl poweroff; done'
+)
 # `shutdown +N` is lost on a reboot and misfires before logind is up, and `systemd-run` hangs this stage of
 # the boot. OnActiveSec covers a boot past the deadline, when OnCalendar would never fire.
 _ARM_TIMER = """\
@@ -17,13 +22,13 @@ cd /etc/systemd/system
 cat > dlmatrix-deadline.service <<'UNIT'
 [Service]
 Type=oneshot
-ExecStart=/bin/sh -c '[ "$$(date +%%s)" -lt {epoch} ] || systemctl poweroff'
+ExecStart=/bin/sh -c '{power_off_if_due}'
 UNIT
 cat > {timer} <<'UNIT'
 [Timer]
 OnCalendar={calendar}
 OnActiveSec=1
-OnUnitActiveSec=60
+OnUnitActiveSec=10
 AccuracySec=1
 UNIT
 mkdir -p timers.target.wants
@@ -36,7 +41,9 @@ def user_data(deadline: datetime, host_key: KeyPair, login_key: str | None, user
     """A cloud-config. The public `login_key` goes to the image's default user, and to `user` if named."""
     deadline = deadline.astimezone(timezone.utc)
     arm_timer = _ARM_TIMER.format(
-        timer=TIMER, epoch=int(deadline.timestamp()), calendar=f"{deadline:%Y-%m-%d %H:%M:%S} UTC"
+        timer=TIMER,
+        calendar=f"{deadline:%Y-%m-%d %H:%M:%S} UTC",
+        power_off_if_due=_POWER_OFF_IF_DUE.format(epoch=int(deadline.timestamp()), earlier=EARLIER_DEADLINE),
     )
     config: dict[str, object] = {
         "bootcmd": [["sh", "-ec", arm_timer]],

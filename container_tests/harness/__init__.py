@@ -1,0 +1,1 @@
+"""What starts, watches and ends a check. Nothing here is a check."""

@@ -1,0 +1,104 @@
+"""A plan, for people and for programs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tabulate import tabulate
+
+from matrix.cost import Lifetime, usd
+from matrix.image import Image
+from matrix.plan import Allocation, CellPlan, Plan
+
+_LEFT_OUT = "left out by --check or --skip-check"
+
+
+@dataclass(frozen=True)
+class PlanReport:
+    plan: Plan
+    runner: str
+    tested: Callable[[Image], str | None]
+    lifetime: Callable[[Allocation], Lifetime] | None  # None where hosts are not rented
+
+    @property
+    def expected_usd(self) -> float:
+        return sum(self._cost(allocation)[0] for allocation in self.plan.allocations)
+
+    @property
+    def worst_usd(self) -> float:
+        return sum(self._cost(allocation)[1] for allocation in self.plan.allocations)
+
+    def json(self) -> str:
+        cells = [
+            {
+                "cell": cell.cell.name,
+                "image": self.tested(cell.image),
+                "checks": [{"name": name, "skipped": reason} for name, reason in _checks(cell).items()],
+            }
+            for cell in self.plan.cells
+        ]
+        hosts = [self._host_json(allocation) for allocation in self.plan.allocations]
+        totals = {"expected_usd": round(self.expected_usd, 4), "worst_usd": round(self.worst_usd, 4)}
+        return json.dumps({"on": self.runner, "cells": cells, "hosts": hosts, **totals}, indent=1)
+
+    def table(self) -> str:
+        lines = [line for cell in self.plan.cells for line in self._cell_lines(cell)]
+        if self.lifetime:
+            headers = ["hosts", "for", "checks", "$/hour", "expected", "worst"]
+            rows = [self._host_row(allocation) for allocation in self.plan.allocations]
+            rows.append(["total", "", "", "", f"${self.expected_usd:.2f}", f"${self.worst_usd:.2f}"])
+            lines += ["", tabulate(rows, headers, disable_numparse=True), *self._alternatives()]
+        return "\n".join(lines)
+
+    def _cost(self, allocation: Allocation) -> tuple[float, float]:
+        if not self.lifetime:
+            return 0, 0
+        life, price = self.lifetime(allocation), allocation.count * allocation.candidates[0].usd_per_hour
+        return usd(price, life.expected_seconds), usd(price, life.timer_seconds)
+
+    def _cell_lines(self, cell: CellPlan) -> Iterator[str]:
+        yield f"{cell.cell.name}  {self.tested(cell.image) or ''}".rstrip()
+        if cell.jobs:
+            yield f"  runs {', '.join(job.check.name for job in cell.jobs)}"
+        yield from (f"  skips {name}: {reason}" for name, reason in _checks(cell).items() if reason)
+
+    def _host_row(self, allocation: Allocation) -> list[str]:
+        chosen, (expected, worst) = allocation.candidates[0], self._cost(allocation)
+        price = f"{allocation.count * chosen.usd_per_hour:.3f}"
+        hosts = f"{allocation.count} x {chosen.name}"
+        return [hosts, str(allocation.image), str(len(allocation.jobs)), price, f"${expected:.2f}", f"${worst:.2f}"]
+
+    def _host_json(self, allocation: Allocation) -> dict[str, object]:
+        candidates = [it.name for it in allocation.candidates] if self.lifetime else []
+        expected, worst = self._cost(allocation)
+        return {
+            "instance_type": next(iter(candidates), None),
+            "count": allocation.count,
+            "jobs": [{"cell": job.cell.name, "check": job.check.name} for job in allocation.jobs],
+            "fallbacks": candidates[1:],
+            "rejected": dict(allocation.rejected) if self.lifetime else {},
+            "expected_usd": round(expected, 4),
+            "worst_usd": round(worst, 4),
+        }
+
+    def _alternatives(self) -> Iterator[str]:
+        if len({allocation.image for allocation in self.plan.allocations}) > 1:
+            yield "\nPlan one image's cells, or use --format json, to see why other types were passed over."
+            return
+        for allocation in self.plan.allocations:
+            chosen, *fallbacks = allocation.candidates
+            yield f"\n{chosen.name} ({chosen.hardware}) is the cheapest that fits."
+            if fallbacks:
+                yield f"  short of capacity: {', '.join(it.name for it in fallbacks)}"
+            by_reason: dict[str, list[str]] = {}
+            for name, reason in allocation.rejected.items():
+                by_reason.setdefault(reason, []).append(name)
+            for reason, names in by_reason.items():
+                more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+                yield f"  not {', '.join(names[:4])}{more}: {reason}"
+
+
+def _checks(cell: CellPlan) -> dict[str, str | None]:
+    return {**{job.check.name: None for job in cell.jobs}, **cell.skipped, **dict.fromkeys(cell.left_out, _LEFT_OUT)}

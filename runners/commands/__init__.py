@@ -1,0 +1,1 @@
+"""One module a session. `main` returns what went wrong, or None."""

@@ -1,0 +1,25 @@
+"""The `plan` session."""
+
+from __future__ import annotations
+
+from matrix.cost import cents_up
+from runners.choose import make_runner
+from runners.commands.output import chosen_format, deliver
+from runners.context import Context
+from runners.invocation import Invocation
+
+
+def main(invocation: Invocation) -> None:
+    settings = invocation.settings
+    style = chosen_format(settings, "plan", ["table", "json"])
+    on = settings.on if settings.on != "auto" else "local" if settings.python else "ssh" if settings.host else "ec2"
+    runner = make_runner(on, Context.of(invocation))
+    report = runner.report(runner.plan(invocation.selected(default="*")))
+    if style == "json":
+        deliver(settings, report.json())
+        return
+    lines = [f"{runner.plan_heading()} Nothing is launched.", "", report.table()]
+    if report.worst_usd > settings.max_cost:
+        needed = cents_up(report.worst_usd)
+        lines.append(f"\nThe worst case is over --max-cost {settings.max_cost:g}: `run` needs --max-cost {needed}.")
+    deliver(settings, "\n".join(lines))

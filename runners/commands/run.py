@@ -1,0 +1,86 @@
+"""The `run` session, and so every cell's: a cell session is `run` with one cell."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+from matrix.matrix import Square
+from matrix.plan import Plan
+from matrix.report.session import cell_report
+from matrix.result import CheckResult, Status
+from runners import logfile
+from runners.choose import choose, make_runner
+from runners.context import Context
+from runners.execute import execute
+from runners.invocation import Invocation
+from runners.recorder import Recorder
+from runners.runner import Runner
+from runners.signals import Interruption, run_interruptibly
+
+
+def main(invocation: Invocation) -> str | None:
+    squares = invocation.selected()
+    runner = _start(invocation)
+    plan = runner.plan(squares)
+    runner.admit(plan)
+    return _run(plan, runner)
+
+
+def run_cell(invocation: Invocation, square: Square) -> str | None:
+    runner = _start(invocation)
+    return _run(runner.plan([square]), runner)
+
+
+def _start(invocation: Invocation) -> Runner:
+    context, choice = Context.of(invocation), choose(invocation.settings)
+    context.progress.say(f"Running on {choice}.")
+    return make_runner(choice.runner, context)
+
+
+def _run(plan: Plan, runner: Runner) -> str | None:
+    context = runner.context
+    recorder = Recorder(context, plan, runner.name, runner.asked_for)
+
+    def on_signal(caught: signal.Signals) -> None:
+        recorder.give_up([job for cell in plan.cells for job in cell.jobs], f"interrupted by {caught.name}")
+        context.progress.say(f"{caught.name}: tearing down. Another signal stops the wait for that.")
+
+    with context.progress.live():
+        work = partial(execute, plan, runner, recorder)
+        interruption = run_interruptibly(work, context.stop, on_signal, context.invocation.parent)
+    for result, folder in recorder.results:
+        context.progress.say("\n" + cell_report(result, partial(_read_log, folder, context.invocation.folder)) + "\n")
+    if interruption:
+        _leave(interruption, context)
+    return _what_went_wrong(recorder)
+
+
+def _read_log(folder: Path, shown_from: Path, check: CheckResult) -> tuple[str, str]:
+    path = folder / (check.log or "")
+    return str(path.relative_to(shown_from) if path.is_relative_to(shown_from) else path), logfile.tail(path)
+
+
+def _leave(interruption: Interruption, context: Context) -> None:
+    """Ends nox itself, so that no later session launches anything."""
+    code = 128 + interruption.signal
+    if interruption.abandoned:
+        context.progress.say(f"Left before the teardown had finished. To finish it: {context.invocation.cleanup}")
+        os._exit(code)
+    sys.exit(code)
+
+
+def _what_went_wrong(recorder: Recorder) -> str | None:
+    results = [result for result, _ in recorder.results]
+    statuses = Counter(check.status for result in results for check in result.checks)
+    counts = [f"{statuses[status]} {status.value}" for status in Status if status.is_red and statuses[status]]
+    problems = [", ".join(counts)] if counts else []
+    if set(statuses) <= {Status.SKIPPED}:
+        problems.append("no check ran")
+    if leftovers := dict.fromkeys(what for result in results for what in result.leftovers):
+        problems.append(f"TEARDOWN FAILED: {' '.join(leftovers)} Run: {recorder.context.invocation.cleanup}")
+    return "; ".join(filter(None, [*problems, recorder.write_error])) or None

@@ -1,0 +1,62 @@
+"""Which machine image a host boots."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from botocore.exceptions import ClientError
+
+from matrix.image import Image
+from runners.aws import Aws, error_code
+from runners.errors import NoVerdict
+from runners.settings import Settings
+
+# The GPU image also serves CPU cells: it is the one that AWS publishes with Docker installed.
+_DEEP_LEARNING = "/aws/service/deeplearning/ami/{arch}/base-oss-nvidia-driver-gpu-amazon-linux-2023/latest/ami-id"
+_PARAMETERS = {
+    "cpu": _DEEP_LEARNING,
+    "gpu": _DEEP_LEARNING,
+    "neuronx": "/aws/service/neuron/dlami/base/amazon-linux-2023/latest/image_id",
+}
+_VOLUME_GIB = {"cpu": 150, "gpu": 150, "neuronx": 512, "hpu": 1000}
+
+
+@dataclass(frozen=True)
+class Ami:
+    id: str
+    root_device: str
+    volume_gib: int
+    user: str
+
+
+def find_ami(aws: Aws, region: str, image: Image, settings: Settings) -> Ami:
+    ami_id = settings.ami or _published(aws, region, image)
+    try:
+        found = aws.patiently(lambda: aws.ec2(region).describe_images(ImageIds=[ami_id]))["Images"]
+    except ClientError as error:
+        if not error_code(error).startswith("InvalidAMIID"):
+            raise
+        found = []
+    if not found:
+        raise NoVerdict(f"There is no AMI {ami_id} in {region}. An AMI's id holds in one region: check --ami.")
+    ami = found[0]
+    if (arch := ami.get("Architecture", image.arch)) != image.arch:
+        raise NoVerdict(f"{ami_id} is for {arch}, and the image is for {image.arch}. Choose another --ami.")
+    root = ami["RootDeviceName"]
+    snapshots = [it["Ebs"] for it in ami.get("BlockDeviceMappings", []) if it["DeviceName"] == root and "Ebs" in it]
+    # A volume cannot be smaller than the snapshot that it is made from.
+    size = max([settings.volume_size or _VOLUME_GIB[image.processor], *(it.get("VolumeSize", 0) for it in snapshots)])
+    usual_user = "ubuntu" if "ubuntu" in f"{ami.get('Name')} {ami.get('Description')}".lower() else "ec2-user"
+    return Ami(ami_id, root, size, settings.ssh_user or usual_user)
+
+
+def _published(aws: Aws, region: str, image: Image) -> str:
+    if image.processor not in _PARAMETERS:
+        raise NoVerdict("AWS publishes no AMI for Habana. Give one that has its driver and runtime with --ami.")
+    name = _PARAMETERS[image.processor].format(arch=image.arch)
+    try:
+        return str(aws.patiently(lambda: aws.client("ssm", region).get_parameter(Name=name))["Parameter"]["Value"])
+    except ClientError as error:
+        if error_code(error) != "ParameterNotFound":
+            raise
+        raise NoVerdict(f"AWS publishes no {name} in {region}. Give an AMI that has Docker with --ami.") from None

@@ -1,0 +1,94 @@
+"""Where in a region a host may go, and who may reach it there."""
+
+from __future__ import annotations
+
+import ipaddress
+import socket
+import urllib.request
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING
+
+from runners.aws import Aws
+from runners.errors import NoVerdict
+from runners.settings import Settings
+
+if TYPE_CHECKING:
+    from types_boto3_ec2.type_defs import FilterTypeDef
+
+_WHAT_IS_MY_ADDRESS = "https://checkip.amazonaws.com"
+
+
+@dataclass(frozen=True)
+class Subnet:
+    id: str
+    zone: str
+    vpc: str
+    cidr: str
+    public: bool  # it gives its hosts a public address
+    groups: tuple[str, ...] = ()  # those of the user's own that are in this VPC
+
+
+def find_subnets(aws: Aws, region: str, settings: Settings) -> list[Subnet]:
+    wanted: FilterTypeDef = (
+        {"Name": "subnet-id", "Values": settings.subnet}
+        if settings.subnet
+        else {"Name": "default-for-az", "Values": ["true"]}
+    )
+    subnets = [
+        Subnet(it["SubnetId"], it["AvailabilityZone"], it["VpcId"], it["CidrBlock"], it["MapPublicIpOnLaunch"])
+        for it in aws.patiently(lambda: aws.ec2(region).describe_subnets(Filters=[wanted]))["Subnets"]
+    ]
+    if settings.subnet:
+        _require_found("--subnet", settings.subnet, [it.id for it in subnets], region, settings)
+        subnets.sort(key=lambda it: settings.subnet.index(it.id))
+    elif subnets:
+        subnets.sort(key=lambda it: it.zone)
+    else:
+        raise NoVerdict(f"{region} has no default VPC. Name a subnet with --subnet, or choose another --region.")
+    return _with_own_groups(aws, region, settings, subnets) if settings.security_group else subnets
+
+
+def _with_own_groups(aws: Aws, region: str, settings: Settings, subnets: Sequence[Subnet]) -> list[Subnet]:
+    wanted: FilterTypeDef = {"Name": "group-id", "Values": settings.security_group}
+    groups = aws.patiently(lambda: aws.ec2(region).describe_security_groups(Filters=[wanted]))["SecurityGroups"]
+    _require_found("--security-group", settings.security_group, [it["GroupId"] for it in groups], region, settings)
+    guarded = [replace(it, groups=tuple(g["GroupId"] for g in groups if g["VpcId"] == it.vpc)) for it in subnets]
+    if usable := [it for it in guarded if it.groups]:
+        return usable
+    raise NoVerdict(f"--security-group is in {groups[0]['VpcId']}. Name a subnet of that VPC with --subnet.")
+
+
+def _require_found(flag: str, wanted: Sequence[str], found: Sequence[str], region: str, settings: Settings) -> None:
+    missing = [it for it in wanted if it not in found]
+    # With several regions, each has only its own.
+    if missing and not (found and len(settings.region) > 1):
+        raise NoVerdict(f"There is no {' or '.join(missing)} in {region}. Check {flag} and --region.")
+
+
+def ssh_source(subnet: Subnet, settings: Settings) -> str | None:
+    """The range that SSH is opened to. A proxy needs none, or comes from where only the user knows."""
+    if settings.ssh_cidr or settings.ssh_proxy:
+        return settings.ssh_cidr
+    try:
+        return f"{_public_address() if subnet.public else _address_towards(subnet.cidr)}/32"
+    except (OSError, ValueError) as error:
+        raise NoVerdict(
+            f"Could not find this machine's address, to open SSH to it alone ({error}). Give it with --ssh-cidr."
+        ) from None
+
+
+@cache
+def _public_address() -> ipaddress.IPv4Address:
+    # Not through a web proxy, which SSH will not use either.
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(_WHAT_IS_MY_ADDRESS, timeout=10) as reply:
+        return ipaddress.IPv4Address(reply.read(64).decode().strip())
+
+
+def _address_towards(cidr: str) -> str:
+    # Connecting a datagram socket only picks the route; nothing is sent.
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
+        route.connect((str(ipaddress.IPv4Network(cidr)[1]), 22))
+        return str(route.getsockname()[0])

@@ -1,0 +1,210 @@
+"""Running cells on instances rented for the purpose."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+
+from matrix.cost import Lifetime, cents_up
+from matrix.errors import UsageError
+from matrix.hardware import PRICES_AS_OF, InstanceType, bundled_types
+from matrix.matrix import Square
+from matrix.plan import Allocation, Plan, make_plan
+from matrix.report.plan import PlanReport
+from matrix.result import Tested
+from runners.aws import Aws, explained
+from runners.budget import Budget
+from runners.choose import aws_credentials_source
+from runners.context import Context
+from runners.ec2.ami import Ami, find_ami
+from runners.ec2.exams import exams
+from runners.ec2.failover import Failover
+from runners.ec2.keep import keys_folder
+from runners.ec2.market import Market
+from runners.ec2.network import Subnet, find_subnets
+from runners.ec2.rental import Rental
+from runners.ec2.request import Candidate
+from runners.ec2.sweep import Sweep
+from runners.ec2.tenancy import Tenancy
+from runners.errors import HostLost, NoVerdict
+from runners.hosts.machine import Machine
+from runners.memo import Memo
+from runners.recorder import Journal, now
+from runners.registries import Registries
+from runners.runner import Exam, Lease, Runner
+from runners.runtimes.pull import pulled_container
+from runners.runtimes.runtime import Runtime
+from runners.stop import Stop
+from runners.tags import Claim, Tags
+from runners.workspace import Workspace
+
+
+class Ec2Runner(Runner):
+    name = "ec2"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.at_once = self.settings.max_hosts
+        self.aws = Aws(context, self.regions[0])
+        self.registries = Registries(context, self.aws)
+        self._market = Market(self.aws)
+        self._budget = Budget(context.invocation.id, self.settings.max_cost)
+        self._memo = Memo()
+        self._live_prices: set[bool] = set()
+        self._turnover = threading.Condition()
+        self._holding = 0  # leases that have their hosts
+        self._returned = 0
+
+    def plan(self, squares: Sequence[Square]) -> Plan:
+        request = replace(self.settings.request(self.runtime_kind), instance_type=self.settings.instance_type)
+        plan = make_plan(squares, request, self._types())
+        plan.require_instance_types()
+        return plan
+
+    def admit(self, plan: Plan) -> None:
+        worst = self.report(plan).worst_usd
+        if worst > self.settings.max_cost:
+            raise UsageError(
+                f"At worst these {len(plan.cells)} cells cost ${worst:.2f}, and --max-cost is "
+                f"{self.settings.max_cost:g}. Nothing was launched. Name fewer, or give --max-cost {cents_up(worst)}."
+            )
+
+    def report(self, plan: Plan) -> PlanReport:
+        priced = replace(plan, allocations=tuple(map(self._at_todays_prices, plan.allocations)))
+        return replace(super().report(priced), lifetime=self.lifetime)
+
+    def plan_heading(self) -> str:
+        prices = "today's prices" if self._live_prices == {True} else PRICES_AS_OF
+        partly = ", or today's where AWS gave them" if len(self._live_prices) > 1 else ""
+        return f"Plan for EC2 in {self.regions[0]}, at {prices}{partly}."
+
+    def lifetime(self, allocation: Allocation) -> Lifetime:
+        return Lifetime.of(allocation.jobs, self.settings.boot_timeout, self.settings.keep_seconds)
+
+    def tags(self, allocation: Allocation) -> Tags:
+        cells = dict.fromkeys(job.cell.name for job in allocation.jobs)
+        return Tags(
+            self.context.invocation.run_id, os.urandom(8).hex(), self.aws.caller.owner, cells, self.settings.tag
+        )
+
+    @contextmanager
+    def lease(self, allocation: Allocation, journal: Journal) -> Iterator[Lease]:
+        stop = self.context.stop
+        rental = Rental(self.aws, self.tags(allocation))
+        timer = self.lifetime(allocation).timer_seconds
+        tenancy = Tenancy(self.context, journal, rental, self._budget, self._market, allocation.count, timer)
+        with explained(), stop.reaction(tenancy.interrupt):
+            holding = False
+            try:
+                candidate, machines = self._acquire(tenancy, allocation, journal)
+                holding = self._count_holder(+1)
+                uri = self.required_uri(allocation.image, candidate.region)
+                journal.aiming_at(Tested(image=uri))
+                lease = Lease(machines, partial(self._runtime, uri, journal))
+                yield lease
+                if lease.kept:
+                    tenancy.keep(lease.kept)
+            except HostLost as loss:
+                stop.check()
+                raise tenancy.explain_loss(loss) from None
+            finally:
+                tenancy.release()
+                if holding:
+                    self._count_holder(-1)
+
+    def clean_up(self) -> list[str]:
+        settings, say = self.settings, self.context.progress.say
+        claim = Claim(None if settings.any_owner else self.aws.caller.owner, settings.run_id, now())
+        sweeps = [Sweep(self.aws, region, claim, settings.dry_run, say) for region in self.regions]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Sweep.run, sweeps))
+        if not any(sweep.seen or sweep.problems for sweep in sweeps):
+            say(f"Nothing is left in {', '.join(self.regions)}.")
+        if settings.run_id and not settings.dry_run:
+            shutil.rmtree(keys_folder(settings.run_id), ignore_errors=True)
+        return [problem for sweep in sweeps for problem in sweep.problems]
+
+    def exams(self, plan: Plan) -> Iterable[Exam]:
+        return exams(self, plan)
+
+    def candidates_in(self, region: str, allocation: Allocation) -> list[Candidate]:
+        """In the order to try them. Raises NoVerdict with what rules the whole region out."""
+        image = allocation.image
+        with explained():
+            self.registries.digest(self.required_uri(image, region))
+            ami: Ami = self._memo(
+                ("ami", region, image.processor, image.arch), lambda: find_ami(self.aws, region, image, self.settings)
+            )
+            subnets: list[Subnet] = self._memo(
+                ("subnets", region), lambda: find_subnets(self.aws, region, self.settings)
+            )
+            offers = self._market.offers(region, allocation.candidates)
+        markets = [True, False] if self.settings.spot and not allocation.preempted else [False]
+        candidates = [
+            Candidate(region, subnet, offer.type, spot, ami)
+            for spot in markets
+            for offer in offers
+            for subnet in subnets
+            if offer.is_in(subnet.zone)
+        ]
+        if not candidates:
+            names = ", ".join(it.name for it in allocation.candidates)
+            where = ", ".join(dict.fromkeys(it.zone for it in subnets))
+            raise NoVerdict(f"None of {names} is offered in {where}. Choose another --region or --subnet.")
+        return candidates
+
+    def _acquire(self, tenancy: Tenancy, allocation: Allocation, journal: Journal) -> tuple[Candidate, list[Machine]]:
+        while True:
+            failover, returned = Failover(), self._returned
+            if acquired := tenancy.acquire(self._candidates(allocation, failover), failover):
+                return acquired
+            with self._turnover:
+                # Our own hosts may be what fills the quota.
+                if not failover.hit_a_quota or (not self._holding and self._returned == returned):
+                    raise NoVerdict(failover.summary())
+                journal.say("at a quota; waiting for one of this run's own hosts to end")
+                while self._returned == returned:
+                    self._turnover.wait(0.2)
+                    self.context.stop.check()
+
+    def _count_holder(self, change: int) -> bool:
+        with self._turnover:
+            self._holding += change
+            self._returned += change < 0
+            self._turnover.notify_all()
+        return True
+
+    def _candidates(self, allocation: Allocation, failover: Failover) -> Iterator[Candidate]:
+        for region in self.regions:
+            try:
+                yield from self.candidates_in(region, allocation)
+            except (NoVerdict, UsageError) as obstacle:
+                failover.passed_over(str(obstacle))
+
+    def _runtime(self, uri: str, journal: Journal, machine: Machine, workspace: Workspace, stop: Stop) -> Runtime:
+        with journal.phase("pull", f"pulling {uri}"):
+            return pulled_container(self.context, machine, workspace, uri, self.registries.login(uri), stop)
+
+    def _types(self) -> list[InstanceType]:
+        types, name = list(bundled_types()), self.settings.instance_type
+        if name and name not in {it.name for it in types} and self._has_credentials:
+            types += filter(None, [self._market.describe(self.regions[0], name)])
+        return types
+
+    def _at_todays_prices(self, allocation: Allocation) -> Allocation:
+        offers = self._market.offers(self.regions[0], allocation.candidates) if self._has_credentials else []
+        self._live_prices.add(bool(offers) and offers[0].live_price)
+        return replace(allocation, candidates=tuple(offer.type for offer in offers) or allocation.candidates)
+
+    @cached_property
+    def _has_credentials(self) -> bool:
+        """A plan needs none, and looks for an instance role only under --on ec2."""
+        with suppress(NoVerdict):
+            return bool((aws_credentials_source() or self.settings.on == "ec2") and self.aws.caller)
+        return False

@@ -1,0 +1,156 @@
+"""The one executor. It drives every plan, and alone decides what runs when, and how often."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_completed, wait
+from contextlib import ExitStack
+from dataclasses import replace
+
+from matrix.errors import UsageError
+from matrix.hardware import Hardware
+from matrix.plan import Allocation, Job, Plan
+from matrix.result import CheckResult, Status
+from runners.attempt import Attempt
+from runners.errors import NoVerdict, Preempted, Stopped
+from runners.recorder import Journal, Recorder
+from runners.runner import Lease, Runner
+from runners.slots import MOST_AT_ONCE, Grant, Slots
+from runners.station import Station
+from runners.stop import Stop
+
+
+def execute(plan: Plan, runner: Runner, recorder: Recorder) -> None:
+    longest_first = sorted(plan.allocations, key=lambda it: -sum(job.check.timeout for job in it.jobs))
+    with ThreadPoolExecutor(runner.at_once) as pool:
+        for future in [pool.submit(_serve, allocation, runner, recorder) for allocation in longest_first]:
+            future.result()
+
+
+def _serve(allocation: Allocation, runner: Runner, recorder: Recorder) -> None:
+    while jobs := recorder.unfinished(allocation.jobs):
+        allocation, journal = replace(allocation, jobs=jobs), Journal(recorder, jobs)
+        try:
+            runner.context.stop.check()
+            with runner.lease(allocation, journal) as lease, runner.context.stop.child() as stop:
+                _Shift(runner, recorder, lease, journal, stop).work(allocation)
+        except Preempted as cause:
+            journal.say(f"{cause} The unfinished checks move to an on-demand host.")
+            allocation = replace(allocation, preempted=True)
+        except Stopped:
+            return
+        except (NoVerdict, UsageError) as cause:
+            _give_up(recorder, jobs, str(cause))
+        except OSError as cause:
+            _give_up(recorder, jobs, f"This machine could not go on: {cause}.")
+        except Exception as bug:
+            # One host's trouble must not cost the others their verdicts, or their teardown.
+            journal.say(traceback.format_exc())
+            _give_up(recorder, jobs, f"dlmatrix itself failed, with {bug!r}. Please report this.")
+
+
+def _give_up(recorder: Recorder, jobs: Sequence[Job], reason: str) -> None:
+    # A signal closes connections, and it is the signal that should be named.
+    if not recorder.context.stop.is_set:
+        recorder.give_up(jobs, reason)
+
+
+class _Shift:
+    """The work of one lease."""
+
+    def __init__(self, runner: Runner, recorder: Recorder, lease: Lease, journal: Journal, stop: Stop) -> None:
+        self._runner = runner
+        self._context = runner.context
+        self._recorder = recorder
+        self._lease = lease
+        self._journal = journal
+        self._stop = stop
+        self._stations = [Station(lease, machine) for machine in lease.machines]
+
+    def work(self, allocation: Allocation) -> None:
+        copies = allocation.count // len(self._stations)
+        hardware = _least([station.machine.hardware for station in self._stations])
+        jobs = [job for job in allocation.jobs if self._has_hardware(job, hardware, copies, allocation)]
+        if not jobs:
+            return
+        with ExitStack() as closing:
+            for station in self._stations:
+                closing.callback(station.close)
+            self._prepare(jobs)
+            first = self._stations[0]
+            probed = (replace(job, facts=first.findings.refine(job.facts, first.runtime)) for job in jobs)
+            jobs = [job for job in probed if self._still_applies(job)]
+            self._schedule(jobs, Slots(hardware, jobs, copies), self._stations * copies)
+
+    def _has_hardware(self, job: Job, hardware: Hardware, copies: int, allocation: Allocation) -> bool:
+        if lack := hardware.cannot_run(replace(job.needs, ranks=copies * job.needs.ranks)):
+            name = self._stations[0].machine.host.name
+            self._recorder.give_up([job], f"{name} {lack}. {self._runner.remedy_for_hardware(allocation)}")
+        return lack is None
+
+    def _prepare(self, jobs: Sequence[Job]) -> None:
+        with ThreadPoolExecutor(len(self._stations)) as pool:
+            arguments = self._context, jobs, self._journal, self._stop
+            for future in as_completed([pool.submit(station.prepare, *arguments) for station in self._stations]):
+                self._raise_any(future)
+
+    def _still_applies(self, job: Job) -> bool:
+        findings = self._stations[0].findings
+        if reason := job.check.why_not(job.facts, self._context.settings.expect):
+            self._recorder.finish(job, CheckResult(job.check.name, Status.SKIPPED, reason))
+        elif (
+            job.check.launcher_for(job.facts) == "mpirun" and job.facts.runtime == "wheels" and not findings.has_mpirun
+        ):
+            self._recorder.give_up([job], "There is no mpirun on this machine. Install Open MPI.")
+        return bool(self._recorder.unfinished([job]))
+
+    def _schedule(self, jobs: Sequence[Job], slots: Slots, stations: Sequence[Station]) -> None:
+        """Longest first, first fit."""
+        waiting = list(jobs)
+        running: dict[Future[None], Grant] = {}
+        with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
+            while waiting or running:
+                for job in list(waiting):
+                    if grant := slots.take(job):
+                        waiting.remove(job)
+                        running[pool.submit(self._run, job, stations, grant)] = grant
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    slots.give_back(running.pop(future))
+                    self._raise_any(future)
+
+    def _raise_any(self, future: Future[None]) -> None:
+        if future.exception():
+            self._stop.set()
+            future.result()
+
+    def _run(self, job: Job, stations: Sequence[Station], grant: Grant) -> None:
+        failure: CheckResult | None = None
+        for number in range(1, job.attempts + 1):
+            self._stop.check()
+            attempt = Attempt(self._recorder, job, number)
+            with self._context.progress.doing(f"{job.name}: running" + (f" again (try {number})" if failure else "")):
+                result = attempt.run(stations, grant, self._stop)
+            result = _after(failure, result) if failure else result
+            self._recorder.finish(job, result)
+            if result.status is not Status.FAILED:
+                break
+            failure = result
+        keep = self._context.settings.keep
+        if keep == "always" or (keep == "failed" and result.status.is_red):
+            for node in attempt.nodes:
+                line = node.station.runtime.reproduction(node.process, node.command)
+                self._lease.kept.setdefault(node.station.machine.host.name, []).append(f"{line}  # {job.name}")
+
+
+def _after(failure: CheckResult, retry: CheckResult) -> CheckResult:
+    """Only a pass lifts a failure, and then only to flaky."""
+    if retry.status in (Status.PASSED, Status.XPASSED):
+        reason = f"passed on try {retry.attempts}; the try before {failure.reason} (see {failure.log})"
+        return replace(retry, status=Status.FLAKY, reason=reason)
+    return retry if retry.status is Status.FAILED else replace(failure, attempts=retry.attempts)
+
+
+def _least(machines: Sequence[Hardware]) -> Hardware:
+    """A job's nodes are alike, so the poorest machine sets what each may have."""
+    return min(machines, key=lambda it: (it.chips, it.memory_gib, it.cores))

@@ -1,0 +1,76 @@
+"""This machine."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO
+
+from runners.hosts.host import CHUNK, Host, Sink
+from runners.stop import Stop
+
+
+class LocalHost(Host):
+    name = "this machine"
+
+    def __init__(self, variables: Mapping[str, str] | None = None) -> None:
+        self._environ = {**os.environ, **(variables or {})}
+
+    def stream(self, script: str, stdin: IO[bytes], output: Sink, errors: Sink, stop: Stop) -> int:
+        return run_process(["sh", "-c", script], stdin, output, errors, stop, self._environ)
+
+    def close(self) -> None:
+        pass
+
+
+def run_process(
+    command: Sequence[str],
+    stdin: IO[bytes],
+    output: Sink,
+    errors: Sink,
+    stop: Stop,
+    environ: Mapping[str, str] | None = None,
+) -> int:
+    pipe = subprocess.PIPE
+    # In its own session, so that Ctrl-C reaches us alone and does not look like a failure of the command.
+    with subprocess.Popen(
+        command, bufsize=-1, stdin=pipe, stdout=pipe, stderr=pipe, env=environ, start_new_session=True
+    ) as process:
+        assert process.stdout is not None
+        assert process.stderr is not None
+        feeder = threading.Thread(target=_feed, args=(stdin, process.stdin), daemon=True)
+        feeder.start()
+        try:
+            _drain({process.stdout.fileno(): output, process.stderr.fileno(): errors}, stop)
+        except BaseException:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
+        finally:
+            feeder.join()
+    return process.returncode
+
+
+def _feed(source: IO[bytes], pipe: IO[bytes]) -> None:
+    # A command need not read its input.
+    with suppress(BrokenPipeError), pipe:
+        shutil.copyfileobj(source, pipe, CHUNK)
+
+
+def _drain(sinks: Mapping[int, Sink], stop: Stop) -> None:
+    with selectors.DefaultSelector() as selector:
+        for descriptor in sinks:
+            selector.register(descriptor, selectors.EVENT_READ)
+        while selector.get_map():
+            stop.check()
+            for key, _ in selector.select(timeout=0.1):
+                if data := os.read(key.fd, CHUNK):
+                    sinks[key.fd](data)
+                else:
+                    selector.unregister(key.fd)

@@ -1,0 +1,64 @@
+"""A host together with what it has."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from matrix.hardware import Hardware, model_in
+from runners.hosts.host import Host
+from runners.stop import Stop
+
+_INVENTORY = """
+echo "arch $(uname -m)"
+echo "cores $(env -u OMP_NUM_THREADS nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)"
+if [ -r /proc/meminfo ]; then awk '/^MemTotal/ { print "kib", $2 }' /proc/meminfo
+else echo "kib $(($(sysctl -n hw.memsize) / 1024))"; fi
+echo "address $(echo "$SSH_CONNECTION" | cut -d' ' -f3)"
+[ -z "${CUDA_VISIBLE_DEVICES+set}" ] || echo "visible $CUDA_VISIBLE_DEVICES,"
+nvidia-smi -L 2>/dev/null
+ls -d /dev/neuron[0-9]* /dev/hl[0-9]* /dev/accel/accel[0-9]* 2>/dev/null
+cat /sys/devices/virtual/neuron_device/neuron0/info/architecture/device_name 2>/dev/null | sed 's/^/neuron /'
+ls -d /sys/module/habanalabs 2>/dev/null
+true
+"""
+
+
+@dataclass(frozen=True)
+class Machine:
+    host: Host
+    hardware: Hardware
+    devices: tuple[str, ...] = ()  # each accelerator's number, as its driver counts
+    address: str = "127.0.0.1"  # where its peers reach it
+    label: str = ""  # what results call it
+    dedicated: bool = False  # nothing else runs here, and it ends with the run
+
+    @classmethod
+    def found_on(cls, host: Host, stop: Stop) -> Machine:
+        return cls.from_inventory(host, host.require("list the hardware", _INVENTORY, stop=stop))
+
+    @classmethod
+    def from_inventory(cls, host: Host, inventory: str) -> Machine:
+        facts = dict(re.findall(r"^(arch|cores|kib|address|visible|neuron) (.+)$", inventory, re.MULTILINE))
+        processor, model, devices = _accelerators(inventory, facts)
+        arch = facts["arch"].replace("aarch64", "arm64")
+        hardware = Hardware(int(facts["cores"]), int(facts["kib"]) / 2**20, arch, processor, model, len(devices))
+        return cls(host, hardware, tuple(devices), facts.get("address", cls.address), f"{host.name} ({hardware})")
+
+
+def _accelerators(inventory: str, facts: dict[str, str]) -> tuple[str, str | None, list[str]]:
+    gpus = re.findall(r"^GPU (\d+): (.+) \(UUID: (.+)\)$", inventory, re.MULTILINE)
+    if "visible" in facts:
+        # A scheduler has given us these GPUs alone.
+        allowed = [it.strip() for it in facts["visible"].split(",") if it.strip()]
+        uuids = tuple(it for it in allowed if it.startswith("GPU-"))
+        gpus = [gpu for gpu in gpus if gpu[0] in allowed or gpu[2].startswith(uuids)]
+    if gpus:
+        return "gpu", model_in(gpus[0][1]), [number for number, _, _ in gpus]
+    if chips := re.findall(r"^/dev/neuron(\d+)$", inventory, re.MULTILINE):
+        model = next((it for it in ("Trainium", "Inferentia2") if facts.get("neuron", "").startswith(it)), None)
+        return "neuronx", model, chips
+    # Other makers' accelerators are in /dev/accel too.
+    if "habanalabs" in inventory and (cards := re.findall(r"^/dev/(?:hl|accel/accel)(\d+)$", inventory, re.MULTILINE)):
+        return "hpu", "Gaudi", sorted(set(cards))
+    return "cpu", None, []

@@ -1,0 +1,72 @@
+"""What is settled once for a whole nox command, before its first session."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Sequence
+
+from matrix.errors import UsageError
+from matrix.matrix import Square, select
+from runners.choose import choose
+from runners.context import Context
+from runners.errors import NoVerdict
+from runners.invocation import Invocation
+
+# Under `nox -v` these would print whole requests, keys and tokens included.
+_TALKATIVE = ("boto3", "botocore", "fabric", "filelock", "invoke", "s3transfer", "urllib3")
+
+
+def preflight(invocation: Invocation, cells: Sequence[str], commands: Sequence[str]) -> None:
+    for library in _TALKATIVE:
+        logging.getLogger(library).setLevel(logging.ERROR)
+    if invocation.parent:
+        return
+    if invocation.patterns and not commands:
+        raise UsageError(
+            f"A cell session takes options alone, not {invocation.patterns[0]!r}. "
+            "Repeat a flag to give it several values, or name cells with `nox -s run -- CELL...`."
+        )
+    _check_names(invocation)
+    squares = [invocation.squares[name] for name in cells]
+    if "run" in commands and invocation.patterns:
+        squares += invocation.selected()
+    if squares and invocation.settings.on == "auto" and sys.stdin.isatty() and sys.stderr.isatty():
+        _ask_before_spending(invocation, squares, shared="run" in commands)
+
+
+def _check_names(invocation: Invocation) -> None:
+    checks = [check for square in invocation.squares.values() for check in square.checks]
+    names = {check.name for check in checks}
+    settings = invocation.settings
+    select(names, [*settings.check, *settings.skip_check], "check")
+    packages = {skip.optional for check in checks for skip in check.skips} | {check.package for check in checks}
+    select(names.union(filter(None, packages)), settings.expect, "check")
+
+
+def _ask_before_spending(invocation: Invocation, squares: Sequence[Square], shared: bool) -> None:
+    choice = choose(invocation.settings)
+    if choice.runner != "ec2":
+        return
+    from runners.ec2.runner import Ec2Runner
+
+    print(f"Running on {choice}.", file=sys.stderr)
+    runner = Ec2Runner(Context.of(invocation))
+    try:
+        account = runner.aws.caller.account
+    except NoVerdict:
+        return  # nothing can be launched, and the sessions will record why
+    reports = [runner.report(runner.plan(group)) for group in ([squares] if shared else [[it] for it in squares])]
+    hosts = sum(allocation.count for report in reports for allocation in report.plan.allocations)
+    expected, worst = sum(it.expected_usd for it in reports), sum(it.worst_usd for it in reports)
+    question = (
+        f"This launches {hosts} instance(s) in account {account}, {runner.regions[0]}, for about ${expected:.2f} "
+        f"and at worst ${worst:.2f}. --on ec2 skips this question. Go ahead? [y/N] "
+    )
+    print(question, end="", file=sys.stderr, flush=True)
+    try:
+        answer = sys.stdin.readline()
+    except KeyboardInterrupt:
+        answer = ""
+    if answer.strip().lower() not in ("y", "yes"):
+        raise UsageError("Nothing was launched. Add `-- --on local` to run on this machine.")

@@ -1,0 +1,115 @@
+"""What the executor asks of a runner: get hosts, and give them back."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from matrix.facts import RuntimeKind
+from matrix.hardware import bundled_types
+from matrix.image import Image
+from matrix.matrix import Square
+from matrix.plan import Allocation, Plan, make_plan
+from matrix.report.plan import PlanReport
+from matrix.result import Tested
+from runners.context import Context
+from runners.errors import NoVerdict
+from runners.hosts.machine import Machine
+from runners.recorder import Journal
+from runners.runtimes.runtime import Runtime
+from runners.stop import Stop
+from runners.workspace import Workspace
+
+DEFAULT_REGION = "us-west-2"
+
+
+@dataclass
+class Lease:
+    """With fewer machines than a job has hosts, its nodes run side by side on the first."""
+
+    machines: Sequence[Machine]
+    open_runtime: Callable[[Machine, Workspace, Stop], Runtime]
+    temp_folder: str = "/tmp"
+    # Set by the executor when --keep applies: for each machine, the lines that run its checks again.
+    kept: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Exam:
+    """One thing that `doctor` looks at. `run` says what it found, or raises NoVerdict with the remedy."""
+
+    subject: str
+    run: Callable[[], str]
+    required: bool = True
+    vital: bool = False  # without it, the later ones could only repeat the complaint
+
+
+class Runner(ABC):
+    name: str
+    runtime_kind: RuntimeKind | None = "image"
+    at_once = 1  # how many leases it can serve at a time
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.settings = context.settings
+
+    def plan(self, squares: Sequence[Square]) -> Plan:
+        return make_plan(squares, self.settings.request(self.runtime_kind), bundled_types())
+
+    def admit(self, plan: Plan) -> None:  # noqa: B027  # most runners have nothing to refuse
+        """Refuses a plan that could not be carried out whole."""
+
+    def report(self, plan: Plan) -> PlanReport:
+        return PlanReport(plan, self.name, self._describe, None)
+
+    def plan_heading(self) -> str:
+        return f"Plan for --on {self.name}."
+
+    def _describe(self, image: Image) -> str | None:
+        tested = self.asked_for(image)
+        return tested.image or " ".join(tested.wheels) or None
+
+    @abstractmethod
+    def lease(self, allocation: Allocation, journal: Journal) -> AbstractContextManager[Lease]:
+        """Whatever way the block ends, nothing is left running that the lease did not ask to keep."""
+
+    @abstractmethod
+    def clean_up(self) -> list[str]:
+        """Ends what earlier runs left behind, and says what it could not."""
+
+    @abstractmethod
+    def exams(self, plan: Plan) -> Iterable[Exam]: ...
+
+    def asked_for(self, image: Image) -> Tested:
+        """What we mean to test, for results that never get as far as seeing it."""
+        return Tested(image=self.uri(image))
+
+    def remedy_for_hardware(self, allocation: Allocation) -> str:
+        return "Run it on a machine that has that, or with --on ec2."
+
+    @cached_property
+    def regions(self) -> Sequence[str]:
+        return self.settings.region or [configured_region()]
+
+    def uri(self, image: Image, region: str | None = None) -> str | None:
+        return self.settings.image or image.uri_in(region or self.regions[0], self.settings.registry_mirror)
+
+    def required_uri(self, image: Image, region: str | None = None) -> str:
+        if uri := self.uri(image, region):
+            return uri
+        raise NoVerdict(f"{image} has no container image. Give it a uri, or use --image or --on local.")
+
+
+def configured_region() -> str:
+    from botocore.exceptions import BotoCoreError
+    from botocore.session import Session
+
+    try:
+        return os.environ.get("AWS_REGION") or Session().get_config_variable("region") or DEFAULT_REGION
+    except BotoCoreError:
+        # A broken AWS set-up is reported when it is first needed, which on this machine may be never.
+        return DEFAULT_REGION

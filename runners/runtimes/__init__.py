@@ -1,0 +1,1 @@
+"""What a job runs inside. A runtime builds commands; a host runs them."""

@@ -1,0 +1,50 @@
+"""A machine made ready for checks: scripts sent, runtime in place and probed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from matrix.plan import Job
+from runners.context import Context
+from runners.errors import HostLost
+from runners.hosts.machine import Machine
+from runners.probe import Findings, probe
+from runners.recorder import Journal
+from runners.runner import Lease
+from runners.runtimes.runtime import Runtime
+from runners.stop import Stop
+from runners.workspace import Workspace
+
+
+class Station:
+    runtime: Runtime
+    findings: Findings
+
+    def __init__(self, lease: Lease, machine: Machine) -> None:
+        self.machine = machine
+        self.workspace = Workspace(machine.host, lease.temp_folder)
+        self._lease = lease
+
+    def prepare(self, context: Context, jobs: Sequence[Job], journal: Journal, stop: Stop) -> None:
+        checks = [job.check for job in jobs]
+        with ThreadPoolExecutor(1) as background:
+            upload = background.submit(self.workspace.create, checks, context.settings.inputs, stop)
+            self.runtime = self._lease.open_runtime(self.machine, self.workspace, stop)
+            upload.result()
+        with journal.phase("probe", f"looking inside {self.runtime.name}"):
+            self.findings = probe(self.runtime, self.machine, jobs[0].image, stop)
+        python = self.findings.python
+        self.runtime.python = self.runtime.python or (python.executable if python else None)
+        tested = self.runtime.tested(python.version if python else None, self.findings.packages)
+        journal.found(tested, self.findings.version, dict(self.findings.packages), self.findings.driver)
+
+    def close(self) -> None:
+        if self.machine.dedicated:
+            return  # it all goes with the machine, and every second here is billed
+        with suppress(HostLost):
+            if hasattr(self, "runtime"):
+                self.runtime.close(keep_files=bool(self._lease.kept))
+            else:
+                self.workspace.remove()
