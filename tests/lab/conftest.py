@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab.lab import Lab, obstacle
+from tests.project import Project
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
@@ -26,3 +27,12 @@ def _session_lab():
 def lab(_session_lab):
     yield _session_lab
     _session_lab.reset()
+
+
+@pytest.fixture
+def project(lab):
+    """A user's project with one tiny image in ECR, run inside the lab."""
+    project = Project(lab.home / "project", lab)
+    project.uri = lab.publish("busybox", "toy:1")
+    project.images = [f'Image("toy", "1.0.0", "cpu", uri="{project.uri}")']
+    return project

@@ -1,0 +1,102 @@
+"""--on ssh, and --image on this machine."""
+
+import re
+import signal
+
+import pytest
+
+from tests.lab.shell import wait_for
+from tests.project import CELL
+
+CONTAINERS_AND_FOLDERS = "docker ps -aq; ls -d /tmp/dlmatrix-* 2>/dev/null; true"
+
+
+def add_server(lab, alias):
+    server = lab.server()
+    folder = lab.home / ".ssh"
+    folder.mkdir(exist_ok=True)
+    with (folder / "config").open("a") as config, (folder / "known_hosts").open("a") as known_hosts:
+        config.write(f"Host {alias}\nHostName {server.address}\nUser {server.user}\nIdentityFile {server.identity_file}\n")
+        known_hosts.write(server.known_hosts_line + "\n")
+    return server
+
+
+@pytest.fixture
+def server(lab):
+    return add_server(lab, "box")
+
+
+def test_a_cell_runs_by_the_users_ssh_config_and_leaves_nothing(lab, project, server):
+    project.check("hello", 'mkdir -p "$DLMATRIX_JOB_OUTPUT/../roots"; touch "$DLMATRIX_JOB_OUTPUT/../roots/own"')
+    run = project.run("--host", "box")
+
+    assert run.returncode == 0, run.stdout
+    assert project.outcome("hello")["hardware"].startswith("box (")
+    assert server.run(CONTAINERS_AND_FOLDERS) == ""
+    assert "auth" not in server.run("cat /home/*/.docker/config.json; true")
+    assert not lab.instances
+
+
+def test_an_unknown_host_key_is_refused(lab, project, server):
+    project.check("hello", "true")
+    (lab.home / ".ssh/known_hosts").write_text("")
+    project.run("--host", "box")
+
+    assert re.search("Could not log in to box.*Host key verification failed", project.result()["reason"])
+
+
+def test_checks_are_matched_to_the_accelerators_found(lab, project, server):
+    with_gpu = add_server(lab, "gpu-box")
+    # The lab has no GPU, so the engine goes on to refuse the one that this server claims.
+    with_gpu.run(
+        "mount -t tmpfs tmpfs /usr/local/bin && cd /usr/local/bin && "
+        "printf '#!/bin/sh\\necho \"GPU 0: Tesla T4 (UUID: GPU-1)\"' > nvidia-smi && chmod a+rx nvidia-smi"
+    )
+    project.images.append(f'Image("toy", "1.0.0", "gpu", uri="{project.uri}")')
+    project.check("one", "true")
+    project.check("two", "true", backends="nccl")
+    project.nox("-s", "run", "--", "toy-*", "--host", "gpu-box", "--host", "box")
+
+    assert project.outcome("one", CELL)["hardware"].startswith("box")
+    assert "on gpu-box could not provide GPUs" in project.result("toy-1.0-gpu-single")["reason"]
+    assert "gpu-box has 1 of the 2 GPUs needed" in project.result("toy-1.0-gpu-nccl")["reason"]
+
+
+def test_a_dropped_connection_resumes_and_a_signal_leaves_no_container(lab, project, server):
+    project.check("long", "echo one; until [ -e /go ]; do sleep 0.1; done; echo two; sleep 600", timeout=600)
+    process = project.start("-s", CELL, "--", "--host", "box")
+    wait_for(lambda: project.has_logged("one"))
+    server.drop_connections()
+    server.run("docker exec $(docker ps -q) touch /go")
+    wait_for(lambda: project.has_logged("two"))
+    process.send_signal(signal.SIGTERM)
+    project.finish(process)
+
+    assert project.log("long").read_text() == "one\ntwo\n"
+    assert server.run(CONTAINERS_AND_FOLDERS) == ""
+
+
+def test_cleanup_removes_the_containers_of_a_killed_run(lab, project, server):
+    project.check("long", "echo working; sleep 600", timeout=600)
+    process = project.start("-s", CELL, "--", "--host", "box", "--run-id", "killed")
+    wait_for(lambda: project.has_logged("working"))
+    process.kill()
+    process.wait()
+    server.run(f"docker create --name theirs {project.uri} true")
+
+    assert project.nox("-s", "cleanup", "--", "--host", "box", "--run-id", "killed").returncode == 0
+    assert server.run("docker ps -a --format '{{.Names}}'") == "theirs\n"
+
+
+def test_an_image_on_this_machines_docker(lab, project):
+    engine = lab.engine()
+    project.check("ranks", 'echo "rank $RANK of $WORLD_SIZE"; test -x /bin/busybox', ranks=2)
+    run = project.run("--on", "local", "--image", project.uri, env={"DOCKER_HOST": engine.docker_host})
+
+    assert run.returncode == 0, run.stdout
+    assert sorted(project.log("ranks").read_text().splitlines()) == ["rank 0 of 2", "rank 1 of 2"]
+    assert engine.run("docker ps -aq") == ""
+
+    # Now that the image is present, it is used without being asked for.
+    assert project.run("--on", "local", env={"DOCKER_HOST": engine.docker_host}).returncode == 0
+    assert project.result()["tested"]["image"] == project.uri
