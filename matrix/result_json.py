@@ -21,7 +21,17 @@ class UnreadableResult(Exception):
 @_converter.register_structure_hook
 def _utc(text: str, _: object) -> datetime:
     moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
-    return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+    return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+
+
+def _amount(number: float, _: object) -> float:
+    """Seconds and dollars. Reports add them up and round them, which NaN and infinity would not survive."""
+    if not abs(number) < 1e12:
+        raise ValueError(number)
+    return float(number)
+
+
+_converter.register_structure_hook(float, _amount)
 
 
 def dumps(result: CellResult) -> str:

@@ -118,6 +118,11 @@ class Standing:
         return self.records[-1].result if self.records else None
 
     @property
+    def sources(self) -> list[Record]:
+        """The records that still have the last word on some check."""
+        return [record for record in self.records if any(it.record is record for it in self.findings)]
+
+    @property
     def tested(self) -> Tested:
         return self.latest.tested if self.latest else Tested()
 

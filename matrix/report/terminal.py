@@ -2,22 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from matrix.report.grid import Column, Grid, grids, legend
-from matrix.report.text import printable
-from matrix.survey import Survey
+from matrix.boundary import describe_packages
+from matrix.causes import Cause
+from matrix.report.contents import Report, places
+from matrix.report.grid import WORDS, Column, Grid, grids, legend
+from matrix.report.text import count, one_line, printable, some
+from matrix.standing import State
 
 WIDTH = 80
 _GAP = "  "
 _NO_CELL = "."
+_MOST_CELLS = 12
+_MOST_PACKAGES = 12
+_LOG_LINES = 8
+_ANSI = {State.FAILED: "1;31", State.ERROR: "1;35", State.PASSED: "32", State.SKIPPED: "2", State.NOT_RUN: "36"}
+_COLOURS = {WORDS[state]: _ANSI.get(state, "33") for state in State}
+_WORD = re.compile(rf"(?<=[ /])({'|'.join(_COLOURS)})\b")
 
 
-def render(survey: Survey) -> str:
-    blocks = [block for grid in grids(survey) for block in _grid_blocks(grid)]
-    blocks.append("\n".join(f"{word}: {meaning}" for word, meaning in legend(survey).items()))
-    blocks += [f"{path}: {why}" for path, why in survey.unreadable]
-    return printable("\n\n".join(blocks))
+def render(report: Report, colour: bool = False) -> str:
+    survey = report.survey
+    tables = [printable(block) for grid in grids(survey) for block in _grid_blocks(grid)]
+    key = [f"{word}: {meaning}" for word, meaning in legend(survey).items()]
+    blocks = [
+        *(map(_coloured, tables) if colour else tables),
+        "\n".join([wrapped(report.headline, indent=0), *map(wrapped, key)]),
+        section("TEARDOWN FAILED: these may still be running, and cost money", report.leftovers),
+        section("Unreadable, and so left out", (f"{path}: {why}" for path, why in survey.unreadable)),
+        *("\n".join(_cause(cause, report)) for cause in report.causes),
+        section(
+            "Version boundaries",
+            (f"{it}. {describe_packages(it.packages, _MOST_PACKAGES)}" for it in report.boundaries),
+        ),
+        section("Not run", report.not_run()),
+        section(
+            report.notable_heading,
+            (f"{state.value}, {reason}: {places(findings)}" for (state, reason), findings in report.notable.items()),
+        ),
+        section("Tested", (f"{thing}: {some(cells, _MOST_CELLS)}" for thing, cells in report.tested.items())),
+        section("Time and cost", report.time_and_cost()),
+        wrapped(str(report.gate or ""), indent=0),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def section(heading: str, entries: Iterable[str]) -> str:
+    lines = list(map(wrapped, entries))
+    return "\n".join([heading, *lines]) if lines else ""
+
+
+def wrapped(text: str, indent: int = 2) -> str:
+    """Names, paths and digests stay whole, so that they can be copied."""
+    first, line = " " * indent, one_line(text)
+    if len(first + line) <= WIDTH:
+        return first + line
+    return textwrap.fill(
+        line,
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=first + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _cause(cause: Cause, report: Report) -> Iterator[str]:
+    example, likely = cause.example, "likely cause: " if cause.diagnosis else ""
+    yield wrapped(f"{WORDS[cause.state]} ({count(len(cause.findings), 'check')}): {likely}{cause.title}", indent=0)
+    yield wrapped(f"In: {places(cause.findings, _MOST_CELLS)}")
+    if cause.diagnosis:
+        yield wrapped(f"Remedy: {cause.diagnosis.remedy}")
+        yield wrapped(f"{example.label}: {example.check.reason}")
+    yield from (f"  | {line}" for line in report.tail(example, _LOG_LINES))
+    if example.log_path:
+        yield f"  Log: {one_line(example.log_path)}"
+    if example.check.rerun:
+        yield f"  Rerun: {one_line(example.check.rerun)}"
+
+
+def _coloured(table: str) -> str:
+    return _WORD.sub(lambda word: f"\x1b[{_COLOURS[word[0]]}m{word[0]}\x1b[0m", table)
 
 
 def _grid_blocks(grid: Grid) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from matrix.result import CellResult
 
@@ -32,3 +33,20 @@ def what_was_tested(result: CellResult) -> str:
         return f"wheels: {framework}{len(tested.wheels)} packages on Python {tested.python}"
     wanted = tested.image or " ".join(tested.wheels)
     return f"nothing; it was to be {wanted}" if wanted else "nothing"
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def some(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def dollars(amount: float) -> str:
+    return "under $0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"

@@ -18,6 +18,11 @@ def chosen_format(settings: Settings, session: str, formats: Sequence[str]) -> s
     return style
 
 
+def wants_colour(settings: Settings) -> bool:
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return settings.output is None and sys.stdout.isatty() and not plain
+
+
 def deliver(settings: Settings, text: str) -> None:
     if settings.output is None:
         encoding = sys.stdout.encoding or "utf-8"

@@ -2,13 +2,39 @@
 
 from __future__ import annotations
 
-from matrix.report import terminal
+from matrix.gate import Gate
+from matrix.matrix import select
+from matrix.report import data, junit, markdown, page, terminal
+from matrix.report.contents import Report
 from matrix.survey import Survey
-from runners.commands.output import deliver
+from runners.commands.offline import planned_cells
+from runners.commands.output import chosen_format, deliver, wants_colour
 from runners.invocation import Invocation
 from runners.results import Results
 
+_FORMATS = {"markdown": markdown.render, "html": page.render, "junit": junit.render, "json": data.render}
 
-def main(invocation: Invocation) -> None:
-    results = Results.read(invocation.settings.results, invocation.folder)
-    deliver(invocation.settings, terminal.render(Survey.of(results.records, results.unreadable)))
+
+def main(invocation: Invocation) -> str | None:
+    settings = invocation.settings
+    style = chosen_format(settings, "report", ["table", *_FORMATS])
+    results = Results.read(settings.results, invocation.folder)
+    survey = _survey(results, invocation)
+    unasked = 0 if invocation.patterns else len(invocation.squares.keys() - {cell.name for cell in survey.cells})
+    gate = Gate.of(survey, unasked) if settings.strict else None
+    report = Report(survey, results.log_tail, gate)
+    deliver(settings, terminal.render(report, wants_colour(settings)) if style == "table" else _FORMATS[style](report))
+    return str(gate).rstrip(".") if gate and not gate.passed else None
+
+
+def _survey(results: Results, invocation: Invocation) -> Survey:
+    settings, records, squares = invocation.settings, results.records, invocation.squares
+    # Results may be of cells that this noxfile has never had.
+    named = set(select({*squares, *(it.cell.name for it in records)}, invocation.patterns))
+    survey = Survey.of([it for it in records if not named or it.cell.name in named], results.unreadable)
+    if settings.image:
+        survey = survey.only_image(settings.image)
+    if required := named or (settings.strict and {cell.name for cell in survey.cells}):
+        survey = survey.expecting(planned_cells([it for name, it in squares.items() if name in required], settings))
+    survey.require_something()
+    return survey

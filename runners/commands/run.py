@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from matrix.report.session import cell_report
 from matrix.result import CheckResult, Status
 from runners import logfile
 from runners.choose import choose, make_runner
+from runners.commands import failed
 from runners.context import Context
 from runners.execute import execute
 from runners.invocation import Invocation
@@ -24,6 +26,8 @@ from runners.signals import Interruption, run_interruptibly
 
 
 def main(invocation: Invocation) -> str | None:
+    if invocation.settings.failed:
+        return _repeat(invocation, invocation.selected(default="*"), asked=False)
     squares = invocation.selected()
     runner = _start(invocation)
     plan = runner.plan(squares)
@@ -32,8 +36,23 @@ def main(invocation: Invocation) -> str | None:
 
 
 def run_cell(invocation: Invocation, square: Square) -> str | None:
+    if invocation.settings.failed:
+        return _repeat(invocation, [square], asked=True)
     runner = _start(invocation)
     return _run(runner.plan([square]), runner)
+
+
+def _repeat(invocation: Invocation, among: Sequence[Square], asked: bool) -> str | None:
+    squares = failed.squares_to_repeat(invocation, among)
+    if not squares:
+        print(f"Nothing to repeat: no check failed, or had no verdict, in {invocation.settings.results}.")
+        return None
+    if not asked:
+        failed.ask_first(invocation, squares)
+    runner = _start(invocation)
+    plan = failed.plan_repeat(runner, squares)
+    runner.admit(plan)
+    return _run(plan, runner) or failed.left_standing(invocation, plan)
 
 
 def _start(invocation: Invocation) -> Runner:
