@@ -13,7 +13,8 @@ from container_tests.common import job
 
 def failure(message: str) -> SystemExit:
     where = f" on rank {job.RANK}" if job.WORLD_SIZE > 1 else ""
-    return SystemExit(f"FAILED{where}: {message}")
+    # With its own newline, or two ranks that fail together share one line.
+    return SystemExit(f"FAILED{where}: {message}\n")
 
 
 def require(condition: object, message: str) -> None:

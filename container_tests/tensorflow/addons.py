@@ -1,5 +1,8 @@
 """A TensorFlow Addons layer trains, and a compiled Addons operator loads and gives known values."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import tensorflow as tf
 import tensorflow_addons as tfa
@@ -7,6 +10,12 @@ import tensorflow_addons as tfa
 from container_tests.common import job, regression
 from container_tests.common.verdict import require, require_close, require_learning
 from container_tests.tensorflow.support import devices, training
+
+
+def require_original_tensorflow() -> None:
+    """Companions go into the job's temporary folder. A TensorFlow from there is not the one under test."""
+    replaced = Path(tempfile.gettempdir()).resolve() in Path(tf.__file__).resolve().parents
+    require(not replaced, f"installing Addons replaced the TensorFlow under test with {tf.__version__}")
 
 
 def check_layer(device: str) -> None:
@@ -30,6 +39,7 @@ def check_compiled_operator() -> None:
 
 
 def main() -> None:
+    require_original_tensorflow()
     device = devices.acquire()
     job.record(addons=tfa.__version__)
     check_layer(device)

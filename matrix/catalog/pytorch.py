@@ -75,7 +75,7 @@ _horovod = partial(
 
 _COLLECTIVES = "All-reduce, broadcast, all-gather and barrier give exact results on every rank."
 _ALLREDUCE = "Ones add up to the world size, and the ranks' numbers to their sum."
-_MLP = "An MLP trains on two NeuronCores, and its loss falls."
+_MLP = "An MLP trains on two NeuronCores: its loss falls, and its weights are equal on both."
 
 CHECKS = [
     _check(

@@ -16,7 +16,7 @@ def builtin_check(framework: str, name: str, script: str, description: str, **fi
 
 
 def left_out(package: str, versions: str) -> Skip:
-    return Skip(f"AWS's images have no {package} at {versions}", versions=versions, optional=package)
+    return Skip(f"AWS's images of versions {versions} have no {package}", versions=versions, optional=package)
 
 
 def telemetry(framework: str, dropped_in: str) -> Check:

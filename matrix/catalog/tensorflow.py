@@ -4,7 +4,7 @@ from functools import partial
 
 from matrix.catalog.published import Wheels, published_images
 from matrix.catalog.shared import builtin_check, habana_suite, left_out, telemetry
-from matrix.check import Skip
+from matrix.check import KnownIssue, Skip
 
 # Old releases set no upper bounds, and the newest protobuf, h5py and NumPy each break them.
 _OLDEST = "protobuf<3.21 h5py<3 numpy<1.19"
@@ -99,6 +99,11 @@ CHECKS = [
         unless=Skip("Addons ended with TensorFlow 2.15", versions=">=2.16", optional="addons"),
         companions=["tensorflow-addons", "typeguard<3", "packaging"],
         companion_by_version={series: f"tensorflow-addons=={pin}" for series, pin in _ADDONS.items()},
+        known_issue=KnownIssue(
+            "replaced the TensorFlow under test",
+            "the only Addons for 2.0 requires tensorflow-gpu 2.0.0",
+            versions="==2.0.*",
+        ),
         timeout=300,
     ),
     _check(

@@ -1,0 +1,1 @@
+"""The built-in checks, run through nox on real frameworks: sound ones, and sabotaged ones."""

@@ -1,0 +1,5 @@
+import torch
+
+
+class FusedLayerNorm(torch.nn.LayerNorm):
+    pass

@@ -1,0 +1,46 @@
+"""Stacks that are broken as published, with no help from us. Each must go red."""
+
+import pytest
+
+from tests.frameworks.product import assert_failed, run_cell
+from tests.frameworks.stacks import stack
+
+pytestmark = pytest.mark.frameworks
+
+OLD_LIGHTNING = "torch==1.13.1 pytorch-lightning==1.7.7 torchmetrics==0.11.4 numpy==1.26.4 six"
+
+BREAKAGES = {
+    "torch 2.0.1 with NumPy 2": (
+        stack("==3.10.*", "torch==2.0.1 numpy==2.2.6"),
+        "pytorch-2.0-cpu-single/standalone",
+        "Numpy is not available",
+    ),
+    "torch 2.0.1 compiling on Python 3.11": (
+        stack("==3.11.*", "torch==2.0.1 numpy==1.26.4 setuptools==69.5.1"),
+        "pytorch-2.0-cpu-single/bert-inductor",
+        "Python 3.11+ not yet supported for torch.compile",
+    ),
+    "Lightning 1.7.7 with a new setuptools": (
+        stack("==3.10.*", f"{OLD_LIGHTNING} setuptools>=84"),
+        "pytorch-1.13-cpu-gloo/lightning",
+        "No module named 'pkg_resources'",
+    ),
+    "TensorFlow 1.15.5 with protobuf 4": (
+        stack("==3.7.*", "tensorflow==1.15.5 protobuf==4.24.4 numpy==1.18.5 h5py==2.10.0"),
+        "tensorflow-1.15-cpu-single/standalone",
+        "Descriptors cannot not be created directly",
+    ),
+    "tensorflow-cpu 2.12.1 with Addons": (
+        stack("==3.10.*", "tensorflow-cpu==2.12.1 numpy==1.24.3"),
+        "tensorflow-2.12-cpu-single/addons",
+        "undefined symbol",
+    ),
+}
+
+
+@pytest.mark.parametrize(("broken", "job", "saying"), BREAKAGES.values(), ids=BREAKAGES)
+def test_a_broken_stack_is_caught(broken, job, saying, tmp_path):
+    cell, check = job.split("/")
+    outcome = run_cell(tmp_path, cell, "--check", check, python=broken.python(), kind="sabotaged")
+
+    assert_failed(outcome, check, saying)

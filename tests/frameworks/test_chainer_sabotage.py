@@ -1,0 +1,21 @@
+"""The Chainer check goes red, in its own words, when what it claims to test is broken."""
+
+from functools import partial
+
+from tests.frameworks.faults import Fault, each
+
+mnist = partial(Fault, "mnist", cell="chainer-5.0-cpu-single", package="chainer")
+
+FAULTS = [
+    mnist("another version", "chainer.__version__ = '4.1.0'", "but the cell's is 5.0"),
+    mnist(
+        "the optimizer does not step",
+        "chainer.optimizers.Adam.update = lambda self: None",
+        "held-out accuracy is 0.",
+    ),
+]
+
+
+@each(FAULTS)
+def test_a_fault_is_caught(fault, tmp_path):
+    fault.assert_caught(tmp_path)

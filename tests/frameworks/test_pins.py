@@ -1,0 +1,55 @@
+"""Every cell's wheels resolve together with its companions, on the oldest and the newest Python that it names."""
+
+import subprocess
+
+import pytest
+from packaging.specifiers import SpecifierSet
+from uv import find_uv_bin
+
+from matrix.catalog import CATALOG
+from runners.runtimes.indexes import uv_variables
+from tests.frameworks.product import environment
+from tests.frameworks.stacks import Stack
+
+PYTHONS = [f"3.{minor}" for minor in range(6, 15)]
+SQUARES = [square for square in CATALOG.squares().values() if square.cell.processor in ("cpu", "gpu")]
+
+
+def requirement_sets():
+    sets = {}
+    for square in SQUARES:
+        sound = (it for it in square.applicable() if not any(issue.holds(square.facts) for issue in it.known_issues))
+        companions = [companion for check in sound for companion in check.companions]
+        name = square.cell.name.rpartition("-")[0]
+        if square.image.wheels:
+            sets.setdefault(name, (square.image.python, set(square.image.wheels)))[1].update(companions)
+    for name, (python_range, requirements) in sets.items():
+        oldest, *_, newest = list(SpecifierSet(python_range).filter(PYTHONS)) * 2
+        for python in sorted({oldest, newest}):
+            yield pytest.param(python, sorted(requirements), id=f"{name} on {python}")
+
+
+def test_every_cell_of_an_upstream_framework_has_wheels_and_a_python_range():
+    lacking = {square.cell.framework for square in SQUARES if not (square.image.wheels and square.image.python)}
+
+    assert lacking == {"pytorch_trcomp"}
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(("python", "requirements"), list(requirement_sets()))
+def test_the_pins_resolve(python, requirements):
+    # Chainer is published as source, and only an old Python can read its metadata.
+    builder = Stack(">=3.6,<3.8", ()).python()
+    command = [find_uv_bin(), "pip", "compile", "-", "--python", builder, "--python-version", python]
+    command += [
+        "--python-platform",
+        "x86_64-manylinux_2_28",
+        "--only-binary",
+        "torch,tensorflow,opencv-python-headless",
+    ]
+    variables = environment()
+    variables |= uv_variables(variables, None)
+
+    resolved = subprocess.run(command, input="\n".join(requirements), env=variables, capture_output=True, text=True)
+
+    assert resolved.returncode == 0, resolved.stderr
