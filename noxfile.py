@@ -13,8 +13,7 @@ import nox
 # nox does not put this folder on the path.
 sys.path.insert(0, str(Path(__file__).parent))
 
-from dlmatrix import register
-from matrix.catalog import CATALOG
+from dlmatrix import CATALOG, register
 
 nox.needs_version = ">=2026.8.17"
 nox.options.default_venv_backend = "uv|virtualenv"

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
 from types import MappingProxyType
 
 from packaging.requirements import Requirement
@@ -66,6 +68,9 @@ class Check:
     launcher: str | None = None
     args: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    secrets: Sequence[str] = ()  # names of variables to hand on from the user's environment
+    files: Sequence[str | os.PathLike[str]] = ()
+    pytest: bool | None = None  # by default, for a folder or a file named as pytest's are
     companions: Sequence[str] = ()
     companion_by_version: Mapping[str, str] = field(default_factory=dict, hash=False)  # by major.minor
     timeout: int = 300
@@ -78,6 +83,7 @@ class Check:
 
     def __post_init__(self) -> None:
         freeze_lists(self, "processors", "backends", "unless", "needs_input", "args", "companions", "known_issue")
+        freeze_lists(self, "secrets", "files")
         object.__setattr__(self, "env", MappingProxyType(dict(self.env)))
         object.__setattr__(self, "companion_by_version", MappingProxyType(dict(self.companion_by_version)))
 
@@ -99,6 +105,15 @@ class Check:
             and (not self.processors or cell.processor in self.processors)
             and backend_runs_on(cell.backend, cell.processor)
         )
+
+    def rooted(self, folder: Path) -> Check:
+        """The same check with its paths counted from `folder`, and with pytest if its script calls for that."""
+        script, *files = (Path(os.path.normpath(folder / path)) for path in (self.script, *self.files))
+        if self.pytest is None and (script.is_dir() or script.match("test_*.py") or script.match("*_test.py")):
+            return replace(self, pytest=True).rooted(folder)
+        has_pytest = any(re.match(r"pytest(?![\w.-])", str(it)) for it in self.companions)
+        companions = [*self.companions, *(["pytest"] if self.pytest and not has_pytest else [])]
+        return replace(self, script=script, files=files, companions=companions)
 
     def in_cell(self, cell: Cell) -> Check:
         """The same check, with the companion for the cell's version among its companions."""
@@ -154,10 +169,15 @@ class Check:
             yield from bad_name("The framework", self.framework, FRAMEWORK_NAME, '"pytorch", in lower case')
         for backend in self.backends:
             yield from bad_name("The backend", backend, r"[a-z][a-z0-9_]*", '"gloo", in lower case')
-        for variable in self.env:
+        for variable in (*self.env, *self.secrets):
             yield from bad_name("The variable", variable, r"[A-Za-z_][A-Za-z0-9_]*", '"BATCH_SIZE"')
         for condition in (*self.skips, *self.known_issues):
             yield from condition.problems()
+        if not (Path(self.script).is_file() or (self.pytest and Path(self.script).is_dir())):
+            yield f"there is no script {self.script}. Paths count from the noxfile."
+        for path in self.files:
+            if not Path(path).exists():
+                yield f"files names {path}, which does not exist. Paths count from the noxfile."
         ranks = 1 if self.ranks is None else self.ranks
         for name, number, least in (
             ("hosts", self.hosts, 1),

@@ -11,7 +11,7 @@ from matrix.plan import Job
 
 PULL_SECONDS = 1800
 _START_SECONDS = 60
-_INSTALL_SECONDS = 600
+INSTALL_SECONDS = 600
 _LEAST_BILLED_SECONDS = 60
 
 # Guesses, for the expected cost alone.
@@ -23,7 +23,7 @@ _USUAL_SHARE_OF_TIMEOUT = 0.1
 
 def setup_seconds(check: Check) -> int:
     """The time that a job gets to start, before its own timeout begins to count."""
-    return _INSTALL_SECONDS if check.companions else _START_SECONDS
+    return INSTALL_SECONDS if check.companions else _START_SECONDS
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,10 @@ class Lifetime:
         longest = sum(job.attempts * (setup_seconds(job.check) + job.check.timeout) for job in jobs)
         usual = sum(job.check.timeout * _USUAL_SHARE_OF_TIMEOUT for job in jobs)
         pull = _USUAL_PULL_SECONDS.get(jobs[0].cell.processor, _USUAL_ACCELERATED_PULL_SECONDS)
-        return cls(_USUAL_BOOT_SECONDS + pull + usual, boot_seconds + PULL_SECONDS + longest + keep_seconds)
+        # One allowance for installing is for --with.
+        return cls(
+            _USUAL_BOOT_SECONDS + pull + usual, boot_seconds + PULL_SECONDS + INSTALL_SECONDS + longest + keep_seconds
+        )
 
 
 def usd(usd_per_hour: float, seconds: float) -> float:

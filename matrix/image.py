@@ -27,6 +27,8 @@ class Image:
     cuda: str | None = None
     wheels: Sequence[str] = ()
     python: str = ""  # the range of Pythons that the wheels install on
+    index: str | None = None  # searched for the wheels before the user's usual ones, pre-releases included
+    package: str | None = None  # the name that the framework is installed under, if that is not its own
     variant: str | None = None
     flavour: str = "any"
     arch: str = "x86_64"

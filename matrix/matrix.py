@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -42,13 +42,37 @@ class Square:
 class Matrix:
     images: Sequence[Image] = ()
     checks: Sequence[Check] = ()
+    _: KW_ONLY
+    cells: Sequence[str] = ()  # globs; if there are any, no other cell exists
 
     def __post_init__(self) -> None:
-        freeze_lists(self, "images", "checks")
+        freeze_lists(self, "images", "checks", "cells")
+
+    def __add__(self, other: Matrix) -> Matrix:
+        """Both together. An image of `other` takes the place of ours for the same cells."""
+        replaced = {image.cell("single") for image in other.images if not any(image.problems())}
+        kept = [it for it in self.images if any(it.problems()) or it.cell("single") not in replaced]
+        # Our narrowing goes on holding for our images, and is not meant for theirs.
+        theirs = other.cells or [f"{cell.framework}-{cell.version}-{cell.processor}-*" for cell in replaced]
+        ours = self.cells or [f"{it.family}-{it.series}-{it.processor}-*" for it in kept if other.cells]
+        cells = [*ours, *theirs] if self.cells or other.cells else []
+        return Matrix([*kept, *other.images], [*self.checks, *other.checks], cells=cells)
+
+    def only(self, *cells: str, checks: Sequence[str] = ()) -> Matrix:
+        """The part whose cells, and whose checks if given, match these globs."""
+        with_checks = [checks] if isinstance(checks, str) else checks
+        kept = [it for it in self.checks if not with_checks or any(fnmatchcase(it.name, glob) for glob in with_checks)]
+        names = {check.name for check in self.checks}
+        try:
+            select(names, with_checks, "check")
+            chosen = select([square.cell.name for square in self._listed], cells) if cells else self.cells
+        except UsageError as error:
+            raise SystemExit(f"Matrix.only: {error}") from None
+        return Matrix(self.images, kept, cells=chosen)
 
     def rooted(self, folder: Path) -> Matrix:
         """The same matrix, with relative script paths counted from `folder`."""
-        return replace(self, checks=[replace(check, script=folder / check.script) for check in self.checks])
+        return replace(self, checks=[check.rooted(folder) for check in self.checks])
 
     def squares(self, expected: Collection[str] = ()) -> dict[str, Square]:
         """The cells in which at least one check applies, by name, in the grid's order."""
@@ -64,6 +88,8 @@ class Matrix:
         for single, image in preferred.items():
             for backend in backends:
                 cell = Cell(single.framework, single.version, single.processor, backend)
+                if self.cells and not any(fnmatchcase(cell.name, glob) for glob in self.cells):
+                    continue
                 if checks := [check for check in self.checks if check.belongs_to(image.framework, cell)]:
                     squares.append(Square(cell, image, tuple(check.in_cell(cell) for check in checks)))
         return sorted(squares, key=lambda square: (square.cell.row, square.cell.column))
@@ -78,8 +104,6 @@ class Matrix:
             yield from (f"Image {image}: {problem}" for problem in image.problems())
         for check in self.checks:
             yield from (f"Check {check.name}: {problem}" for problem in check.problems())
-            if not Path(check.script).is_file():
-                yield f"Check {check.name}: there is no script {check.script}. Paths count from the noxfile."
 
     def _clashes(self) -> Iterator[str]:
         builds = (f"{it.family} {it.series} ({it.processor}, flavour {it.flavour})" for it in self.images)

@@ -12,7 +12,32 @@ _ECR_URI = re.compile(
     r"(?P<host>(?P<account>\d{12})\.dkr\.ecr(-fips)?\.(?P<region>[a-z0-9-]+)\.[a-z0-9.]+)"
     r"/(?P<repository>[^:@]+)(:(?P<tag>[^@]+))?(@(?P<digest>.+))?"
 )
+DOCKER_HUB = "docker.io"
 _DOMAINS = {"cn-": "amazonaws.com.cn", "us-iso-": "c2s.ic.gov", "us-isob-": "sc2s.sgov.gov"}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An image's name in any registry, with Docker's defaults filled in."""
+
+    host: str
+    repository: str
+    version: str  # a digest, or else a tag
+
+    @classmethod
+    def parse(cls, uri: str) -> Reference:
+        name, _, digest = uri.partition("@")
+        host, slash, path = name.partition("/")
+        if not (slash and re.search(r"[.:]|^localhost$", host)):
+            host, path = DOCKER_HUB, name
+        repository, _, tag = path.partition(":")
+        if host == DOCKER_HUB and "/" not in repository:
+            repository = f"library/{repository}"
+        return cls(host, repository, digest or tag or "latest")
+
+    @property
+    def repository_name(self) -> str:
+        return f"{self.host}/{self.repository}"
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Tested:
     digest: str | None = None
     wheels: tuple[str, ...] = ()
     python: str | None = None  # the interpreter's version, for wheels
+    added: tuple[str, ...] = ()  # each --with; a file or a folder has a hash of its contents
 
     @property
     def confirmed(self) -> bool:
@@ -50,7 +51,17 @@ class Tested:
     @property
     def identity(self) -> Tested:
         """Equal for results that tested the same thing: one digest is one image under any name."""
-        return Tested(digest=self.digest) if self.digest else self
+        return Tested(digest=self.digest, added=self.added) if self.digest else self
+
+
+@dataclass(frozen=True)
+class Case:
+    """One test of a check that is a pytest file or folder."""
+
+    name: str
+    status: Status
+    reason: str | None = None
+    seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,9 @@ class CheckResult:
     log: str | None = None  # relative to result.json
     metrics: dict[str, float | str] = field(default_factory=dict)
     rerun: str | None = None  # the command that runs this check alone
+    cases: tuple[Case, ...] = ()
+    recipe: str | None = None  # a hash of the check's scripts, files and options
+    reused_from: str | None = None  # the run in which it really ran, under --reuse
 
 
 @dataclass(frozen=True)
@@ -99,6 +113,7 @@ class CellResult:
     version: str | None = None  # of the framework, as found
     packages: dict[str, str] = field(default_factory=dict)
     driver: str | None = None  # the GPU's
+    cuda: str | None = None
     hosts: tuple[HostResult, ...] = ()
     phases: tuple[Phase, ...] = ()
     leftovers: tuple[str, ...] = ()  # what a failed teardown left behind

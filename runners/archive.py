@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
+import os
 import shutil
 import tarfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from matrix.errors import UsageError
 from runners.logfile import LogFile
 from runners.secrets import Secrets
 
+_MOST_BYTES = 2 * 2**30
 _NEVER_SENT = {"__pycache__", ".git", ".hg", ".nox", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 
 
@@ -49,10 +53,27 @@ class Archive:
                 self._add(str(PurePosixPath(name, file.relative_to(path))), data, file.stat().st_size)
 
     def _add(self, name: str, data: IO[bytes], size: int) -> None:
+        require_sendable(self._tar.offset + size, name)
         self.add_folder(PurePosixPath(name).parent)
         entry = _entry(name, 0o755)
         entry.size = size
         self._tar.addfile(entry, data)
+
+
+def require_sendable(size: int, what: object) -> None:
+    if size > _MOST_BYTES:
+        raise UsageError(f"With {what}, the files to send come to over 2 GiB. Put large data in the image, or in S3.")
+
+
+def digest_of(files: Mapping[str, Path]) -> str:
+    """A hash of these files' names and contents."""
+    whole = hashlib.sha256()
+    for name, path in sorted(files.items()):
+        whole.update(os.fsencode(f"{name}\0{path.stat().st_size}\0"))
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                whole.update(block)
+    return whole.hexdigest()[:16]
 
 
 def _entry(name: str, mode: int) -> tarfile.TarInfo:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -17,6 +15,7 @@ from runners.context import Context
 from runners.errors import Stopped
 from runners.job_command import job_command
 from runners.logfile import LogFile
+from runners.outputs import read_cases, read_metrics
 from runners.process import Process
 from runners.recorder import Recorder
 from runners.runtimes.runtime import Command
@@ -24,8 +23,6 @@ from runners.slots import Grant, reserved_ports
 from runners.station import Station
 from runners.stop import Stop
 from runners.verdict import Verdict, judge
-
-_MOST_METRICS_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -62,10 +59,11 @@ class Attempt:
             verdict.status,
             verdict.reason,
             seconds=round(time.monotonic() - started, 3),
-            hardware=_describe(stations),
+            hardware=describe(stations),
             attempts=self._number,
             log=self._relative(log),
-            metrics=_read_metrics(self._folder / "files" / "metrics.json"),
+            metrics=read_metrics(self._folder / "files"),
+            cases=read_cases(self._folder / "files"),
         )
 
     def _run_together(self, stop: Stop) -> tuple[Verdict, Path]:
@@ -106,24 +104,10 @@ class Attempt:
         return log.relative_to(self._cell_folder).as_posix()
 
 
-def _describe(stations: Sequence[Station]) -> str:
+def describe(stations: Sequence[Station]) -> str:
     label = stations[0].machine.label
     if len(stations) == 1:
         return label
     if stations[0] is stations[1]:
         return f"{label}, {len(stations)} nodes side by side on one machine"
     return f"{len(stations)} hosts: " + ", ".join(dict.fromkeys(station.machine.label for station in stations))
-
-
-def _read_metrics(path: Path) -> dict[str, float | str]:
-    """The numbers and strings at the top of the file. The file itself is kept whatever it holds."""
-    try:
-        with path.open("rb") as file:
-            written = dict(json.loads(file.read(_MOST_METRICS_BYTES), parse_constant=str))
-        return {
-            str(name): value if isinstance(value, str) or math.isfinite(value) else str(value)
-            for name, value in written.items()
-            if isinstance(value, int | float | str) and not isinstance(value, bool)
-        }
-    except (OSError, ValueError, TypeError, OverflowError, RecursionError):
-        return {}

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from runners.additions import Addition
 from runners.invocation import Invocation
 from runners.progress import Progress
 from runners.secrets import Secrets
@@ -22,9 +24,21 @@ class Context:
     @classmethod
     def of(cls, invocation: Invocation) -> Context:
         secrets = Secrets(os.environ)
-        secrets.add_urls(invocation.settings.package_index or "")
+        squares, settings = invocation.squares.values(), invocation.settings
+        for text in (settings.package_index, *settings.with_, *{square.image.index for square in squares}):
+            secrets.add_urls(str(text or ""))
+        for name in {name for square in squares for check in square.checks for name in check.secrets}:
+            secrets.add(os.environ.get(name, ""))
         return cls(invocation, secrets, Progress(secrets))
 
     @property
     def settings(self) -> Settings:
         return self.invocation.settings
+
+    @cached_property
+    def additions(self) -> list[Addition]:
+        return [Addition.of(it, self.settings.results) for it in self.settings.with_]
+
+    @property
+    def added(self) -> tuple[str, ...]:
+        return tuple(self.secrets.hide(addition.label) for addition in self.additions)

@@ -7,6 +7,7 @@ import base64
 from matrix.registry import EcrImage
 from runners.aws import AWS_ERRORS, Aws, error_code, explained
 from runners.errors import NoVerdict
+from runners.registry_api import MANIFEST_TYPES
 from runners.runtimes.engine import RegistryLogin, missing_image
 from runners.secrets import Secrets
 
@@ -42,11 +43,3 @@ def ecr_digest(aws: Aws, image: EcrImage, uri: str) -> str | None:
     if any(failure.get("failureCode") == "ImageNotFound" for failure in reply.get("failures", [])):
         raise NoVerdict(missing_image(uri))
     return next((str(it["imageId"]["imageDigest"]) for it in reply["images"]), None)
-
-
-MANIFEST_TYPES = [
-    "application/vnd.docker.distribution.manifest.list.v2+json",
-    "application/vnd.docker.distribution.manifest.v2+json",
-    "application/vnd.oci.image.index.v1+json",
-    "application/vnd.oci.image.manifest.v1+json",
-]

@@ -13,5 +13,9 @@ class Preempted(NoVerdict):
     """The cloud took a spot host back. The unfinished checks deserve another host."""
 
 
+class Incompatible(Exception):
+    """What the user added cannot live beside the framework. That is a verdict: the checks end as `failed`."""
+
+
 class Stopped(Exception):
     """Something else has gone wrong, or a signal came. Clear up and leave the explaining to the cause."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import traceback
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_completed, wait
@@ -12,9 +13,10 @@ from matrix.errors import UsageError
 from matrix.hardware import Hardware
 from matrix.plan import Allocation, Job, Plan
 from matrix.result import CheckResult, Status
-from runners.attempt import Attempt
-from runners.errors import NoVerdict, Preempted, Stopped
+from runners.attempt import Attempt, describe
+from runners.errors import Incompatible, NoVerdict, Preempted, Stopped
 from runners.recorder import Journal, Recorder
+from runners.reuse import Reuse
 from runners.runner import Lease, Runner
 from runners.slots import MOST_AT_ONCE, Grant, Slots
 from runners.station import Station
@@ -22,22 +24,31 @@ from runners.stop import Stop
 
 
 def execute(plan: Plan, runner: Runner, recorder: Recorder) -> None:
+    reuse = Reuse(recorder)
     longest_first = sorted(plan.allocations, key=lambda it: -sum(job.check.timeout for job in it.jobs))
     with ThreadPoolExecutor(runner.at_once) as pool:
-        for future in [pool.submit(_serve, allocation, runner, recorder) for allocation in longest_first]:
+        for future in [pool.submit(_serve, allocation, runner, recorder, reuse) for allocation in longest_first]:
             future.result()
 
 
-def _serve(allocation: Allocation, runner: Runner, recorder: Recorder) -> None:
+def _serve(allocation: Allocation, runner: Runner, recorder: Recorder, reuse: Reuse) -> None:
+    for job in allocation.jobs:
+        if unset := [name for name in job.check.secrets if not os.environ.get(name)]:
+            recorder.give_up([job], f"It needs the secret {' and '.join(unset)}. Set that variable where nox runs.")
     while jobs := recorder.unfinished(allocation.jobs):
         allocation, journal = replace(allocation, jobs=jobs), Journal(recorder, jobs)
         try:
             runner.context.stop.check()
+            if reuse.replaces_the_lease(allocation, runner, journal):
+                return
             with runner.lease(allocation, journal) as lease, runner.context.stop.child() as stop:
-                _Shift(runner, recorder, lease, journal, stop).work(allocation)
+                _Shift(runner, recorder, reuse, lease, journal, stop).work(allocation)
         except Preempted as cause:
             journal.say(f"{cause} The unfinished checks move to an on-demand host.")
             allocation = replace(allocation, preempted=True)
+        except Incompatible as cause:
+            for job in recorder.unfinished(jobs):
+                recorder.finish(job, CheckResult(job.check.name, Status.FAILED, str(cause)))
         except Stopped:
             return
         except (NoVerdict, UsageError) as cause:
@@ -59,10 +70,13 @@ def _give_up(recorder: Recorder, jobs: Sequence[Job], reason: str) -> None:
 class _Shift:
     """The work of one lease."""
 
-    def __init__(self, runner: Runner, recorder: Recorder, lease: Lease, journal: Journal, stop: Stop) -> None:
+    def __init__(
+        self, runner: Runner, recorder: Recorder, reuse: Reuse, lease: Lease, journal: Journal, stop: Stop
+    ) -> None:
         self._runner = runner
         self._context = runner.context
         self._recorder = recorder
+        self._reuse = reuse
         self._lease = lease
         self._journal = journal
         self._stop = stop
@@ -81,6 +95,8 @@ class _Shift:
             first = self._stations[0]
             probed = (replace(job, facts=first.findings.refine(job.facts, first.runtime)) for job in jobs)
             jobs = [job for job in probed if self._still_applies(job)]
+            hardware_name = describe(self._stations * copies)
+            jobs = [job for job in jobs if not self._reuse.replaces_the_run(job, hardware_name)]
             self._schedule(jobs, Slots(hardware, jobs, copies), self._stations * copies)
 
     def _has_hardware(self, job: Job, hardware: Hardware, copies: int, allocation: Allocation) -> bool:
@@ -130,7 +146,7 @@ class _Shift:
             self._stop.check()
             attempt = Attempt(self._recorder, job, number)
             with self._context.progress.doing(f"{job.name}: running" + (f" again (try {number})" if failure else "")):
-                result = attempt.run(stations, grant, self._stop)
+                result = replace(attempt.run(stations, grant, self._stop), recipe=self._reuse.recipe(job))
             result = _after(failure, result) if failure else result
             self._recorder.finish(job, result)
             if result.status is not Status.FAILED:

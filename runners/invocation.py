@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from matrix.errors import UsageError
 from matrix.matrix import Square, select
 from runners.settings import Settings
 
+PROGRAM_VARIABLE = "_DLMATRIX_PROGRAM"
 _SHARED_ID = "_DLMATRIX_INVOCATION"
 _WHERE_IT_RAN = ("--on", "--region", "--host", "--ssh-config")
 _NOT_FOR_A_RERUN = ("--on", "--check", "--skip-check", "--run-id", "--format", "--output", "--failed", "--reuse")
@@ -44,7 +44,7 @@ class Invocation:
 
     def command(self, session: str, *arguments: str) -> str:
         """A line for the user to paste."""
-        program = ["dlmatrix" if Path(sys.argv[0]).stem == "dlmatrix" else "nox"]
+        program = [os.environ.get(PROGRAM_VARIABLE, "nox")]
         if self.noxfile:
             program += ["-f", self.noxfile]
         return shlex.join([*program, "-s", session, *(["--", *arguments] if arguments else [])])

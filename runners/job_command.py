@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from matrix.plan import Job
 from runners.context import Context
+from runners.layer import index_variables, install_request
 from runners.runtimes.runtime import Command
 from runners.slots import Grant
 from runners.station import Station
-from runners.workspace import input_name
+from runners.workspace import HARNESS, input_name
 
 
 def job_command(
@@ -36,12 +37,14 @@ def job_command(
         "DLMATRIX_JOB_ADDRESS": station.machine.address if apart else "127.0.0.1",
         **_inputs(context, station),
         **_companions(context, job, station),
+        "DLMATRIX_JOB_FILES": f"{station.runtime.files}/{station.workspace.place(Path.cwd())}",
         **check.env,
+        **{name: os.environ[name] for name in check.secrets},
     }
-    script = f"{station.runtime.files}/{station.workspace.script(check)}"
+    scripts = [*([f"{HARNESS}/cases.py"] if check.pytest else []), station.workspace.place(Path(check.script))]
     return Command(
         "launch.sh",
-        [check.launcher_for(job.facts), script, *map(str, check.args)],
+        [check.launcher_for(job.facts), *(f"{station.runtime.files}/{it}" for it in scripts), *map(str, check.args)],
         {name: str(value) for name, value in variables.items()},
         job.cell.processor,
         devices,
@@ -59,8 +62,6 @@ def _inputs(context: Context, station: Station) -> dict[str, str]:
 
 
 def _companions(context: Context, job: Job, station: Station) -> dict[str, str]:
-    index = {"PIP_INDEX_URL": context.settings.package_index} if context.settings.package_index else {}
-    held = [f"{name}=={version}" for name, version in station.findings.framework.items()]
-    request = json.dumps({"install": job.check.companions, "hold": held})
     lacking = job.check.lacks_companions(station.findings.packages)
-    return {**index, "DLMATRIX_JOB_COMPANIONS": request if lacking else ""}
+    request = install_request(job.check.companions, station.findings) if lacking else ""
+    return {**index_variables(context), "DLMATRIX_JOB_COMPANIONS": request}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 
 from matrix.cost import Lifetime, usd
 from matrix.image import Image
@@ -19,7 +19,6 @@ from runners.hosts.machine import Machine
 from runners.recorder import Journal
 from runners.registries import Registries
 from runners.runner import Exam, Lease, Runner
-from runners.runtimes.container import Container
 from runners.runtimes.engine import Engine
 from runners.runtimes.environment import Environment
 from runners.runtimes.pull import pulled_container
@@ -99,23 +98,15 @@ class LocalRunner(Runner):
     def _runtime(self, image: Image, journal: Journal, machine: Machine, workspace: Workspace, stop: Stop) -> Runtime:
         if self.settings.python:
             return Environment(workspace, self.settings.python)
-        uri = self.uri(image) if self._engine else self.settings.image
-        if uri and self._engine and (stored := self._engine.find(uri, stop)):
+        uri = self.uri(image) if self._registries.local_engine else self.settings.image
+        if uri and (self.settings.image or self._registries.on_this_machine(uri)):
             journal.aiming_at(Tested(image=uri))
-            return Container(workspace, machine, self._engine, uri, stored, self.context.invocation.run_id)
-        if self.settings.image:
-            with journal.phase("pull", f"pulling {self.settings.image}"):
-                login = self._registries.login(self.settings.image)
-                return pulled_container(self.context, machine, workspace, self.settings.image, login, stop)
+            with journal.phase("pull", f"getting {uri}"):
+                return pulled_container(
+                    self.context, machine, workspace, uri, self._registries, stop, prefer_present=True
+                )
         if not image.wheels:
             remedy = f"`--image {declared}`, " if (declared := self.uri(image)) else "--image, "
             raise NoVerdict(f"{image} has no wheels to stand in for its image. Use {remedy}--python or --on ec2.")
         with journal.phase("install", f"preparing {' '.join(image.wheels)} (cached after the first time)"):
             return Environment(workspace, built_environment(image, self.settings.package_index, stop))
-
-    @cached_property
-    def _engine(self) -> Engine | None:
-        try:
-            return Engine.on(self._host, self.context.stop)
-        except NoVerdict:
-            return None

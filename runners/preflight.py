@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
 
 from matrix.errors import UsageError
 from matrix.matrix import Square, select
@@ -17,22 +19,37 @@ from runners.invocation import Invocation
 _TALKATIVE = ("boto3", "botocore", "fabric", "filelock", "invoke", "s3transfer", "urllib3")
 
 
-def preflight(invocation: Invocation, cells: Sequence[str], commands: Sequence[str]) -> None:
+def preflight(invocation: Invocation, cells: Sequence[str], commands: Sequence[str]) -> Invocation:
     for library in _TALKATIVE:
         logging.getLogger(library).setLevel(logging.ERROR)
-    if invocation.parent:
-        return
-    if invocation.patterns and not commands:
+    if invocation.patterns and not commands and not invocation.parent:
         raise UsageError(
             f"A cell session takes options alone, not {invocation.patterns[0]!r}. "
             "Repeat a flag to give it several values, or name cells with `nox -s run -- CELL...`."
         )
     _check_names(invocation)
+    if invocation.settings.image and (cells or {"run", "plan"} & set(commands)):
+        invocation = _knowing_the_image(invocation, invocation.settings.image, commands)
     squares = [invocation.squares[name] for name in cells]
     if "run" in commands and invocation.patterns:
         squares += invocation.selected()
     if squares and invocation.settings.on == "auto" and sys.stdin.isatty() and sys.stderr.isatty():
         _ask_before_spending(invocation, squares, shared="run" in commands)
+    return invocation
+
+
+def _knowing_the_image(invocation: Invocation, uri: str, commands: Sequence[str]) -> Invocation:
+    from runners.recognise import cells_of, suited_to
+
+    context, settings = Context.of(invocation), invocation.settings
+    # A plan's own output may be JSON.
+    with redirect_stdout(sys.stderr):
+        if {"run", "plan"} & set(commands) and not invocation.patterns and not settings.failed:
+            invocation = replace(invocation, patterns=cells_of(context, uri))
+            context.progress.say(f"{uri} belongs to {', '.join(invocation.patterns)}.")
+        if choose(settings).runner == "ec2" or ("plan" in commands and settings.on == "auto"):
+            invocation = replace(invocation, squares=suited_to(context, uri, invocation.squares.values()))
+    return invocation
 
 
 def _check_names(invocation: Invocation) -> None:

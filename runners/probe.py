@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from matrix.catalog import DISTRIBUTIONS
@@ -28,8 +29,7 @@ class Interpreter:
     packages: Mapping[str, str]
     cuda: str | None
 
-    def distribution_of(self, framework: str) -> str | None:
-        names = DISTRIBUTIONS.get(framework, (re.sub(r"[_.]", "-", framework),))
+    def first_of(self, names: Sequence[str]) -> str | None:
         return next((name for name in names if name in self.packages), None)
 
 
@@ -48,11 +48,15 @@ class Findings:
     def version(self) -> str | None:
         return next(iter(self.framework.values()), None)
 
+    @property
+    def cuda(self) -> str | None:
+        return self.python.cuda if self.python else None
+
     def refine(self, facts: Facts, runtime: Runtime) -> Facts:
         return replace(
             facts,
             version=self.version or facts.version,
-            cuda=(self.python and self.python.cuda) or facts.cuda,
+            cuda=self.cuda or facts.cuda,
             runtime=runtime.kind,
             from_aws=runtime.from_aws if facts.from_aws is None else facts.from_aws,
             packages=self.python.packages if self.python else None,
@@ -62,13 +66,13 @@ class Findings:
 def probe(runtime: Runtime, machine: Machine, image: Image, stop: Stop) -> Findings:
     devices = machine.devices if image.processor != "cpu" else ()
     findings = look_inside(
-        runtime, Command("probe.sh", processor=image.processor, devices=devices), image.framework, stop
+        runtime, Command("probe.sh", processor=image.processor, devices=devices), distributions_of(image), stop
     )
     _require_framework(findings, runtime, image)
     return findings
 
 
-def look_inside(runtime: Runtime, command: Command, framework: str, stop: Stop) -> Findings:
+def look_inside(runtime: Runtime, command: Command, distributions: Sequence[str], stop: Stop) -> Findings:
     process, log = Process(runtime.workspace), bytearray()
     ending = process.run(runtime.scripts(process, command), log.extend, stop, setup=_SECONDS)
     output = log.decode(errors="replace")
@@ -84,18 +88,23 @@ def look_inside(runtime: Runtime, command: Command, framework: str, stop: Stop) 
     if not interpreters and runtime.python:
         raise NoVerdict(f"{runtime.why_not_started(output)} It has to be Python 3.6 or later.")
     # Where `python` and `python3` differ, the one with the framework is meant.
-    python = max(interpreters, key=lambda it: it.distribution_of(framework) is not None, default=None)
-    name = python and python.distribution_of(framework)
+    python = max(interpreters, key=lambda it: it.first_of(distributions) is not None, default=None)
+    name = python and python.first_of(distributions)
     installed = {name: python.packages[name]} if python and name else {}
     return Findings(python, bool(said("mpirun")), next(iter(said("driver")), None), installed)
 
 
+def distributions_of(image: Image) -> Sequence[str]:
+    own_name = [canonicalize_name(image.package or image.framework)]
+    return own_name if image.package else DISTRIBUTIONS.get(image.framework, own_name)
+
+
 def _require_framework(findings: Findings, runtime: Runtime, image: Image) -> None:
     if findings.version is None:
-        if findings.python and image.framework in DISTRIBUTIONS:
+        if findings.python and (image.package or image.framework in DISTRIBUTIONS):
             raise NoVerdict(
                 f"{runtime.name} does not hold {image.framework}: it has no package "
-                f"{DISTRIBUTIONS[image.framework][0]}. Install {image.framework} {image.series} there, "
+                f"{distributions_of(image)[0]}. Install {image.framework} {image.series} there, "
                 "or choose another --python or --image."
             )
         return

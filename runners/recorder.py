@@ -35,7 +35,9 @@ class Recorder:
         self.write_error: str | None = None
         self._runner = runner
         self._lock = threading.RLock()
-        self._results = {it.cell: self._unfinished(it, asked_for(it.image)) for it in plan.cells}
+        self._results = {
+            it.cell: self._unfinished(it, replace(asked_for(it.image), added=context.added)) for it in plan.cells
+        }
         self._finished: set[str] = set()
         try:
             self._folders = {cell: self._new_folder(cell) for cell in self._results}
@@ -49,6 +51,9 @@ class Recorder:
     def results(self) -> list[tuple[CellResult, Path]]:
         return [(result, self._folders[cell]) for cell, result in self._results.items()]
 
+    def result(self, cell: Cell) -> CellResult:
+        return self._results[cell]
+
     def folder(self, cell: Cell) -> Path:
         return self._folders[cell]
 
@@ -58,7 +63,8 @@ class Recorder:
     def finish(self, job: Job, check: CheckResult) -> None:
         self._store(job, check)
         took = f" in {duration(check.seconds)}" if check.attempts else ""
-        self.context.progress.say(f"{job.name}: {check.status.value}{took}")
+        how = f" (reused from run {check.reused_from})" if check.reused_from else took
+        self.context.progress.say(f"{job.name}: {check.status.value}{how}")
 
     def give_up(self, jobs: Sequence[Job], reason: str) -> None:
         with self._lock:
@@ -150,16 +156,19 @@ class Journal:
             self._change(lambda result: replace(result, phases=(*result.phases, phase)))
 
     def aiming_at(self, tested: Tested) -> None:
+        tested = replace(tested, added=self._recorder.context.added)
         self._change(lambda result: result if result.tested.confirmed else replace(result, tested=tested))
 
-    def found(self, tested: Tested, version: str | None, packages: dict[str, str], driver: str | None) -> None:
+    def found(
+        self, tested: Tested, version: str | None, packages: dict[str, str], driver: str | None, cuda: str | None
+    ) -> None:
         def confirm(result: CellResult) -> CellResult:
             if result.tested.confirmed and result.tested.identity != tested.identity:
                 raise NoVerdict(
                     "This cell's hosts got different contents, so their checks cannot share a result. "
                     "The tag may have moved: rerun, or name the image by its digest."
                 )
-            return replace(result, tested=tested, version=version, packages=packages, driver=driver)
+            return replace(result, tested=tested, version=version, packages=packages, driver=driver, cuda=cuda)
 
         self._change(confirm)
 

@@ -1,18 +1,24 @@
-"""What we can learn from an image's registry, and how a host logs in to it."""
+"""Where an image is to be had, what can be known of it beforehand, and how a host logs in to pull it."""
 
 from __future__ import annotations
 
+import tempfile
 import time
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrix.registry import EcrImage
+from matrix.registry import EcrImage, Reference
 from runners.choose import aws_credentials_source
 from runners.context import Context
+from runners.docker_login import stored_login
 from runners.errors import NoVerdict
+from runners.hosts.local import LocalHost
 from runners.memo import Memo
+from runners.registry_api import RegistryApi
 from runners.runner import configured_region
-from runners.runtimes.engine import RegistryLogin
+from runners.runtimes.engine import Engine, RegistryLogin, StoredImage
 
 if TYPE_CHECKING:
     from runners.aws import Aws
@@ -28,28 +34,70 @@ class Registries:
         self._memo = Memo()
 
     def login(self, uri: str) -> RegistryLogin | None:
-        if not ((image := EcrImage.parse(uri)) and (aws := self._aws)):
-            return None
-        from runners.ecr import ecr_login
+        if (image := EcrImage.parse(uri)) and (aws := self._aws):
+            from runners.ecr import ecr_login
 
-        try:
-            hour = time.monotonic() // _TOKEN_REUSE_SECONDS
-            return self._memo((image.host, hour), lambda: ecr_login(aws, image, self._context.secrets))
-        except NoVerdict as problem:
-            if self._given_aws:
-                raise
-            self._context.progress.say(f"Pulling without an ECR login. {problem}")
-            return None
+            try:
+                hour = time.monotonic() // _TOKEN_REUSE_SECONDS
+                return self._memo((image.host, hour), lambda: ecr_login(aws, image, self._context.secrets))
+            except NoVerdict as problem:
+                if self._given_aws:
+                    raise
+                self._context.progress.say(f"Got no ECR login. {problem}")
+        host = Reference.parse(uri).host
+        return self._memo(host, lambda: stored_login(host, self._context.secrets))
 
     def digest(self, uri: str) -> str | None:
         """Raises NoVerdict if the image does not exist. None where the registry will not say."""
-        if not ((image := EcrImage.parse(uri)) and (aws := self._aws)):
-            return None
-        from runners.ecr import ecr_digest
+        if image := self.unpushed(uri):
+            return image.digest
+        try:
+            return self._published_digest(uri)
+        except NoVerdict:
+            # Docker's containerd store does not tell what was built here from what was pulled.
+            if image := self.on_this_machine(uri):
+                return image.digest
+            raise
 
+    def _published_digest(self, uri: str) -> str | None:
         # Whatever is wrong with the login is best found out before a host is paid for.
-        self.login(uri)
-        return self._memo(uri, lambda: ecr_digest(aws, image, uri))
+        login = self.login(uri)
+        if (in_ecr := EcrImage.parse(uri)) and (aws := self._aws):
+            from runners.ecr import ecr_digest
+
+            return self._memo(("digest", uri), lambda: ecr_digest(aws, in_ecr, uri))
+        return self._memo(("digest", uri), RegistryApi(uri, login).digest)
+
+    def on_this_machine(self, uri: str) -> StoredImage | None:
+        engine = self.local_engine
+        return self._memo(("here", uri), lambda: engine.find(uri, self._context.stop)) if engine else None
+
+    def unpushed(self, uri: str) -> StoredImage | None:
+        """An image that was built on this machine is what its name means, whatever a registry has by that name."""
+        image = self.on_this_machine(uri)
+        return image if image and not image.pushed else None
+
+    def saved(self, image: StoredImage) -> Path:
+        """A file for `docker load`, written once however many hosts need it."""
+
+        def save() -> Path:
+            assert self.local_engine
+            path = Path(self._scratch.name, image.id.partition(":")[2])
+            line = self.local_engine.line("save", "-o", str(path), image.id)
+            self.local_engine.host.require("save the image", line, stop=self._context.stop)
+            return path
+
+        return self._memo(("saved", image.id), save)
+
+    @cached_property
+    def local_engine(self) -> Engine | None:
+        with suppress(NoVerdict):
+            return Engine.on(LocalHost(), self._context.stop)
+        return None
+
+    @cached_property
+    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="dlmatrix-images-")
 
     @cached_property
     def _aws(self) -> Aws | None:

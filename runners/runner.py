@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,6 +48,15 @@ class Exam:
     vital: bool = False  # without it, the later ones could only repeat the complaint
 
 
+@dataclass(frozen=True)
+class Prospect:
+    """What a lease would run on, as far as that is known without paying for it."""
+
+    digest: str
+    ami: str
+    instance_types: Collection[str]
+
+
 class Runner(ABC):
     name: str
     runtime_kind: RuntimeKind | None = "image"
@@ -62,6 +71,9 @@ class Runner(ABC):
 
     def admit(self, plan: Plan) -> None:  # noqa: B027  # most runners have nothing to refuse
         """Refuses a plan that could not be carried out whole."""
+
+    def foresee(self, allocation: Allocation) -> Prospect | None:
+        return None
 
     def report(self, plan: Plan) -> PlanReport:
         return PlanReport(plan, self.name, self._describe, None)

@@ -73,7 +73,7 @@ class ServerRunner(Runner):
 
     def _runtime(self, uri: str, journal: Journal, machine: Machine, workspace: Workspace, stop: Stop) -> Runtime:
         with journal.phase("pull", f"pulling {uri} on {machine.host.name}"):
-            return pulled_container(self.context, machine, workspace, uri, self._registries.login(uri), stop)
+            return pulled_container(self.context, machine, workspace, uri, self._registries, stop)
 
     @contextmanager
     def _reserved(self, allocation: Allocation, journal: Journal) -> Iterator[Sequence[Machine]]:

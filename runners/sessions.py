@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 
     from runners.invocation import Invocation
 
+BUILT_IN_NOXFILE = Path(__file__).with_name("templates") / "built_in_noxfile.py"
 _BAD_USAGE = 2
 # Each is `main` in the module of that name in runners.commands.
-_COMMANDS = {
+COMMANDS = {
     "plan": "Show what would run, on which hosts and at what cost. Launches nothing.",
     "run": "Run many cells at once, sharing hosts: nox -s run -- 'pytorch-2.*-cpu-*'",
     "report": "Print the compatibility report from --results.",
@@ -83,9 +84,8 @@ class _Sessions:
             ensure_dependencies(Path(config.invoked_from))
             from runners.preflight import preflight
 
-            self._invocation = self._read(config)
             commands = [self._commands[it] for it in sessions if it in self._commands]
-            preflight(self._invocation, [it for it in sessions if it in self._squares], commands)
+            self._invocation = preflight(self._read(config), [it for it in sessions if it in self._squares], commands)
 
     def _read(self, config: NoxConfig) -> Invocation:
         from runners.invocation import Invocation, invocation_id
@@ -93,15 +93,16 @@ class _Sessions:
 
         folder, noxfile = Path(config.invoked_from), Path(config.noxfile)
         flags, patterns = split_arguments(config.posargs)
-        settings = read_settings(flags, os.environ, noxfile.parent, folder)
+        is_built_in = noxfile == BUILT_IN_NOXFILE.resolve()
+        settings = read_settings(flags, os.environ, folder if is_built_in else noxfile.parent, folder)
         is_child = config.parallel_worker
-        elsewhere = None if noxfile == folder.resolve() / "noxfile.py" else str(noxfile)
+        elsewhere = None if is_built_in or noxfile == folder.resolve() / "noxfile.py" else str(noxfile)
         parent = os.getppid() if is_child else None
         return Invocation(invocation_id(is_child), settings, flags, patterns, self._squares, folder, parent, elsewhere)
 
     def _add_sessions(self) -> None:
         taken = nox.registry.get()
-        for command, description in _COMMANDS.items():
+        for command, description in COMMANDS.items():
             # The user's own sessions keep their names.
             name = f"dlmatrix-{command}" if command in taken else command
             self._commands[name] = command
@@ -112,12 +113,12 @@ class _Sessions:
                     raise UsageError(f"Your session {name} has the name of a cell. Rename it.")
             cell = square.cell
             tags = dict.fromkeys(["cell", square.image.framework, cell.framework, cell.processor, cell.backend])
-            self._add(name, _describe(square), self._command("run", "run_cell", square), list(tags))
+            self._add(name, _describe(square), self._command("run", "run_cell", name), list(tags))
 
-    def _command(self, module: str, function: str = "main", *arguments: Square) -> Callable[[], str | None]:
+    def _command(self, module: str, function: str = "main", *cells: str) -> Callable[[], str | None]:
         def call() -> str | None:
             run = getattr(importlib.import_module(f"runners.commands.{module}"), function)
-            problem: str | None = run(self._invocation, *arguments)
+            problem: str | None = run(self._invocation, *(self._invocation.squares[cell] for cell in cells))
             return problem
 
         return call

@@ -39,11 +39,14 @@ class Settings:
     image: str | None = _option(None, "URI", values.image, "Test this image in place of the cell's own.")
     python: Path | None = _option(None, "PATH", values.interpreter,
         "Test this interpreter or virtual environment, on this machine.")
+    with_: tuple[str | Path, ...] = _option((), "REQUIREMENT", values.requirement,
+        "Install this requirement, wheel or source folder on top of each cell.", commas=False)
     check: tuple[str, ...] = _option((), "GLOB", str, "Run only these checks.")
     skip_check: tuple[str, ...] = _option((), "GLOB", str, "Leave out these checks.")
     expect: tuple[str, ...] = _option((), "NAME", str,
         "Run this check, or this package's checks, even where AWS's images leave the package out.")
     retries: int = _option(0, "N", values.whole(0, 20), "Rerun a failed check up to N times; a pass is then flaky.")
+    reuse: bool = _switch("Do not run a check that has passed on the very same things in --results.")
     registry_mirror: str | None = _option(None, "HOST[/PREFIX]", values.image,
         "Pull AWS's images from this registry.")
     package_index: str | None = _option(None, "URL", values.matching(r"(https?|file)://\S+", "https://host/simple"),

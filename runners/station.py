@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 from matrix.plan import Job
+from matrix.result import Tested
 from runners.context import Context
 from runners.errors import HostLost
 from runners.hosts.machine import Machine
+from runners.layer import add_layer
 from runners.probe import Findings, probe
 from runners.recorder import Journal
 from runners.runner import Lease
@@ -28,17 +31,29 @@ class Station:
         self._lease = lease
 
     def prepare(self, context: Context, jobs: Sequence[Job], journal: Journal, stop: Stop) -> None:
-        checks = [job.check for job in jobs]
+        checks, image = [job.check for job in jobs], jobs[0].image
         with ThreadPoolExecutor(1) as background:
-            upload = background.submit(self.workspace.create, checks, context.settings.inputs, stop)
+            upload = background.submit(self.workspace.create, checks, context.settings.inputs, context.additions, stop)
             self.runtime = self._lease.open_runtime(self.machine, self.workspace, stop)
             upload.result()
         with journal.phase("probe", f"looking inside {self.runtime.name}"):
-            self.findings = probe(self.runtime, self.machine, jobs[0].image, stop)
+            self.findings = probe(self.runtime, self.machine, image, stop)
         python = self.findings.python
-        self.runtime.python = self.runtime.python or (python.executable if python else None)
-        tested = self.runtime.tested(python.version if python else None, self.findings.packages)
-        journal.found(tested, self.findings.version, dict(self.findings.packages), self.findings.driver)
+        if python and not self.runtime.python:
+            self.runtime.use(python.executable)
+        tested = replace(
+            self.runtime.tested(python.version if python else None, self.findings.packages), added=context.added
+        )
+        self._record(tested, journal)
+        if context.additions:
+            with journal.phase("install", f"installing {' '.join(context.added)}"):
+                add_layer(context, self.runtime, self.findings, stop)
+                self.findings = probe(self.runtime, self.machine, image, stop)
+            self._record(tested, journal)
+
+    def _record(self, tested: Tested, journal: Journal) -> None:
+        found = self.findings
+        journal.found(tested, found.version, dict(found.packages), found.driver, found.cuda)
 
     def close(self) -> None:
         if self.machine.dedicated:

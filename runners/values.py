@@ -8,7 +8,10 @@ import os
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from matrix.errors import did_you_mean
 from matrix.image import IMAGE_URI
@@ -89,6 +92,29 @@ def interpreter(text: str) -> Path:
         if found := shutil.which(candidate):
             return path(str(found))
     raise ValueError("Give the path of a Python interpreter, or of a virtual environment.")
+
+
+def requirement(text: str) -> str | Path:
+    """As pip reads it: a bare name is a package's even where a folder has that name."""
+    if re.match(r"[a-z+]+://", text):
+        return text
+    if not text.endswith((".whl", ".zip", ".tar.gz")) or "://" in text:
+        with suppress(InvalidRequirement):
+            Requirement(text)
+            return text
+    location, extras = split_extras(text)
+    found = path(location).resolve()
+    if not found.exists():
+        raise ValueError(f"It is no requirement, like mylib==1.2, and there is nothing at {found}.")
+    if found.is_dir() and not any((found / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        raise ValueError(f"{found} has neither a pyproject.toml nor a setup.py, so it cannot be installed.")
+    return Path(f"{found}{extras}")
+
+
+def split_extras(text: str) -> tuple[str, str]:
+    """("./lib", "[test]") for ./lib[test]."""
+    extras = re.search(r"\[[\w,. -]+\]$", text)
+    return (text[: extras.start()], extras[0]) if extras else (text, "")
 
 
 image = matching(IMAGE_URI, "registry.example.com/team/train:7")

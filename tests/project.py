@@ -90,7 +90,7 @@ class Project:
 
     def _write_noxfile(self):
         (self.folder / "noxfile.py").write_text(
-            "import nox\nfrom dlmatrix import Check, Image, KnownIssue, Matrix, register\n"
+            "import nox\nfrom dlmatrix import CATALOG, Check, Image, KnownIssue, Matrix, register\n"
             f"register(Matrix(images=[{', '.join(self.images)}], checks=[{', '.join(self.checks)}]))\n"
             + textwrap.dedent(self.extra)
         )

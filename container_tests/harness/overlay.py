@@ -49,7 +49,10 @@ def main() -> int:
     python = create(folder)
     constraints = folder / "constraints.txt"
     constraints.write_text("\n".join(request["hold"]), encoding="utf-8")
-    return install(python, request["install"], constraints)
+    failed = install(python, request["install"], constraints)
+    # pip leaves a package alone when the version is the same, though the file that was named may hold other code.
+    files = [it for it in request["install"] if it.split("[")[0].endswith(".whl")]
+    return failed or (install(python, ["--no-deps", "--ignore-installed", *files], constraints) if files else 0)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import io
 import re
 import shlex
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ import paramiko
 from paramiko.pkey import UnknownKeyType
 
 from matrix.errors import UsageError
+from runners.aws import AWS_ERRORS
 from runners.ec2.keys import KeyPair
 from runners.ec2.rental import Rental
 from runners.ec2.request import Candidate
@@ -88,7 +90,7 @@ class Boot:
             self._stop.sleep(pause)
             instances, pause = living(self._rental.describe()), min(2, 0.1 + 1.5 * pause)
         self._peer_addresses = {it["InstanceId"]: it["PrivateIpAddress"] for it in instances}
-        return [PinnedHost(it["InstanceId"], self._login(it)) for it in instances]
+        return [PinnedHost(it["InstanceId"], self._login(it), self._has_ended) for it in instances]
 
     def enter(self, host: PinnedHost) -> Machine:
         self._connect(host)
@@ -118,6 +120,11 @@ class Boot:
                 raise NoVerdict(self._timed_out(f"{host.name} at {host.login.address}", problem))
             self._stop.sleep(pause)
             pause = min(_LONGEST_PAUSE, 1.3 * pause)
+
+    def _has_ended(self) -> bool:
+        with suppress(*AWS_ERRORS):
+            return any(it["State"]["Name"] != "running" for it in self._rental.describe())
+        return False
 
     def _timed_out(self, host: str, problem: str) -> str:
         return (

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from functools import cached_property, partial
 from matrix.cost import Lifetime, cents_up
 from matrix.errors import UsageError
 from matrix.hardware import PRICES_AS_OF, InstanceType, bundled_types
+from matrix.image import Image
 from matrix.matrix import Square
 from matrix.plan import Allocation, Plan, make_plan
 from matrix.report.plan import PlanReport
@@ -32,12 +32,13 @@ from runners.ec2.rental import Rental
 from runners.ec2.request import Candidate
 from runners.ec2.sweep import Sweep
 from runners.ec2.tenancy import Tenancy
+from runners.ec2.turnover import Turnover
 from runners.errors import HostLost, NoVerdict
 from runners.hosts.machine import Machine
 from runners.memo import Memo
 from runners.recorder import Journal, now
 from runners.registries import Registries
-from runners.runner import Exam, Lease, Runner
+from runners.runner import Exam, Lease, Prospect, Runner
 from runners.runtimes.pull import pulled_container
 from runners.runtimes.runtime import Runtime
 from runners.stop import Stop
@@ -57,9 +58,7 @@ class Ec2Runner(Runner):
         self._budget = Budget(context.invocation.id, self.settings.max_cost)
         self._memo = Memo()
         self._live_prices: set[bool] = set()
-        self._turnover = threading.Condition()
-        self._holding = 0  # leases that have their hosts
-        self._returned = 0
+        self._turnover = Turnover()
 
     def plan(self, squares: Sequence[Square]) -> Plan:
         request = replace(self.settings.request(self.runtime_kind), instance_type=self.settings.instance_type)
@@ -100,10 +99,8 @@ class Ec2Runner(Runner):
         timer = self.lifetime(allocation).timer_seconds
         tenancy = Tenancy(self.context, journal, rental, self._budget, self._market, allocation.count, timer)
         with explained(), stop.reaction(tenancy.interrupt):
-            holding = False
             try:
                 candidate, machines = self._acquire(tenancy, allocation, journal)
-                holding = self._count_holder(+1)
                 uri = self.required_uri(allocation.image, candidate.region)
                 journal.aiming_at(Tested(image=uri))
                 lease = Lease(machines, partial(self._runtime, uri, journal))
@@ -115,8 +112,14 @@ class Ec2Runner(Runner):
                 raise tenancy.explain_loss(loss) from None
             finally:
                 tenancy.release()
-                if holding:
-                    self._count_holder(-1)
+                self._turnover.holding_none(rental.tags.lease, had_hosts=tenancy.had_hosts)
+
+    def foresee(self, allocation: Allocation) -> Prospect | None:
+        region, image = self.regions[0], allocation.image
+        with suppress(NoVerdict, UsageError), explained():
+            if digest := self.registries.digest(self.required_uri(image, region)):
+                return Prospect(digest, self._ami(region, image).id, {it.name for it in allocation.candidates})
+        return None
 
     def clean_up(self) -> list[str]:
         settings, say = self.settings, self.context.progress.say
@@ -138,9 +141,7 @@ class Ec2Runner(Runner):
         image = allocation.image
         with explained():
             self.registries.digest(self.required_uri(image, region))
-            ami: Ami = self._memo(
-                ("ami", region, image.processor, image.arch), lambda: find_ami(self.aws, region, image, self.settings)
-            )
+            ami = self._ami(region, image)
             subnets: list[Subnet] = self._memo(
                 ("subnets", region), lambda: find_subnets(self.aws, region, self.settings)
             )
@@ -159,26 +160,21 @@ class Ec2Runner(Runner):
             raise NoVerdict(f"None of {names} is offered in {where}. Choose another --region or --subnet.")
         return candidates
 
+    def _ami(self, region: str, image: Image) -> Ami:
+        question = "ami", region, image.processor, image.arch
+        return self._memo(question, lambda: find_ami(self.aws, region, image, self.settings))
+
     def _acquire(self, tenancy: Tenancy, allocation: Allocation, journal: Journal) -> tuple[Candidate, list[Machine]]:
+        lease = tenancy.rental.tags.lease
         while True:
-            failover, returned = Failover(), self._returned
+            failover, returned = Failover(), self._turnover.returned
+            self._turnover.holding(lease)
             if acquired := tenancy.acquire(self._candidates(allocation, failover), failover):
                 return acquired
-            with self._turnover:
-                # Our own hosts may be what fills the quota.
-                if not failover.hit_a_quota or (not self._holding and self._returned == returned):
-                    raise NoVerdict(failover.summary())
-                journal.say("at a quota; waiting for one of this run's own hosts to end")
-                while self._returned == returned:
-                    self._turnover.wait(0.2)
-                    self.context.stop.check()
-
-    def _count_holder(self, change: int) -> bool:
-        with self._turnover:
-            self._holding += change
-            self._returned += change < 0
-            self._turnover.notify_all()
-        return True
+            self._turnover.holding_none(lease, had_hosts=False)
+            if not (failover.hit_a_quota and self._turnover.wait_for_a_return(returned, self.context.stop)):
+                raise NoVerdict(failover.summary())
+            journal.say("one of this run's own hosts has ended, which may have freed the quota")
 
     def _candidates(self, allocation: Allocation, failover: Failover) -> Iterator[Candidate]:
         for region in self.regions:
@@ -189,7 +185,7 @@ class Ec2Runner(Runner):
 
     def _runtime(self, uri: str, journal: Journal, machine: Machine, workspace: Workspace, stop: Stop) -> Runtime:
         with journal.phase("pull", f"pulling {uri}"):
-            return pulled_container(self.context, machine, workspace, uri, self.registries.login(uri), stop)
+            return pulled_container(self.context, machine, workspace, uri, self.registries, stop)
 
     def _types(self) -> list[InstanceType]:
         types, name = list(bundled_types()), self.settings.instance_type

@@ -53,6 +53,7 @@ class Tenancy:
         self._access = Access.new(self._settings)
         self._launch: _Launch | None = None
         self._spent = 0.0
+        self.had_hosts = False
         self._kept_until: datetime | None = None
 
     def acquire(self, candidates: Iterable[Candidate], failover: Failover) -> tuple[Candidate, list[Machine]] | None:
@@ -127,6 +128,7 @@ class Tenancy:
         with self.journal.phase("launch", f"launching {what} (${candidate.type.usd_per_hour:.3g} an hour)"):
             instances = self.rental.launch(candidate.region, self._request(candidate, deadline))
         self._launch = launch = _Launch(candidate, [it["InstanceId"] for it in instances], deadline)
+        self.had_hosts = True
         self._record(launch, 0)
         with self.journal.phase("boot", f"waiting for {', '.join(launch.ids)} to boot"):
             boot = Boot(self.rental, candidate, self._access, self._settings, self.context.stop)

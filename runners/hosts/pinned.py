@@ -9,6 +9,7 @@ import socket
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
@@ -40,7 +41,9 @@ class Login:
 
 
 class PinnedHost(Host):
-    def __init__(self, name: str, login: Login) -> None:
+    def __init__(self, name: str, login: Login, has_ended: Callable[[], bool]) -> None:
+        """`has_ended` asks the cloud, which spares us waiting for a host that is known to be gone."""
+        self._has_ended = has_ended
         self.name = name
         self.login = login
         self._lock = threading.Lock()
@@ -93,7 +96,7 @@ class PinnedHost(Host):
                     transport: paramiko.Transport = connection.transport
                     return transport
                 if problem := self.try_connect():
-                    if time.monotonic() > deadline:
+                    if time.monotonic() > deadline or self._has_ended():
                         self._lost = f"{self.name} stopped answering: {problem}."
                     stop.sleep(0.5)
             raise HostLost(self._lost)

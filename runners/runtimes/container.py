@@ -95,7 +95,7 @@ class Container(Runtime):
             *(limit if self._machine.dedicated else []),
             *(["--network=host"] if command.host_network else []),
             *self._device_flags(command),
-            f"--volume={self.workspace.files}:{self.files}:ro",
+            f"--volume={self.workspace.files}:{self.files}:{'rw' if command.writes_files else 'ro'}",
             f"--volume={process.shared}:{_SHARED}",
             # By id, so that every check runs on what the result names even if the tag moves.
             *(self._image.id, f"{_SHARED}/inside.sh"),

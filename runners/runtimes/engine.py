@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from matrix.registry import Reference
 from runners.errors import NoVerdict
 from runners.hosts.host import Host, disk_is_full, explain
 from runners.stop import Stop
@@ -27,6 +28,9 @@ class RegistryLogin:
 class StoredImage(NamedTuple):
     id: str
     digest: str  # the registry's, or the id for an image that has never been in one
+    pushed: bool = True
+    arch: str | None = None
+    variables: tuple[str, ...] = ()  # NAME=VALUE
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,12 @@ class Engine:
             return None
         details = json.loads(reply.output)[0]
         known = [name.split("@") for name in details.get("RepoDigests") or []]
-        own = [digest for repository, digest in known if uri.startswith(repository)]
+        wanted = Reference.parse(uri).repository_name
+        own = [digest for repository, digest in known if Reference.parse(repository).repository_name == wanted]
         identifier = "sha256:" + details["Id"].removeprefix("sha256:")
-        return StoredImage(identifier, next(iter(own or [digest for _, digest in known]), identifier))
+        digest = next(iter(own or [digest for _, digest in known]), identifier)
+        variables = tuple((details.get("Config") or {}).get("Env") or ())
+        return StoredImage(identifier, digest, bool(own), details.get("Architecture"), variables)
 
     def pull(self, uri: str, login: RegistryLogin | None, private: str, stop: Stop) -> StoredImage:
         """A login is stored below the folder `private` for the length of the pull, and nowhere else."""

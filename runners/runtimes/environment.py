@@ -20,7 +20,8 @@ class Environment(Runtime):
 
     def __init__(self, workspace: Workspace, python: Path) -> None:
         super().__init__(workspace)
-        self.name = self.python = str(python)
+        self.name = str(python)
+        self.use(self.name)
 
     @property
     def files(self) -> str:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import threading
 
 from matrix.cost import PULL_SECONDS
 from runners.context import Context
 from runners.errors import HostLost, NoVerdict, Stopped
 from runners.hosts.machine import Machine
+from runners.registries import Registries
 from runners.runtimes.container import Container
 from runners.runtimes.engine import Engine, RegistryLogin, StoredImage
 from runners.stop import Stop
@@ -15,20 +17,40 @@ from runners.workspace import Workspace
 
 
 def pulled_container(
-    context: Context, machine: Machine, workspace: Workspace, uri: str, login: RegistryLogin | None, stop: Stop
+    context: Context,
+    machine: Machine,
+    workspace: Workspace,
+    uri: str,
+    registries: Registries,
+    stop: Stop,
+    *,
+    prefer_present: bool = False,
 ) -> Container:
     engine = Engine.on(machine.host, stop, just_booted=machine.dedicated)
-    try:
-        image = _pull_in_time(engine, uri, login, workspace, stop)
-    except HostLost:
-        raise
-    except NoVerdict as problem:
-        # An image that was built on this host is in no registry. The result names the digest either way.
-        if not (stored := engine.find(uri, stop)):
+    here = registries.on_this_machine(uri)
+    if here and (prefer_present or not here.pushed):
+        image = _send(registries, here, engine, stop)
+    else:
+        try:
+            image = _pull_in_time(engine, uri, registries.login(uri), workspace, stop)
+        except HostLost:
             raise
-        context.progress.say(f"Using the copy that is already on {machine.host.name}. {problem}")
-        image = stored
+        except NoVerdict as problem:
+            # An image that was built here or on the host is in no registry. The result names its digest.
+            if not (stored := _send(registries, here, engine, stop) if here else engine.find(uri, stop)):
+                raise
+            context.progress.say(f"Using the copy on {'this machine' if here else machine.host.name}. {problem}")
+            image = stored
     return Container(workspace, machine, engine, uri, image, context.invocation.run_id)
+
+
+def _send(registries: Registries, image: StoredImage, engine: Engine, stop: Stop) -> StoredImage:
+    if engine.find(image.id, stop):
+        return image
+    with registries.saved(image).open("rb") as file:
+        loaded = engine.host.require("load the image", engine.line("load", "-q"), file, stop)
+    # Engines with different stores give one image different ids.
+    return image._replace(id=next(iter(re.findall(r"sha256:[0-9a-f]{64}", loaded)), image.id))
 
 
 def _pull_in_time(

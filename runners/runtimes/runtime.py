@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,7 @@ class Command:
     processor: str = "cpu"
     devices: Sequence[str] = ()
     host_network: bool = False
+    writes_files: bool = False  # the workspace's files are read-only to all else
 
 
 class Runtime(ABC):
@@ -33,6 +35,12 @@ class Runtime(ABC):
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
+        self._bin_folders: list[str] = []
+
+    def use(self, python: str) -> None:
+        """Makes this the interpreter of all later commands, and puts it first on their PATH."""
+        self.python = python
+        self._bin_folders.insert(0, posixpath.dirname(python))
 
     @property
     @abstractmethod
@@ -74,7 +82,7 @@ class Runtime(ABC):
         lines = [
             *(f"export {name}={shlex.quote(value)}" for name, value in exported.items()),
             f'export PYTHONPATH={library}"${{PYTHONPATH:+:$PYTHONPATH}}"',
-            '[ -z "$DLMATRIX_JOB_PYTHON" ] || export PATH="${DLMATRIX_JOB_PYTHON%/*}:$PATH"',
+            "export PATH=" + ":".join([*map(shlex.quote, self._bin_folders), '"$PATH"']),
             shlex.join(["exec", "sh", f"{harness}/{command.script}", *command.arguments]),
         ]
         return "\n".join(lines) + "\n"

@@ -9,6 +9,7 @@ import platform
 import shlex
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,8 +33,13 @@ _UNREACHABLE_SIGNS = ("Failed to fetch", "error sending request", "Request faile
 def built_environment(image: Image, package_index: str | None, stop: Stop) -> Path:
     """The interpreter of an environment that holds the image's wheels."""
     variables = uv_variables(os.environ, package_index)
+    if image.index:
+        variables["UV_INDEX"] = f"{image.index} {os.environ.get('UV_INDEX', '')}".strip()
+        variables |= {"UV_PRERELEASE": "allow", "UV_INDEX_STRATEGY": "first-index"}
     sources = {name: value for name, value in {**os.environ, **variables}.items() if name.startswith(_SOURCES)}
-    recipe = json.dumps([image.wheels, image.python, sources], sort_keys=True)
+    # An index of the image's own is taken for a nightly one, whose environment is good for a day.
+    day = time.strftime("%F") if image.index else None
+    recipe = json.dumps([image.wheels, image.python, sources, day], sort_keys=True)
     folder = cache_folder("environments") / hashlib.sha256(recipe.encode()).hexdigest()[:16]
     python, complete = folder / "bin" / "python", folder / "complete"
     with _locked(folder.with_suffix(".lock"), stop):

@@ -18,14 +18,17 @@ def test_a_cell_passes_with_no_egress_and_no_right_to_create_keys_or_groups(lab,
     ec2, bastion, subnet = lab.client("ec2"), lab.server(), lab.private_subnet()
     vpc = ec2.describe_subnets(SubnetIds=[subnet])["Subnets"][0]["VpcId"]
     group = ec2.create_security_group(GroupName="own", Description="own", VpcId=vpc)["GroupId"]
-    ec2.authorize_security_group_ingress(GroupId=group, IpProtocol="tcp", FromPort=22, ToPort=22, CidrIp=f"{bastion.address}/32")
+    ec2.authorize_security_group_ingress(
+        GroupId=group, IpProtocol="tcp", FromPort=22, ToPort=22, CidrIp=f"{bastion.address}/32"
+    )
     key = KeyPair.generate()
     ec2.import_key_pair(KeyName="own", PublicKeyMaterial=key.public)
     (project.folder / "own.pem").write_text(key.private)
     (project.folder / "known_hosts").write_text(bastion.known_hosts_line + "\n")
     lab.client("iam").create_instance_profile(InstanceProfileName="tests")
     mirror = lab.publish("busybox", "dlc/pytorch:2.13.0-cpu-amzn2023", ecr=False).partition("/pytorch")[0]
-    project.images = ["*__import__('matrix.catalog').catalog.CATALOG.images"]
+    project.images = ["*CATALOG.images"]
+    proxy = f"ssh -i {bastion.identity_file} -oUserKnownHostsFile=known_hosts -W %h:%p {bastion.user}@{bastion.address}"
     (project.folder / "pyproject.toml").write_text(f"""
         [tool.dlmatrix]
         subnet = "{subnet}"
@@ -33,7 +36,7 @@ def test_a_cell_passes_with_no_egress_and_no_right_to_create_keys_or_groups(lab,
         key-name = "own"
         ssh-key = "own.pem"
         ssh-user = "ec2-user"
-        ssh-proxy = "ssh -i {bastion.identity_file} -oUserKnownHostsFile=known_hosts -W %h:%p {bastion.user}@{bastion.address}"
+        ssh-proxy = "{proxy}"
         instance-profile = "tests"
         kms-key = "alias/tests"
         registry-mirror = "{mirror}"

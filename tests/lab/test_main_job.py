@@ -27,7 +27,7 @@ def test_real_torch_passes_in_containers_over_ssh(lab, project):
     assert result["tested"]["image"] == uri
     assert re.fullmatch(r"sha256:[0-9a-f]{64}", result["tested"]["digest"])
     assert result["packages"]["torch"].startswith("2.13.0")
-    assert [it.type for it in lab.instances] == ["c5.xlarge"]
+    assert [it.type for it in lab.instances] == ["m6i.large"]
     assert not lab.leftovers()
 
 
@@ -52,7 +52,11 @@ def test_the_launch_request_is_safe(lab, project):
     assert run.stdout.splitlines()[1].startswith("Running on EC2, because AWS credentials are set")
     [request] = [call.params for call in lab.calls_to("RunInstances")]
     [disk] = request["BlockDeviceMappings"]
-    assert (disk["Ebs"]["Encrypted"], disk["Ebs"]["VolumeSize"], disk["Ebs"]["DeleteOnTermination"]) == (True, 150, True)
+    assert (disk["Ebs"]["Encrypted"], disk["Ebs"]["VolumeSize"], disk["Ebs"]["DeleteOnTermination"]) == (
+        True,
+        150,
+        True,
+    )
     assert request["MetadataOptions"] == {"HttpTokens": "required", "HttpPutResponseHopLimit": 1}
     assert request["InstanceInitiatedShutdownBehavior"] == "terminate"
     tags = {it["ResourceType"]: {tag["Key"]: tag["Value"] for tag in it["Tags"]} for it in request["TagSpecifications"]}
@@ -60,7 +64,9 @@ def test_the_launch_request_is_safe(lab, project):
     assert tags["volume"]["dlmatrix:run-id"] == "nightly-7"
     deadline = datetime.strptime(tags["instance"]["dlmatrix:deadline"], "%Y-%m-%dT%H:%M:%S%z")
     assert deadline > datetime.now(timezone.utc)
-    user_data = request["UserData"] if "cloud-config" in request["UserData"] else base64.b64decode(request["UserData"]).decode()
+    user_data = (
+        request["UserData"] if "cloud-config" in request["UserData"] else base64.b64decode(request["UserData"]).decode()
+    )
     assert f"OnCalendar={deadline:%Y-%m-%d %H:%M:%S} UTC" in user_data
     [rule] = lab.calls_to("AuthorizeSecurityGroupIngress")[0].params["IpPermissions"]
     assert (rule["FromPort"], rule["ToPort"]) == (22, 22)
@@ -148,5 +154,7 @@ def test_cells_of_one_image_share_a_host(lab, project):
 
     assert run.returncode == 0, run.stdout
     results = [json.loads(path.read_text()) for path in project.result_files()]
-    assert {it["cell"]: it["status"] for it in results} == dict.fromkeys([CELL, "toy-1.0-cpu-gloo", "toy-1.0-cpu-ring"], "passed")
+    assert {it["cell"]: it["status"] for it in results} == dict.fromkeys(
+        [CELL, "toy-1.0-cpu-gloo", "toy-1.0-cpu-ring"], "passed"
+    )
     assert len(lab.instances) == 1

@@ -91,7 +91,10 @@ def test_cleanup_ends_what_has_expired_but_only_its_owners(lab, project):
     expired = {"Key": "dlmatrix:deadline", "Value": "2020-01-01T00:00:00Z"}
     ec2.create_tags(Resources=ours, Tags=[expired])
     theirs = ec2.create_security_group(GroupName="theirs", Description="theirs")["GroupId"]
-    ec2.create_tags(Resources=[theirs], Tags=[expired, {"Key": "dlmatrix:run-id", "Value": "7"}, {"Key": "dlmatrix:owner", "Value": "other"}])
+    ec2.create_tags(
+        Resources=[theirs],
+        Tags=[expired, {"Key": "dlmatrix:run-id", "Value": "7"}, {"Key": "dlmatrix:owner", "Value": "other"}],
+    )
 
     assert "belongs to other" in project.nox("-s", "cleanup").stdout
     assert lab.leftovers() == [theirs]
@@ -135,11 +138,11 @@ def test_run_refuses_up_front_and_names_the_max_cost_that_would_do(lab, project)
 def test_the_cap_holds_across_the_processes_of_j(lab, project):
     three_cells(project)
     project.check("long", "echo working; sleep 600", timeout=600)
-    process = project.start("-j", "3", "-t", "cell", "--", "--max-cost", "0.1")  # one host's worst case is $0.07
+    project.start("-j", "3", "-t", "cell", "--", "--max-cost", "0.1")  # one host's worst case is $0.09
 
     def refused():
         reasons = [json.loads(path.read_text())["reason"] for path in project.result_files()]
-        return [it for it in reasons if "--max-cost 0.15 would allow it" in it]
+        return [it for it in reasons if "--max-cost 0.18 would allow it" in it]
 
     wait_for(lambda: len(refused()) == 2 and project.has_logged("working"))
     assert len(lab.instances) == 1

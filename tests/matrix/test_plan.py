@@ -1,0 +1,93 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from matrix.catalog import CATALOG
+from matrix.check import Check
+from matrix.errors import UsageError
+from matrix.hardware import bundled_types
+from matrix.image import Image
+from matrix.matrix import Matrix
+from matrix.plan import Request, make_plan
+
+SQUARES = CATALOG.squares()
+
+
+def plan(*cells, **request):
+    return make_plan([SQUARES[cell] for cell in cells], Request(**request), bundled_types())
+
+
+@pytest.mark.parametrize(
+    ("cell", "types"),
+    [
+        ("pytorch-2.0-gpu-nccl", ["g4dn.12xlarge"]),
+        ("pytorch-2.0-gpu-single", ["g4dn.xlarge"]),
+        ("pytorch-2.13-cpu-gloo", ["m6i.large"]),
+        ("pytorch-1.13-neuronx-xla", ["inf2.xlarge", "trn1.2xlarge"]),
+        ("pytorch-1.11-hpu-hccl", ["dl1.24xlarge"]),
+    ],
+)
+def test_the_cheapest_type_that_fits(cell, types):
+    assert sorted(it.candidates[0].name for it in plan(cell).allocations if it.count == 1) == types
+
+
+def test_every_built_in_cell_has_a_type():
+    assert all(allocation.candidates for allocation in plan(*SQUARES).allocations)
+
+
+def test_each_rejection_says_why():
+    rejected = plan("tensorflow-2.1-gpu-horovod").allocations[0].rejected
+
+    assert rejected["c5.large"] == "has no GPU"
+    assert rejected["g4dn.xlarge"] == "has 1 of the 2 GPUs needed"
+    assert rejected["g5g.16xlarge"] == "is arm64 and the image is x86_64"
+    assert rejected["p4d.24xlarge"] == "has A100, which runs CUDA >=11.0 and not 10.1"
+    assert rejected["p3.8xlarge"] == "is retired; its successor is g5.12xlarge"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("p3.2xlarge", "retired.*g5.2xlarge"), ("g4dn.xlarge", "1 of the 2 GPUs"), ("g4dn.12xlarg", "mean g4dn.12xlarge")],
+)
+def test_an_unusable_instance_type_is_refused(name, message):
+    with pytest.raises(UsageError, match=message):
+        plan("pytorch-2.0-gpu-nccl", instance_type=name).require_instance_types()
+
+
+def test_another_image_forgets_the_declared_patch():
+    def skips(**request):
+        return plan("pytorch-2.0-gpu-nccl", **request).cells[0].skipped
+
+    assert "nccl-version" in skips()
+    assert "nccl-version" not in skips(image="registry.example.com/own:1")
+
+
+checks = st.lists(st.tuples(st.integers(1, 9), st.integers(1, 64), st.integers(1, 900)), min_size=1, max_size=6)
+
+
+@given(checks, st.sampled_from(["cpu", "gpu", "neuronx", "hpu"]), st.sampled_from(["x86_64", "arm64"]))
+def test_every_job_is_placed_once_on_the_cheapest_type_that_fits_all(needs, processor, arch):
+    declared = [
+        Check(f"c{n}", "c.py", ranks=ranks, memory_gib=memory, timeout=timeout)
+        for n, (ranks, memory, timeout) in enumerate(needs)
+    ]
+    squares = Matrix([Image("toy", "1.0", processor, arch=arch)], declared).squares().values()
+    [allocation] = make_plan(squares, Request(), bundled_types()).allocations
+
+    def fits(it):
+        has, per_chip = it.hardware, 2 if processor == "neuronx" else 1
+        return (
+            not it.retired_for
+            and has.arch == arch
+            and all(
+                has.cores >= ranks
+                and has.memory_gib >= ranks * memory + 1
+                and (processor == "cpu" or (has.processor == processor and has.chips * per_chip >= ranks))
+                for ranks, memory, _ in needs
+            )
+        )
+
+    fitting = sorted(filter(fits, bundled_types()), key=lambda it: it.usd_per_hour)
+    assert [job.check for job in allocation.jobs] == sorted(declared, key=lambda it: -it.timeout)
+    assert allocation.candidates[:1] == tuple(fitting[:1])
+    assert set(allocation.rejected) == {it.name for it in bundled_types() if not fits(it)}

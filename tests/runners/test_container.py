@@ -1,0 +1,33 @@
+"""The flags for hardware that no test here can reach."""
+
+import shlex
+
+import pytest
+
+from matrix.hardware import Hardware
+from runners.hosts.local import LocalHost
+from runners.hosts.machine import Machine
+from runners.process import Process
+from runners.runtimes.container import Container
+from runners.runtimes.engine import Engine, StoredImage
+from runners.runtimes.runtime import Command
+from runners.workspace import Workspace
+
+
+@pytest.mark.parametrize(
+    ("program", "processor", "flags"),
+    [
+        ("docker", "gpu", ["--gpus", '"device=2,3"']),
+        ("podman", "gpu", ["--device=nvidia.com/gpu=2", "--device=nvidia.com/gpu=3"]),
+        ("docker", "neuronx", ["--device=/dev/neuron2", "--device=/dev/neuron3"]),
+        ("docker", "hpu", ["--runtime=habana", "--cap-add=sys_nice", "--ipc=host", "--env=HABANA_VISIBLE_DEVICES=all"]),
+    ],
+)
+def test_a_container_gets_its_own_devices(program, processor, flags):
+    host = LocalHost()
+    workspace, machine = Workspace(host, "/tmp"), Machine(host, Hardware(4, 4, "x86_64"))
+    container = Container(workspace, machine, Engine(host, program), "toy:1", StoredImage("id", "digest"), "run")
+    command = Command("launch.sh", processor=processor, devices=["2", "3"])
+
+    words = shlex.split(container.scripts(Process(workspace), command).run)
+    assert {"--init", "--entrypoint=sh", "--shm-size=2048m", *flags} <= set(words)

@@ -1,0 +1,50 @@
+import io
+import tarfile
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from runners.archive import unpack
+from runners.logfile import LogFile
+from runners.secrets import Secrets
+
+SECRET = b"s3cr3t-token"
+reusing_the_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+def write(path, data, chunk, cap):
+    secrets = Secrets({})
+    secrets.add(SECRET.decode())
+    with LogFile(path, secrets, cap) as log:
+        for start in range(0, len(data), chunk):
+            log.write(data[start : start + chunk])
+    return path.read_bytes()
+
+
+@reusing_the_folder
+@given(st.lists(st.binary(max_size=20) | st.sampled_from([SECRET, SECRET[:5], b"\n"])), st.integers(1, 30))
+def test_a_secret_is_hidden_wherever_the_chunks_split_it(tmp_path, pieces, chunk):
+    data = b"".join(pieces)
+
+    assert write(tmp_path / "log", data, chunk, 10**6) == data.replace(SECRET, b"[hidden]")
+
+
+@reusing_the_folder
+@given(st.binary(max_size=120), st.integers(1, 30))
+def test_past_the_cap_a_log_keeps_its_head_and_tail(tmp_path, data, chunk):
+    cut = data[:20] + b"\n[dlmatrix left out %d bytes here; see --max-log]\n" % (len(data) - 40) + data[-20:]
+
+    assert write(tmp_path / "log", data, chunk, 40) == (data if len(data) <= 40 else cut)
+
+
+def test_output_files_stay_in_their_folder(tmp_path):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w") as tar:
+        link = tarfile.TarInfo("link")
+        link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
+        for entry in (link, *map(tarfile.TarInfo, ["../up", str(tmp_path / "absolute"), "./fine"])):
+            tar.addfile(entry)
+    file.seek(0)
+    unpack(file, tmp_path / "files", Secrets({}), 100)
+
+    assert sorted(it.name for it in tmp_path.rglob("*")) == ["files", "fine"]

@@ -1,0 +1,127 @@
+"""Environments from wheels, companions and --with, on real uv and pip."""
+
+import ensurepip
+import os
+import socket
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.project import CELL
+
+
+def make_wheel(folder, name, version, requires=None, code=""):
+    folder.mkdir(exist_ok=True, parents=True)
+    info, needs = f"{name}-{version}.dist-info", f"Requires-Dist: {requires}\n" if requires else ""
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", f"version = {version!r}\n{code}")
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    return wheel.filename
+
+
+@pytest.fixture
+def wheelhouse(project, tmp_path):
+    """pip's own settings, naming a folder as the only source of packages."""
+    folder = tmp_path / "wheels"
+    make_wheel(folder, "toy", "1.0.0")
+    make_wheel(folder, "toy", "2.0.0")
+    [pip] = Path(ensurepip.__file__).parent.glob("_bundled/pip-*.whl")
+    (folder / pip.name).write_bytes(pip.read_bytes())
+    project.images = ['Image("toy", "1.0.0", "cpu", wheels="toy==1.0.0")']
+    (tmp_path / "pip.conf").write_text(f"[global]\nno-index = true\nfind-links = {folder}\n")
+    return folder
+
+
+def test_wheels_come_from_pips_settings_are_cached_and_take_companions(project, wheelhouse, tmp_path):
+    make_wheel(wheelhouse, "friend", "1.0", requires="toy")
+    make_wheel(wheelhouse, "rival", "1.0", requires="toy>=2")
+    project.check(
+        "with",
+        "import friend, toy; assert toy.version == '1.0.0'",
+        suffix=".py",
+        companions="friend",
+        timeout=600,
+        alone=True,
+    )
+    project.check("without", "! python -c 'import friend'", alone=True)
+    project.check("clash", "true", companions="rival")
+    env = {"PIP_CONFIG_FILE": tmp_path / "pip.conf"}
+    project.nox("-s", CELL, env=env)
+
+    assert project.statuses() == {"with": "passed", "without": "passed", "clash": "failed"}
+    assert "rival 1.0 depends on toy>=2" in project.outcome("clash")["reason"]
+    assert "toy==1.0.0" in project.result()["tested"]["wheels"]
+    (wheelhouse / "toy-1.0.0-py3-none-any.whl").unlink()
+    assert project.nox("-s", CELL, "--", "--check", "without", env=env).returncode == 0
+
+
+def test_an_unreachable_index_is_an_error(project):
+    project.images = ['Image("toy", "1.0.0", "cpu", wheels="toy==1.0.0")']
+    project.check("hello", "true", companions="friend")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        index = "--package-index", f"http://127.0.0.1:{closed.getsockname()[1]}/simple"
+        env = {"PIP_CONFIG_FILE": os.devnull, "UV_HTTP_RETRIES": "0"}
+        for runtime in ([], ["--python", sys.executable]):
+            project.nox("-s", CELL, "--", *index, *runtime, env=env)
+
+            assert project.statuses() == {"hello": "error"}
+            assert "package index could not be reached" in project.result()["reason"]
+
+
+def test_with_installs_on_top_and_a_conflict_names_both_sides(project, wheelhouse, tmp_path):
+    make_wheel(wheelhouse, "friend", "1.0", requires="toy")
+    make_wheel(wheelhouse, "rival", "1.0", requires="toy>=2")
+    project.check("uses", "import friend, toy; assert toy.version == '1.0.0'", suffix=".py")
+    env = {"PIP_CONFIG_FILE": tmp_path / "pip.conf"}
+
+    assert project.nox("-s", CELL, "--", "--with", "friend>=1,<2", env=env).returncode == 0
+    assert project.result()["tested"]["added"] == ["friend>=1,<2"]
+    assert project.result()["packages"]["friend"] == "1.0"
+    project.nox("-s", CELL, "--", "--with", "rival", env=env)
+    assert project.statuses() == {"uses": "failed"}
+    assert "rival 1.0 depends on toy>=2" in project.result()["reason"]
+    assert "toy==1.0.0" in project.result()["reason"]
+    project.nox("-s", CELL, env=env)
+    assert "No module named 'friend'" in project.result()["reason"]
+
+
+def test_a_wheel_replaces_an_installed_copy_of_the_same_version(project, wheelhouse, tmp_path):
+    make_wheel(wheelhouse, "friend", "1.0")
+    project.images = ['Image("toy", "1.0.0", "cpu", wheels=["toy==1.0.0", "friend"])']
+    rebuilt = make_wheel(tmp_path / "dist", "friend", "1.0", code="rebuilt = True")
+    project.check("uses", "from friend import rebuilt", suffix=".py")
+
+    run = project.nox("-s", CELL, "--", "--with", rebuilt, env={"PIP_CONFIG_FILE": tmp_path / "pip.conf"})
+    assert run.returncode == 0, run.stdout
+
+
+def test_a_nightly_from_its_own_index(project, wheelhouse, tmp_path):
+    wheel = Path(make_wheel(tmp_path / "nightly" / "newt", "newt", "3.0.0.dev20261225"))
+    wheel.with_name("index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
+    index = (tmp_path / "nightly").as_uri()
+    project.images = [
+        f'Image("amphibian", "3.0", "cpu", wheels="newt", package="newt", index="{index}", variant="nightly")'
+    ]
+    project.check("hello", "import newt", suffix=".py")
+
+    run = project.nox("-s", "amphibian_nightly-3.0-cpu-single", env={"PIP_CONFIG_FILE": tmp_path / "pip.conf"})
+    assert run.returncode == 0, run.stdout
+    assert project.result()["version"] == "3.0.0.dev20261225"
+
+
+def test_reuse_runs_again_for_other_packages_or_other_code(project, wheelhouse, tmp_path):
+    project.check("uses", "import friend", suffix=".py")
+
+    def reused(addition):
+        flags = "--reuse", "--with", addition
+        assert project.nox("-s", CELL, "--", *flags, env={"PIP_CONFIG_FILE": tmp_path / "pip.conf"}).returncode == 0
+        return bool(project.outcome("uses")["reused_from"])
+
+    wheel = make_wheel(tmp_path / "dist", "friend", "1.0")
+    assert [reused(wheel), reused(wheel)] == [False, True]
+    assert not reused(make_wheel(tmp_path / "dist", "friend", "1.0", code="changed = True"))
