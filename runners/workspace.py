@@ -43,7 +43,7 @@ class Workspace:
                 except OSError as error:
                     raise NoVerdict(f"Could not read {error.filename}: {error.strerror}.") from None
             path = shlex.quote(self.path)
-            script = f"umask 077 && mkdir -p {path}/jobs {path}/files && tar -xpf - -C {path}/files"
+            script = f"umask 077 && mkdir -p {path}/jobs && mkdir -pm 777 {path}/files && tar -xpf - -C {path}/files"
             self.host.require("unpack the scripts", script, file, stop)
 
     def place(self, path: Path) -> str:

@@ -14,6 +14,11 @@ from runners.hosts.host import Host, disk_is_full, explain
 from runners.stop import Stop
 
 _DAEMON_START_SECONDS = 60
+# A user who has set DOCKER_HOST means that engine, and not another in its place.
+_IS_THERE = {
+    "docker": "command -v docker",
+    "podman": '{ [ -z "$DOCKER_HOST" ] || ! command -v docker >/dev/null; } && command -v podman',
+}
 _MISSING = ("manifest unknown", "not found", "name unknown")
 _DENIED = ("denied", "unauthorized", "no basic auth", "forbidden")
 
@@ -48,7 +53,7 @@ class Engine:
         while True:
             complaints = []
             for engine in engines:
-                reply = host.ask(f"command -v {engine.program} || exit 127; {engine.line('ps', '-q')}", stop=stop)
+                reply = host.ask(f"{_IS_THERE[engine.program]} || exit 127; {engine.line('ps', '-q')}", stop=stop)
                 if not reply.code:
                     return engine
                 if reply.output:
