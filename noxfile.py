@@ -38,7 +38,14 @@ def tests(session: nox.Session) -> None:
 def frameworks(session: nox.Session) -> None:
     """Run and sabotage the checks on every real framework. Takes long, and many gigabytes."""
     _install(session, "test")
-    session.run("pytest", "tests/frameworks", "-m", "frameworks or not frameworks", *session.posargs)
+    session.run("pytest", "-m", "frameworks or not frameworks", "-k", "frameworks", *session.posargs)
+
+
+@nox.session(default=False)
+def chaos(session: nox.Session) -> None:
+    """Run 200 cells in the lab, each with random faults and a signal. Needs root."""
+    _install(session, "test")
+    session.run("python", "-m", "benchmarks.chaos", *session.posargs)
 
 
 @nox.session(default=False)

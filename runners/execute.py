@@ -14,7 +14,7 @@ from matrix.hardware import Hardware
 from matrix.plan import Allocation, Job, Plan
 from matrix.result import CheckResult, Status
 from runners.attempt import Attempt, describe
-from runners.errors import Incompatible, NoVerdict, Preempted, Stopped
+from runners.errors import HostLost, Incompatible, NoVerdict, Preempted, Stopped
 from runners.recorder import Journal, Recorder
 from runners.reuse import Reuse
 from runners.runner import Lease, Runner
@@ -46,13 +46,10 @@ def _serve(allocation: Allocation, runner: Runner, recorder: Recorder, reuse: Re
         except Preempted as cause:
             journal.say(f"{cause} The unfinished checks move to an on-demand host.")
             allocation = replace(allocation, preempted=True)
-        except Incompatible as cause:
-            for job in recorder.unfinished(jobs):
-                recorder.finish(job, CheckResult(job.check.name, Status.FAILED, str(cause)))
         except Stopped:
             return
-        except (NoVerdict, UsageError) as cause:
-            _give_up(recorder, jobs, str(cause))
+        except (NoVerdict, Incompatible, UsageError) as cause:
+            _give_up(recorder, jobs, cause)
         except OSError as cause:
             _give_up(recorder, jobs, f"This machine could not go on: {cause}.")
         except Exception as bug:
@@ -61,10 +58,13 @@ def _serve(allocation: Allocation, runner: Runner, recorder: Recorder, reuse: Re
             _give_up(recorder, jobs, f"dlmatrix itself failed, with {bug!r}. Please report this.")
 
 
-def _give_up(recorder: Recorder, jobs: Sequence[Job], reason: str) -> None:
+def _give_up(recorder: Recorder, jobs: Sequence[Job], cause: Exception | str) -> None:
+    if isinstance(cause, Incompatible):
+        for job in recorder.unfinished(jobs):
+            recorder.finish(job, CheckResult(job.check.name, Status.FAILED, str(cause)))
     # A signal closes connections, and it is the signal that should be named.
-    if not recorder.context.stop.is_set:
-        recorder.give_up(jobs, reason)
+    elif not recorder.context.stop.is_set:
+        recorder.give_up(jobs, str(cause))
 
 
 class _Shift:
@@ -91,7 +91,15 @@ class _Shift:
         with ExitStack() as closing:
             for station in self._stations:
                 closing.callback(station.close)
-            self._prepare(jobs)
+            try:
+                self._prepare(jobs)
+            except (NoVerdict, Incompatible) as cause:
+                if isinstance(cause, HostLost) or self._context.settings.keep == "never":
+                    raise
+                # A host on which the image will not even start is well worth a look.
+                self._lease.kept.update({station.machine.host.name: [] for station in self._stations})
+                _give_up(self._recorder, jobs, cause)
+                return
             first = self._stations[0]
             probed = (replace(job, facts=first.findings.refine(job.facts, first.runtime)) for job in jobs)
             jobs = [job for job in probed if self._still_applies(job)]

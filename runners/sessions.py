@@ -61,7 +61,8 @@ class _Sessions:
         return self._commands.get(session) == "report"
 
     def before_selecting(self, config: NoxConfig) -> None:
-        if {"--help", "-h"} & set(config.posargs):
+        all_theirs = config.sessions and set(config.sessions) <= set(nox.registry.get())
+        if {"--help", "-h"} & set(config.posargs) and not all_theirs:
             from runners.options import help_text
 
             print(help_text())

@@ -175,3 +175,12 @@ def test_keep_failed_keeps_nothing_after_a_pass(lab, project):
 
     assert project.run("--keep", "failed").returncode == 0
     assert not lab.leftovers()
+
+
+def test_keep_failed_also_keeps_a_host_on_which_nothing_could_start(lab, project):
+    project.check("hello", "true")
+    lab.faults.deny_pull()
+
+    assert "  ssh -i " in project.run("--keep", "failed").stdout
+    assert project.statuses() == {"hello": "error"}
+    assert lab.instances[0].state == "running"

@@ -2,10 +2,13 @@
 
 import base64
 import json
+import os
+import sys
 
 import pytest
 
-from tests.project import CELL
+from tests import guides
+from tests.project import CELL, REPOSITORY
 
 
 @pytest.fixture(autouse=True)
@@ -94,3 +97,24 @@ def test_the_images_own_cpu_and_cuda_choose_the_host(lab, project):
 
     assert planned("old:1")["rejected"]["g6.xlarge"] == "has L4, which runs CUDA >=11.8 and not 10.2"
     assert planned(project.uri + "-arm64")["instance_type"] == "g5g.xlarge"
+
+
+def test_the_guide_to_your_image(lab, project):
+    engine = lab.engine()
+    command = lab.home / "bin/dlmatrix"
+    command.parent.mkdir()
+    command.write_text(f"#!{sys.executable}\nfrom dlmatrix import main\nmain()")
+    command.chmod(0o755)
+    env = {
+        "IMAGE": lab.publish("torch", "team/train:7"),
+        "PATH": f"{command.parent}:{os.environ['PATH']}",
+        "PYTHONPATH": REPOSITORY,
+        "DOCKER_HOST": engine.docker_host,
+        "DLMATRIX_ON": "local",
+    }
+    run = lab.run("sh", "-c", guides.script("your-image.md"), cwd=project.folder, env=env)
+
+    assert run.returncode == 0, run.stdout
+    assert project.outcome("standalone", "pytorch-2.13-cpu-single")["status"] == "passed"
+    assert project.outcome("collectives", "pytorch-2.13-cpu-gloo")["status"] == "passed"
+    assert not project.result_files("*-gpu-*")

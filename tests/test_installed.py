@@ -1,0 +1,113 @@
+"""dlmatrix as an installed package, used from a folder of the user's, on real torch."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from uv import find_uv_bin
+
+from tests import guides
+from tests.project import REPOSITORY
+
+MAIN_JOB = "dlmatrix -s pytorch-2.13-cpu-gloo -- --on local --check collectives"
+
+
+def uv(*arguments):
+    subprocess.run([find_uv_bin(), "--quiet", *map(str, arguments)], check=True)
+
+
+def install(folder, source):
+    uv("venv", "--python", sys.executable, folder)
+    uv("pip", "install", "--python", folder, source)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    uv("build", "--out-dir", folder, REPOSITORY)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def installed(dist):
+    return install(dist / "venv", next(dist.glob("*.whl")))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "mes données").mkdir()
+    return tmp_path / "mes données"
+
+
+def shell(script, venv, folder, code=0):
+    """With the user's own pip settings and cache, so that torch is installed once."""
+    env = {name: it for name, it in os.environ.items() if not name.startswith(("AWS_", "DLMATRIX_", "PYTHON"))}
+    env |= {"PATH": f"{venv}/bin:{env['PATH']}", "AWS_EC2_METADATA_DISABLED": "true", "DOCKER_HOST": "unix:///none"}
+    done = subprocess.run(["sh", "-c", f"exec 2>&1\n{script}"], cwd=folder, env=env, text=True, stdout=subprocess.PIPE)
+    assert done.returncode == code, done.stdout
+    assert "Traceback" not in done.stdout
+    return done.stdout
+
+
+def statuses(folder):
+    [path] = folder.glob("results/*/*/result.json")
+    return {it["name"]: it["status"] for it in json.loads(path.read_text())["checks"] if it["status"] != "skipped"}
+
+
+@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+def test_the_main_job_from_any_folder(kind, dist, installed, folder):
+    if kind == "git" and not (REPOSITORY / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    source = f"git+{REPOSITORY.as_uri()}" if kind == "git" else next(dist.glob("*.tar.gz"))
+    venv = installed if kind == "wheel" else install(dist / kind, source)
+    (folder / "noxfile.py").write_text("raise SystemExit('a noxfile that is not for us')")
+    (folder / "pyproject.toml").write_text("[tool.dlmatrix]\nrun-id = 'from-the-file'")
+
+    def files_installed():
+        return {it for it in venv.rglob("*") if "__pycache__" not in it.parts}
+
+    before = files_installed()
+    shell(MAIN_JOB, venv, folder)
+
+    assert statuses(folder) == {"collectives": "passed"}
+    assert (folder / "results/from-the-file").is_dir()
+    assert files_installed() == before
+
+
+def test_the_guide_to_your_own_matrix(installed, folder):
+    shell(guides.script("your-matrix.md"), installed, folder)
+    assert statuses(folder) == {"standalone": "passed", "smoke": "passed"}
+    assert (folder / ".github/workflows/dlmatrix.yml").is_file()
+
+    [extended] = guides.blocks("your-matrix.md", "python")
+    (folder / "noxfile.py").write_text(extended)
+    assert "kept   noxfile.py" in shell("dlmatrix init", installed, folder)
+    listing = shell("dlmatrix -l", installed, folder)
+    for cell in ("jax-0.10-cpu-single", "pytorch_nightly-2.15-cpu-gloo", "pytorch-2.10-gpu-nccl"):
+        assert cell in listing
+    assert "pytorch-2.1-" not in listing
+
+
+def test_the_guide_to_your_library(installed, folder):
+    [noxfile] = guides.blocks("your-library.md", "python")
+    (folder / "noxfile.py").write_text(noxfile)
+    (folder / "pyproject.toml").write_text('[project]\nname = "doubler"\nversion = "1"\ndependencies = ["torch"]')
+    (folder / "src").mkdir()
+    (folder / "src/doubler.py").write_text("import torch\ndef double(x): return 2 * torch.tensor(x)")
+    (folder / "tests").mkdir()
+    (folder / "tests/test_it.py").write_text("from doubler import double\ndef test_double(): assert double(2) == 4")
+
+    said = shell(guides.script("your-library.md"), installed, folder)
+    assert statuses(folder) == {"mine": "passed"}
+    assert "tests/test_it.py::test_double" in said
+
+
+def test_help_and_a_module_that_hides_ours(installed, folder):
+    assert "--max-cost USD" in shell("dlmatrix --help", installed, folder)
+
+    (folder / "matrix.py").touch()
+    (folder / "noxfile.py").write_text("import dlmatrix")
+    assert "matrix.py hides dlmatrix's own package" in shell("python -m nox -l", installed, folder, code=1)
