@@ -43,8 +43,8 @@ _WHEELS = {
 # fmt: on
 # The DGL on the usual index has no CUDA kernels, so only CPU cells get it.
 _WHEELS |= {
-    f"{series}-cpu": Wheels(_WHEELS[series].python, f"{_WHEELS[series].requirements} dgl==1.1.3 packaging")
-    for series in ("1.11", "1.12", "1.13", "2.0")
+    f"{series}-cpu": Wheels(_WHEELS[series].python, f"{_WHEELS[series].requirements} dgl=={dgl} packaging")
+    for series, dgl in {"1.11": "0.9.1", "1.12": "0.9.1", "1.13": "1.1.3", "2.0": "1.1.3"}.items()
 }
 
 IMAGES = published_images("pytorch", _WHEELS)

@@ -12,6 +12,8 @@ COMPILING_SECONDS = 600
 def builtin_check(framework: str, name: str, script: str, description: str, **fields: Any) -> Check:
     """A check for cpu and gpu, unless it says otherwise, whose script is in its framework's folder."""
     defaults: dict[str, Any] = {"processors": ["cpu", "gpu"], "timeout": PLAIN_SECONDS}
+    # On a busy machine, OpenMP's threads spin while they wait for one another, and a small model crawls.
+    fields["env"] = {"OMP_WAIT_POLICY": "PASSIVE", **fields.get("env", {})}
     return Check(name, f"{framework}/{script}", framework=framework, description=description, **defaults | fields)
 
 

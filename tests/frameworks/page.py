@@ -81,7 +81,7 @@ def never_table(runs):
     """The checks without a single pass as declared, by the most that can be said for them."""
     meanings = {
         "on-cpu": "Ran on the real package, but never on their hardware",
-        "stand-in": "Never met their package: ran only on a stand-in written for the tests",
+        "stand-in": "Never met the vendor's package: ran only on a stand-in",
         None: "Never passed anywhere",
     }
     groups = {outcome: [] for outcome in meanings}
