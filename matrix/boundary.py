@@ -41,17 +41,10 @@ class Boundary:
 
 
 def boundaries(standings: Iterable[Standing]) -> list[Boundary]:
-    """`standings` are in the grid's order. Images are set against images, and wheels against wheels."""
-    series: dict[object, dict[Cell, Finding]] = {}
-    for standing in standings:
-        cell = standing.cell
-        for finding in standing.findings:
-            if finding.state.is_verdict:
-                line = cell.framework, cell.processor, cell.backend, standing.kind, finding.name
-                series.setdefault(line, {}).setdefault(cell, finding)
+    """`standings` are in the grid's order."""
     found: dict[object, Boundary] = {}
-    for verdicts in series.values():
-        for good, bad, recovers in _turns(list(verdicts.values())):
+    for verdicts in _series(standings):
+        for good, bad, recovers in _turns(verdicts):
             assert good.record  # every verdict has one
             assert bad.record
             old, new = good.record.result, bad.record.result
@@ -76,6 +69,21 @@ def describe_packages(changes: Sequence[PackageChange] | None, most: int | None 
     shown = changes[:most]
     more = f" and {len(changes) - len(shown)} more" if len(changes) > len(shown) else ""
     return f"Packages that differ: {', '.join(map(str, shown))}{more}."
+
+
+def _series(standings: Iterable[Standing]) -> list[list[Finding]]:
+    """Each check's verdicts down one column. Images are set against images, and wheels against wheels."""
+    series: dict[object, dict[Cell, Finding]] = {}
+    for standing in standings:
+        cell = standing.cell
+        for finding in standing.findings:
+            if finding.state.is_verdict:
+                line = cell.framework, cell.processor, cell.backend, standing.kind, finding.name
+                verdicts = series.setdefault(line, {})
+                # If any build of a version passes, the version is not to blame.
+                if cell not in verdicts or (finding.state.works and not verdicts[cell].state.works):
+                    verdicts[cell] = finding
+    return [list(verdicts.values()) for verdicts in series.values()]
 
 
 def _turns(verdicts: Sequence[Finding]) -> Iterator[tuple[Finding, Finding, Cell | None]]:

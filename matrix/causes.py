@@ -28,6 +28,13 @@ class Cause:
     def title(self) -> str:
         return self.diagnosis.cause if self.diagnosis else self.example.check.reason or "no reason was recorded"
 
+    @property
+    def heading(self) -> str:
+        if self.diagnosis:
+            return f"likely cause: {self.title}"
+        varies = any(it.check.reason != self.example.check.reason for it in self.findings)
+        return f"such as: {self.title}" if varies else self.title
+
 
 def by_cause(findings: Iterable[Finding], log_of: Callable[[Finding], str]) -> list[Cause]:
     """Failures before errors, and the commonest first."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from datetime import datetime, timezone
 
 import cattrs
@@ -31,7 +32,15 @@ def _amount(number: float, _: object) -> float:
     return float(number)
 
 
+def _versions(packages: dict[str, str], _: object) -> dict[str, str]:
+    """Packages are most of a result, and cattrs would take them one at a time."""
+    if not set(map(type, packages.values())) <= {str}:
+        raise TypeError(packages)
+    return packages
+
+
 _converter.register_structure_hook(float, _amount)
+_converter.register_structure_hook_func(lambda hint: hint == dict[str, str], _versions)
 
 
 def dumps(result: CellResult) -> str:
@@ -51,7 +60,9 @@ def loads(text: str | bytes) -> CellResult:
         if data["format"] > FORMAT:
             raise UnreadableResult(f"it has format {data['format']}, from a newer dlmatrix; upgrade to read it")
         result = _converter.structure(data, CellResult)
-        Cell.parse(result.cell)
+        # Reports use the name as it is, in links and in commands to paste.
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", Cell.parse(result.cell).name):
+            raise ValueError(f"{result.cell!r} is not the name of a cell")
     except cattrs.BaseValidationError as error:
         raise UnreadableResult(f"it is damaged: {cattrs.transform_error(error)[0]}") from None
     except (ValueError, KeyError, TypeError, RecursionError) as error:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from matrix.cell import Cell
 from matrix.errors import UsageError
+from matrix.matrix import Square
 from matrix.merge import in_grid_order, merge, same_name
 from matrix.plan import CellPlan
 from matrix.standing import Finding, Record, Standing, State
@@ -43,6 +44,12 @@ class Survey:
 
     def findings(self, *states: State) -> list[Finding]:
         return [it for standing in self.standings for it in standing.findings if it.state in states]
+
+    def accounts_for(self, square: Square) -> bool:
+        """If so, there is no need to work out which of its checks apply."""
+        names = {check.name for check in square.checks}
+        standings = self.cells.get(square.cell, [])
+        return bool(standings) and all(names <= {it.name for it in standing.findings} for standing in standings)
 
     def expecting(self, plans: Iterable[CellPlan]) -> Survey:
         """The same, with whatever these cells should have run and did not."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,6 @@ from matrix.errors import UsageError
 from matrix.result_json import UnreadableResult, loads
 from matrix.standing import Finding, Record
 from matrix.survey import Unreadable
-from runners import logfile
 from runners.recorder import RESULT_FILE
 
 _MOST_BYTES = 64 * 2**20
@@ -39,10 +39,8 @@ class Results:
         if not (finding.record and finding.check.log):
             return ""
         try:
-            folder = (self.shown_from / finding.record.folder).resolve()
-            path = (folder / finding.check.log).resolve()
-            return logfile.tail(path, size) if path.is_relative_to(folder) and path.is_file() else ""
-        except (OSError, ValueError, RuntimeError):
+            return _tail_within(os.path.join(self.shown_from, finding.record.folder), finding.check.log, size)
+        except (OSError, ValueError):
             return ""
 
     def _add(self, path: Path) -> None:
@@ -83,7 +81,7 @@ class Results:
 def _result_files(top: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
     visited = set()
     for folder, folders, files in os.walk(top, onerror=on_error, followlinks=True):
-        status = Path(folder).stat()
+        status = os.stat(folder)
         if (status.st_dev, status.st_ino) in visited:
             folders.clear()
             continue
@@ -93,3 +91,16 @@ def _result_files(top: Path, on_error: Callable[[OSError], None]) -> Iterator[Pa
             # What a check wrote is its own, even a file that it named result.json.
             folders[:] = [name for name in folders if name != "checks"]
             yield Path(folder, RESULT_FILE)
+
+
+def _tail_within(folder: str, relative: str, size: int) -> str:
+    """Follows no link and no `..`. An absolute path counts from the folder like any other."""
+    path = folder
+    for part in relative.split("/"):
+        path = f"{path}/{part}"
+        status = os.lstat(path)
+        if part == ".." or not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode)):
+            return ""
+    with open(path, "rb", buffering=0) as log:
+        log.seek(max(0, status.st_size - size))
+        return log.read(size).decode(errors="replace")

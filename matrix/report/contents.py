@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -121,10 +121,14 @@ class Report:
         yield f"Estimated cost: {dollars(spending.usd)} ({types})" if types else "Cost: none recorded"
 
 
-def places(findings: Iterable[Finding], most: int | None = None) -> str:
-    """Checks by cell, as in `pytorch-2.0-gpu-nccl (ddp, amp)`."""
+def checks_by_cell(findings: Iterable[Finding]) -> dict[str, str]:
     cells: dict[str, dict[str, None]] = {}
     for finding in findings:
         cells.setdefault(finding.cell.name, {})[finding.name] = None
-    named: Sequence[str] = [f"{cell} ({', '.join(checks)})" for cell, checks in cells.items()]
+    return {cell: ", ".join(checks) for cell, checks in cells.items()}
+
+
+def places(findings: Iterable[Finding], most: int | None = None) -> str:
+    """As in `pytorch-2.0-gpu-nccl (ddp, amp)`."""
+    named = [f"{cell} ({checks})" for cell, checks in checks_by_cell(findings).items()]
     return some(named, most or len(named))

@@ -43,7 +43,7 @@ def as_json(data: object) -> str:
 def _cleaned(data: object) -> object:
     """Whoever prints a value should be as safe as the reader of any other format."""
     if isinstance(data, str):
-        return data if data.isascii() and data.isprintable() else printable(data)
+        return printable(data)
     if isinstance(data, float) and not math.isfinite(data):
         return str(data)
     if isinstance(data, dict):

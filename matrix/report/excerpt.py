@@ -12,13 +12,14 @@ _LAUNCHER_EPILOGUE = re.compile(
     r"|-{70,}\n(Primary job +terminated normally|(mpirun|prterun) (detected|noticed) that))",
     re.MULTILINE,
 )
+_LAUNCHER_SIGNS = ("closing signal", "local_rank", "-" * 70)  # far quicker to rule out than the pattern
 _ERROR_LINE = re.compile(r"^(?:\[rank\d+\]: ?)?((?:[\w.]*(?:Error|Exception|Failed)|FAILED|ERROR)\b.*)$", re.MULTILINE)
 _LONGEST_LINE = 300
 
 
 def tail_lines(log: str, count: int = 15) -> list[str]:
-    lines = [line.rstrip()[:_LONGEST_LINE] for line in _own_words(log).splitlines() if line.strip()]
-    return lines[-count:]
+    lines = list(filter(str.strip, _own_words(log).splitlines()))
+    return [line.rstrip()[:_LONGEST_LINE] for line in lines[-count:]]
 
 
 def last_error(log: str) -> str | None:
@@ -28,8 +29,7 @@ def last_error(log: str) -> str | None:
 
 def _own_words(log: str) -> str:
     log = printable(log)
-    epilogue = _LAUNCHER_EPILOGUE.search(log)
+    if not any(sign in log for sign in _LAUNCHER_SIGNS) or not (epilogue := _LAUNCHER_EPILOGUE.search(log)):
+        return log
     # A rank that a signal ended has said nothing, and then the launcher's account is all that there is.
-    if epilogue and _ERROR_LINE.search(log, 0, epilogue.start()):
-        return log[: epilogue.start()]
-    return log
+    return log[: epilogue.start()] if _ERROR_LINE.search(log, 0, epilogue.start()) else log

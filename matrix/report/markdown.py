@@ -89,8 +89,8 @@ def _mark(mark: Mark) -> str:
 
 
 def _cause(cause: Cause, report: Report) -> Iterator[str]:
-    example, likely = cause.example, "likely cause: " if cause.diagnosis else ""
-    yield f"### {WORDS[cause.state]} ({count(len(cause.findings), 'check')}): {likely}{escaped(cause.title)}"
+    example = cause.example
+    yield f"### {WORDS[cause.state]} ({count(len(cause.findings), 'check')}): {escaped(cause.heading)}"
     yield f"- In: {escaped(places(cause.findings, _MOST_CELLS))}"
     if cause.diagnosis:
         yield f"- Remedy: {escaped(cause.diagnosis.remedy)}"

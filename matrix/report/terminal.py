@@ -71,8 +71,8 @@ def wrapped(text: str, indent: int = 2) -> str:
 
 
 def _cause(cause: Cause, report: Report) -> Iterator[str]:
-    example, likely = cause.example, "likely cause: " if cause.diagnosis else ""
-    yield wrapped(f"{WORDS[cause.state]} ({count(len(cause.findings), 'check')}): {likely}{cause.title}", indent=0)
+    example = cause.example
+    yield wrapped(f"{WORDS[cause.state]} ({count(len(cause.findings), 'check')}): {cause.heading}", indent=0)
     yield wrapped(f"In: {places(cause.findings, _MOST_CELLS)}")
     if cause.diagnosis:
         yield wrapped(f"Remedy: {cause.diagnosis.remedy}")

@@ -13,6 +13,8 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 def printable(text: str) -> str:
     """Text from a check, with nothing left in it that a terminal would obey or a file format refuse."""
+    if text.replace("\n", "").isprintable():
+        return text
     text = _ESCAPE_CODE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
     return _UNPRINTABLE.sub("\ufffd", text)
 

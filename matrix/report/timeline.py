@@ -22,11 +22,11 @@ class Timeline(NamedTuple):
     @classmethod
     def of(cls, result: CellResult) -> Timeline:
         bars = sorted(_bars(result), key=lambda it: it.start)
-        bars = [bar._replace(start=bar.start - bars[0].start) for bar in bars]
+        bars = [Bar(name, kind, start - bars[0].start, seconds) for name, kind, start, seconds in bars]
         return cls(bars, max((bar.start + bar.seconds for bar in bars), default=0))
 
-    def percent(self, seconds: float) -> str:
-        return f"{100 * seconds / (self.seconds or 1):.2f}%"
+    def share(self, seconds: float) -> float:
+        return round(seconds / (self.seconds or 1), 4)
 
 
 def _bars(result: CellResult) -> Iterator[Bar]:

@@ -35,6 +35,7 @@ def _survey(results: Results, invocation: Invocation) -> Survey:
     if settings.image:
         survey = survey.only_image(settings.image)
     if required := named or (settings.strict and {cell.name for cell in survey.cells}):
-        survey = survey.expecting(planned_cells([it for name, it in squares.items() if name in required], settings))
+        in_doubt = [it for name, it in squares.items() if name in required and not survey.accounts_for(it)]
+        survey = survey.expecting(planned_cells(in_doubt, settings))
     survey.require_something()
     return survey

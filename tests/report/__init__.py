@@ -1,0 +1,1 @@
+"""Tests of merging, the reports, the gate and comparison."""

@@ -1,0 +1,164 @@
+"""Every state, and a check's worst output, in every format. `test_page.py` does the same for HTML."""
+
+import json
+import re
+from dataclasses import replace
+from html import unescape
+from xml.etree import ElementTree
+
+import pytest
+from junitparser import JUnitXml
+from markdown_it import MarkdownIt
+
+from matrix.catalog import CATALOG
+from matrix.report import data, junit, markdown, page, terminal
+from matrix.report.contents import Report
+from matrix.result import HostResult, Phase
+from matrix.standing import Record, State
+from matrix.survey import Survey, Unreadable
+from tests.report.samples import DIGEST, WHEELS, check, minute, record, report_of
+
+RENDERERS = [terminal.render, markdown.render, page.render, junit.render, data.render]
+WORDS = {
+    "failed": "FAILED",
+    "error": "ERROR",
+    "xfailed": "xfailed",
+    "flaky": "flaky",
+    "xpassed": "xpassed",
+    "passed": "passed",
+    "notrun": "not run",
+    "skipped": "n/a",
+}
+SAID = "<b>bold</b> | `code` [link](http://127.0.0.1/) \ufffd ]]> &amp;"
+CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f]")
+
+
+def as_html(text):
+    return MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text)
+
+
+def test_the_showcase_has_every_state():
+    assert set(WORDS) == {state.value.replace(" ", "") for state in State}
+
+
+def test_every_state_in_the_terminal(showcase):
+    shown = {}
+    for block in showcase.report("table").partition("\n\n8 cells")[0].split("\n\n"):
+        _, backends, _, row = (re.split(r" {2,}", line)[1:] for line in block.splitlines())
+        shown |= dict(zip(backends, row, strict=True))
+    assert shown == WORDS
+
+
+def test_every_state_in_markdown(showcase):
+    table = ElementTree.fromstring(re.search("<table>.*</table>", as_html(showcase.report("markdown")), re.S)[0])
+    head, row = (["".join(cell.itertext()) for cell in line][1:] for line in table.iter("tr"))
+    assert {column.split()[1]: mark[2:] for column, mark in zip(head, row, strict=True)} == WORDS
+    assert len({mark[0] for mark in row}) == len(WORDS)
+
+
+def test_every_state_in_junit(showcase):
+    document = JUnitXml.fromstring(showcase.report("junit").encode())
+    cases = {case.name.removesuffix("-check"): case for suite in document for case in suite}
+    assert {name: [(type(it).__name__, it.type) for it in case.result] for name, case in cases.items()} == {
+        "failed": [("Failure", "failed")],
+        "error": [("Error", "error")],
+        "notrun": [("Error", "not run")],
+        "xfailed": [("Skipped", "xfailed")],
+        "skipped": [("Skipped", "skipped")],
+        "flaky": [],
+        "xpassed": [],
+        "passed": [],
+    }
+    assert [cases[it].system_out.partition(":")[0] for it in ("flaky", "xpassed")] == ["flaky", "xpassed"]
+    assert (document.tests, document.failures, document.errors, document.skipped) == (8, 1, 2, 2)
+
+
+def test_every_state_in_json(showcase):
+    report = json.loads(showcase.report("json"))
+    assert report["summary"] == dict.fromkeys([state.value for state in State], 1)
+    for cell in report["cells"]:
+        [only] = cell["checks"]
+        assert cell["status"] == only["status"]
+        assert cell["status"].replace(" ", "") == cell["cell"].rpartition("-")[2]
+
+
+@pytest.mark.parametrize("style", ["table", "markdown", "html", "junit", "json"])
+def test_no_format_passes_on_a_control_character(showcase, style):
+    text = showcase.report(style)
+    assert "red nul" in text
+    assert not CONTROL.search(text)
+    assert "\\u001b" not in text
+    assert "\\u0000" not in text
+
+
+def test_a_checks_words_stay_text_in_markdown(showcase):
+    html = as_html(showcase.report("markdown"))
+    assert SAID in unescape(re.search("<h3>FAILED.*</h3>", html)[0])
+    assert "```\n| a | b |" in re.search("<pre>.*?</pre>", html, re.S)[0]
+    assert not re.search("<(script|img|b|a)[ >]", html)
+    assert html.count("<table>") == 1
+
+
+def test_a_checks_words_stay_text_in_junit_and_json(showcase):
+    failure = ElementTree.fromstring(showcase.report("junit")).find(".//failure")
+    assert SAID in failure.get("message")
+    assert "bad\ufffd\ufffd ]]>\n</pre><script>" in failure.text
+    [failed] = [it for it in json.loads(showcase.report("json"))["cells"] if it["status"] == "failed"]
+    assert failed["checks"][0]["log_tail"][-1].endswith(SAID)
+
+
+@pytest.mark.parametrize("render", RENDERERS)
+def test_nothing_in_a_result_file_is_trusted(render):
+    evil = "x\x1b[2J\x00\ud800<script>|"
+    fields = {"packages": {evil: evil}, "leftovers": (evil,), "hosts": (HostResult(evil, evil, cost_usd=1),)}
+    said = dict.fromkeys(["reason", "hardware", "log", "rerun"], evil)
+    failed = check(evil, "failed", metrics={evil: evil, "loss": float("nan")}, **said)
+    text = render(report_of(record(failed, fields=fields), log=evil))
+    assert not CONTROL.search(text.encode().decode())
+    assert not re.search(r"\\u(001b|0000|d800)", text)
+    if render in (markdown.render, page.render, junit.render):
+        assert "<script>|" not in (as_html(text) if render is markdown.render else text)
+
+
+@pytest.mark.parametrize("render", RENDERERS)
+def test_every_format_says_what_was_tested_left_behind_and_unreadable(render):
+    leaky = record(check("a", "failed", reason="No module named 'x'"), fields={"leftovers": ("i-0abc is running.",)})
+    survey = Survey.of([leaky, record(a="passed", tested=WHEELS)], [Unreadable("shard7/result.json", "it is damaged")])
+    text = render(Report(survey, lambda finding, size: ""))
+    for words in (DIGEST[:19], "3.11.7", "i-0abc is running", "shard7/result.json", "a module is missing: x"):
+        assert words in text
+
+
+def test_the_grid_shows_both_of_two_things_and_marks_a_partial_cell():
+    report = report_of(record(a="failed"), record(a="passed", tested=WHEELS, fields={"left_out": ("b",)}))
+    assert terminal.render(report).splitlines()[3] == "1.0  FAILED/passed*"
+
+
+def test_the_whole_catalog_fits_80_columns_with_the_grid_first():
+    cells = CATALOG.squares()
+    text = terminal.render(report_of(*(record(a="xpassed", cell=it, fields={"left_out": ("b",)}) for it in cells)))
+    assert max(map(len, text.splitlines())) <= 80
+    assert text.partition(f"{len(cells)} cells")[0].count("xpassed*") == len(cells)
+
+
+def test_colour_adds_nothing_but_colour():
+    report = report_of(record(a="failed"))
+    coloured = terminal.render(report, colour=True)
+    assert "\x1b[1;31mFAILED\x1b[0m" in coloured
+    assert re.sub(r"\x1b\[[\d;]+m", "", coloured) == terminal.render(report)
+
+
+def test_markdown_fits_a_step_summary_and_says_when_it_was_cut():
+    checks = [check(f"c{it}", "failed", reason=f"fault {it}") for it in range(200)]
+    text = markdown.render(report_of(record(*checks), log=("語" * 290 + "\n") * 15))
+    assert 900_000 < len(text.encode()) < 2**20
+    assert re.search(r"<em>Cut short[^<]*</em></p>\n<h3>Time and cost", as_html(text))
+
+
+def test_a_shared_host_is_counted_once_and_superseded_runs_still_cost():
+    fields = {"phases": (Phase("pull", minute(0), 90),), "hosts": (HostResult("i-1", "", "g5.xlarge", cost_usd=0.25),)}
+    first, again = record(check("a", "failed", seconds=3), fields=fields), record(a="passed", at=1)
+    beside = Record(replace(first.result, cell="toy-1.0-cpu-gloo"), "elsewhere")
+    time, _, cost = report_of(first, beside, again).time_and_cost()
+    assert time == "Time, summed over 2 runs: checks 6.0 s, pull 1 min 30 s"
+    assert cost == "Estimated cost: $0.50 (g5.xlarge $0.50)"

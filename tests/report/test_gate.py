@@ -1,0 +1,82 @@
+import json
+
+import pytest
+
+from matrix.gate import Gate
+from matrix.result import Tested
+from matrix.survey import Survey, Unreadable
+from tests.report.samples import DIGEST, OLD_DIGEST, OLD_IMAGE, TAG, WHEELS, record, states, store
+from tests.report.tools import ask
+
+OTHER_CELL = "toy-1.0-cpu-gloo"
+
+
+@pytest.mark.parametrize(
+    ("status", "passes"),
+    [("failed", False), ("error", False), *((it, True) for it in ("xfailed", "flaky", "xpassed", "passed", "skipped"))],
+)
+def test_only_failures_and_errors_close_the_gate(status, passes):
+    assert Gate.of(Survey.of([record(a="passed", b=status)])).passed is passes
+
+
+def test_so_does_whatever_might_have_hidden_one():
+    partial = Survey.of([record(a="passed", fields={"left_out": ("b",)})])
+    assert Gate.of(partial).obstacles == ["1 check did not run"]
+    damaged = Survey.of([record(a="passed")], [Unreadable("x/result.json", "it is damaged")])
+    assert Gate.of(damaged).obstacles == ["1 result file could not be read"]
+    assert Gate.of(Survey.of([record(a="skipped")])).obstacles == ["no check ran"]
+
+
+@pytest.mark.parametrize("image", [TAG, DIGEST, f"mirror.example.com/toy@{DIGEST}"])
+def test_an_image_counts_only_its_own_digest(image):
+    others = [record(a="failed", tested=OLD_IMAGE, at=1), record(a="failed", tested=WHEELS, at=3)]
+    survey = Survey.of([*others, record(a="passed", at=2)]).only_image(image)
+    assert [it.tested.digest for it in survey.standings] == [DIGEST]
+    assert Gate.of(survey).passed
+
+
+@pytest.mark.parametrize("tested", [OLD_IMAGE, Tested(image=TAG)])
+def test_a_cell_that_was_meant_for_the_image_and_never_saw_the_digest_did_not_run(tested):
+    survey = Survey.of([record(a="passed", at=2), record(a="passed", cell=OTHER_CELL, tested=tested, at=1)])
+    assert list(map(states, survey.only_image(DIGEST).standings)) == [{"a": "passed"}, {"a": "not run"}]
+
+
+def test_a_later_try_that_never_saw_the_image_counts_for_its_tag_and_not_for_the_digest():
+    survey = Survey.of([record(a="passed", at=1), record(a="error", tested=Tested(image=TAG), at=2)])
+    assert Gate.of(survey.only_image(DIGEST)).passed
+    assert not Gate.of(survey.only_image(TAG)).passed
+
+
+def test_the_gate_on_real_runs(project):
+    project.check("fine", "true")
+    project.check("known", "echo old bug; exit 1", known_issue="old bug")
+    project.check("elsewhere", "true", backends="gloo", ranks=1)
+
+    project.run("--check", "fine")
+    refused = ask(project, "report", "--strict")
+    assert refused.returncode == 1
+    assert "FAILED: 1 check did not run" in refused.stdout
+
+    project.run("--check", "known")
+    passed = ask(project, "report", "--strict")
+    assert passed.returncode == 0
+    assert "Let through by the gate\n  xfailed, known issue: old bug: toy-1.0-cpu-single (known)" in passed.stdout
+    assert "did not look for 1 other cell" in passed.stdout
+    assert ask(project, "report", "toy-*", "--strict").returncode == 1
+
+    project.check("added-since", "true")
+    gate = json.loads(ask(project, "report", "--strict", "--format", "json").stdout)["gate"]
+    assert (gate["passed"], gate["obstacles"]) == (False, ["1 check did not run"])
+    assert [it["check"] for it in gate["let_through"]] == ["known"]
+
+
+def test_the_session_takes_an_image_and_names_those_it_has_when_there_is_no_match(project):
+    project.check("a", "true")
+    store(project.folder, record(a="failed", tested=OLD_IMAGE), record(a="passed", at=1))
+
+    assert ask(project, "report", "--strict", "--image", f"{TAG}@{DIGEST}").returncode == 0
+    assert ask(project, "report", "--strict", "--image", OLD_DIGEST).returncode == 1
+    unknown = ask(project, "report", "--strict", "--image", "registry.example.com/typo:1")
+    assert unknown.returncode == 1
+    assert "No result is of registry.example.com/typo:1" in unknown.stderr
+    assert DIGEST in unknown.stderr
