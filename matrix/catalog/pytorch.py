@@ -218,6 +218,7 @@ CHECKS = [
         "nccl-version",
         "nccl_version.py",
         "The NCCL that torch was built with has the version of the system's `libnccl.so.2`.",
+        processors="gpu",
         backends="nccl",
         versions="<=2.0.0",
         unless=[_NOT_TRCOMP, Skip("wheels bring their own NCCL", runtime="wheels", optional="nccl-version")],

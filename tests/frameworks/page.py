@@ -40,7 +40,7 @@ def limits(check):
     if check.companions:
         yield f"Installs `{check.companions[0]}`."
     if check.skips:
-        yield "Skipped where " + joined((skip.reason for skip in check.skips), "; ") + "."
+        yield "Skips: " + joined((skip.reason for skip in check.skips), "; ") + "."
     if check.known_issues:
         yield "Known issue: " + joined((issue.reason for issue in check.known_issues), "; ") + "."
 

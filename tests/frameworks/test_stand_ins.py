@@ -14,14 +14,15 @@ from tests.frameworks.product import assert_failed, assert_passed, run_cell
 pytestmark = pytest.mark.frameworks
 
 CELL = "pytorch-2.13-cpu-single"
+TENSORFLOW_CELL = "tensorflow-2.12-cpu-single"
 KEYS = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "testing"}
 
 fault = partial(Fault, cell=CELL, stack=stacks.TORCH_AND_FRIENDS, lifted=True, stand_ins=True)
 
 
-def run_check(folder, check, *options, **how):
-    python = stacks.TORCH_AND_FRIENDS.python()
-    return run_cell(folder, CELL, "--check", check, *options, python=python, lifted=True, stand_ins=True, **how)
+def run_check(folder, check, *options, cell=CELL, **how):
+    python = stacks.TORCH_AND_FRIENDS.python() if cell == CELL else None
+    return run_cell(folder, cell, "--check", check, *options, python=python, lifted=True, stand_ins=True, **how)
 
 
 class TestApex:
@@ -104,7 +105,7 @@ class TestTelemetry:
     HOOK = """
         import os, sys, tempfile, time
         opt_out = os.environ.get("OPT_OUT_TRACKING", "")
-        if sys.orig_argv[-1] == "import torch" and not {opted_out}:
+        if sys.orig_argv[-1] in ("import torch", "import tensorflow") and not {opted_out}:
             time.sleep({delay})
             for name in {reports} if os.environ.get("TEST_MODE") == "1" else ():
                 open(os.path.join(tempfile.gettempdir(), name), "w").close()
@@ -115,14 +116,15 @@ class TestTelemetry:
         ("reports", ["test_request.txt", "test_tag_request.txt"]),
     )
 
-    def run(self, folder, kind=None, **changes):
+    def run(self, folder, kind=None, cell=CELL, **changes):
         hook = textwrap.dedent(self.HOOK).format(**dict(self.SOUND, **changes))
         (folder / "sitecustomize.py").write_text(hook)
-        return run_check(folder, "telemetry", "--retries", "0" if kind else "3", on_path=[folder], kind=kind)
+        return run_check(folder, "telemetry", "--retries", "0" if kind else "3", on_path=[folder], kind=kind, cell=cell)
 
-    def test_passes(self, tmp_path):
+    @pytest.mark.parametrize("cell", [CELL, TENSORFLOW_CELL])
+    def test_passes(self, cell, tmp_path):
         # The check compares two timings, so a busy machine may need the retries that the catalog gives it.
-        assert self.run(tmp_path).statuses in ({"telemetry": "passed"}, {"telemetry": "flaky"})
+        assert self.run(tmp_path, cell=cell).statuses in ({"telemetry": "passed"}, {"telemetry": "flaky"})
 
     @pytest.mark.parametrize(
         ("change", "saying"),
@@ -137,13 +139,18 @@ class TestTelemetry:
     def test_a_fault_is_caught(self, change, saying, tmp_path):
         assert_failed(self.run(tmp_path, kind="sabotaged", **change), "telemetry", saying)
 
+    def test_tensorflow_without_a_hook_fails(self, tmp_path):
+        outcome = self.run(tmp_path, kind="sabotaged", cell=TENSORFLOW_CELL, reports=[])
+
+        assert_failed(outcome, "telemetry", "importing tensorflow did not write test_request.txt")
+
 
 class TestHabanaSuite:
-    def run(self, folder, code, kind=None, entry_point="gaudi_test_suite.py"):
+    def run(self, folder, code, kind=None, cell=CELL, entry_point="gaudi_test_suite.py"):
         suite = folder / "suite"
         suite.mkdir()
         (suite / entry_point).write_text(code)
-        return run_check(folder, "habana-suite", "--habana-suite", suite, kind=kind)
+        return run_check(folder, "habana-suite", "--habana-suite", suite, kind=kind, cell=cell)
 
     def test_passes_when_the_suite_does_however_long_it_keeps_talking(self, tmp_path):
         talk = "import sys, time\nfor _ in range(12): print(*sys.argv[1:]); time.sleep(1)"
@@ -162,6 +169,14 @@ class TestHabanaSuite:
     )
     def test_a_fault_is_caught(self, code, saying, tmp_path):
         assert_failed(self.run(tmp_path, code, kind="sabotaged"), "habana-suite", saying)
+
+    def test_tensorflow_takes_its_verdict_from_its_own_part_of_the_suite(self, tmp_path_factory):
+        def run(passing_part, kind=None):
+            code = f"import sys; sys.exit(sys.argv[-1] != {passing_part!r})"
+            return self.run(tmp_path_factory.mktemp("run"), code, kind, TENSORFLOW_CELL)
+
+        assert_passed(run("tf"), "habana-suite")
+        assert_failed(run("pt", "sabotaged"), "habana-suite", "the suite exited with code 1")
 
     def test_another_folder_is_refused(self, tmp_path):
         outcome = self.run(tmp_path, "", kind="sabotaged", entry_point="README")
