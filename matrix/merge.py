@@ -76,6 +76,9 @@ def _not_superseded(record: Record, confirmed: Sequence[Record]) -> Record | Non
 
 
 def _meets(found: Tested, aim: Tested) -> bool:
+    # A file or a folder is named with a hash of its contents, which a fix will have changed.
+    if {it.partition(" (")[0] for it in aim.added} != {it.partition(" (")[0] for it in found.added}:
+        return False
     if aim.image or found.image:
         return same_name(aim.image or "", found.image or "")
     # The aim is a few requirements, and what was found is every installed package.

@@ -19,11 +19,12 @@ def still_red(standings: Iterable[Standing]) -> list[Finding]:
                 tries.setdefault((finding.label, standing.kind), []).append(finding)
     latest = {key: max(findings, key=lambda it: (it.when, it.state.is_red)) for key, findings in tries.items()}
 
-    def moved_on(finding: Finding) -> bool:
+    def moved_on(finding: Finding, kind: str) -> bool:
         """As when this machine had no GPU, and the check then ran on EC2."""
-        return finding.state is State.ERROR and latest.get((finding.label, "image"), finding).when > finding.when
+        on_image = latest.get((finding.label, kind.replace("wheels", "image")), finding)
+        return finding.state is State.ERROR and on_image.when > finding.when
 
-    return [finding for finding in latest.values() if finding.state.is_red and not moved_on(finding)]
+    return [finding for (_, kind), finding in latest.items() if finding.state.is_red and not moved_on(finding, kind)]
 
 
 def narrowed(squares: Iterable[Square], labels: Collection[str]) -> list[Square]:

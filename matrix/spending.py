@@ -26,7 +26,7 @@ class Spending:
         for host in (host for result in results for host in result.hosts if host.cost_usd):
             kind = (host.instance_type or host.name) + " spot" * host.spot
             usd[kind] = usd.get(kind, 0) + host.cost_usd
-        checks = sum(check.seconds for result in results for check in result.checks)
+        checks = sum(check.seconds for result in results for check in result.checks if not check.reused_from)
         return cls(len({result.run_id for result in results}), checks, phases, usd)
 
     @property

@@ -128,7 +128,9 @@ class Standing:
 
     @property
     def kind(self) -> str:
-        return "image" if self.tested.image or self.tested.digest else "wheels"
+        """Standings of one kind are builds of the same thing, and can stand in for each other."""
+        runtime = "image" if self.tested.image or self.tested.digest else "wheels"
+        return f"{runtime} --with" if self.tested.added else runtime
 
     @property
     def last_active(self) -> datetime:

@@ -12,13 +12,14 @@ from matrix.causes import Cause, by_cause
 from matrix.diagnosis import Diagnosis
 from matrix.gate import Gate
 from matrix.report.excerpt import tail_lines
-from matrix.report.text import count, dollars, duration, some, what_was_tested
+from matrix.report.text import count, dollars, duration, some, what_was_tested, worst_first
 from matrix.spending import Spending
 from matrix.standing import Finding, Standing, State
 from matrix.survey import Survey
 
 _LOG_BYTES = 16384
 _QUIET_LOG_BYTES = 1024  # for a check that passed
+_MOST_CASES = 20
 _NOTABLE = (State.XFAILED, State.FLAKY, State.XPASSED)
 
 
@@ -89,6 +90,12 @@ class Report:
             if names := [it.name for it in standing.findings if it.state is State.NOT_RUN]:
                 yield f"{self.title(standing)}: {', '.join(names)}" + " (no result)" * (not standing.records)
 
+    def cases(self) -> Iterator[str]:
+        """The tests within each check that is a pytest file or folder."""
+        for finding in self.survey.findings(*State):
+            if named := [f"{it.name} {it.status.value}" for it in worst_first(finding.check.cases)]:
+                yield f"{finding.label}: {some(named, _MOST_CASES)}"
+
     def title(self, standing: Standing) -> str:
         """The cell's name, and where that is not enough, what tells this standing from its rivals."""
         rivals = self.survey.cells[standing.cell]
@@ -96,7 +103,8 @@ class Report:
             return standing.cell.name
         alike = [it for it in rivals if it.kind == standing.kind]
         number = f"{standing.kind} {alike.index(standing) + 1}" if len(alike) > 1 else standing.kind
-        return f"{standing.cell.name} [{(standing.tested.digest or '')[:19] or number}]"
+        digest = None if standing.tested.added else standing.tested.digest
+        return f"{standing.cell.name} [{digest[:19] if digest else number}]"
 
     @cached_property
     def tested(self) -> dict[str, list[str]]:
@@ -114,7 +122,10 @@ class Report:
         parts = {"checks": spending.check_seconds, **spending.phase_seconds}
         times = ", ".join(f"{name} {duration(seconds)}" for name, seconds in parts.items())
         yield f"Time, summed over {count(spending.runs, 'run')}: {times}"
-        timed = sorted(self.survey.findings(*State), key=lambda it: -it.check.seconds)[:3]
+        ran = [finding for finding in self.survey.findings(*State) if not finding.check.reused_from]
+        if reused := len(self.survey.findings(*State)) - len(ran):
+            yield f"Reused from earlier runs, and not counted again: {count(reused, 'check')}"
+        timed = sorted(ran, key=lambda it: -it.check.seconds)[:3]
         if slowest := [f"{it.label} {duration(it.check.seconds)}" for it in timed if it.check.seconds]:
             yield f"Slowest: {', '.join(slowest)}"
         types = ", ".join(f"{name} {dollars(usd)}" for name, usd in spending.usd_by_type.items())

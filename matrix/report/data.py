@@ -60,6 +60,7 @@ def _standing(standing: Standing, report: Report) -> dict[str, object]:
         "tested": latest and {**vars(latest.tested), "confirmed": latest.tested.confirmed},
         "version": latest and latest.version,
         "driver": latest and latest.driver,
+        "cuda": latest and latest.cuda,
         "hosts": [asdict(host) for record in standing.records for host in record.result.hosts],
         "checks": [_finding(finding, report) for finding in standing.findings],
     }
@@ -71,6 +72,7 @@ def _finding(finding: Finding, report: Report) -> dict[str, object]:
         **vars(check),
         "status": finding.state.value,
         "finished": check.finished and check.finished.isoformat(),
+        "cases": [{**vars(case), "status": case.status.value} for case in check.cases],
         "run_id": finding.record and finding.record.result.run_id,
         "log": finding.log_path,
         "log_tail": report.tail(finding, _LOG_LINES) if finding.state.is_red else None,

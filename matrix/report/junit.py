@@ -8,6 +8,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from matrix.report.contents import Report
 from matrix.report.text import one_line, printable, what_was_tested
+from matrix.result import Case
 from matrix.standing import Finding, Standing, State
 
 _LOG_LINES = 40
@@ -45,6 +46,8 @@ def _suite(standing: Standing, report: Report) -> TestSuite:
                 suite.add_property(key, one_line(value))
     for finding in standing.findings:
         suite.append(_case(finding, name, report))
+        for inner in finding.check.cases:
+            suite.append(_inner_case(inner, finding, f"{name}.{one_line(finding.name)}"))
     return suite
 
 
@@ -55,8 +58,17 @@ def _case(finding: Finding, suite: str, report: Report) -> TestCase:
         outcome = element(reason, finding.state.value)
         outcome.text = printable("\n".join(_account(finding, report)))
         case.append(outcome)
-    elif finding.state is not State.PASSED:
+    elif reason or finding.state is not State.PASSED:
         case.system_out = f"{finding.state.value}: {reason}"
+    return case
+
+
+def _inner_case(inner: Case, finding: Finding, parent: str) -> TestCase:
+    case, state = TestCase(one_line(inner.name), parent, inner.seconds), State(inner.status.value)
+    # A known issue excuses the check, and so the tests that it makes fail.
+    state = State.XFAILED if state.is_red and finding.state is State.XFAILED else state
+    if element := _ELEMENTS.get(state):
+        case.append(element(one_line(inner.reason or ""), state.value))
     return case
 
 

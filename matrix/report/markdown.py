@@ -42,6 +42,7 @@ def render(report: Report) -> str:
             (f"{state.value}, {reason}: {places(findings)}" for (state, reason), findings in report.notable.items()),
         ),
         *listed("Tested", (f"{thing}: {some(cells, _MOST_CELLS)}" for thing, cells in report.tested.items())),
+        *listed("Test cases", report.cases()),
     ]
     return within_limit([*opening, *body], listed("Time and cost", report.time_and_cost()))
 

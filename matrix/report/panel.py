@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from matrix.report.contents import Report
-from matrix.report.text import dollars, duration, printable, what_was_tested
+from matrix.report.text import dollars, duration, printable, what_was_tested, worst_first
 from matrix.report.timeline import Timeline
 from matrix.result import CellResult
 from matrix.standing import Finding, Standing
@@ -56,6 +56,7 @@ def _result_facts(result: CellResult) -> Iterator[tuple[str, str | None]]:
         parts = [host.instance_type or host.name, host.hardware, host.region, host.ami, "spot" * host.spot]
         yield "Host", ", ".join(filter(None, parts))
     yield "Driver", result.driver
+    yield "CUDA", result.cuda
     yield "Cost", f"{dollars(result.cost_usd)}, estimated" if result.cost_usd else None
     yield "Run", result.run_id
 
@@ -65,9 +66,10 @@ def _check(finding: Finding, report: Report) -> dict[str, object]:
     fields = {
         "name": printable(check.name),
         "state": finding.state.value,
-        "time": check.attempts and duration(check.seconds),
+        "time": "reused" if check.reused_from else check.attempts and duration(check.seconds),
         "reason": check.reason and printable(check.reason),
         "advice": diagnosis and f"Likely cause: {diagnosis.cause}. {diagnosis.remedy}",
+        "cases": [(printable(it.name), it.status.value, printable(it.reason or "")) for it in worst_first(check.cases)],
         "log": "\n".join(report.tail(finding, _QUIET_LOG_LINES if finding.state.works else _LOG_LINES)),
         "facts": _known(_check_facts(finding)),
     }

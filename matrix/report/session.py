@@ -8,18 +8,16 @@ from collections.abc import Callable, Iterator
 from tabulate import tabulate
 
 from matrix.report.excerpt import tail_lines
-from matrix.report.text import duration, printable, what_was_tested
+from matrix.report.text import duration, one_line, printable, what_was_tested, worst_first
 from matrix.result import CellResult, CheckResult, Status
 
 _NOTE_WIDTH = 60
+_MOST_CASES = 20
 
 
 def cell_report(result: CellResult, read_log: Callable[[CheckResult], tuple[str, str]]) -> str:
     """`read_log` gives the path of a check's log, and the end of its text."""
-    rows = [
-        (check.name, check.status.value, duration(check.seconds) if check.attempts else "", _note(check))
-        for check in result.checks
-    ]
+    rows = [row for check in result.checks for row in _rows(check)]
     table = tabulate(rows, ["check", "status", "time", ""], disable_numparse=True)
     partial = f" (partial: {', '.join(result.left_out)} left out)" if result.partial else ""
     lines = [f"{result.cell}: {result.status.value}{partial}", f"Tested: {what_was_tested(result)}"]
@@ -28,6 +26,16 @@ def cell_report(result: CellResult, read_log: Callable[[CheckResult], tuple[str,
         lines.append(f"Cost: about ${result.cost_usd:.2f}")
     lines += ["", table, *_errors(result), *_failures(result, read_log)]
     return printable("\n".join(lines))
+
+
+def _rows(check: CheckResult) -> Iterator[tuple[str, str, str, str]]:
+    yield check.name, check.status.value, duration(check.seconds) if check.attempts else "", _note(check)
+    cases = worst_first(check.cases)
+    for case in cases[:_MOST_CASES]:
+        note = textwrap.fill(one_line(case.reason or ""), _NOTE_WIDTH, max_lines=2)
+        yield f"- {one_line(case.name)}", case.status.value, duration(case.seconds), note
+    if more := cases[_MOST_CASES:]:
+        yield f"- and {len(more):,} more", "", "", ""
 
 
 def _note(check: CheckResult) -> str:

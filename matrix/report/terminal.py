@@ -43,6 +43,7 @@ def render(report: Report, colour: bool = False) -> str:
             report.notable_heading,
             (f"{state.value}, {reason}: {places(findings)}" for (state, reason), findings in report.notable.items()),
         ),
+        section("Test cases", report.cases()),
         section("Tested", (f"{thing}: {some(cells, _MOST_CELLS)}" for thing, cells in report.tested.items())),
         section("Time and cost", report.time_and_cost()),
         wrapped(str(report.gate or ""), indent=0),

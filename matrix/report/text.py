@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from matrix.result import CellResult
+from matrix.result import Case, CellResult, Status
 
 _ESCAPE_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -27,6 +27,11 @@ def duration(seconds: float) -> str:
 
 
 def what_was_tested(result: CellResult) -> str:
+    added = result.tested.added
+    return _runtime(result) + (f", with {', '.join(added)}" if added else "")
+
+
+def _runtime(result: CellResult) -> str:
     tested = result.tested
     if tested.digest:
         return f"{tested.image} ({tested.digest[:19]})"
@@ -35,6 +40,10 @@ def what_was_tested(result: CellResult) -> str:
         return f"wheels: {framework}{len(tested.wheels)} packages on Python {tested.python}"
     wanted = tested.image or " ".join(tested.wheels)
     return f"nothing; it was to be {wanted}" if wanted else "nothing"
+
+
+def worst_first(cases: Sequence[Case]) -> list[Case]:
+    return sorted(cases, key=lambda it: list(Status).index(it.status))
 
 
 def one_line(text: str) -> str:

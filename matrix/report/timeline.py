@@ -33,5 +33,5 @@ def _bars(result: CellResult) -> Iterator[Bar]:
     for phase in result.phases:
         yield Bar(phase.name, "phase", phase.started.timestamp(), phase.seconds)
     for check in result.checks:
-        if check.finished and check.attempts:
+        if check.finished and check.attempts and not check.reused_from:
             yield Bar(check.name, check.status.value, check.finished.timestamp() - check.seconds, check.seconds)

@@ -15,8 +15,8 @@ from matrix.report.pipeline import Pipeline, github_workflow
 from matrix.report.text import count, some
 from runners.commands.offline import offline_plan, planned_cells, planned_runner
 from runners.commands.output import chosen_format, deliver
-from runners.invocation import Invocation
-from runners.secrets import Secrets
+from runners.context import Context
+from runners.invocation import PROGRAM_VARIABLE, Invocation
 
 # Each job has its own of these, or they are about this command alone.
 _NOT_FOR_JOBS = ("--on", "--format", "--output", "--job-per", "--max-cost", "--run-id", "--results", "--strict")
@@ -39,7 +39,7 @@ def main(invocation: Invocation) -> None:
         selection=invocation.patterns or ["*"],
         at_once=settings.max_hosts,
         gated=settings.strict or not (settings.check or settings.skip_check),
-        nox=["nox", *noxfile],
+        nox=[os.environ.get(PROGRAM_VARIABLE, "nox"), *noxfile],
     )
     deliver(settings, pipeline.github() if style == "github" else pipeline.gitlab())
 
@@ -70,14 +70,13 @@ def _worst_usd(invocation: Invocation, cells: Sequence[Cell]) -> float:
 
 
 def _options_for_jobs(invocation: Invocation) -> list[str]:
-    secrets = Secrets(os.environ)
-    secrets.add_urls(invocation.settings.package_index or "")
+    secrets = Context.of(invocation).secrets
     words = []
     for flag, *values in invocation.flags:
         if any(secrets.hide(value) != value for value in values):
             variable = "DLMATRIX_" + flag[2:].upper().replace("-", "_")
             raise UsageError(f"{flag} holds a secret, which ci would print. Set {variable} in the jobs instead.")
         if flag not in _NOT_FOR_JOBS:
-            # A switch takes its value only after an equals sign.
+            # With an equals sign, a switch can have a value too.
             words.append("=".join([flag, *values]))
     return words

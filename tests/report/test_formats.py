@@ -13,10 +13,10 @@ from markdown_it import MarkdownIt
 from matrix.catalog import CATALOG
 from matrix.report import data, junit, markdown, page, terminal
 from matrix.report.contents import Report
-from matrix.result import HostResult, Phase
+from matrix.result import Case, HostResult, Phase, Status
 from matrix.standing import Record, State
 from matrix.survey import Survey, Unreadable
-from tests.report.samples import DIGEST, WHEELS, check, minute, record, report_of
+from tests.report.samples import DIGEST, IMAGE, WHEELS, check, minute, record, report_of
 
 RENDERERS = [terminal.render, markdown.render, page.render, junit.render, data.render]
 WORDS = {
@@ -112,7 +112,9 @@ def test_nothing_in_a_result_file_is_trusted(render):
     evil = "x\x1b[2J\x00\ud800<script>|"
     fields = {"packages": {evil: evil}, "leftovers": (evil,), "hosts": (HostResult(evil, evil, cost_usd=1),)}
     said = dict.fromkeys(["reason", "hardware", "log", "rerun"], evil)
-    failed = check(evil, "failed", metrics={evil: evil, "loss": float("nan")}, **said)
+    failed = check(
+        evil, "failed", cases=(Case(evil, Status.FAILED, evil),), metrics={evil: evil, "loss": float("nan")}, **said
+    )
     text = render(report_of(record(failed, fields=fields), log=evil))
     assert not CONTROL.search(text.encode().decode())
     assert not re.search(r"\\u(001b|0000|d800)", text)
@@ -127,6 +129,23 @@ def test_every_format_says_what_was_tested_left_behind_and_unreadable(render):
     text = render(Report(survey, lambda finding, size: ""))
     for words in (DIGEST[:19], "3.11.7", "i-0abc is running", "shard7/result.json", "a module is missing: x"):
         assert words in text
+
+
+@pytest.mark.parametrize("render", RENDERERS)
+def test_every_format_shows_a_library_on_top_its_cases_and_what_was_reused(render):
+    cases = (Case("adds", Status.PASSED), Case("divides", Status.FAILED, "by zero"))
+    reused = check("smoke", "passed", reason="reused from run 7", reused_from="7", seconds=99)
+    report = report_of(record(check("unit", "failed", cases=cases), reused, tested=replace(IMAGE, added=("mylib",))))
+    assert all(word in render(report).lower() for word in ("mylib", "adds", "divides", "reused"))
+    assert report.spending.check_seconds == 0
+
+
+def test_a_known_issue_excuses_its_cases_in_junit():
+    cases = (Case("divides", Status.FAILED),)
+    document = ElementTree.fromstring(
+        junit.render(report_of(record(check("a", "xfailed", cases=cases), check("b", "failed", cases=cases))))
+    )
+    assert [document.get(it) for it in ("tests", "failures", "skipped")] == ["4", "2", "2"]
 
 
 def test_the_grid_shows_both_of_two_things_and_marks_a_partial_cell():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -39,6 +41,14 @@ def test_one_digest_is_one_image_under_any_name_and_one_name_may_be_two():
     renamed = Tested(image="mirror.example.com/toy:latest", digest=DIGEST)
     assert len(merge([record(a="failed"), record(a="passed", tested=renamed, at=1)])) == 1
     assert len(merge([record(a="failed"), record(a="passed", tested=OLD_IMAGE, at=1)])) == 2
+
+
+def test_a_library_on_top_makes_another_thing():
+    on_top = replace(IMAGE, added=("mylib (2f)",))
+    assert len(merge([record(a="failed", tested=on_top), record(a="passed", at=1)])) == 2
+    lost = record(a="error", tested=Tested(image=TAG, added=("mylib (1e)",)))
+    assert len(merge([lost, record(a="passed", at=1)])) == 2
+    assert len(merge([lost, record(a="passed", tested=on_top, at=1)])) == 1
 
 
 def test_a_check_that_was_left_out_is_not_run_until_the_same_thing_has_it():

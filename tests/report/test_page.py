@@ -1,10 +1,12 @@
 """The HTML report, in Chromium."""
 
+from dataclasses import replace
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from matrix.report import page as html
-from matrix.result import HostResult, Phase
+from matrix.result import Case, HostResult, Phase, Status
 from tests.report.samples import DIGEST, WHEELS, check, minute, record, report_of
 from tests.report.tools import tool
 
@@ -47,6 +49,7 @@ def fleet():
         "phases": (Phase("launch", minute(0), 60), Phase("pull", minute(1), 120)),
     }
     ddp = check("ddp", "failed", at=4, seconds=60, reason="CUDA out of memory", metrics={"images/s": 812.5})
+    ddp = replace(ddp, cases=(Case("test_step", Status.FAILED, "too big"),))
     others = ["toy-2.1-cpu-gloo", "toy-2.9-cpu-gloo", "toy-2.10-cpu-gloo", "toy-2.10-gpu-nccl"]
     return html.render(
         report_of(
@@ -92,7 +95,14 @@ def test_a_cell_shows_each_thing_tested_with_digest_hardware_metrics_and_timelin
     cell(page, "toy-2.1-gpu-nccl").click()
     page.reload()  # the address alone opens it
     image, wheels = page.locator("#panel:visible article").all()
-    for text in (DIGEST, "g4dn.12xlarge, 4 x T4", "812.5", "$0.40", "Likely cause: out of GPU memory"):
+    for text in (
+        DIGEST,
+        "g4dn.12xlarge, 4 x T4",
+        "812.5",
+        "failed test_step too big",
+        "$0.40",
+        "Likely cause: out of GPU memory",
+    ):
         assert text in image.inner_text()
     assert "Python 3.11.7" in wheels.inner_text()
     axis = image.locator(".timeline span:nth-child(2)").first.bounding_box()

@@ -18,12 +18,15 @@ const badge = (state, partial) =>
 const facts = (pairs = []) => element("dl", pairs.map(([name, value]) => [element("dt", name), element("dd", value)]));
 const listing = (text) => Object.assign(element("pre", text), { tabIndex: 0 });
 
+const caseView = ([name, state, reason]) => element("li", badge(state), " ", name, " ", element("span.quiet", reason));
+
 function checkView(check) {
   const view = element(
     "details.check",
     element("summary", badge(check.state), " ", element("b", check.name), " ", element("span.quiet", check.time)),
     check.reason && element("p", check.reason),
     check.advice && element("p.advice", check.advice),
+    check.cases && element("ul.cases", check.cases.map(caseView)),
     check.log && listing(check.log),
     facts(check.facts),
   );
