@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from matrix.gate import Gate
 from matrix.matrix import select
 from matrix.report import data, junit, markdown, page, terminal
@@ -15,6 +19,17 @@ from runners.results import Results
 _FORMATS = {"markdown": markdown.render, "html": page.render, "junit": junit.render, "json": data.render}
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A report keeps nearly all that it allocates, so looking for garbage only costs time: a tenth of a large one."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_collector_paused()
 def main(invocation: Invocation) -> str | None:
     settings = invocation.settings
     style = chosen_format(settings, "report", ["table", *_FORMATS])
