@@ -38,17 +38,16 @@ follow() {
     done
     cd "$dir" && read -r supervisor <supervisor && exec 3<log || exit 1
     [ "$1" -eq 0 ] || dd bs=1 skip="$1" count=0 <&3 2>/dev/null
-    rounds=0
+    # The supervisor cuts our wait short with this signal, which is harmless should our id have passed to another.
+    trap : URG
+    echo $$ >follower
     until [ -f exit ]; do
         kill -0 "$supervisor" 2>/dev/null || break
-        # Look often at first, when most jobs end. The blank line ends us if nobody is listening.
-        if [ $((rounds += 1)) -le 60 ]; then
-            sleep 0.01
-        else
-            cat <&3 && echo >&2 || exit 1
-            true >followed
-            sleep 0.1
-        fi
+        sleep 0.25 >/dev/null 2>&1 &
+        [ -f exit ] || wait $! || continue
+        # The blank line ends us if nobody is listening.
+        cat <&3 && echo >&2 || exit 1
+        true >followed
     done
     cat <&3 || exit 1
     report >&2
@@ -77,23 +76,23 @@ supervise() {
     wait $job
     code=$?
     kill -9 -$watcher -$job
-    why=$(sh ./end $code)
+    why=$(set -- $code && . ./end)
     for reason in stopped orphaned timeout; do
         [ -f $reason ] && why=$reason
     done
     echo "$code ${why:-exited}       " 1<>verdict
     mv verdict exit
-    sh ./end last
+    read -r follower <follower && kill -s URG "$follower"
+    set -- last && . ./end
 }
 
 watch() {
     cd "$dir" && read -r setup timeout <limits || exit 1
-    seen=$(date +%s)
-    deadline=$((seen + setup))
-    running=
+    running= seen=
     until [ -f stopped ]; do
         sleep 1
         now=$(date +%s)
+        [ -n "$seen" ] || seen=$now deadline=$((now + setup))
         if [ -z "$running" ] && [ -f shared/started ]; then
             running=yes deadline=$((now + timeout))
         fi

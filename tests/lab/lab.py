@@ -27,7 +27,7 @@ from tests.lab.sandbox import CONTROL, SYSTEM_PATH, Sandbox
 REPOSITORY = Path(__file__).parents[2]
 REGION = "us-west-2"
 PROGRAMS = [
-    *("busybox", "docker", "docker-registry", "dockerd", "ip", "mmdebstrap", "nft", "pgrep", "sshd"),
+    *("busybox", "docker", "docker-registry", "dockerd", "ip", "mmdebstrap", "nft", "pgrep", "podman", "sshd"),
     *("systemd-nspawn", "systemd-socket-activate", "tini"),
 ]
 
@@ -96,11 +96,7 @@ class Lab:
 
     def spawn(self, *command, cwd=REPOSITORY, env=None, **options):
         """Start any command as the product, leading its own process group. A None in `env` unsets."""
-        env = {
-            name: str(value)
-            for name, value in (self.environment() | (env or {})).items()
-            if value is not None
-        }
+        env = {name: str(value) for name, value in (self.environment() | (env or {})).items() if value is not None}
         defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
         process = self.sandbox.spawn(*command, cwd=Path(cwd).absolute(), env=env, **defaults | options)
         self._processes.append(process)
@@ -149,9 +145,7 @@ class Lab:
         """The id of a subnet that gives no public address, in a new VPC."""
         ec2 = self.client("ec2", zone[:-1])
         vpc = ec2.create_vpc(CidrBlock="198.18.128.0/18")["Vpc"]["VpcId"]
-        return ec2.create_subnet(VpcId=vpc, CidrBlock="198.18.128.0/18", AvailabilityZone=zone)["Subnet"][
-            "SubnetId"
-        ]
+        return ec2.create_subnet(VpcId=vpc, CidrBlock="198.18.128.0/18", AvailabilityZone=zone)["Subnet"]["SubnetId"]
 
     def delete_default_vpc(self, region=REGION):
         ec2 = self.client("ec2", region)
@@ -179,9 +173,7 @@ class Lab:
         found = {i.id: i.tags.values() for i in self.instances if i.state in ("running", "stopped")}
         for region in list(self._api.ec2.regions):
             ec2 = self.client("ec2", region)
-            groups = [
-                g for g in ec2.describe_security_groups()["SecurityGroups"] if g["GroupName"] != "default"
-            ]
+            groups = [g for g in ec2.describe_security_groups()["SecurityGroups"] if g["GroupName"] != "default"]
             for item in [*groups, *ec2.describe_key_pairs()["KeyPairs"]]:
                 found[item.get("GroupId") or item["KeyPairId"]] = [t["Value"] for t in item.get("Tags", [])]
         return [name for name, values in found.items() if tag is None or tag in values]

@@ -1,6 +1,8 @@
 """--on ssh, and --image on this machine."""
 
+import os
 import re
+import shutil
 import signal
 
 import pytest
@@ -9,6 +11,17 @@ from tests.lab.shell import wait_for
 from tests.project import CELL
 
 CONTAINERS_AND_FOLDERS = "docker ps -aq; ls -d /tmp/dlmatrix-* 2>/dev/null; true"
+PODMAN = """
+[containers]
+netns = "host"
+default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
+init_path = "/usr/bin/tini-static"
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "none"
+tmp_dir = "{home}/podman"
+"""
 
 
 def add_server(lab, alias):
@@ -16,7 +29,9 @@ def add_server(lab, alias):
     folder = lab.home / ".ssh"
     folder.mkdir(exist_ok=True)
     with (folder / "config").open("a") as config, (folder / "known_hosts").open("a") as known_hosts:
-        config.write(f"Host {alias}\nHostName {server.address}\nUser {server.user}\nIdentityFile {server.identity_file}\n")
+        config.write(
+            f"Host {alias}\nHostName {server.address}\nUser {server.user}\nIdentityFile {server.identity_file}\n"
+        )
         known_hosts.write(server.known_hosts_line + "\n")
     return server
 
@@ -100,3 +115,25 @@ def test_an_image_on_this_machines_docker(lab, project):
     # Now that the image is present, it is used without being asked for.
     assert project.run("--on", "local", env={"DOCKER_HOST": engine.docker_host}).returncode == 0
     assert project.result()["tested"]["image"] == project.uri
+
+
+def test_an_image_on_podman(lab, project):
+    (lab.home / "containers.conf").write_text(PODMAN.format(home=lab.home))
+    (lab.home / "storage.conf").write_text(f'[storage]\ndriver="vfs"\nrunroot="{lab.home}/r"\ngraphroot="{lab.home}/g"')
+    uri = lab.publish("busybox", "toy:1", ecr=False)
+    (lab.home / "registries.conf").write_text(f'[[registry]]\nlocation="{uri.split("/")[0]}"\ninsecure=true')
+    (lab.home / "bin").mkdir()
+    (lab.home / "bin/docker").symlink_to(shutil.which("false"))
+    env = {
+        "DOCKER_HOST": None,
+        "PATH": f"{lab.home}/bin:{os.environ['PATH']}",
+        "CONTAINERS_CONF": lab.home / "containers.conf",
+        "CONTAINERS_STORAGE_CONF": lab.home / "storage.conf",
+        "CONTAINERS_REGISTRIES_CONF": lab.home / "registries.conf",
+    }
+    project.check("inside", 'test "$container" = podman')
+    run = project.run("--on", "local", "--image", uri, env=env)
+
+    assert run.returncode == 0, run.stdout
+    assert project.result()["tested"]["digest"].startswith("sha256:")
+    assert lab.run("podman", "ps", "-aq", env=env).stdout == ""

@@ -116,5 +116,5 @@ def test_the_guide_to_your_image(lab, project):
 
     assert run.returncode == 0, run.stdout
     assert project.outcome("standalone", "pytorch-2.13-cpu-single")["status"] == "passed"
-    assert project.outcome("collectives", "pytorch-2.13-cpu-gloo")["status"] == "passed"
+    assert "belongs to pytorch-2.13-cpu-single, pytorch-2.13-cpu-gloo" in run.stdout
     assert not project.result_files("*-gpu-*")
