@@ -49,6 +49,13 @@ def chaos(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Measure dlmatrix's overhead in the lab, beside the alternatives. Needs root."""
+    _install(session, "bench")
+    session.run("python", "-m", "benchmarks.speed", *session.posargs)
+
+
+@nox.session(default=False)
 def lint(session: nox.Session) -> None:
     """Check style, types and the import rules."""
     _install(session, "lint")

@@ -31,9 +31,7 @@ def tagged(value):
 def test_the_product_finds_the_api_through_its_environment(lab):
     done = lab.run(sys.executable, "-c", "import boto3; boto3.client('ec2').describe_vpcs()")
     assert done.returncode == 0, done.stdout
-    assert [(call.action, call.region, call.outcome) for call in lab.calls] == [
-        ("DescribeVpcs", "us-west-2", "ok")
-    ]
+    assert [(call.action, call.region, call.outcome) for call in lab.calls] == [("DescribeVpcs", "us-west-2", "ok")]
 
 
 def test_every_address_is_the_labs(lab, visitor):
@@ -143,18 +141,14 @@ def test_a_fault_strikes_only_its_tag(lab, visitor):
 def test_published_amis_exist(lab):
     ssm, ec2 = lab.client("ssm", "us-east-1"), lab.client("ec2", "us-east-1")
     for name, architecture in ARCHITECTURES.items():
-        (image,) = ec2.describe_images(ImageIds=[ssm.get_parameter(Name=name)["Parameter"]["Value"]])[
-            "Images"
-        ]
+        (image,) = ec2.describe_images(ImageIds=[ssm.get_parameter(Name=name)["Parameter"]["Value"]])["Images"]
         assert (image["Architecture"], image["RootDeviceName"]) == (architecture, "/dev/xvda")
 
 
 def test_ecr_knows_what_the_registry_holds(lab):
     lab.publish("busybox", "train:1")
     wanted = [{"imageTag": "1"}, {"imageTag": "2"}]
-    reply = lab.client("ecr").batch_get_image(
-        registryId="763104351884", repositoryName="train", imageIds=wanted
-    )
+    reply = lab.client("ecr").batch_get_image(registryId="763104351884", repositoryName="train", imageIds=wanted)
     assert [image["imageId"]["imageTag"] for image in reply["images"]] == ["1"]
     assert [failure["failureCode"] for failure in reply["failures"]] == ["ImageNotFound"]
 
@@ -163,9 +157,7 @@ def test_prices_and_quotas_come_from_the_account(lab):
     lab.account.prices["g4dn.xlarge"] = 0.5
     lab.account.quotas["us-west-2", "L-DB2E81BA"] = 8
     wanted = [{"Type": "TERM_MATCH", "Field": "instanceType", "Value": "g4dn.xlarge"}]
-    (product,) = lab.client("pricing", "us-east-1").get_products(ServiceCode="AmazonEC2", Filters=wanted)[
-        "PriceList"
-    ]
+    (product,) = lab.client("pricing", "us-east-1").get_products(ServiceCode="AmazonEC2", Filters=wanted)["PriceList"]
     (term,) = json.loads(product)["terms"]["OnDemand"].values()
     assert [float(rate["pricePerUnit"]["USD"]) for rate in term["priceDimensions"].values()] == [0.5]
     history = lab.client("ec2").describe_spot_price_history(InstanceTypes=["g4dn.xlarge"])["SpotPriceHistory"]

@@ -16,7 +16,8 @@ def _nothing_is_ever_left(lab):
 
 
 def test_dropped_connections_lose_nothing_and_run_nothing_twice(lab, project):
-    project.check("count", 'echo ran >> "$DLMATRIX_JOB_OUTPUT/runs"; for n in $(seq 50); do echo "line $n"; sleep 0.1; done; exit 7')
+    count = 'for n in $(seq 50); do echo "line $n"; sleep 0.1; done'
+    project.check("count", f'echo ran >> "$DLMATRIX_JOB_OUTPUT/runs"; {count}; exit 7')
     process = project.start("-s", CELL)
     for line in ("line 9\n", "line 25\n"):
         wait_for(lambda line=line: project.has_logged(line))
@@ -84,7 +85,8 @@ def test_files_that_root_closed_to_others_still_arrive(lab, project):
 
 
 def test_200_mb_of_binary_output_arrives_exactly_in_flat_memory(lab, project):
-    project.check("flood", 'cd "$DLMATRIX_JOB_OUTPUT"; head -c 2000000 /dev/urandom > block; for n in $(seq 100); do cat block; done')
+    flood = "head -c 2000000 /dev/urandom > block; for n in $(seq 100); do cat block; done"
+    project.check("flood", f'cd "$DLMATRIX_JOB_OUTPUT"; {flood}')
     project.extra = """
         import atexit, resource
         atexit.register(lambda: print("peak", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024))

@@ -144,9 +144,7 @@ with Lab() as lab:
 
 @pytest.mark.usefixtures("lab")
 def test_a_lab_dies_with_its_owner():
-    with subprocess.Popen(
-        [sys.executable, "-c", OWNER], cwd=REPOSITORY, stdout=subprocess.PIPE, text=True
-    ) as owner:
+    with subprocess.Popen([sys.executable, "-c", OWNER], cwd=REPOSITORY, stdout=subprocess.PIPE, text=True) as owner:
         folder, namespace = owner.stdout.readline().split()
         owner.kill()
     wait_for(lambda: not Path(folder).exists())
