@@ -83,4 +83,10 @@ TORCH_AND_FRIENDS = TORCH.plus("pytorch-lightning", "boto3")
 OLD_LIGHTNING = stack(
     "==3.10.*", "torch==1.13.1 pytorch-lightning==1.7.7 torchmetrics==0.11.4 numpy==1.26.4 setuptools==69.5.1 six"
 )
+# With MPI, and the toolkit on which AWS's Chainer images are built. The lab makes an image of it.
+CHAINER_AND_FRIENDS = stack(
+    "==3.7.*",
+    "chainer==5.0.0 numpy<1.22 setuptools<70 mpi4py==3.1.6 wheel sagemaker-containers==2.8.6.post2 protobuf<3.21 "
+    "flask==1.1.1 jinja2<3 markupsafe<2.1 itsdangerous<2 werkzeug<1",
+)
 WITH_HOROVOD = HorovodStack()

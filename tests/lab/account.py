@@ -22,9 +22,7 @@ class Account:
 
     def spot_price(self, zone, instance_type):
         price = self.price(zone[:-1], instance_type)
-        return self.spot_prices.get(
-            (zone, instance_type), self.spot_prices.get(instance_type, price and 0.4 * price)
-        )
+        return self.spot_prices.get((zone, instance_type), self.spot_prices.get(instance_type, price and 0.4 * price))
 
     def quota(self, region, code):
         return self.quotas.get((region, code), self.quotas.get(code, self.default_quota))

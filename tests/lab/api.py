@@ -12,6 +12,8 @@ from tests.lab.call import Call
 from tests.lab.ec2 import Ec2
 from tests.lab.faults import Faults
 from tests.lab.moto_server import MotoServer
+from tests.lab.sagemaker import SageMaker
+from tests.lab.sagemaker_jobs import ROLE_KEY
 from tests.lab.sandbox import CONTROL
 from tests.lab.services import Services
 from tests.lab.web import Handler, WebServer
@@ -31,16 +33,18 @@ class Api:
         self._faults = faults
         self._moto = MotoServer(sandbox)
         self._lock = threading.Lock()  # moto is not safe in threads
-        self._open_account()
         with sandbox.entered():
             self.inside = WebServer((CONTROL, 0), _Endpoint, self)
         self.outside = WebServer(("127.0.0.1", 0), _Endpoint, self)
+        self._open_account()
 
     def close(self):
+        self.sagemaker.close()
         self.inside.close()
         self.outside.close()
 
     def reset(self):
+        self.sagemaker.close()
         with self._lock:
             for instance in self.ec2.instances.values():
                 instance.end("Client.UserInitiatedShutdown")
@@ -51,11 +55,12 @@ class Api:
         self.calls = []
         self.account = Account()
         self.ec2 = Ec2(self._sandbox, self._moto, self.account)
+        self.sagemaker = SageMaker(self._sandbox, self.inside.url)
         self._services = Services(self.account, self._registry)
 
     def serve(self, method, path, headers, body):
         """A status, headers and a body; or None to hang up."""
-        call = _parse(method, headers, body)
+        call = _parse(method, path, headers, body)
         faults = self._faults if call.from_product else Faults()
         if call.from_product:
             self.calls.append(call)
@@ -79,6 +84,10 @@ class Api:
             raise ApiError(*error)
         if call.service == "ec2":
             return 200, XML, wire.render_reply(call.action, self.ec2.answer(call, faults))
+        if call.action == "InvokeEndpoint":
+            return self.sagemaker.invoke(call.params["EndpointName"], call.params["Body"])
+        if call.service in ("sagemaker", "logs"):
+            return 200, JSON, json.dumps(self.sagemaker.answer(call, faults)).encode()
         if reply := self._services.answer(call):
             return 200, JSON, json.dumps(reply).encode()
         return None
@@ -89,9 +98,7 @@ class _Endpoint(Handler):
         length = int(self.headers["Content-Length"] or 0)
         body = self.rfile.read(length)
         # A client that was killed while sending has asked for nothing.
-        if len(body) == length and (
-            response := self.server.owner.serve(self.command, self.path, self.headers, body)
-        ):
+        if len(body) == length and (response := self.server.owner.serve(self.command, self.path, self.headers, body)):
             self.reply(*response)
         else:
             self.close_connection = True
@@ -99,18 +106,21 @@ class _Endpoint(Handler):
     do_DELETE = do_GET = do_HEAD = do_PUT = do_POST
 
 
-def _parse(method, headers, body):
+def _parse(method, path, headers, body):
     signed = CREDENTIAL.search(headers["Authorization"])
     if target := headers["X-Amz-Target"]:
         action, params = target.rpartition(".")[2], json.loads(body or "{}")
     elif signed["service"] == "ec2":
         action, params = wire.parse_request(body)
+    elif signed["service"] == "sagemaker":
+        action, params = "InvokeEndpoint", {"EndpointName": path.split("/")[2], "Body": body}
     elif "urlencoded" in headers.get("Content-Type", ""):
         params = dict(parse_qsl(body.decode()))
         action = params.pop("Action")
     else:
         action, params = method, {}
-    return Call(signed["service"], action, signed["region"], params, from_product=signed["key"] != TESTER_KEY)
+    from_product = signed["key"] not in (TESTER_KEY, ROLE_KEY)
+    return Call(signed["service"], action, signed["region"], params, from_product)
 
 
 def _outcome(status, headers, body):

@@ -76,9 +76,7 @@ class Ec2:
         if is_new:
             self._created([record["InstanceId"] for record in records], call, faults)
         state = "pending" if is_new else None
-        return reservation | {
-            "Instances": [self.instances[r["InstanceId"]].describe(r, state) for r in records]
-        }
+        return reservation | {"Instances": [self.instances[r["InstanceId"]].describe(r, state) for r in records]}
 
     def _describe_instances(self, call, faults):
         filters = call.params.get("Filters", [])
@@ -157,7 +155,6 @@ class Ec2:
             {"InstanceType": name, "AvailabilityZone": zone, "SpotPrice": f"{price:.6f}", **common}
             for name in call.params.get("InstanceTypes", [])
             for zone in self._launcher.zones_offering(call.region, name)
-            if call.params.get("AvailabilityZone", zone) == zone
-            and (price := self._account.spot_price(zone, name))
+            if call.params.get("AvailabilityZone", zone) == zone and (price := self._account.spot_price(zone, name))
         ]
         return {"SpotPriceHistory": history}

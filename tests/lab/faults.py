@@ -4,6 +4,7 @@ Each method adds a fault and returns it; `fault.hits` counts how often it struck
 `service`, `action`, `region`, `zone`, `type` and `market` (each one value or a list), `tag` (a tag's
 value), `times` (default: always) and `after` (let so many matching calls through first).
 Faults of a host are scoped by the RunInstances call that launches it, and strike all of that call's hosts.
+`never_boot` and `die_after_launch` also strike SageMaker's CreateTrainingJob and CreateEndpoint.
 """
 
 import threading

@@ -6,7 +6,9 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.frameworks.stacks import CHAINER_AND_FRIENDS
 from tests.lab.cache import cached
+from tests.lab.host import GUEST
 from tests.lab.shell import sh
 
 # One root serves both the cloud-init host and the torch image, since building it is the slow part.
@@ -39,6 +41,47 @@ rm -rf root/usr/local/lib/python3*/dist-packages/torch/test
 env -i "$(command -v chroot)" root /usr/bin/python3 -c 'import numpy, torch._dynamo, torch.distributed.run'
 """
 
+# The least that follows SageMaker's contract: Python, and a `train` and a `serve` of our own.
+CONTRACT = """
+python=$(basename "$(readlink "$1/usr/bin/python3")")
+libraries=$(chroot "$1" ldd /usr/bin/python3 | grep -o '/[^ ]*')
+mkdir root
+tar -C "$1" -chf - --exclude=__pycache__ "usr/bin/python3" "usr/lib/$python" $libraries | tar -C root -xf -
+chroot root /usr/bin/python3 -c 'import http.server, json, runpy, subprocess, tarfile, tempfile, urllib.request'
+install -D "$2" root/usr/local/bin/train
+ln -s train root/usr/local/bin/serve
+"""
+
+# AWS's own toolkit, as in its PyTorch images for SageMaker.
+TOOLKIT = """
+/usr/bin/python3 -m pip install --quiet --root root --ignore-installed --break-system-packages --no-compile \
+    sagemaker-training==5.1.4 sagemaker-pytorch-training==3.0.0
+env -i "$(command -v chroot)" root /usr/bin/python3 -c 'import sagemaker_pytorch_container.training'
+"""
+
+# Chainer, Open MPI and sshd, under the older toolkit of AWS's that its Chainer images are built on.
+CHAINER = """
+cp -a "$1" root
+mkdir -p debs/partial
+apt-get -qq -o Dir::State::status="$PWD/root/var/lib/dpkg/status" -o Dir::Cache::archives="$PWD/debs" \
+    -o Dir::Cache::pkgcache= -o Debug::NoLocking=1 install --download-only --no-install-recommends openmpi-bin
+for deb in debs/*.deb; do dpkg --fsys-tarfile "$deb" | tar -C root --keep-directory-symlink -xf -; done
+rm -r debs
+ln -s orterun root/usr/bin/mpirun
+base=$("$2" -c 'import sys; print(sys.base_prefix)')
+tar -C "$base" -cf - --exclude=test --exclude=site-packages --exclude='*.a' --exclude='*.opt-?.pyc' bin lib |
+    tar -C root/usr/local -xf -
+cp -a "${2%/bin/*}"/lib/python3.7/site-packages root/usr/local/lib/python3.7/
+for program in train serve gunicorn; do
+    { echo '#!/usr/local/bin/python'; tail -n +2 "${2%/*}/$program"; } > "root/usr/local/bin/$program"
+    chmod +x "root/usr/local/bin/$program"
+done
+cp "$3" root/usr/local/lib/python3.7/site-packages/
+chroot root sh -ec 'ldconfig; ssh-keygen -A; mkdir -p /run/sshd; ssh-keygen -q -t rsa -N "" -f /root/.ssh/id_rsa'
+cp root/root/.ssh/id_rsa.pub root/root/.ssh/authorized_keys
+echo 'StrictHostKeyChecking no' > root/root/.ssh/config
+"""
+
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -63,10 +106,7 @@ class Image:
 
 
 def debian_root():
-    return (
-        cached("debian", DEBIAN, lambda folder: sh('unshare --mount sh -ec "$2" sh "$1"', folder, DEBIAN))
-        / "root"
-    )
+    return cached("debian", DEBIAN, lambda folder: sh('unshare --mount sh -ec "$2" sh "$1"', folder, DEBIAN)) / "root"
 
 
 def busybox():
@@ -77,16 +117,44 @@ def torch():
     return Image(cached("torch", (DEBIAN, TORCH), lambda folder: _build(folder, TORCH, debian_root())))
 
 
-IMAGES = {"busybox": busybox, "torch": torch}
+def contract():
+    script, toolkit = CONTRACT + BUSYBOX, GUEST / "toolkit.py"
+    recipe = (DEBIAN, script, toolkit.read_text())
+    return Image(cached("contract", recipe, lambda folder: _build(folder, script, debian_root(), toolkit)))
 
 
-def _build(folder, script, *args):
+def sagemaker_torch():
+    script, env = TORCH + TOOLKIT, ["SAGEMAKER_TRAINING_MODULE=sagemaker_pytorch_container.training:main"]
+    return Image(cached("sagemaker-torch", (DEBIAN, script), lambda it: _build(it, script, debian_root(), env=env)))
+
+
+def chainer():
+    serving = GUEST / "chainer_serving.py"
+    env = ["SAGEMAKER_SERVING_MODULE=chainer_serving:main", "SAGEMAKER_USE_NGINX=false", "LANG=C.UTF-8"]
+
+    def build(folder):
+        _build(folder, CHAINER, debian_root(), CHAINER_AND_FRIENDS.python(), serving, env=env)
+
+    recipe = (DEBIAN, CHAINER, list(CHAINER_AND_FRIENDS.wheels), serving.read_text(), env)
+    return Image(cached("chainer", recipe, build))
+
+
+IMAGES = {
+    "busybox": busybox,
+    "torch": torch,
+    "contract": contract,
+    "sagemaker-torch": sagemaker_torch,
+    "chainer": chainer,
+}
+
+
+def _build(folder, script, *args, env=()):
     sh(script + "tar -C root -cf layer . && rm -rf root", *args, cwd=folder)
     layer = _describe(folder / "layer", "application/vnd.docker.image.rootfs.diff.tar")
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
         "os": "linux",
-        "config": {"Env": [f"PATH={PATH}"], "Cmd": ["/bin/sh"]},
+        "config": {"Env": [f"PATH={PATH}", *env], "Cmd": ["/bin/sh"]},
         "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
     }
     (folder / "config").write_text(json.dumps(config))

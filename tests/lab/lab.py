@@ -128,7 +128,7 @@ class Lab:
         return make_client(service, region, self._api.outside.url, PRODUCT_KEY if as_product else TESTER_KEY)
 
     def publish(self, image, name, ecr=True):
-        """Publish "busybox" or "torch" as `repository:tag` everywhere. Return its ECR or open reference."""
+        """Publish one of `IMAGES` as `repository:tag` everywhere. Return its ECR or open reference."""
         self._registry.publish(IMAGES[image](), *name.split(":"))
         return f"763104351884.dkr.ecr.{REGION}.amazonaws.com/{name}" if ecr else f"{OPEN_REGISTRY}/{name}"
 
@@ -168,15 +168,32 @@ class Lab:
         """Every instance ever launched, oldest first."""
         return list(self._api.ec2.instances.values())
 
+    @property
+    def sagemaker(self):
+        return self._api.sagemaker
+
     def leftovers(self, tag=None):
-        """The ids of live instances, groups and key pairs in all regions, or of those with a tag value."""
+        """The ids of all that is live or stored in any region, or of those with a tag value."""
         found = {i.id: i.tags.values() for i in self.instances if i.state in ("running", "stopped")}
         for region in list(self._api.ec2.regions):
             ec2 = self.client("ec2", region)
             groups = [g for g in ec2.describe_security_groups()["SecurityGroups"] if g["GroupName"] != "default"]
             for item in [*groups, *ec2.describe_key_pairs()["KeyPairs"]]:
                 found[item.get("GroupId") or item["KeyPairId"]] = [t["Value"] for t in item.get("Tags", [])]
+        found |= self.sagemaker.leftovers() | self._objects()
         return [name for name, values in found.items() if tag is None or tag in values]
+
+    def _objects(self):
+        if not any(call.service == "s3" and call.action == "PUT" for call in self.calls):
+            return {}
+        s3 = self.client("s3")
+        return {
+            f"s3://{bucket}/{it['Key']}": [
+                t["Value"] for t in s3.get_object_tagging(Bucket=bucket, Key=it["Key"])["TagSet"]
+            ]
+            for bucket in (it["Name"] for it in s3.list_buckets()["Buckets"])
+            for it in s3.list_objects_v2(Bucket=bucket).get("Contents", [])
+        }
 
     def _new_home(self):
         self.home = Path(tempfile.mkdtemp(prefix="home-", dir=self.sandbox.folder))

@@ -35,9 +35,7 @@ class Launcher:
         token = (call.zone if names_zone else call.region, call.params.get("ClientToken", object()))
         request, reservation = self._tokens.setdefault(token, (call.params, None))
         if request != call.params:
-            raise ApiError(
-                "IdempotentParameterMismatch", "Arguments on this idempotent request are inconsistent."
-            )
+            raise ApiError("IdempotentParameterMismatch", "Arguments on this idempotent request are inconsistent.")
         if reservation:
             return reservation, False
         if refusal := faults.take("refusal", call):
@@ -78,9 +76,7 @@ class Launcher:
         if len(params.get("UserData", "").encode()) > USER_DATA_LIMIT:
             raise ApiError("InvalidParameterValue", f"User data is limited to {USER_DATA_LIMIT} bytes")
         if params.get("ImageId") not in amis.in_region(call.region):
-            raise ApiError(
-                "InvalidAMIID.NotFound", f"The image id '[{params.get('ImageId')}]' does not exist"
-            )
+            raise ApiError("InvalidAMIID.NotFound", f"The image id '[{params.get('ImageId')}]' does not exist")
         if "KeyName" in params:
             self._moto.ec2(call.region, "DescribeKeyPairs", KeyNames=[params["KeyName"]])
         if not subnet and _subnet_id(params):
@@ -144,9 +140,7 @@ class Launcher:
             kind, args = QuickHost, (_quick_config(user_data, keys, call, faults), rules)
             options = {disk: size for disk in ("disk", "docker_disk") if (size := faults.take(disk, call))}
         for instance in instances:
-            host = kind(
-                self._sandbox, list(filter(None, [instance.private_address, instance.public_address]))
-            )
+            host = kind(self._sandbox, list(filter(None, [instance.private_address, instance.public_address])))
             host.boot(*args, **options)
             instance.host = host
 

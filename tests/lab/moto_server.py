@@ -65,8 +65,8 @@ class MotoServer:
         with self._sandbox.entered(), closing(http.client.HTTPConnection("127.0.0.1", PORT)) as connection:
             connection.request(method, path, body, headers)
             response = connection.getresponse()
-            hop_by_hop = ("connection", "content-length", "date", "server", "transfer-encoding")
-            headers = {name: value for name, value in response.getheaders() if name.lower() not in hop_by_hop}
+            hop_by_hop = ("connection", "date", "server", "transfer-encoding")
+            headers = {name.title(): value for name, value in response.getheaders() if name.lower() not in hop_by_hop}
             return response.status, headers, response.read()
 
     def _listening(self):

@@ -105,7 +105,5 @@ def _accounts(keys):
     for number, name in enumerate(keys, 1000):
         passwd.append(f"{name}:*:{number}:{number}::/home/{name}:/bin/bash")
         group.append(f"{name}:*:{number}:")
-    files = {"etc/passwd": passwd, "etc/group": group} | {
-        f"etc/ssh/users/{name}": keys[name] for name in keys
-    }
+    files = {"etc/passwd": passwd, "etc/group": group} | {f"etc/ssh/users/{name}": keys[name] for name in keys}
     return {name: "".join(f"{line}\n" for line in lines) for name, lines in files.items()}

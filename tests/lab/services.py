@@ -26,17 +26,13 @@ class Services:
         name = params["Name"]
         if name not in amis.ARCHITECTURES:
             return None
-        return {
-            "Parameter": {"Name": name, "Type": "String", "Value": amis.ami_id(region, name), "Version": 1}
-        }
+        return {"Parameter": {"Name": name, "Type": "String", "Value": amis.ami_id(region, name), "Version": 1}}
 
     def _batch_get_image(self, region, params):
         repository = params["repositoryName"]
         reply = {"images": [], "failures": []}
         for wanted in params["imageIds"]:
-            if manifest := self._registry.manifest(
-                repository, wanted.get("imageDigest") or wanted["imageTag"]
-            ):
+            if manifest := self._registry.manifest(repository, wanted.get("imageDigest") or wanted["imageTag"]):
                 image = {
                     "registryId": params.get("registryId", ACCOUNT),
                     "repositoryName": repository,
@@ -55,9 +51,7 @@ class Services:
         region = wanted.get("regionCode")
         known = sorted({key if isinstance(key, str) else key[1] for key in self._account.prices})
         types = wanted["instanceType"].split(",") if "instanceType" in wanted else known
-        products = [
-            _product(region, name, price) for name in types if (price := self._account.price(region, name))
-        ]
+        products = [_product(region, name, price) for name in types if (price := self._account.price(region, name))]
         return {"FormatVersion": "aws_v1", "PriceList": [json.dumps(product) for product in products]}
 
     def _get_service_quota(self, region, params):

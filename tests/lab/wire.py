@@ -67,11 +67,7 @@ def render_reply(action, reply):
 def render_error(service, error):
     """EC2 wraps its errors in one way, and the other XML services in another."""
     detail = f"<Error><Code>{error.code}</Code><Message>{escape(error.message)}</Message></Error>"
-    wrapper = (
-        "<Response><Errors>{}</Errors></Response>"
-        if service == "ec2"
-        else "<ErrorResponse>{}</ErrorResponse>"
-    )
+    wrapper = "<Response><Errors>{}</Errors></Response>" if service == "ec2" else "<ErrorResponse>{}</ErrorResponse>"
     return (detail if service == "s3" else wrapper.format(detail)).encode()
 
 
@@ -97,9 +93,7 @@ def _render(shape, value):
     if shape.type_name == "list":
         return "".join(_element("item", shape.member, item) for item in value)
     if shape.type_name == "structure":
-        return "".join(
-            _element(name, shape.members[name], value[name]) for name in value if name in shape.members
-        )
+        return "".join(_element(name, shape.members[name], value[name]) for name in value if name in shape.members)
     if isinstance(value, bool):
         return str(value).lower()
     return value.isoformat() if isinstance(value, datetime) else escape(str(value))

@@ -6,7 +6,9 @@ shift
 ip link add eth0 type veth peer name "veth$$" netns 1
 nsenter --target 1 --net ip link set "veth$$" master br0 up
 {
-    for address in $addresses; do echo "address add $address/16 dev eth0"; done
+    # As on EC2, eth0 has the private address alone. The host answers for the public one all the same.
+    echo "address add ${addresses%% *}/16 dev eth0"
+    for address in ${addresses#"${addresses%% *}"}; do echo "address add $address/32 dev lo"; done
     echo link set lo up
     echo link set eth0 up
 } | ip -batch -
