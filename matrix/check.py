@@ -17,7 +17,9 @@ from matrix.declaration import bad_choices, bad_name, bad_range, bad_requirement
 from matrix.facts import Condition, Facts
 from matrix.image import FRAMEWORK_NAME
 
-LAUNCHERS = ("torchrun", "mpirun", "processes")
+SAGEMAKER = "sagemaker"  # a flavour of image, and what --expect calls the checks that need it
+_THROUGH_THE_IMAGE = ("train", "train-group", "serve", "endpoint")
+LAUNCHERS = ("torchrun", "mpirun", "processes", *_THROUGH_THE_IMAGE)
 _LAUNCHER_OF = {
     **dict.fromkeys(("gloo", "nccl", "xla", "hccl"), "torchrun"),
     **dict.fromkeys(("mpi", "horovod"), "mpirun"),
@@ -97,6 +99,11 @@ class Check:
         assert isinstance(self.known_issue, tuple)
         return [KnownIssue(it) if isinstance(it, str) else it for it in self.known_issue]
 
+    @property
+    def uses_contract(self) -> bool:
+        """Whether the image is started as SageMaker starts it, and runs the script itself."""
+        return self.launcher in _THROUGH_THE_IMAGE
+
     def belongs_to(self, framework: str, cell: Cell) -> bool:
         """Whether the cell lists this check at all, if only as skipped."""
         return (
@@ -139,8 +146,25 @@ class Check:
                 return f"{skip.reason}; --expect {skip.optional} runs it anyway" if skip.optional else skip.reason
         if self.needs_input and facts.inputs.isdisjoint(self.needs_input):
             return "needs " + " or ".join(f"--{option}" for option in self.needs_input)
+        if reason := self._why_not_here(facts, forced or SAGEMAKER in expected):
+            return reason
         if self._package_is_absent(facts) and not (forced or self.package in expected):
             return f"{self.package} is only in the image, not among these wheels"
+        return None
+
+    def _why_not_here(self, facts: Facts, forced: bool) -> str | None:
+        if not self.uses_contract:
+            return "runs on a host, not as a SageMaker job: use --on ec2" if facts.on_sagemaker else None
+        if self.launcher == "serve" and facts.on_sagemaker:
+            return "runs the image's `serve` on a host: use --on ec2"
+        if self.launcher in ("train-group", "endpoint") and facts.on_sagemaker is False:
+            return "needs --on sagemaker"
+        if facts.runtime == "wheels":
+            return "needs the image's `train`, which wheels do not have"
+        if facts.has_additions:
+            return "the image's own `train` would not see what --with adds"
+        if facts.flavour == "ec2" and not forced:
+            return "needs the image that is made for SageMaker: use --on sagemaker, or --expect sagemaker"
         return None
 
     def _package_is_absent(self, facts: Facts) -> bool:
@@ -157,6 +181,9 @@ class Check:
         if default == "torchrun" and "torch" not in (facts.packages or {}):
             default = "processes"
         return self.launcher or default
+
+    def uses_mpi(self, backend: str) -> bool:
+        return _LAUNCHER_OF.get(backend) == "mpirun"
 
     def problems(self) -> Iterator[str]:
         yield from bad_name("The name", self.name, r"\w[\w.+-]{0,99}", '"all-reduce": letters, digits and dashes')
@@ -178,6 +205,10 @@ class Check:
         for path in self.files:
             if not Path(path).exists():
                 yield f"files names {path}, which does not exist. Paths count from the noxfile."
+        if self.uses_contract and (self.companions or self.companion_by_version):
+            yield f"launcher={self.launcher!r} runs the image as it is. Drop the companions, or pytest."
+        if self.launcher in ("serve", "endpoint") and self.hosts != 1:
+            yield f"launcher={self.launcher!r} serves from one host. Drop hosts."
         ranks = 1 if self.ranks is None else self.ranks
         for name, number, least in (
             ("hosts", self.hosts, 1),

@@ -25,6 +25,9 @@ class Facts:
     from_aws: bool | None = None
     packages: Mapping[str, str] | None = field(default=None, hash=False)
     inputs: frozenset[str] = frozenset()  # the options, such as bucket, that the user gave
+    flavour: str | None = None
+    on_sagemaker: bool | None = None
+    has_additions: bool = False  # from --with
 
     def version_in(self, versions: str) -> bool | None:
         """None when the answer depends on a patch number that we do not know."""

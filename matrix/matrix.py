@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from matrix.cell import Cell
-from matrix.check import Check
+from matrix.check import SAGEMAKER, Check
 from matrix.declaration import freeze_lists
 from matrix.errors import UsageError, did_you_mean
 from matrix.facts import Facts
@@ -26,6 +26,7 @@ class Square:
     cell: Cell
     image: Image
     checks: tuple[Check, ...]
+    for_sagemaker: Image | None = None  # another flavour of the image, if the cell has that too
 
     @property
     def facts(self) -> Facts:
@@ -84,6 +85,7 @@ class Matrix:
         preferred: dict[Cell, Image] = {}
         for image in sorted(self.images, key=lambda image: _FLAVOURS.index(image.flavour)):
             preferred.setdefault(image.cell("single"), image)
+        for_sagemaker = {it.cell("single"): it for it in self.images if it.flavour == SAGEMAKER}
         squares = []
         for single, image in preferred.items():
             for backend in backends:
@@ -91,7 +93,8 @@ class Matrix:
                 if self.cells and not any(fnmatchcase(cell.name, glob) for glob in self.cells):
                     continue
                 if checks := [check for check in self.checks if check.belongs_to(image.framework, cell)]:
-                    squares.append(Square(cell, image, tuple(check.in_cell(cell) for check in checks)))
+                    in_cell = tuple(check.in_cell(cell) for check in checks)
+                    squares.append(Square(cell, image, in_cell, for_sagemaker.get(single)))
         return sorted(squares, key=lambda square: (square.cell.row, square.cell.column))
 
     def validate(self) -> None:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from matrix.cell import Cell
-from matrix.check import Check
+from matrix.check import SAGEMAKER, Check
 from matrix.errors import UsageError
 from matrix.facts import Facts, RuntimeKind
 from matrix.hardware import InstanceType, Needs, named_type
@@ -32,6 +32,8 @@ class Request:
     inputs: frozenset[str] = frozenset()
     retries: int = 0
     instance_type: str | None = None
+    on_sagemaker: bool = False
+    has_additions: bool = False
 
     def wants(self, check: Check) -> bool:
         chosen = not self.checks or any(fnmatchcase(check.name, glob) for glob in self.checks)
@@ -53,9 +55,14 @@ class Job:
     def name(self) -> str:
         return f"{self.cell.name}/{self.check.name}"
 
+    @property
+    def machines(self) -> int:
+        """Away from SageMaker its hosts are containers on one machine, where each can have any name and port."""
+        return 1 if self.check.uses_contract and not self.facts.on_sagemaker else self.check.hosts
+
     @cached_property
     def needs(self) -> Needs:
-        ranks = self.check.ranks_on(self.cell.backend)
+        ranks = self.check.ranks_on(self.cell.backend) * self.check.hosts // self.machines
         memory_gib = ranks * self.check.memory_gib
         # The declared CUDA picks the GPU even under --image, as our best guess at what that image holds.
         return Needs(self.cell.processor, ranks, memory_gib, self.image.arch, self.image.cuda, self.check.accelerator)
@@ -82,7 +89,7 @@ class Allocation:
 
     @property
     def count(self) -> int:
-        return self.jobs[0].check.hosts
+        return self.jobs[0].machines
 
 
 @dataclass(frozen=True)
@@ -103,11 +110,13 @@ def make_plan(squares: Iterable[Square], request: Request, types: Sequence[Insta
     sharing: dict[tuple[Image, str | None, int], list[Job]] = {}
     for cell in cells:
         for job in cell.jobs:
-            sharing.setdefault((job.image, job.check.accelerator, job.check.hosts), []).append(job)
+            sharing.setdefault((job.image, job.check.accelerator, job.machines), []).append(job)
     return Plan(cells, tuple(allocate(jobs, types) for jobs in sharing.values()))
 
 
 def _plan_cell(square: Square, request: Request) -> CellPlan:
+    if square.for_sagemaker and not request.image and (request.on_sagemaker or SAGEMAKER in request.expected):
+        square = replace(square, image=square.for_sagemaker)
     facts = _facts(square, request)
     jobs, skipped, left_out = [], {}, []
     for check in square.checks:
@@ -121,7 +130,15 @@ def _plan_cell(square: Square, request: Request) -> CellPlan:
 
 
 def _facts(square: Square, request: Request) -> Facts:
-    facts = replace(square.facts, runtime=request.runtime, inputs=request.inputs)
+    made_for_sagemaker = request.image and (request.on_sagemaker or SAGEMAKER in request.image)
+    facts = replace(
+        square.facts,
+        runtime=request.runtime,
+        inputs=request.inputs,
+        flavour=SAGEMAKER if made_for_sagemaker else square.image.flavour,
+        on_sagemaker=request.on_sagemaker,
+        has_additions=request.has_additions,
+    )
     if request.runtime == "image" and not request.image:
         image = square.image
         return replace(facts, from_aws=image.registry is not None or published_by_aws(image.uri or ""))

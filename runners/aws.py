@@ -77,12 +77,10 @@ class Aws:
         def out_of_patience(state: RetryCallState) -> bool:
             error = state.outcome.exception() if state.outcome else None
             patience = _THROTTLED_PATIENCE if error_code(error) in _THROTTLED else _PATIENCE
-            return (state.seconds_since_start or 0) > (
-                _UNREACHABLE_PATIENCE if isinstance(error, _NEVER_SENT) else patience
-            )
+            return (state.seconds_since_start or 0) > (_UNREACHABLE_PATIENCE if is_unreachable(error) else patience)
 
         def is_passing(error: BaseException) -> bool:
-            return error_code(error) in (*_THROTTLED, *also) or isinstance(error, _NEVER_SENT) or outcome_unknown(error)
+            return error_code(error) in (*_THROTTLED, *also) or is_unreachable(error) or outcome_unknown(error)
 
         retrying = Retrying(
             retry=retry_if_exception(is_passing),
@@ -109,6 +107,10 @@ class Aws:
 
 def error_code(error: BaseException | None) -> str:
     return error.response.get("Error", {}).get("Code", "") if isinstance(error, exceptions.ClientError) else ""
+
+
+def is_unreachable(error: BaseException | None) -> bool:
+    return isinstance(error, _NEVER_SENT)
 
 
 def outcome_unknown(error: BaseException) -> bool:
@@ -143,5 +145,8 @@ def explain(error: BaseException) -> str:
     if code in _BAD_CREDENTIALS:
         return f"AWS rejected the credentials ({said}). Log in again, and check that the region is enabled."
     if code in DENIED:
-        return f"IAM denies {error.operation_name} ({said}). docs/aws.md has the policy that dlmatrix needs."
+        return (
+            f"IAM denies {error.operation_name} ({said}). "
+            "docs/aws.md has the policy that dlmatrix needs, and docs/sagemaker.md what SageMaker adds."
+        )
     return f"AWS refused {error.operation_name} ({said})."

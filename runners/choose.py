@@ -27,7 +27,7 @@ _CREDENTIAL_KEYS = {
     "sso_session",
     "sso_start_url",
 }
-_PLACES = {"local": "this machine", "ec2": "EC2", "ssh": "your servers"}
+_PLACES = {"local": "this machine", "ec2": "EC2", "ssh": "your servers", "sagemaker": "SageMaker"}
 
 
 class Choice(NamedTuple):
@@ -73,6 +73,10 @@ def make_runner(name: str, context: Context) -> Runner:
         from runners.ec2.runner import Ec2Runner
 
         return Ec2Runner(context)
+    if name == "sagemaker":
+        from runners.sagemaker.runner import SageMakerRunner
+
+        return SageMakerRunner(context)
     if name == "ssh":
         from runners.servers import ServerRunner
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import ExitStack
 from dataclasses import replace
@@ -21,6 +21,7 @@ from runners.runner import Lease, Runner
 from runners.slots import MOST_AT_ONCE, Grant, Slots
 from runners.station import Station
 from runners.stop import Stop
+from runners.trail import Trail
 
 
 def execute(plan: Plan, runner: Runner, recorder: Recorder) -> None:
@@ -42,7 +43,10 @@ def _serve(allocation: Allocation, runner: Runner, recorder: Recorder, reuse: Re
             if reuse.replaces_the_lease(allocation, runner, journal):
                 return
             with runner.lease(allocation, journal) as lease, runner.context.stop.child() as stop:
-                _Shift(runner, recorder, reuse, lease, journal, stop).work(allocation)
+                if isinstance(lease, Lease):
+                    _Shift(runner, recorder, reuse, lease, journal, stop).work(allocation)
+                else:
+                    _try(jobs[0], lease.attempt, recorder, reuse, stop)
         except Preempted as cause:
             journal.say(f"{cause} The unfinished checks move to an on-demand host.")
             allocation = replace(allocation, preempted=True)
@@ -103,9 +107,11 @@ class _Shift:
             first = self._stations[0]
             probed = (replace(job, facts=first.findings.refine(job.facts, first.runtime)) for job in jobs)
             jobs = [job for job in probed if self._still_applies(job)]
-            hardware_name = describe(self._stations * copies)
-            jobs = [job for job in jobs if not self._reuse.replaces_the_run(job, hardware_name)]
-            self._schedule(jobs, Slots(hardware, jobs, copies), self._stations * copies)
+            jobs = [job for job in jobs if not self._reuse.replaces_the_run(job, describe(self._nodes_of(job)))]
+            self._schedule(jobs, Slots(hardware, jobs, copies))
+
+    def _nodes_of(self, job: Job) -> list[Station]:
+        return self._stations * (job.check.hosts // len(self._stations))
 
     def _has_hardware(self, job: Job, hardware: Hardware, copies: int, allocation: Allocation) -> bool:
         if lack := hardware.cannot_run(replace(job.needs, ranks=copies * job.needs.ranks)):
@@ -129,7 +135,7 @@ class _Shift:
             self._recorder.give_up([job], "There is no mpirun on this machine. Install Open MPI.")
         return bool(self._recorder.unfinished([job]))
 
-    def _schedule(self, jobs: Sequence[Job], slots: Slots, stations: Sequence[Station]) -> None:
+    def _schedule(self, jobs: Sequence[Job], slots: Slots) -> None:
         """Longest first, first fit."""
         waiting = list(jobs)
         running: dict[Future[None], Grant] = {}
@@ -138,7 +144,7 @@ class _Shift:
                 for job in list(waiting):
                     if grant := slots.take(job):
                         waiting.remove(job)
-                        running[pool.submit(self._run, job, stations, grant)] = grant
+                        running[pool.submit(self._run, job, grant)] = grant
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     slots.give_back(running.pop(future))
                     self._raise_any(future)
@@ -148,23 +154,36 @@ class _Shift:
             self._stop.set()
             future.result()
 
-    def _run(self, job: Job, stations: Sequence[Station], grant: Grant) -> None:
-        failure: CheckResult | None = None
-        for number in range(1, job.attempts + 1):
-            self._stop.check()
-            attempt = Attempt(self._recorder, job, number)
-            with self._context.progress.doing(f"{job.name}: running" + (f" again (try {number})" if failure else "")):
-                result = replace(attempt.run(stations, grant, self._stop), recipe=self._reuse.recipe(job))
-            result = _after(failure, result) if failure else result
-            self._recorder.finish(job, result)
-            if result.status is not Status.FAILED:
-                break
-            failure = result
+    def _run(self, job: Job, grant: Grant) -> None:
+        attempts: list[Attempt] = []
+
+        def attempt(trail: Trail, stop: Stop) -> CheckResult:
+            attempts.append(Attempt(self._context, job, trail))
+            return attempts[-1].run(self._nodes_of(job), grant, stop)
+
+        result = _try(job, attempt, self._recorder, self._reuse, self._stop)
         keep = self._context.settings.keep
         if keep == "always" or (keep == "failed" and result.status.is_red):
-            for node in attempt.nodes:
+            for node in attempts[-1].nodes:
                 line = node.station.runtime.reproduction(node.process, node.command)
                 self._lease.kept.setdefault(node.station.machine.host.name, []).append(f"{line}  # {job.name}")
+
+
+def _try(
+    job: Job, attempt: Callable[[Trail, Stop], CheckResult], recorder: Recorder, reuse: Reuse, stop: Stop
+) -> CheckResult:
+    """Until it does not fail, or has had its retries."""
+    failure: CheckResult | None = None
+    for number in range(1, job.attempts + 1):
+        stop.check()
+        with recorder.context.progress.doing(f"{job.name}: running" + (f" again (try {number})" if failure else "")):
+            result = replace(attempt(Trail(recorder, job, number), stop), recipe=reuse.recipe(job))
+        result = _after(failure, result) if failure else result
+        recorder.finish(job, result)
+        if result.status is not Status.FAILED:
+            break
+        failure = result
+    return result
 
 
 def _after(failure: CheckResult, retry: CheckResult) -> CheckResult:

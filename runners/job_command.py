@@ -6,42 +6,40 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from matrix.check import Check
 from matrix.plan import Job
 from runners.context import Context
 from runners.layer import index_variables, install_request
+from runners.parcel import HARNESS
 from runners.runtimes.runtime import Command
 from runners.slots import Grant
 from runners.station import Station
-from runners.workspace import HARNESS, input_name
+from runners.workspace import input_name
 
 
 def job_command(
-    context: Context, job: Job, stations: Sequence[Station], index: int, grant: Grant, port: int
+    context: Context, job: Job, stations: Sequence[Station], index: int, grant: Grant, port: int, secret: str
 ) -> Command:
     station, check = stations[index], job.check
     apart = len(set(stations)) > 1
+    addresses = [it.machine.address if apart else "127.0.0.1" for it in stations]
     # Nodes that share a machine each take their own part of the grant.
     first = 0 if apart else index * job.needs.chips
     devices = [station.machine.devices[chip] for chip in grant.chips[first : first + job.needs.chips]]
     variables = {
-        "DLMATRIX_JOB_FRAMEWORK": job.image.framework,
-        "DLMATRIX_JOB_VERSION": job.cell.version,
-        "DLMATRIX_JOB_BACKEND": job.cell.backend,
+        **job_variables(job),
         "GROUP_RANK": index,
-        "GROUP_WORLD_SIZE": len(stations),
-        "LOCAL_WORLD_SIZE": job.needs.ranks,
-        "WORLD_SIZE": len(stations) * job.needs.ranks,
-        "MASTER_ADDR": stations[0].machine.address if apart else "127.0.0.1",
+        "MASTER_ADDR": addresses[0],
         "MASTER_PORT": port,
         "OMP_NUM_THREADS": grant.threads,
-        "DLMATRIX_JOB_ADDRESS": station.machine.address if apart else "127.0.0.1",
+        "DLMATRIX_JOB_ADDRESS": addresses[index],
+        **({"DLMATRIX_JOB_PEERS": " ".join(addresses), "DLMATRIX_JOB_SECRET": secret} if len(stations) > 1 else {}),
         **_inputs(context, station),
         **_companions(context, job, station),
-        "DLMATRIX_JOB_FILES": f"{station.runtime.files}/{station.workspace.place(Path.cwd())}",
-        **check.env,
-        **{name: os.environ[name] for name in check.secrets},
+        "DLMATRIX_JOB_FILES": f"{station.runtime.files}/{station.workspace.parcel.place(Path.cwd())}",
+        **own_variables(check),
     }
-    scripts = [*([f"{HARNESS}/cases.py"] if check.pytest else []), station.workspace.place(Path(check.script))]
+    scripts = [*([f"{HARNESS}/cases.py"] if check.pytest else []), station.workspace.parcel.place(Path(check.script))]
     return Command(
         "launch.sh",
         [check.launcher_for(job.facts), *(f"{station.runtime.files}/{it}" for it in scripts), *map(str, check.args)],
@@ -52,9 +50,30 @@ def job_command(
     )
 
 
+def job_variables(job: Job) -> dict[str, str]:
+    """Those that are the same wherever the job runs."""
+    ranks = job.check.ranks_on(job.cell.backend)
+    return {
+        "DLMATRIX_JOB_FRAMEWORK": job.image.framework,
+        "DLMATRIX_JOB_VERSION": job.cell.version,
+        "DLMATRIX_JOB_BACKEND": job.cell.backend,
+        "GROUP_WORLD_SIZE": str(job.check.hosts),
+        "LOCAL_WORLD_SIZE": str(ranks),
+        "WORLD_SIZE": str(job.check.hosts * ranks),
+    }
+
+
+def own_variables(check: Check) -> dict[str, str]:
+    return {name: str(it) for name, it in check.env.items()} | {name: os.environ[name] for name in check.secrets}
+
+
+def input_variable(option: str) -> str:
+    return "DLMATRIX_JOB_" + option.upper().replace("-", "_")
+
+
 def _inputs(context: Context, station: Station) -> dict[str, str]:
     return {
-        "DLMATRIX_JOB_" + option.upper().replace("-", "_"): (
+        input_variable(option): (
             f"{station.runtime.files}/{input_name(option, value)}" if isinstance(value, Path) else value
         )
         for option, value in context.settings.inputs.items()

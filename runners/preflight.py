@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 
+from matrix.check import SAGEMAKER
 from matrix.errors import UsageError
 from matrix.matrix import Square, select
 from runners.choose import choose
@@ -58,6 +59,8 @@ def _check_names(invocation: Invocation) -> None:
     settings = invocation.settings
     select(names, [*settings.check, *settings.skip_check], "check")
     packages = {skip.optional for check in checks for skip in check.skips} | {check.package for check in checks}
+    if any(check.uses_contract for check in checks):
+        packages.add(SAGEMAKER)
     select(names.union(filter(None, packages)), settings.expect, "check")
 
 

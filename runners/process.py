@@ -9,16 +9,18 @@ import shlex
 import tarfile
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from runners.archive import Archive, unpack
 from runners.errors import HostLost, NoVerdict
 from runners.hosts.host import Disconnected, Sink, explain
+from runners.parcel import HARNESS
 from runners.secrets import Secrets
 from runners.stop import NEVER, Stop
-from runners.workspace import HARNESS, Workspace
+from runners.workspace import Workspace
 
 _ENDED = re.compile(rb"ended code=(\d+) why=(\w+) started=(\w+) files=(\w+) free=(\d*)")
 _GRACE_SECONDS = 60
@@ -30,6 +32,7 @@ class Scripts:
     run: str  # on the host
     end: str = ""  # on the host, with $1 the exit code; what it prints is `Exit.why`. Then again with `last`
     inside: str = ""  # stored as shared/inside.sh, for `run` to start in the runtime
+    files: Mapping[str, bytes] = field(default_factory=dict)  # stored below shared/
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,8 @@ def _payload(scripts: Scripts, setup: int, timeout: int) -> bytes:
     with Archive(file) as archive:
         archive.add_folder("shared/out")
         archive.add_bytes("shared/inside.sh", os.fsencode(scripts.inside))
+        for name, data in scripts.files.items():
+            archive.add_bytes(f"shared/{name}", data)
         archive.add_bytes("run", os.fsencode(scripts.run))
         archive.add_bytes("end", os.fsencode(scripts.end))
         archive.add_bytes("limits", f"{setup} {timeout}\n".encode())

@@ -16,9 +16,9 @@ from matrix.result import CellResult, CheckResult, HostResult, Status, Tested
 from matrix.result_json import UnreadableResult, loads
 from runners.archive import digest_of, files_under
 from runners.memo import Memo
+from runners.parcel import BUILT_IN, files_of
 from runners.recorder import RESULT_FILE, Journal, Recorder
 from runners.runner import Runner
-from runners.workspace import BUILT_IN, files_of
 
 
 class _Earlier(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 from matrix.facts import RuntimeKind
 from matrix.hardware import bundled_types
@@ -15,13 +16,14 @@ from matrix.image import Image
 from matrix.matrix import Square
 from matrix.plan import Allocation, Plan, make_plan
 from matrix.report.plan import PlanReport
-from matrix.result import Tested
+from matrix.result import CheckResult, Tested
 from runners.context import Context
 from runners.errors import NoVerdict
 from runners.hosts.machine import Machine
 from runners.recorder import Journal
 from runners.runtimes.runtime import Runtime
 from runners.stop import Stop
+from runners.trail import Trail
 from runners.workspace import Workspace
 
 DEFAULT_REGION = "us-west-2"
@@ -36,6 +38,12 @@ class Lease:
     temp_folder: str = "/tmp"
     # Set by the executor when --keep applies: for each machine, the lines that run its checks again.
     kept: dict[str, list[str]] = field(default_factory=dict)
+
+
+class Service(Protocol):
+    """In place of hosts: something that starts, follows, stops and collects a job by itself."""
+
+    def attempt(self, trail: Trail, stop: Stop) -> CheckResult: ...
 
 
 @dataclass(frozen=True)
@@ -86,7 +94,7 @@ class Runner(ABC):
         return tested.image or " ".join(tested.wheels) or None
 
     @abstractmethod
-    def lease(self, allocation: Allocation, journal: Journal) -> AbstractContextManager[Lease]:
+    def lease(self, allocation: Allocation, journal: Journal) -> AbstractContextManager[Lease | Service]:
         """Whatever way the block ends, nothing is left running that the lease did not ask to keep."""
 
     @abstractmethod

@@ -35,7 +35,7 @@ def _switch(help: str) -> Any:
 class Settings:
     # fmt: off
     # What to test, and where.
-    on: str = _choice("auto", "local", "ec2", "ssh", help="Where cells run.")
+    on: str = _choice("auto", "local", "ec2", "ssh", "sagemaker", help="Where cells run.")
     image: str | None = _option(None, "URI", values.image, "Test this image in place of the cell's own.")
     python: Path | None = _option(None, "PATH", values.interpreter,
         "Test this interpreter or virtual environment, on this machine.")
@@ -56,7 +56,7 @@ class Settings:
     mnist: Path | None = _option(None, "DIR", values.existing_path, "Train on these MNIST files.")
     habana_suite: Path | None = _option(None, "PATH", values.existing_path, "Habana's own test suite.")
     bucket: str | None = _option(None, "NAME", values.matching(r"[a-z0-9][a-z0-9.-]+", "my-bucket"),
-        "An S3 bucket that checks may write to.")
+        "An S3 bucket that checks may write to, and that holds the files of SageMaker's jobs.")
     s3_endpoint: str | None = _option(None, "URL", str, "An S3-compatible server, in place of AWS's.")
 
     # Results and reports.
@@ -99,6 +99,11 @@ class Settings:
     dry_run: bool = _switch("Make cleanup show what it would end, and end nothing.")
     any_owner: bool = _switch("Make cleanup also end what other IAM users and roles left behind.")
 
+    # SageMaker.
+    role: str = _option("SageMakerRole", "NAME_OR_ARN",
+        values.matching(r"(arn:aws[a-z-]*:iam::\d{12}:role/([\w+=,.@-]+/)*)?[\w+=,.@-]{1,64}", "SageMakerRole"),
+        "The IAM role that SageMaker's jobs and endpoints run as.")
+
     # Your own servers.
     host: tuple[str, ...] = _option((), "[USER@]HOST[:PORT]", values.server, "Servers for --on ssh.")
     ssh_config: Path | None = _option(None, "FILE", values.existing_path, "Read this in place of ~/.ssh/config.")
@@ -128,6 +133,8 @@ class Settings:
             expected=self.expect,
             inputs=frozenset(self.inputs),
             retries=self.retries,
+            on_sagemaker=self.on == "sagemaker",
+            has_additions=bool(self.with_),
         )
 
     def conflict(self) -> str | None:
@@ -135,6 +142,8 @@ class Settings:
             return "--python and --image each say what to test. Give one of them."
         if self.python and self.on not in ("auto", "local"):
             return f"--python names an interpreter on this machine. Drop it, or drop --on {self.on}."
+        if self.with_ and self.on == "sagemaker":
+            return "SageMaker runs the image as it is. Drop --with, or use --on ec2."
         if self.on == "ssh" and not self.host:
             return "--on ssh needs a server: add --host [USER@]HOST[:PORT]."
         if self.key_name and not self.ssh_key:

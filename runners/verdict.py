@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,11 +27,8 @@ class Verdict(NamedTuple):
 
 
 def judge(job: Job, ending: Exit, log: Path, runtime: Runtime) -> Verdict:
-    known_issues = [issue for issue in job.check.known_issues if issue.holds(job.facts)]
     if ending.succeeded and ending.started:
-        if known_issues:
-            return Verdict(Status.XPASSED, f"known issue gone: {known_issues[0].reason or known_issues[0].signature}")
-        return Verdict(Status.PASSED)
+        return against_known_issues(job, Verdict(Status.PASSED), [log])
     output = logfile.tail(log)
     if ending.disk_full:
         return Verdict(Status.ERROR, DISK_FULL)
@@ -39,13 +37,24 @@ def judge(job: Job, ending: Exit, log: Path, runtime: Runtime) -> Verdict:
     if not ending.started:
         return _never_began(job, ending, output, runtime)
     if ending.why == "timeout":
-        return Verdict(Status.FAILED, f"timed out after {job.check.timeout} s")
+        return timed_out(job)
     if ending.why == "oom":
         return Verdict(Status.FAILED, f"ran out of memory. {_MORE_MEMORY}")
-    for issue in known_issues:
-        if logfile.contains(log, issue.signature):
+    return against_known_issues(job, Verdict(Status.FAILED, _why_failed(ending.code, output)), [log])
+
+
+def timed_out(job: Job) -> Verdict:
+    return Verdict(Status.FAILED, f"timed out after {job.check.timeout} s")
+
+
+def against_known_issues(job: Job, verdict: Verdict, logs: Sequence[Path]) -> Verdict:
+    """Takes a pass or a failure. A hang is never a known issue, whatever was printed before it."""
+    for issue in (it for it in job.check.known_issues if it.holds(job.facts)):
+        if verdict.status is Status.PASSED:
+            return Verdict(Status.XPASSED, f"known issue gone: {issue.reason or issue.signature}")
+        if verdict != timed_out(job) and any(logfile.contains(log, issue.signature) for log in logs):
             return Verdict(Status.XFAILED, f"known issue: {issue.reason or issue.signature}")
-    return Verdict(Status.FAILED, _why_failed(ending.code, output))
+    return verdict
 
 
 def _why_failed(code: int, output: str) -> str:

@@ -28,8 +28,21 @@ class SmallCnn(chainer.Chain):
         return self.head(functions.relu(self.second(functions.relu(self.first(x)))))
 
 
-def train(model: SmallCnn, training: digits.Digits) -> None:
-    optimizer = chainer.optimizers.Adam(alpha=0.01)
+def on_device(seed: int) -> SmallCnn:
+    np.random.seed(seed)
+    model = SmallCnn()
+    if job.PROCESSOR == "gpu":
+        require(cuda.available, "Chainer finds no GPU, as CuPy is missing or does not load")
+        cuda.get_device_from_id(job.LOCAL_RANK).use()
+        model.to_gpu()
+    return model
+
+
+def adam() -> Any:
+    return chainer.optimizers.Adam(alpha=0.01)
+
+
+def train(model: SmallCnn, training: digits.Digits, optimizer: Any) -> None:
     optimizer.setup(model)
     for _ in range(EPOCHS):
         order = np.random.permutation(len(training.labels))
@@ -41,19 +54,18 @@ def train(model: SmallCnn, training: digits.Digits) -> None:
             optimizer.update()
 
 
+def predict(model: SmallCnn, images: Any) -> Any:
+    scores = model(images).data
+    require(job.PROCESSOR == "cpu" or not isinstance(scores, np.ndarray), "the scores were computed on the CPU")
+    return cuda.to_cpu(scores)
+
+
 def main() -> None:
     require_version(chainer.__version__)
-    np.random.seed(0)
-    model = SmallCnn()
-    if job.PROCESSOR == "gpu":
-        require(cuda.available, "Chainer finds no GPU, as CuPy is missing or does not load")
-        model.to_gpu(0)
-
+    model = on_device(seed=0)
     training, held_out = digits.load()
-    train(model, training)
-    scores = model(held_out.images).data
-    require(job.PROCESSOR == "cpu" or not isinstance(scores, np.ndarray), "the scores were computed on the CPU")
-    digits.require_accuracy(cuda.to_cpu(scores), held_out.labels)
+    train(model, training, adam())
+    digits.require_accuracy(predict(model, held_out.images), held_out.labels)
 
 
 if __name__ == "__main__":

@@ -8,22 +8,12 @@ from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
-from container_tests.common import job
+from container_tests.common import font, job
 from container_tests.common.verdict import failure, require
 
 TRAINING_SIZE = 4096
 HELD_OUT_SIZE = 1024
 ACCURACY_BAR = 0.9
-
-FONT = """
-.###. ..#.. .###. ####. ...#. ##### ..##. ##### .###. .###.
-#...# .##.. #...# ....# ..##. #.... .#... ....# #...# #...#
-#...# ..#.. ....# ....# .#.#. ####. #.... ...#. #...# #...#
-#...# ..#.. ...#. .###. #..#. ....# ####. ..#.. .###. .####
-#...# ..#.. ..#.. ....# ##### ....# #...# .#... #...# ....#
-#...# ..#.. .#... ....# ...#. #...# #...# .#... #...# ...#.
-.###. .###. ##### ####. ...#. .###. .###. .#... .###. .##..
-"""
 
 
 class Digits(NamedTuple):
@@ -33,11 +23,22 @@ class Digits(NamedTuple):
 
 def load() -> Tuple[Digits, Digits]:
     """The training set and the held-out set. The result records where they came from."""
+    if "DLMATRIX_JOB_CHANNELS" in os.environ:  # under SageMaker's `train`
+        job.record(digits=os.environ["DLMATRIX_JOB_CHANNELS"])
+        train, test = Path(os.environ["SM_CHANNEL_TRAIN"]), Path(os.environ["SM_CHANNEL_TEST"])
+        return _read(train, "train", TRAINING_SIZE), _read(test, "t10k", HELD_OUT_SIZE)
     folder = os.environ.get("DLMATRIX_JOB_MNIST")
     job.record(digits="mnist" if folder else "generated")
     if folder:
         return _read(Path(folder), "train", TRAINING_SIZE), _read(Path(folder), "t10k", HELD_OUT_SIZE)
     return draw(TRAINING_SIZE, seed=1), draw(HELD_OUT_SIZE, seed=2)
+
+
+def own_share(digits: Digits) -> Digits:
+    """This rank's part. All are of one size, so that every rank takes as many steps."""
+    size = len(digits.labels) // job.WORLD_SIZE
+    own = slice(job.RANK * size, (job.RANK + 1) * size)
+    return Digits(digits.images[own], digits.labels[own])
 
 
 def require_accuracy(scores: Any, labels: Any) -> None:
@@ -48,10 +49,8 @@ def require_accuracy(scores: Any, labels: Any) -> None:
 
 
 def draw(count: int, seed: int) -> Digits:
-    """The font at three times its size, each digit shifted, dimmed and speckled at random."""
-    rows = [line.split() for line in FONT.strip().splitlines()]
-    glyphs = np.array([[[dot == "#" for dot in row[digit]] for row in rows] for digit in range(10)])
-    glyphs = glyphs.repeat(3, axis=1).repeat(3, axis=2)
+    """The font, each digit shifted, dimmed and speckled at random."""
+    glyphs = np.array(font.glyphs())
     height, width = glyphs.shape[1:]
 
     random = np.random.RandomState(seed)

@@ -14,10 +14,30 @@ if [ -n "$DLMATRIX_JOB_COMPANIONS" ]; then
     export PATH="$TMPDIR/companions/bin:$PATH" DLMATRIX_JOB_PYTHON="$TMPDIR/companions/bin/python"
 fi
 
-# gloo would look its interface up by the host's name, which need not resolve, nor to the right network.
-if [ "$DLMATRIX_JOB_ADDRESS" = 127.0.0.1 ]; then
-    [ -d /proc/self ] && loopback=lo || loopback=lo0
-    export GLOO_SOCKET_IFNAME="${GLOO_SOCKET_IFNAME:-$loopback}"
+# The interface of the narrowest route that holds this IPv4 address. Few images have `ip`.
+interface_of() {
+    case $1 in
+        127.*) [ -d /proc/self ] && echo lo || echo lo0; return ;;
+        *[!0-9.]* | '') return ;;
+    esac
+    IFS=.
+    # shellcheck disable=SC2086
+    set -- $1
+    unset IFS
+    address=$(($4 << 24 | $3 << 16 | $2 << 8 | $1)) narrowest=-1 found=
+    while read -r name network _ _ _ _ _ mask _; do
+        if [ "$name" != Iface ] && [ $(((address & 0x$mask) == 0x$network && 0x$mask > narrowest)) = 1 ]; then
+            narrowest=$((0x$mask)) found=$name
+        fi
+    done </proc/net/route
+    echo "$found"
+}
+
+# Left alone, gloo goes by the host's name, which need not resolve, and NCCL may take Docker's bridge.
+export DLMATRIX_JOB_INTERFACE="${DLMATRIX_JOB_INTERFACE:-$(interface_of "$DLMATRIX_JOB_ADDRESS")}"
+if [ -n "$DLMATRIX_JOB_INTERFACE" ]; then
+    export GLOO_SOCKET_IFNAME="${GLOO_SOCKET_IFNAME:-$DLMATRIX_JOB_INTERFACE}"
+    [ "$GROUP_WORLD_SIZE" -eq 1 ] || export NCCL_SOCKET_IFNAME="${NCCL_SOCKET_IFNAME:-$DLMATRIX_JOB_INTERFACE}"
 fi
 
 launch_torchrun() {
@@ -27,7 +47,15 @@ launch_torchrun() {
 }
 
 launch_mpirun() {
-    mpirun --allow-run-as-root --oversubscribe --bind-to none -np "$WORLD_SIZE" sh "$harness/rank.sh" "$@"
+    set -- --allow-run-as-root --oversubscribe --bind-to none -np "$WORLD_SIZE" sh "$harness/rank.sh" "$@"
+    if [ "$GROUP_WORLD_SIZE" -eq 1 ]; then
+        mpirun "$@"
+    elif [ -z "$DLMATRIX_JOB_PYTHON" ]; then
+        echo "ERROR: mpirun over several hosts needs Python 3.6 or later in the image."
+        return 1
+    else
+        "$DLMATRIX_JOB_PYTHON" -m container_tests.harness.relay node "$@"
+    fi
 }
 
 launch_processes() {

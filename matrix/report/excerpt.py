@@ -13,7 +13,8 @@ _LAUNCHER_EPILOGUE = re.compile(
     re.MULTILINE,
 )
 _LAUNCHER_SIGNS = ("closing signal", "local_rank", "-" * 70)  # far quicker to rule out than the pattern
-_ERROR_LINE = re.compile(r"^(?:\[rank\d+\]: ?)?((?:[\w.]*(?:Error|Exception|Failed)|FAILED|ERROR)\b.*)$", re.MULTILINE)
+_RANK_TAG = r"\[rank\d+\]: ?|\[\d+,[^\]]+\]<std(?:out|err)>:"  # torch's, and mpirun's
+_ERROR_LINE = re.compile(rf"^(?:{_RANK_TAG})?((?:[\w.]*(?:Error|Exception|Failed)|FAILED|ERROR)\b.*)$", re.MULTILINE)
 _LONGEST_LINE = 300
 
 

@@ -13,6 +13,7 @@ from matrix.image import Image
 from matrix.plan import Allocation, CellPlan, Plan
 
 _LEFT_OUT = "left out by --check or --skip-check"
+_NO_TIMER = "An endpoint has no timer of its own: if dlmatrix is killed, it is billed until `cleanup` deletes it."
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ class PlanReport:
     def worst_usd(self) -> float:
         return sum(self._cost(allocation)[1] for allocation in self.plan.allocations)
 
+    @property
+    def caveats(self) -> list[str]:
+        """What has to be said wherever the cost is."""
+        jobs = (job for allocation in self.plan.allocations for job in allocation.jobs)
+        return [_NO_TIMER] if any(job.check.launcher == "endpoint" for job in jobs) else []
+
     def json(self) -> str:
         cells = [
             {
@@ -41,7 +48,9 @@ class PlanReport:
         ]
         hosts = [self._host_json(allocation) for allocation in self.plan.allocations]
         totals = {"expected_usd": round(self.expected_usd, 4), "worst_usd": round(self.worst_usd, 4)}
-        return json.dumps({"on": self.runner, "cells": cells, "hosts": hosts, **totals}, indent=1)
+        return json.dumps(
+            {"on": self.runner, "cells": cells, "hosts": hosts, **totals, "caveats": self.caveats}, indent=1
+        )
 
     def table(self) -> str:
         lines = [line for cell in self.plan.cells for line in self._cell_lines(cell)]
@@ -49,7 +58,7 @@ class PlanReport:
             headers = ["hosts", "for", "checks", "$/hour", "expected", "worst"]
             rows = [self._host_row(allocation) for allocation in self.plan.allocations]
             rows.append(["total", "", "", "", f"${self.expected_usd:.2f}", f"${self.worst_usd:.2f}"])
-            lines += ["", tabulate(rows, headers, disable_numparse=True), *self._alternatives()]
+            lines += ["", tabulate(rows, headers, disable_numparse=True), *self.caveats, *self._alternatives()]
         return "\n".join(lines)
 
     def _cost(self, allocation: Allocation) -> tuple[float, float]:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
+from matrix import sagemaker
 from matrix.cell import Cell
 from matrix.cost import Lifetime, usd
 from matrix.errors import UsageError
@@ -58,6 +59,13 @@ def _shards(invocation: Invocation) -> list[Shard]:
 
 def _worst_usd(invocation: Invocation, cells: Sequence[Cell]) -> float:
     settings = invocation.settings
+    squares = [invocation.squares[cell.name] for cell in cells]
+    if settings.on == "sagemaker":
+        plan = sagemaker.plan_jobs(squares, settings.request("image"), settings.instance_type)
+        return sum(
+            usd(it.count * it.candidates[0].usd_per_hour, sagemaker.lifetime(it, settings.boot_timeout).timer_seconds)
+            for it in plan.allocations
+        )
     if planned_runner(settings) != "ec2":
         return 0
     return sum(
@@ -65,7 +73,7 @@ def _worst_usd(invocation: Invocation, cells: Sequence[Cell]) -> float:
             allocation.count * allocation.candidates[0].usd_per_hour,
             Lifetime.of(allocation.jobs, settings.boot_timeout, settings.keep_seconds).timer_seconds,
         )
-        for allocation in offline_plan([invocation.squares[cell.name] for cell in cells], settings).allocations
+        for allocation in offline_plan(squares, settings).allocations
     )
 
 

@@ -10,6 +10,6 @@ from runners.invocation import Invocation
 def main(invocation: Invocation) -> str | None:
     settings = invocation.settings
     # Under auto, finding no credentials must not read as finding nothing left in AWS.
-    on = choose(settings).runner if settings.on != "auto" or settings.host else "ec2"
-    runner = make_runner(on, Context.of(invocation))
-    return " ".join(runner.clean_up()) or None
+    places = [choose(settings).runner] if settings.on != "auto" or settings.host else ["ec2", "sagemaker"]
+    context = Context.of(invocation)
+    return " ".join(problem for place in places for problem in make_runner(place, context).clean_up()) or None

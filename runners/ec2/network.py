@@ -15,7 +15,7 @@ from runners.errors import NoVerdict
 from runners.settings import Settings
 
 if TYPE_CHECKING:
-    from types_boto3_ec2.type_defs import FilterTypeDef
+    from types_boto3_ec2.type_defs import FilterTypeDef, IpPermissionOutputTypeDef, SecurityGroupTypeDef
 
 _WHAT_IS_MY_ADDRESS = "https://checkip.amazonaws.com"
 
@@ -28,6 +28,7 @@ class Subnet:
     cidr: str
     public: bool  # it gives its hosts a public address
     groups: tuple[str, ...] = ()  # those of the user's own that are in this VPC
+    admits_peers: bool = True  # whether hosts here can reach one another
 
 
 def find_subnets(aws: Aws, region: str, settings: Settings) -> list[Subnet]:
@@ -54,10 +55,38 @@ def _with_own_groups(aws: Aws, region: str, settings: Settings, subnets: Sequenc
     wanted: FilterTypeDef = {"Name": "group-id", "Values": settings.security_group}
     groups = aws.patiently(lambda: aws.ec2(region).describe_security_groups(Filters=[wanted]))["SecurityGroups"]
     _require_found("--security-group", settings.security_group, [it["GroupId"] for it in groups], region, settings)
-    guarded = [replace(it, groups=tuple(g["GroupId"] for g in groups if g["VpcId"] == it.vpc)) for it in subnets]
+    guarded = [_guarded(it, [group for group in groups if group["VpcId"] == it.vpc]) for it in subnets]
     if usable := [it for it in guarded if it.groups]:
         return usable
     raise NoVerdict(f"--security-group is in {groups[0]['VpcId']}. Name a subnet of that VPC with --subnet.")
+
+
+def _guarded(subnet: Subnet, groups: Sequence[SecurityGroupTypeDef]) -> Subnet:
+    subnet = replace(subnet, groups=tuple(group["GroupId"] for group in groups))
+    rules = (rule for group in groups for rule in group["IpPermissions"])
+    return replace(subnet, admits_peers=any(_admits_peers(rule, subnet) for rule in rules))
+
+
+def _admits_peers(rule: IpPermissionOutputTypeDef, subnet: Subnet) -> bool:
+    """gloo, NCCL and MPI listen on any unprivileged port. A prefix list gets the benefit of the doubt."""
+    every_port = rule["IpProtocol"] == "-1" or (
+        rule["IpProtocol"] in ("tcp", "6") and rule["FromPort"] <= 1024 and rule["ToPort"] == 65535
+    )
+    network = ipaddress.IPv4Network(subnet.cidr)
+    return every_port and (
+        any(pair.get("GroupId") in subnet.groups for pair in rule.get("UserIdGroupPairs", []))
+        or any(network.subnet_of(ipaddress.IPv4Network(it["CidrIp"])) for it in rule.get("IpRanges", []))
+        or bool(rule.get("PrefixListIds"))
+    )
+
+
+def for_several_hosts(subnets: Sequence[Subnet]) -> list[Subnet]:
+    if usable := [it for it in subnets if it.admits_peers]:
+        return usable
+    raise NoVerdict(
+        f"This check's hosts could not reach one another in {' and '.join(subnets[0].groups)}. "
+        "Add a rule that admits all TCP from the group itself, or drop --security-group."
+    )
 
 
 def _require_found(flag: str, wanted: Sequence[str], found: Sequence[str], region: str, settings: Settings) -> None:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from matrix.cost import Lifetime, cents_up
+from matrix.cost import Lifetime
 from matrix.errors import UsageError
 from matrix.hardware import PRICES_AS_OF, InstanceType, bundled_types
 from matrix.image import Image
@@ -19,7 +19,7 @@ from matrix.plan import Allocation, Plan, make_plan
 from matrix.report.plan import PlanReport
 from matrix.result import Tested
 from runners.aws import Aws, explained
-from runners.budget import Budget
+from runners.budget import Budget, require_affordable
 from runners.choose import aws_credentials_source
 from runners.context import Context
 from runners.ec2.ami import Ami, find_ami
@@ -27,12 +27,11 @@ from runners.ec2.exams import exams
 from runners.ec2.failover import Failover
 from runners.ec2.keep import keys_folder
 from runners.ec2.market import Market
-from runners.ec2.network import Subnet, find_subnets
+from runners.ec2.network import Subnet, find_subnets, for_several_hosts
 from runners.ec2.rental import Rental
 from runners.ec2.request import Candidate
 from runners.ec2.sweep import Sweep
 from runners.ec2.tenancy import Tenancy
-from runners.ec2.turnover import Turnover
 from runners.errors import HostLost, NoVerdict
 from runners.hosts.machine import Machine
 from runners.memo import Memo
@@ -43,6 +42,7 @@ from runners.runtimes.pull import pulled_container
 from runners.runtimes.runtime import Runtime
 from runners.stop import Stop
 from runners.tags import Claim, Tags
+from runners.turnover import Turnover
 from runners.workspace import Workspace
 
 
@@ -67,12 +67,7 @@ class Ec2Runner(Runner):
         return plan
 
     def admit(self, plan: Plan) -> None:
-        worst = self.report(plan).worst_usd
-        if worst > self.settings.max_cost:
-            raise UsageError(
-                f"At worst these {len(plan.cells)} cells cost ${worst:.2f}, and --max-cost is "
-                f"{self.settings.max_cost:g}. Nothing was launched. Name fewer, or give --max-cost {cents_up(worst)}."
-            )
+        require_affordable(self.report(plan), self.settings.max_cost)
 
     def report(self, plan: Plan) -> PlanReport:
         priced = replace(plan, allocations=tuple(map(self._at_todays_prices, plan.allocations)))
@@ -128,7 +123,7 @@ class Ec2Runner(Runner):
         with ThreadPoolExecutor() as pool:
             list(pool.map(Sweep.run, sweeps))
         if not any(sweep.seen or sweep.problems for sweep in sweeps):
-            say(f"Nothing is left in {', '.join(self.regions)}.")
+            say(f"Nothing is left in EC2 in {', '.join(self.regions)}.")
         if settings.run_id and not settings.dry_run:
             shutil.rmtree(keys_folder(settings.run_id), ignore_errors=True)
         return [problem for sweep in sweeps for problem in sweep.problems]
@@ -146,6 +141,8 @@ class Ec2Runner(Runner):
                 ("subnets", region), lambda: find_subnets(self.aws, region, self.settings)
             )
             offers = self._market.offers(region, allocation.candidates)
+        if allocation.count > 1:
+            subnets = for_several_hosts(subnets)
         markets = [True, False] if self.settings.spot and not allocation.preempted else [False]
         candidates = [
             Candidate(region, subnet, offer.type, spot, ami)

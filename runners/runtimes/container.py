@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from matrix.registry import published_by_aws
 from matrix.result import Tested
@@ -12,7 +14,7 @@ from runners.hosts.host import explain
 from runners.hosts.machine import Machine
 from runners.process import Process, Scripts
 from runners.runtimes.engine import Engine, StoredImage
-from runners.runtimes.runtime import Command, Runtime
+from runners.runtimes.runtime import Command, Layout, Runtime
 from runners.workspace import Workspace
 
 RUN_LABEL = "dlmatrix.run-id"
@@ -55,7 +57,13 @@ class Container(Runtime):
             esac
         """
         run = line("run", f"--name={process.name}", *self._arguments(process, command))
-        return Scripts(f"exec {run}", end, self._inside(_SHARED, command, {"TMPDIR": "/tmp"}))
+        start, files = f"exec {run}", {}
+        if layout := command.layout:
+            names = shlex.quote(self._names_file(layout))
+            start = f"echo 127.0.0.1 localhost >>{names} && chmod 666 {names} && {start}"
+            files = {f"ml/{name}": data for name, data in layout.files.items()}
+            command = replace(command, arguments=[*command.arguments, *self._image.entrypoint])
+        return Scripts(start, end, self._inside(_SHARED, command, {"TMPDIR": "/tmp"}), files)
 
     def tested(self, python_version: str | None, packages: Mapping[str, str]) -> Tested:
         return Tested(image=self.name, digest=self._image.digest)
@@ -94,12 +102,21 @@ class Container(Runtime):
             f"--shm-size={max(2048, memory_mib // 4)}m",
             *(limit if self._machine.dedicated else []),
             *(["--network=host"] if command.host_network else []),
+            *(self._layout_flags(process, command.layout) if command.layout else []),
             *self._device_flags(command),
             f"--volume={self.workspace.files}:{self.files}:{'rw' if command.writes_files else 'ro'}",
             f"--volume={process.shared}:{_SHARED}",
             # By id, so that every check runs on what the result names even if the tag moves.
             *(self._image.id, f"{_SHARED}/inside.sh"),
         ]
+
+    def _layout_flags(self, process: Process, layout: Layout) -> list[str]:
+        volumes = [f"--volume={process.shared}/ml:/opt/ml", f"--volume={self._names_file(layout)}:/etc/hosts"]
+        return ["--network=bridge", f"--hostname={layout.host}", *volumes]
+
+    def _names_file(self, layout: Layout) -> str:
+        """One /etc/hosts for all of a job's containers, each of which adds its own name."""
+        return f"{self.workspace.path}/jobs/{layout.job}.hosts"
 
     def _device_flags(self, command: Command) -> list[str]:
         if command.processor == "hpu":

@@ -36,6 +36,7 @@ class StoredImage(NamedTuple):
     pushed: bool = True
     arch: str | None = None
     variables: tuple[str, ...] = ()  # NAME=VALUE
+    entrypoint: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,8 @@ class Engine:
         own = [digest for repository, digest in known if Reference.parse(repository).repository_name == wanted]
         identifier = "sha256:" + details["Id"].removeprefix("sha256:")
         digest = next(iter(own or [digest for _, digest in known]), identifier)
-        variables = tuple((details.get("Config") or {}).get("Env") or ())
-        return StoredImage(identifier, digest, bool(own), details.get("Architecture"), variables)
+        variables, entrypoint = (tuple((details.get("Config") or {}).get(it) or ()) for it in ("Env", "Entrypoint"))
+        return StoredImage(identifier, digest, bool(own), details.get("Architecture"), variables, entrypoint)
 
     def pull(self, uri: str, login: RegistryLogin | None, private: str, stop: Stop) -> StoredImage:
         """A login is stored below the folder `private` for the length of the pull, and nowhere else."""

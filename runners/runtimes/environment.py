@@ -8,9 +8,10 @@ from pathlib import Path
 
 from matrix.result import Tested
 from runners.hosts.host import explain
+from runners.parcel import HARNESS
 from runners.process import Process, Scripts
 from runners.runtimes.runtime import Command, Runtime
-from runners.workspace import HARNESS, Workspace
+from runners.workspace import Workspace
 
 _CORES_PER_NEURON_CHIP = 2
 

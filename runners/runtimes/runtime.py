@@ -10,8 +10,18 @@ from dataclasses import dataclass, field
 
 from matrix.facts import RuntimeKind
 from matrix.result import Tested
+from runners.parcel import HARNESS, LIBRARY
 from runners.process import Process, Scripts
-from runners.workspace import HARNESS, LIBRARY, Workspace
+from runners.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What makes a container one host of a SageMaker job."""
+
+    job: str
+    host: str
+    files: Mapping[str, bytes]  # below /opt/ml
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,7 @@ class Command:
     devices: Sequence[str] = ()
     host_network: bool = False
     writes_files: bool = False  # the workspace's files are read-only to all else
+    layout: Layout | None = None  # with one, the image's entrypoint follows the arguments
 
 
 class Runtime(ABC):

@@ -13,11 +13,11 @@ TORCH_GLOO = "collectives ddp uneven-gather collect-states lightning"
 TF_SINGLE = "standalone mnist tensorboard dataservice dataservice-distribute"
 
 CELLS = [
-    ("pytorch-2.13-cpu-gloo", f"{TORCH_GLOO} ddp-inductor"),
+    ("pytorch-2.13-cpu-gloo", f"{TORCH_GLOO} ddp-inductor multinode-mnist"),
     ("pytorch-2.0-cpu-single", f"{TORCH_SINGLE} {TORCH_DOMAINS} bert-inductor"),
-    ("pytorch-2.0-cpu-gloo", f"{TORCH_GLOO} ddp-inductor"),
+    ("pytorch-2.0-cpu-gloo", f"{TORCH_GLOO} ddp-inductor multinode-mnist"),
     ("pytorch-1.13-cpu-single", f"{TORCH_SINGLE} {TORCH_DOMAINS}"),
-    ("pytorch-1.13-cpu-gloo", TORCH_GLOO),
+    ("pytorch-1.13-cpu-gloo", f"{TORCH_GLOO} multinode-mnist"),
     ("tensorflow-2.21-cpu-single", TF_SINGLE),
     ("tensorflow-2.21-cpu-ring", "multiworker"),
     ("tensorflow-2.12-cpu-single", f"{TF_SINGLE} opencv addons"),
@@ -39,7 +39,7 @@ def test_the_newest_torch_passes_on_two_ranks(tmp_path):
     python = stacks.TORCH_AND_FRIENDS.python()
     outcome = run_cell(tmp_path, "pytorch-2.13-cpu-gloo", "--skip-check", "ddp-inductor", python=python)
 
-    assert_passed(outcome, *TORCH_GLOO.split())
+    assert_passed(outcome, *TORCH_GLOO.split(), "multinode-mnist")
     assert outcome.check("ddp")["metrics"]["samples_per_second"] > 0
 
 
@@ -62,6 +62,13 @@ def test_mpirun_starts_ranks_that_train_together(tmp_path):
     outcome = run_cell(tmp_path, "pytorch-2.0-cpu-gloo", "--check", "mpi-launch", "--expect", "mpi-launch")
 
     assert_passed(outcome, "mpi-launch")
+
+
+@slow
+def test_chainermn_trains_on_two_nodes(tmp_path):
+    outcome = run_cell(tmp_path, "chainer-5.0-cpu-mpi", python=stacks.CHAINER_AND_FRIENDS.python())
+
+    assert_passed(outcome, "multinode-mnist")
 
 
 @slow

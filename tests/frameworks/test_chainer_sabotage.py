@@ -1,7 +1,8 @@
-"""The Chainer check goes red, in its own words, when what it claims to test is broken."""
+"""Each Chainer check goes red, in its own words, when what it claims to test is broken."""
 
 from functools import partial
 
+from tests.frameworks import stacks
 from tests.frameworks.faults import Fault, each
 
 mnist = partial(Fault, "mnist", cell="chainer-5.0-cpu-single", package="chainer")
@@ -12,6 +13,15 @@ FAULTS = [
         "the optimizer does not step",
         "chainer.optimizers.Adam.update = lambda self: None",
         "held-out accuracy is 0.",
+    ),
+    Fault(
+        "multinode-mnist",
+        "gradients are not shared",
+        "chainermn.create_multi_node_optimizer = lambda optimizer, communicator: optimizer",
+        "against this rank's: got",
+        cell="chainer-5.0-cpu-mpi",
+        package="chainermn",
+        stack=stacks.CHAINER_AND_FRIENDS,
     ),
 ]
 

@@ -31,7 +31,7 @@ def scripts(framework, processor, only=None, without=()):
 def start_by_hand(check, python, version, processor, folder):
     folder = folder / check.name
     folder.mkdir()
-    ranks = check.ranks_on(check.backends[0])
+    ranks = check.hosts * check.ranks_on(check.backends[0])
     job = {"FRAMEWORK": check.framework, "VERSION": version, "PROCESSOR": processor, "OUTPUT": str(folder)}
     variables = environment(
         **{f"DLMATRIX_JOB_{name}": value for name, value in job.items()},
@@ -91,7 +91,7 @@ def test_pytorch_scripts_fail_without_their_device(processor, saying, tmp_path):
             {"without": KERAS_HOROVOD},
         ),
         ("tensorflow", "2.12", stacks.WITH_HOROVOD, {"only": KERAS_HOROVOD}),
-        ("chainer", "5.0", Stack.of("chainer-5.0-cpu-single"), {}),
+        ("chainer", "5.0", Stack.of("chainer-5.0-cpu-single"), {"only": {"mnist", "serve"}}),
     ],
 )
 def test_the_other_scripts_fail_without_a_gpu(framework, version, stack, which, tmp_path):

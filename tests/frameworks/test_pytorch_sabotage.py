@@ -79,6 +79,7 @@ FAULTS = [
         real = torch.optim.SGD
         torch.optim.SGD = lambda weights, lr, **k: real(weights, lr=lr * (1 + RANK / 100), **k)
         """, WEIGHTS_DIFFER, slow=True),
+    gloo("multinode-mnist", "gradients are not shared", UNSHARED_GRADIENTS, WEIGHTS_DIFFER, slow=True),
     gloo("ddp-inductor", "the compiler is bypassed", NO_COMPILER, "inductor generated no kernel"),
     gloo("ddp-amp", "gradients are not shared", UNSHARED_GRADIENTS, WEIGHTS_DIFFER, lifted=True, slow=True),
     gloo("uneven-gather", "all-gather returns its input", ECHOING_GATHER, "the vector gathered from rank"),

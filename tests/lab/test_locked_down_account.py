@@ -83,7 +83,7 @@ def test_the_documented_policy_is_exactly_the_calls_that_are_made(lab, project):
     lab.account.prices["r6i.large"] = 0.126
     lab.faults.lose_reply(action="CreateSecurityGroup", times=1)
     assert project.run("--spot", "--instance-type", "r6i.large").returncode == 0
-    assert project.nox("-s", "doctor", "cleanup").returncode == 0
+    assert project.nox("-s", "doctor", "cleanup", "--", "--on", "ec2").returncode == 0
 
     made = {f"{SERVICE_PREFIXES.get(call.service, call.service)}:{call.action}" for call in lab.calls}
     policy = json.loads(re.search(r"```json\n(.*?)```", (REPOSITORY / "docs/aws.md").read_text(), re.DOTALL)[1])

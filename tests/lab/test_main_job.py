@@ -18,7 +18,7 @@ def built_in(project, cell, *flags):
 def test_real_torch_passes_in_containers_over_ssh(lab, project):
     uri = lab.publish("torch", CPU_IMAGE)
     # The image has no compiler, and the lab no package index.
-    run = built_in(project, "pytorch-2.13-cpu-gloo", "--skip-check", "ddp-inductor", "--skip-check", "lightning")
+    run = built_in(project, "pytorch-2.13-cpu-gloo", "--skip-check", "ddp-inductor,lightning,multinode-mnist")
 
     assert run.returncode == 0, run.stdout
     passed = {name for name, status in project.statuses().items() if status == "passed"}
@@ -36,7 +36,7 @@ def test_gpu_cell_asks_docker_for_gpus_and_is_never_green_without(lab, project):
     run = built_in(project, "pytorch-2.0-gpu-nccl")
 
     assert run.returncode == 1
-    assert [it.type for it in lab.instances] == ["g4dn.12xlarge"]
+    assert sorted(it.type for it in lab.instances) == ["g4dn.12xlarge", "g4dn.xlarge", "g4dn.xlarge"]
     assert project.result()["status"] == "error"
     assert set(project.statuses().values()) == {"error", "skipped"}
     assert "could not provide GPUs" in run.stdout

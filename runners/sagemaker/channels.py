@@ -1,0 +1,59 @@
+"""The `train` and `test` channels of every training job: digits, in MNIST's own files."""
+
+from __future__ import annotations
+
+import random
+import struct
+from functools import cache
+from pathlib import Path
+
+from container_tests.common import font
+from matrix.errors import UsageError
+
+_SIDE = 28
+_CHANNELS = {"train": ("train", 4096), "test": ("t10k", 1024)}  # the files' prefix, and how many digits we draw
+_SPECKLE = bytes(value * 3 // 10 for value in range(256))
+
+
+@cache
+def channels(mnist: Path | None) -> dict[str, dict[str, bytes]]:
+    """For each channel, its files by name."""
+    return {
+        channel: _copied(mnist, prefix) if mnist else _drawn(prefix, count)
+        for channel, (prefix, count) in _CHANNELS.items()
+    }
+
+
+def _names(prefix: str) -> tuple[str, str]:
+    return f"{prefix}-images-idx3-ubyte", f"{prefix}-labels-idx1-ubyte"
+
+
+def _copied(folder: Path, prefix: str) -> dict[str, bytes]:
+    files = {}
+    for name in _names(prefix):
+        if not (found := next((it for it in (folder / f"{name}.gz", folder / name) if it.is_file()), None)):
+            raise UsageError(f"--mnist {folder} holds neither {name} nor {name}.gz. Name a folder of MNIST's files.")
+        files[found.name] = found.read_bytes()
+    return files
+
+
+def _drawn(prefix: str, count: int) -> dict[str, bytes]:
+    """As `digits.draw` does it inside an image. This machine need not have NumPy."""
+    chance, dots = random.Random(prefix), [_dots(glyph) for glyph in font.glyphs()]
+    labels = bytes(chance.randrange(10) for _ in range(count))
+    pixels = bytearray(chance.randbytes(count * _SIDE**2).translate(_SPECKLE))
+    for index, label in enumerate(labels):
+        corner = index * _SIDE**2 + chance.randrange(1, 7) * _SIDE + chance.randrange(3, 11)
+        ink = chance.randrange(102, 179)
+        for dot in dots[label]:
+            pixels[corner + dot] += ink
+    images_name, labels_name = _names(prefix)
+    return {images_name: _idx(pixels, count, _SIDE, _SIDE), labels_name: _idx(labels, count)}
+
+
+def _dots(glyph: list[list[bool]]) -> list[int]:
+    return [y * _SIDE + x for y, row in enumerate(glyph) for x, inked in enumerate(row) if inked]
+
+
+def _idx(values: bytes | bytearray, *shape: int) -> bytes:
+    return struct.pack(f">4B{len(shape)}I", 0, 0, 8, len(shape), *shape) + values

@@ -1,0 +1,68 @@
+"""Copying a job's streams from CloudWatch to its log files, as they grow."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from runners.aws import AWS_ERRORS, DENIED, error_code, explain
+from runners.hosts.host import Sink
+from runners.sagemaker.resources import Api
+from runners.stop import Stop
+
+_LAG_SECONDS = 2
+_MOST_LATE_ROUNDS = 10
+
+
+class Logs:
+    def __init__(self, api: Api, group: str, prefix: str, sinks: Sequence[Sink]) -> None:
+        """`sinks` has one for each host."""
+        self._client = api.aws.client("logs", api.region)
+        self._group = group
+        self._prefix = {"logStreamNamePrefix": prefix} if prefix else {}
+        self._sinks = sinks
+        self._tokens: dict[str, dict[str, str]] = {}
+        self._trouble: str | None = None
+
+    def poll(self) -> bool:
+        """Whether to ask again. No verdict hangs on the logs, so trouble with them is only noted."""
+        try:
+            pages = self._client.get_paginator("describe_log_streams").paginate(
+                logGroupName=self._group, **self._prefix
+            )
+            copied = [self._copy(it["logStreamName"]) for page in pages for it in page["logStreams"]]
+        except AWS_ERRORS as error:
+            absent = error_code(error) == "ResourceNotFoundException"
+            self._trouble = None if absent else explain(error)
+            return not absent and error_code(error) not in DENIED
+        self._trouble = None
+        return any(copied)
+
+    def finish(self, stop: Stop) -> None:
+        """The last lines, which say what went wrong, arrive after the job has ended."""
+        self.poll()
+        for _ in range(_MOST_LATE_ROUNDS):
+            stop.sleep(_LAG_SECONDS)
+            if not self.poll():
+                break
+        if self._trouble:
+            self._sinks[0](f"[dlmatrix could not read {self._group}: {self._trouble}]\n".encode())
+
+    def _copy(self, stream: str) -> bool:
+        host = re.search(r"/algo-(\d+)-", stream)
+        sink, copied = self._sinks[(int(host[1]) - 1) % len(self._sinks) if host else 0], False
+        for event in self._events(stream, self._client.get_log_events):
+            sink(event["message"].encode(errors="replace") + b"\n")
+            copied = True
+        return copied
+
+    def _events(self, stream: str, get: Callable[..., Any]) -> Iterator[Any]:
+        """A page may be empty. The end is where CloudWatch hands the same token back."""
+        while True:
+            token = self._tokens.get(stream, {})
+            page = get(logGroupName=self._group, logStreamName=stream, startFromHead=True, **token)
+            yield from page["events"]
+            self._tokens[stream] = {"nextToken": page["nextForwardToken"]}
+            if self._tokens[stream] == token:
+                return

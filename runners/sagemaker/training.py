@@ -1,0 +1,111 @@
+"""One training job, from its creation to its verdict."""
+
+from __future__ import annotations
+
+import shutil
+import tarfile
+import tempfile
+import time
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from container_tests.harness import proof
+from matrix.report.excerpt import last_error
+from matrix.result import Status
+from runners import logfile
+from runners.archive import unpack
+from runners.errors import NoVerdict
+from runners.sagemaker.logs import Logs
+from runners.sagemaker.order import Order
+from runners.sagemaker.resources import ENDED, Holdings, NoRoom, pauses
+from runners.trail import Trail
+from runners.verdict import Verdict, timed_out
+
+_WITHOUT_INSTANCES = ("Starting", "Pending", "LaunchingMLInstances")
+# Any other reason is the service's or the account's, and says nothing of the image.
+_THE_IMAGES_FAULT = ("AlgorithmError", "more memory", "CannotStartContainerError")
+
+
+class Training:
+    def __init__(self, order: Order, holdings: Holdings, trail: Trail) -> None:
+        self._order = order
+        self._holdings = holdings
+        self._trail = trail
+        self._api = holdings.api
+        self._billed_since: float | None = None
+        self._billed_seconds: float | None = None
+
+    @property
+    def billed_seconds(self) -> float:
+        """For each instance: SageMaker's own figure, or for a job that we stopped, ours."""
+        if self._billed_seconds is not None:
+            return self._billed_seconds
+        return time.monotonic() - self._billed_since if self._billed_since else 0
+
+    @property
+    def telling_log(self) -> Path:
+        """SageMaker does not say which host failed."""
+        logs = self._trail.logs
+        return next((log for log in logs if last_error(logfile.tail(log))), logs[0])
+
+    def run(self) -> Verdict:
+        name, what = self._order.name, f"training job {self._order.name}"
+        end = partial(self._api.stop_job, name)
+        self._holdings.create(what, end, "create_training_job", **self._order.training_job())
+        with ExitStack() as files:
+            sinks = [files.enter_context(self._trail.open(path)).write for path in self._trail.logs]
+            logs = Logs(self._api, "/aws/sagemaker/TrainingJobs", f"{name}/", sinks)
+            if not (ended := self._follow(logs)):
+                return timed_out(self._order.job)
+            self._holdings.forget(what)
+            self._billed_seconds = ended.get("BillableTimeInSeconds")
+            logs.finish(self._holdings.stop)
+        return self._judge(ended)
+
+    def _follow(self, logs: Logs) -> Any:
+        """The job's last description, or None if the check's time ran out first."""
+        stop, began = self._holdings.stop, None
+        for waited in pauses(stop):
+            job = self._api.call("describe_training_job", stop, TrainingJobName=self._order.name)
+            if job["TrainingJobStatus"] in ENDED:
+                return job
+            if job["SecondaryStatus"] in _WITHOUT_INSTANCES:
+                if waited > (patience := self._order.settings.boot_timeout):
+                    raise NoRoom(f"SageMaker found no capacity within {patience} s (see --boot-timeout).")
+                continue
+            self._billed_since = self._billed_since or time.monotonic()
+            if job["SecondaryStatus"] == "Training":
+                logs.poll()
+                began = waited if began is None else began
+                if waited > began + self._order.job.check.timeout:
+                    break
+        return None
+
+    def _judge(self, job: Any) -> Verdict:
+        reason = " ".join(job.get("FailureReason", "no reason was given").split())
+        if job["TrainingJobStatus"] == "Completed":
+            problem = self._collect()
+            return Verdict(Status.FAILED, problem) if problem else Verdict(Status.PASSED)
+        if job["TrainingJobStatus"] == "Stopped":
+            why = "at its time limit" if job["SecondaryStatus"] == "MaxRuntimeExceeded" else "from outside this run"
+            raise NoVerdict(f"The job {self._order.name} was stopped {why}. Rerun it.")
+        if reason.startswith("CapacityError"):
+            raise NoRoom(reason)
+        if not any(sign in reason for sign in _THE_IMAGES_FAULT):
+            raise NoVerdict(f"SageMaker could not run {self._order.name}: {reason} Check what --role may read.")
+        said = last_error(logfile.tail(self.telling_log))
+        return Verdict(Status.FAILED, f"the job failed: {reason[:300]}" + (f" ({said})" if said else ""))
+
+    def _collect(self) -> str | None:
+        """Fetches the model folder, and says if it lacks the proof that every rank passed."""
+        job, trail = self._order.job, self._trail
+        shutil.rmtree(trail.files, ignore_errors=True)  # another region's job proves nothing for this one
+        with tempfile.TemporaryFile() as file:
+            try:
+                if self._order.folder.get(self._order.model_path, file):
+                    unpack(file, trail.files, trail.secrets, trail.cap)
+            except (tarfile.TarError, EOFError) as error:
+                raise NoVerdict(f"The output of {self._order.name} is no archive ({error}). Rerun it.") from None
+        return proof.unfinished_ranks(trail.files, range(job.check.hosts * job.check.ranks_on(job.cell.backend)))
