@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal
 
 from packaging.version import Version
@@ -31,13 +32,16 @@ class Facts:
 
     def version_in(self, versions: str) -> bool | None:
         """None when the answer depends on a patch number that we do not know."""
-        if not versions:
-            return True
-        if self.version:
-            # A nightly or a vendor's build of 2.1.0 counts as 2.1.0.
-            return Version(self.version).base_version in version_range(versions)
-        answers = {f"{self.cell.version}.{patch}" in version_range(versions) for patch in _PATCHES}
-        return answers.pop() if len(answers) == 1 else None
+        return _version_in(self.cell.version, self.version, versions) if versions else True
+
+
+@cache
+def _version_in(series: str, exact: str | None, versions: str) -> bool | None:
+    if exact:
+        # A nightly or a vendor's build of 2.1.0 counts as 2.1.0.
+        return Version(exact).base_version in version_range(versions)
+    answers = {f"{series}.{patch}" in version_range(versions) for patch in _PATCHES}
+    return answers.pop() if len(answers) == 1 else None
 
 
 @dataclass(frozen=True, kw_only=True)

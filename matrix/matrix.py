@@ -81,7 +81,8 @@ class Matrix:
 
     @cached_property
     def _listed(self) -> list[Square]:
-        backends = {backend for check in self.checks for backend in check.backends}
+        backends = dict.fromkeys(backend for check in self.checks for backend in check.backends)
+        checks_on = {backend: [check for check in self.checks if backend in check.backends] for backend in backends}
         preferred: dict[Cell, Image] = {}
         for image in sorted(self.images, key=lambda image: _FLAVOURS.index(image.flavour)):
             preferred.setdefault(image.cell("single"), image)
@@ -92,7 +93,7 @@ class Matrix:
                 cell = Cell(single.framework, single.version, single.processor, backend)
                 if self.cells and not any(fnmatchcase(cell.name, glob) for glob in self.cells):
                     continue
-                if checks := [check for check in self.checks if check.belongs_to(image.framework, cell)]:
+                if checks := [check for check in checks_on[backend] if check.belongs_to(image.framework, cell)]:
                     in_cell = tuple(check.in_cell(cell) for check in checks)
                     squares.append(Square(cell, image, in_cell, for_sagemaker.get(single)))
         return sorted(squares, key=lambda square: (square.cell.row, square.cell.column))

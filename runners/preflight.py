@@ -35,7 +35,7 @@ def preflight(invocation: Invocation, cells: Sequence[str], commands: Sequence[s
     if "run" in commands and invocation.patterns:
         squares += invocation.selected()
     if squares and invocation.settings.on == "auto" and sys.stdin.isatty() and sys.stderr.isatty():
-        _ask_before_spending(invocation, squares, shared="run" in commands)
+        ask_before_spending(invocation, squares, shared="run" in commands)
     return invocation
 
 
@@ -64,7 +64,7 @@ def _check_names(invocation: Invocation) -> None:
     select(names.union(filter(None, packages)), settings.expect, "check")
 
 
-def _ask_before_spending(invocation: Invocation, squares: Sequence[Square], shared: bool) -> None:
+def ask_before_spending(invocation: Invocation, squares: Sequence[Square], shared: bool) -> None:
     choice = choose(invocation.settings)
     if choice.runner != "ec2":
         return

@@ -6,18 +6,17 @@ import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from matrix.plan import Allocation, Job
 from matrix.result import CellResult, CheckResult, HostResult, Status, Tested
-from matrix.result_json import UnreadableResult, loads
 from runners.archive import digest_of, files_under
 from runners.memo import Memo
 from runners.parcel import BUILT_IN, files_of
-from runners.recorder import RESULT_FILE, Journal, Recorder
+from runners.recorder import Journal, Recorder
+from runners.results import Results
 from runners.runner import Runner
 
 
@@ -122,10 +121,10 @@ class Reuse:
 
     def _stored(self) -> dict[str, list[tuple[CellResult, Path]]]:
         by_cell: dict[str, list[tuple[CellResult, Path]]] = {}
-        for path in self._context.settings.results.rglob(RESULT_FILE):
-            with suppress(OSError, UnreadableResult):
-                result = loads(path.read_bytes())
-                by_cell.setdefault(result.cell, []).append((result, path.parent))
+        folder = self._context.invocation.folder
+        # It finds one at least: this run's own.
+        for record in Results.read(self._context.settings.results, folder).records:
+            by_cell.setdefault(record.result.cell, []).append((record.result, folder / record.folder))
         return by_cell
 
     def _recipe(self, job: Job) -> str:

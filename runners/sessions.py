@@ -135,7 +135,7 @@ class _Sessions:
             except (UsageError, NoVerdict) as error:
                 problem = str(error)
             if problem:
-                session.error(problem)
+                session.error(problem.removesuffix("."))  # nox adds its own
 
         session_function.__doc__ = description
         # Only cells have tags. The other sessions wait for them under -j, and so `report` comes last.

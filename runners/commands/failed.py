@@ -13,7 +13,7 @@ from matrix.report.text import one_line, some, what_was_tested
 from matrix.rerun import as_part_of, narrowed, still_red
 from matrix.standing import Finding
 from runners.invocation import Invocation
-from runners.preflight import _ask_before_spending
+from runners.preflight import ask_before_spending
 from runners.results import Results
 from runners.runner import Runner
 
@@ -35,7 +35,7 @@ def squares_to_repeat(invocation: Invocation, squares: Sequence[Square]) -> list
 def ask_first(invocation: Invocation, squares: Sequence[Square]) -> None:
     """Preflight asks only about cells that the command line names."""
     if not invocation.patterns and invocation.settings.on == "auto" and sys.stdin.isatty() and sys.stderr.isatty():
-        _ask_before_spending(invocation, squares, shared=True)
+        ask_before_spending(invocation, squares, shared=True)
 
 
 def plan_repeat(runner: Runner, squares: Sequence[Square]) -> Plan:

@@ -13,7 +13,7 @@ from runners.settings import Settings
 
 
 def planned_runner(settings: Settings) -> str:
-    """As in `plan`, auto means EC2 unless another option names a machine."""
+    """For a plan, auto means EC2 unless another option names a machine."""
     return settings.on if settings.on != "auto" else "local" if settings.python else "ssh" if settings.host else "ec2"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from matrix.cost import cents_up
 from runners.choose import make_runner
+from runners.commands.offline import planned_runner
 from runners.commands.output import chosen_format, deliver
 from runners.context import Context
 from runners.invocation import Invocation
@@ -12,8 +13,7 @@ from runners.invocation import Invocation
 def main(invocation: Invocation) -> None:
     settings = invocation.settings
     style = chosen_format(settings, "plan", ["table", "json"])
-    on = settings.on if settings.on != "auto" else "local" if settings.python else "ssh" if settings.host else "ec2"
-    runner = make_runner(on, Context.of(invocation))
+    runner = make_runner(planned_runner(settings), Context.of(invocation))
     report = runner.report(runner.plan(invocation.selected(default="*")))
     if style == "json":
         deliver(settings, report.json())
