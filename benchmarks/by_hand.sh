@@ -22,9 +22,9 @@ there docker login -u AWS --password-stdin "${image%%/*}" <password
 there docker pull -q "$image"
 tar -C "$checkout" --exclude __pycache__ -cf - container_tests | there tar -xf -
 for script; do
-    there "docker run --rm --init --shm-size 2g -v \$PWD:/work -e PYTHONPATH=/work -e GLOO_SOCKET_IFNAME=lo \
+    there "docker run --rm --init --shm-size 2g -v \$PWD:/mnt -e PYTHONPATH=/mnt -e GLOO_SOCKET_IFNAME=lo \
         -e DLMATRIX_JOB_FRAMEWORK=pytorch -e DLMATRIX_JOB_VERSION=2.13 -e DLMATRIX_JOB_PROCESSOR=cpu \
         -e DLMATRIX_JOB_BACKEND=gloo -e DLMATRIX_JOB_OUTPUT=/tmp $image \
-        python -m torch.distributed.run --nproc_per_node 2 /work/container_tests/pytorch/$script"
+        python -m torch.distributed.run --nproc_per_node 2 /mnt/container_tests/pytorch/$script"
 done
 aws ec2 terminate-instances --instance-ids "$id" >/dev/null

@@ -57,8 +57,8 @@ def test_a_pytest_file_in_which_nothing_passed_is_not_green(project):
 
 def test_files_keep_their_places(project):
     write(project, "data/é sample.txt", "brought along")
-    write(project, "../shared data/outside.txt", "from above")
-    project.check("reads", 'cd "$DLMATRIX_JOB_FILES"; cat data/* ../shared*/*', files=["data", "../shared data"])
+    write(project, "../common data/outside.txt", "from above")
+    project.check("reads", 'cd "$DLMATRIX_JOB_FILES"; cat data/* ../common*/*', files=["data", "../common data"])
     project.run()
 
     assert project.log("reads").read_text() == "brought alongfrom above"
