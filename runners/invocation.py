@@ -15,6 +15,7 @@ from runners.settings import Settings
 
 PROGRAM_VARIABLE = "_DLMATRIX_PROGRAM"
 _SHARED_ID = "_DLMATRIX_INVOCATION"
+_PARENT = "_DLMATRIX_PARENT"
 _WHERE_IT_RAN = ("--on", "--region", "--host", "--ssh-config")
 _NOT_FOR_A_RERUN = ("--on", "--check", "--skip-check", "--run-id", "--format", "--output", "--failed", "--reuse")
 
@@ -64,3 +65,11 @@ def invocation_id(is_child: bool) -> str:
     if not (is_child and _SHARED_ID in os.environ):
         os.environ[_SHARED_ID] = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
     return os.environ[_SHARED_ID]
+
+
+def parent_process(is_child: bool) -> int | None:
+    """The parent names itself, as a child that asked the system might ask too late, when it has died."""
+    if is_child:
+        return int(os.environ.get(_PARENT) or os.getppid())
+    os.environ[_PARENT] = str(os.getpid())
+    return None

@@ -89,7 +89,7 @@ class _Sessions:
             self._invocation = preflight(self._read(config), [it for it in sessions if it in self._squares], commands)
 
     def _read(self, config: NoxConfig) -> Invocation:
-        from runners.invocation import Invocation, invocation_id
+        from runners.invocation import Invocation, invocation_id, parent_process
         from runners.options import read_settings, split_arguments
 
         folder, noxfile = Path(config.invoked_from), Path(config.noxfile)
@@ -98,7 +98,7 @@ class _Sessions:
         settings = read_settings(flags, os.environ, folder if is_built_in else noxfile.parent, folder)
         is_child = config.parallel_worker
         elsewhere = None if is_built_in or noxfile == folder.resolve() / "noxfile.py" else str(noxfile)
-        parent = os.getppid() if is_child else None
+        parent = parent_process(is_child)
         return Invocation(invocation_id(is_child), settings, flags, patterns, self._squares, folder, parent, elsewhere)
 
     def _add_sessions(self) -> None:

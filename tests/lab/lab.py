@@ -66,6 +66,7 @@ class Lab:
         """Back to a new account, an empty registry and an empty home, with nothing running."""
         while self._processes:
             _kill_group(self._processes.pop())
+        _kill_descendants(self.home)
         while self._servers:
             self._servers.pop().power_off()
         self.faults.clear()
@@ -205,3 +206,11 @@ def _kill_group(process):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def _kill_descendants(home):
+    """nox's -j children leave its process group, and would go on calling the API in the next test."""
+    for environ in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if f"HOME={home}".encode() in environ.read_bytes().split(b"\0"):
+                os.kill(int(environ.parent.name), signal.SIGKILL)
