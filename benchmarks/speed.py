@@ -36,8 +36,8 @@ for _ in range(int(count)):
 print(time.monotonic() - started)
 """
 PEAK_MEMORY = """
-    import atexit, resource
-    atexit.register(lambda: print("peak", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024))
+    import atexit
+    atexit.register(lambda: print(open("/proc/self/status").read()))
 """
 
 
@@ -143,7 +143,7 @@ def fifty_hosts(lab, _folder):
     passed = sum(json.loads(path.read_text())["status"] == "passed" for path in project.result_files())
     first_end = lab.calls_to("TerminateInstances")[0].time
     at_once = sum(it.time < first_end and it.outcome != "RequestLimitExceeded" for it in lab.calls_to("RunInstances"))
-    peak = re.search(r"peak (\d+)", run.stdout)[1]
+    peak = int(re.search(r"VmHWM:\s+(\d+) kB", run.stdout)[1]) // 1024
     return f"{passed} passed, {at_once} up at once, {len(lab.leftovers())} left behind, {peak} MB"
 
 

@@ -87,9 +87,10 @@ def test_files_that_root_closed_to_others_still_arrive(lab, project):
 def test_200_mb_of_binary_output_arrives_exactly_in_flat_memory(lab, project):
     flood = "head -c 2000000 /dev/urandom > block; for n in $(seq 100); do cat block; done"
     project.check("flood", f'cd "$DLMATRIX_JOB_OUTPUT"; {flood}')
+    # Not getrusage, whose peak includes that of the process which started nox.
     project.extra = """
-        import atexit, resource
-        atexit.register(lambda: print("peak", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024))
+        import atexit
+        atexit.register(lambda: print(open("/proc/self/status").read()))
     """
     run = project.run()
 
@@ -97,7 +98,7 @@ def test_200_mb_of_binary_output_arrives_exactly_in_flat_memory(lab, project):
     block = (project.log("flood").parent / "files/block").read_bytes()
     assert len(block) == 2_000_000
     assert hashlib.sha256(project.log("flood").read_bytes()).digest() == hashlib.sha256(block * 100).digest()
-    assert int(re.search(r"peak (\d+)", run.stdout)[1]) < 190
+    assert int(re.search(r"VmHWM:\s+(\d+) kB", run.stdout)[1]) < 190_000
 
 
 def test_names_arguments_and_variables_stay_text(lab, project):
