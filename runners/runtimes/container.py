@@ -99,6 +99,7 @@ class Container(Runtime):
         limit = [f"--{it}={memory_mib - _KEPT_FOR_THE_HOST_MIB}m" for it in ("memory", "memory-swap")]
         return [
             *("--init", "--entrypoint=sh", "--no-healthcheck", "--security-opt=label=disable", *self._labels),
+            "--log-driver=none",  # we have the output already, and the engine's own copy is slow to write
             f"--shm-size={max(2048, memory_mib // 4)}m",
             *(limit if self._machine.dedicated else []),
             *(["--network=host"] if command.host_network else []),
