@@ -54,8 +54,7 @@ class Attempt:
     def _commands(self, stations: Sequence[Station], grant: Grant, port: int) -> list[Command]:
         context, job, token = self._context, self._job, os.urandom(16).hex()
         if job.check.uses_contract:
-            devices = [stations[0].machine.devices[chip] for chip in grant.chips]
-            return contract_commands(context, job, devices, grant.threads, f"dlmatrix-{token}")
+            return contract_commands(context, job, stations[0].machine, grant, f"dlmatrix-{token}")
         if len(stations) > 1:
             context.secrets.add(token)
         return [job_command(context, job, stations, index, grant, port, token) for index in range(len(stations))]

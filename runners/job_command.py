@@ -46,6 +46,7 @@ def job_command(
         {name: str(value) for name, value in variables.items()},
         job.cell.processor,
         devices,
+        station.machine.cores_to_pin(grant.cores),
         host_network=len(stations) > 1,
     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -21,10 +21,9 @@ _PORTS = range(20000, 32000, PORTS_EACH)  # below the range that outgoing connec
 @dataclass(frozen=True, eq=False)
 class Grant:
     chips: tuple[int, ...]  # positions among the machine's devices
+    cores: tuple[int, ...]  # and among its cores
     threads: int  # for each rank
-    cores: int
     memory_gib: float
-    alone: bool
 
 
 class Slots:
@@ -32,7 +31,7 @@ class Slots:
         """`copies` is how many of a job's nodes share this one machine."""
         self._hardware = hardware
         self._copies = copies
-        self._share = hardware.cores // max(1, copies * sum(job.needs.ranks for job in jobs))
+        self._most_ranks = copies * sum(sorted(job.needs.ranks for job in jobs)[-MOST_AT_ONCE:])
         self._held: list[Grant] = []
 
     def take(self, job: Job) -> Grant | None:
@@ -40,11 +39,14 @@ class Slots:
         ranks, chips = self._copies * job.needs.ranks, self._copies * job.needs.chips
         # Habana's runtime shows every card to every container.
         alone = job.check.alone or job.cell.processor == "hpu"
-        threads = max(1, min(_MOST_THREADS, self._hardware.cores // ranks if alone else self._share))
-        busy = {chip for grant in self._held for chip in grant.chips}
-        free = tuple(chip for chip in range(self._hardware.chips) if chip not in busy)
-        grant = Grant(free[:chips], threads, ranks * threads, self._copies * job.needs.memory_gib, alone)
-        if len(grant.chips) < chips or (self._held and not self._has_room_for(grant)):
+        cores = self._hardware.cores if alone else self._fair_cores(ranks, chips)
+        free_chips = _free(self._hardware.chips, (it.chips for it in self._held))
+        free_cores = _free(self._hardware.cores, (it.cores for it in self._held))
+        if len(free_chips) < chips or len(free_cores) < cores:
+            return None
+        threads = max(1, min(_MOST_THREADS, cores // ranks))
+        grant = Grant(free_chips[:chips], free_cores[:cores], threads, self._copies * job.needs.memory_gib)
+        if self._held and not self._has_room_for(grant):
             return None
         self._held.append(grant)
         return grant
@@ -52,14 +54,21 @@ class Slots:
     def give_back(self, grant: Grant) -> None:
         self._held.remove(grant)
 
+    def _fair_cores(self, ranks: int, chips: int) -> int:
+        """A job's part of the machine is that of its ranks, or of its devices where those limit what runs at once."""
+        cores = self._hardware.cores
+        by_ranks = ranks * max(1, cores // self._most_ranks)
+        by_chips = cores * chips // self._hardware.chips if chips else 0
+        return min(cores, max(by_ranks, by_chips))
+
     def _has_room_for(self, grant: Grant) -> bool:
         together = [*self._held, grant]
-        return (
-            len(together) * self._copies <= MOST_AT_ONCE
-            and not any(it.alone for it in together)
-            and sum(it.cores for it in together) <= self._hardware.cores
-            and sum(it.memory_gib for it in together) <= self._hardware.memory_gib
-        )
+        memory_gib = sum(it.memory_gib for it in together)
+        return len(together) * self._copies <= MOST_AT_ONCE and memory_gib <= self._hardware.memory_gib
+
+
+def _free(count: int, taken: Iterable[Sequence[int]]) -> tuple[int, ...]:
+    return tuple(sorted(set(range(count)).difference(*taken)))
 
 
 @contextmanager

@@ -101,13 +101,15 @@ class Boot:
                 f"The AMI ({self._candidate.ami.id}) needs systemd, and cloud-init with bootcmd enabled: check --ami."
             )
         # The accelerators are the type's: if the host lacks them, the engine has to say so.
-        declared, found = self._candidate.type.hardware, Machine.found_on(host, self._stop).hardware
+        declared, found = self._candidate.type.hardware, Machine.found_on(host, self._stop)
         hardware = replace(
-            declared, cores=min(declared.cores, found.cores), memory_gib=min(declared.memory_gib, found.memory_gib)
+            declared,
+            cores=min(declared.cores, found.hardware.cores),
+            memory_gib=min(declared.memory_gib, found.hardware.memory_gib),
         )
         devices = tuple(map(str, range(declared.chips)))
         label = f"{self._candidate.type.name} ({declared})"
-        return Machine(host, hardware, devices, self._peer_addresses[host.name], label, dedicated=True)
+        return Machine(host, hardware, devices, found.cores, self._peer_addresses[host.name], label, dedicated=True)
 
     def _connect(self, host: PinnedHost) -> None:
         pause, asked = 0.02, time.monotonic()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matrix.hardware import Hardware, model_in
@@ -12,6 +13,7 @@ from runners.stop import Stop
 _INVENTORY = """
 echo "arch $(uname -m)"
 echo "cores $(env -u OMP_NUM_THREADS nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)"
+awk '/^Cpus_allowed_list/ { print "allowed", $2 }' /proc/self/status 2>/dev/null
 if [ -r /proc/meminfo ]; then awk '/^MemTotal/ { print "kib", $2 }' /proc/meminfo
 else echo "kib $(($(sysctl -n hw.memsize) / 1024))"; fi
 address=$(echo "$SSH_CONNECTION" | cut -d' ' -f3)
@@ -32,6 +34,7 @@ class Machine:
     host: Host
     hardware: Hardware
     devices: tuple[str, ...] = ()  # each accelerator's number, as its driver counts
+    cores: tuple[int, ...] = ()  # each core's number, on Linux
     address: str = "127.0.0.1"  # where its peers reach it
     label: str = ""  # what results call it
     dedicated: bool = False  # nothing else runs here, and it ends with the run
@@ -42,11 +45,22 @@ class Machine:
 
     @classmethod
     def from_inventory(cls, host: Host, inventory: str) -> Machine:
-        facts = dict(re.findall(r"^(arch|cores|kib|address|visible|neuron) (.+)$", inventory, re.MULTILINE))
+        facts = dict(re.findall(r"^(arch|cores|allowed|kib|address|visible|neuron) (.+)$", inventory, re.MULTILINE))
         processor, model, devices = _accelerators(inventory, facts)
         arch = facts["arch"].replace("aarch64", "arm64")
         hardware = Hardware(int(facts["cores"]), int(facts["kib"]) / 2**20, arch, processor, model, len(devices))
-        return cls(host, hardware, tuple(devices), facts.get("address", cls.address), f"{host.name} ({hardware})")
+        cores, address = _numbers(facts.get("allowed", "")), facts.get("address", cls.address)
+        return cls(host, hardware, tuple(devices), cores, address, f"{host.name} ({hardware})")
+
+    def cores_to_pin(self, positions: Sequence[int]) -> list[int]:
+        """None on a machine that others use too, since a second run there would choose the same cores."""
+        return [self.cores[it] for it in positions] if self.dedicated else []
+
+
+def _numbers(ranges: str) -> tuple[int, ...]:
+    """From the kernel's notation, as in 0-3,8."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", ranges)
+    return tuple(number for first, last in spans for number in range(int(first), int(last or first) + 1))
 
 
 def _accelerators(inventory: str, facts: dict[str, str]) -> tuple[str, str | None, list[str]]:

@@ -102,6 +102,7 @@ class Container(Runtime):
             "--log-driver=none",  # we have the output already, and the engine's own copy is slow to write
             f"--shm-size={max(2048, memory_mib // 4)}m",
             *(limit if self._machine.dedicated else []),
+            *([f"--cpuset-cpus={','.join(map(str, command.cores))}"] if command.cores else []),
             *(["--network=host"] if command.host_network else []),
             *(self._layout_flags(process, command.layout) if command.layout else []),
             *self._device_flags(command),

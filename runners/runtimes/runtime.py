@@ -33,6 +33,7 @@ class Command:
     variables: Mapping[str, str] = field(default_factory=dict)
     processor: str = "cpu"
     devices: Sequence[str] = ()
+    cores: Sequence[int] = ()  # none means any
     host_network: bool = False
     writes_files: bool = False  # the workspace's files are read-only to all else
     layout: Layout | None = None  # with one, the image's entrypoint follows the arguments

@@ -7,23 +7,26 @@ from collections.abc import Sequence
 
 from matrix.plan import Job
 from runners.context import Context
+from runners.hosts.machine import Machine
 from runners.runner import DEFAULT_REGION
 from runners.runtimes.runtime import Command, Layout
 from runners.sagemaker.channels import channels
 from runners.sagemaker.script_mode import hosting_variables, hyperparameters, source_archive
+from runners.slots import Grant
 
 _CODE = "/opt/ml/code"
 _GROUP = "homogeneousCluster"  # what SageMaker calls the hosts of a job that names no group
 _CHANNEL = {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated", "RecordWrapperType": "None"}
 
 
-def contract_commands(context: Context, job: Job, devices: Sequence[str], threads: int, name: str) -> list[Command]:
-    """One for each of the job's hosts, which share a machine and divide its `devices`."""
+def contract_commands(context: Context, job: Job, machine: Machine, grant: Grant, name: str) -> list[Command]:
+    """One for each of the job's hosts, which share a machine and divide the grant's devices."""
+    devices = [machine.devices[chip] for chip in grant.chips]
     hosts = sorted(f"algo-{number}" for number in range(1, job.check.hosts + 1))
     files, each = _shared_files(context, job, name), len(devices) // len(hosts)
     variables = {
         "TRAINING_JOB_NAME": name,
-        "OMP_NUM_THREADS": str(threads),
+        "OMP_NUM_THREADS": str(grant.threads),
         "DLMATRIX_JOB_RANKS": str(job.check.ranks_on(job.cell.backend)),
         "DLMATRIX_JOB_HOSTING": json.dumps(hosting_variables(_CODE, DEFAULT_REGION)),
     }
@@ -34,6 +37,7 @@ def contract_commands(context: Context, job: Job, devices: Sequence[str], thread
             variables,
             job.cell.processor,
             devices[index * each : (index + 1) * each],
+            machine.cores_to_pin(grant.cores),
             layout=Layout(name, host, files | _configuration("resourceconfig", _resources(host, hosts))),
         )
         for index, host in enumerate(hosts)

@@ -158,3 +158,15 @@ def test_cells_of_one_image_share_a_host(lab, project):
         [CELL, "toy-1.0-cpu-gloo", "toy-1.0-cpu-ring"], "passed"
     )
     assert len(lab.instances) == 1
+
+
+def test_checks_run_side_by_side_on_cores_of_their_own(lab, project):
+    script = "grep Cpus_allowed_list /proc/self/status | cut -f2"
+    for name in ("left", "right"):
+        project.check(name, script, memory_gib=1)
+    project.check("alone", "nproc", alone=True, timeout=1000)
+    run = project.run()
+
+    assert run.returncode == 0, run.stdout
+    assert project.log("alone").read_text() == "2\n"
+    assert len({int(project.log(name).read_text()) for name in ("left", "right")}) == 2
