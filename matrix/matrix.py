@@ -51,13 +51,13 @@ class Matrix:
 
     def __add__(self, other: Matrix) -> Matrix:
         """Both together. An image of `other` takes the place of ours for the same cells."""
-        replaced = {image.cell("single") for image in other.images if not any(image.problems())}
-        kept = [it for it in self.images if any(it.problems()) or it.cell("single") not in replaced]
-        # Our narrowing goes on holding for our images, and is not meant for theirs.
-        theirs = other.cells or [f"{cell.framework}-{cell.version}-{cell.processor}-*" for cell in replaced]
-        ours = self.cells or [f"{it.family}-{it.series}-{it.processor}-*" for it in kept if other.cells]
-        cells = [*ours, *theirs] if self.cells or other.cells else []
-        return Matrix([*kept, *other.images], [*self.checks, *other.checks], cells=cells)
+        replaced = _cells_of(other.images)
+        kept = [image for image in self.images if set(_cells_of([image])).isdisjoint(replaced)]
+        both = Matrix([*kept, *other.images], [*self.checks, *other.checks])
+        if not (self.cells or other.cells):
+            return both
+        # One side's narrowing is not meant for the other's images.
+        return replace(both, cells=[*(self.cells or _cells_of(kept)), *(other.cells or replaced)])
 
     def only(self, *cells: str, checks: Sequence[str] = ()) -> Matrix:
         """The part whose cells, and whose checks if given, match these globs."""
@@ -116,6 +116,11 @@ class Matrix:
         for square in self._listed:
             for name in _repeated(check.name for check in square.checks):
                 yield f"Two checks are named {name} in {square.cell.name}. Rename one."
+
+
+def _cells_of(images: Iterable[Image]) -> list[str]:
+    """A glob for each image's cells. A wrong declaration has none, and is left for `validate` to report."""
+    return [image.cell("*").name for image in images if not any(image.problems())]
 
 
 def _repeated(names: Iterable[str]) -> list[str]:
