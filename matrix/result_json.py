@@ -13,6 +13,7 @@ from matrix.cell import Cell
 from matrix.result import FORMAT, CellResult
 
 _converter = make_converter()
+_encode = json.JSONEncoder(allow_nan=False).encode
 
 
 class UnreadableResult(Exception):
@@ -51,7 +52,15 @@ def dumps(result: CellResult) -> str:
         "cost_usd": result.cost_usd,
     }
     head = {"format": FORMAT, "run_id": result.run_id, "cell": result.cell}
-    return json.dumps(head | derived | _converter.unstructure(result), indent=1, allow_nan=False) + "\n"
+    fields = head | derived | _converter.unstructure(result)
+    return "{\n" + ",\n".join(f' "{name}": {_laid_out(value)}' for name, value in fields.items()) + "\n}\n"
+
+
+def _laid_out(value: object) -> str:
+    """A line for each item of a list. The file is rewritten for every check, and json's `indent` is slow."""
+    if value and isinstance(value, list | tuple):
+        return "[\n  " + ",\n  ".join(map(_encode, value)) + "\n ]"
+    return _encode(value)
 
 
 def loads(text: str | bytes) -> CellResult:

@@ -74,7 +74,8 @@ def _free(count: int, taken: Iterable[Sequence[int]]) -> tuple[int, ...]:
 @contextmanager
 def reserved_ports() -> Iterator[int]:
     """The first of a block of ports. Holding the last one keeps other dlmatrix processes out of the block."""
-    for first in random.SystemRandom().sample(_PORTS, len(_PORTS)):
+    start = random.SystemRandom().randrange(len(_PORTS))
+    for first in (*_PORTS[start:], *_PORTS[:start]):
         with socket.socket() as claim, socket.socket() as trial:
             try:
                 claim.bind(("127.0.0.1", first + PORTS_EACH - 1))
