@@ -1,0 +1,56 @@
+"""The measures that need no host. Each yields its figures by name."""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.figures import Comparison, in_rounds, passing, timed
+from benchmarks.rivals import reframe_seconds, tmt_seconds
+from matrix.catalog import CATALOG
+from matrix.cost import Lifetime
+from matrix.hardware import bundled_types
+from matrix.matrix import Matrix
+from matrix.plan import Request, make_plan
+from matrix.report.plan import PlanReport
+from tests.project import REPOSITORY, Project
+
+
+def listing(folder):
+    (folder / "noxfile.py").write_text("import nox\n@nox.session\ndef empty(session): pass")
+
+    def list_in(place):
+        command = [sys.executable, "-m", "nox", "-l"]
+        return lambda: timed(lambda: subprocess.run(command, cwd=place, capture_output=True, check=True))
+
+    seconds = in_rounds(15, list_in(REPOSITORY), list_in(folder))
+    yield "nox -l, against an empty noxfile", Comparison(*seconds).at_most(1.5)
+
+
+def larger_plan(_folder):
+    def plan(copies):
+        images = [replace(it, variant=f"{it.variant or ''}{n}") for n in range(copies) for it in CATALOG.images]
+        made = make_plan(Matrix(images, CATALOG.checks).squares().values(), Request(), bundled_types())
+        return PlanReport(made, "ec2", str, lambda it: Lifetime.of(it.jobs, 600)).table()
+
+    seconds = in_rounds(7, lambda: timed(lambda: plan(10)), lambda: timed(lambda: plan(1)))
+    yield "a plan of ten catalogs, against one", Comparison(*seconds).at_most(12)
+
+
+def local_checks(folder):
+    project, count = Project(folder / "project"), 50
+    for number in range(count):
+        project.check(f"c{number}", "true")
+
+    def afresh(rival):
+        return lambda: rival(Path(tempfile.mkdtemp(dir=folder), "tests"), count)
+
+    ours, reframe, tmt = in_rounds(
+        5, lambda: timed(lambda: passing(project.run())), afresh(reframe_seconds), afresh(tmt_seconds)
+    )
+    yield "50 trivial checks in ReFrame, against ours", Comparison(reframe, ours).at_least(5)
+    yield "50 trivial checks in tmt, against ours", Comparison(tmt, ours).at_least(5)
+
+
+MEASURES = [listing, larger_plan, local_checks]
