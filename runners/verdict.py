@@ -35,7 +35,8 @@ def judge(job: Job, ending: Exit, log: Path, runtime: Runtime) -> Verdict:
     if ending.why in ("lost", "orphaned", "stopped"):
         return Verdict(Status.ERROR, "The job was ended on the host, by a reboot or a long disconnection. Rerun it.")
     if not ending.started:
-        return _never_began(job, ending, output, runtime)
+        verdict = _never_began(job, ending, output, runtime)
+        return against_known_issues(job, verdict, [log]) if verdict.status is Status.FAILED else verdict
     if ending.why == "timeout":
         return timed_out(job)
     if ending.why == "oom":

@@ -99,11 +99,11 @@ CHECKS = [
         unless=Skip("Addons ended with TensorFlow 2.15", versions=">=2.16", optional="addons"),
         companions=["tensorflow-addons", "typeguard<3", "packaging"],
         companion_by_version={series: f"tensorflow-addons=={pin}" for series, pin in _ADDONS.items()},
-        known_issue=KnownIssue(
-            "replaced the TensorFlow under test",
-            "the only Addons for 2.0 requires tensorflow-gpu 2.0.0",
-            versions="==2.0.*",
-        ),
+        known_issue=[
+            KnownIssue(signature, "the only Addons for 2.0 requires tensorflow-gpu 2.0.0", versions="==2.0.*")
+            # Beside `tensorflow` it installs, and beside another `tensorflow-gpu` it conflicts.
+            for signature in ("replaced the TensorFlow under test", "depends on tensorflow-gpu==2.0.0")
+        ],
         timeout=300,
     ),
     _check(

@@ -58,6 +58,15 @@ def test_wheels_lack_the_mpi_backend_as_a_known_issue(version, tmp_path):
 
 
 @slow
+@pytest.mark.parametrize("distribution", ["tensorflow", "tensorflow-gpu"])
+def test_addons_is_a_known_issue_of_tensorflow_2_0(distribution, tmp_path):
+    python = stacks.stack("==3.7.*", f"{distribution}==2.0.4 protobuf<3.21 h5py<3 numpy<1.19").python()
+    outcome = run_cell(tmp_path, "tensorflow-2.0-cpu-single", "--check", "addons", python=python)
+
+    assert outcome.statuses == {"addons": "xfailed"}, outcome.explain()
+
+
+@slow
 def test_mpirun_starts_ranks_that_train_together(tmp_path):
     outcome = run_cell(tmp_path, "pytorch-2.0-cpu-gloo", "--check", "mpi-launch", "--expect", "mpi-launch")
 

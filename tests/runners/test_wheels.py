@@ -49,10 +49,11 @@ def test_wheels_come_from_pips_settings_are_cached_and_take_companions(project, 
     )
     project.check("without", "! python -c 'import friend'", alone=True)
     project.check("clash", "true", companions="rival")
+    project.check("known", "true", companions="rival", known_issue="depends on toy>=2")
     env = {"PIP_CONFIG_FILE": tmp_path / "pip.conf"}
     project.nox("-s", CELL, env=env)
 
-    assert project.statuses() == {"with": "passed", "without": "passed", "clash": "failed"}
+    assert project.statuses() == {"with": "passed", "without": "passed", "clash": "failed", "known": "xfailed"}
     assert "rival 1.0 depends on toy>=2" in project.outcome("clash")["reason"]
     assert "toy==1.0.0" in project.result()["tested"]["wheels"]
     (wheelhouse / "toy-1.0.0-py3-none-any.whl").unlink()
