@@ -62,7 +62,9 @@ def _install(folder: Path, requirements: list[str]) -> None:
             return
         logger.warning(f"Installing dlmatrix's own dependencies into {folder}, once.")
         create = [sys.executable, "-m", "virtualenv", "--quiet", "--clear", str(folder)]
-        install = [str(folder / "bin" / "python"), "-m", "pip", "install", "--quiet", "--no-compile", *requirements]
+        # Most modules are never imported, so the rest are best compiled on first use, if Python will keep that.
+        options = ["--quiet", "--compile" if sys.dont_write_bytecode else "--no-compile"]
+        install = [str(folder / "bin" / "python"), "-m", "pip", "install", *options, *requirements]
         for command in (create, install):
             # To stderr, since a session's own output may be JSON.
             if subprocess.run(command, stdout=sys.stderr, check=False).returncode:

@@ -109,4 +109,4 @@ class LocalRunner(Runner):
             remedy = f"`--image {declared}`, " if (declared := self.uri(image)) else "--image, "
             raise NoVerdict(f"{image} has no wheels to stand in for its image. Use {remedy}--python or --on ec2.")
         with journal.phase("install", f"preparing {' '.join(image.wheels)} (cached after the first time)"):
-            return Environment(workspace, built_environment(image, self.settings.package_index, stop))
+            return Environment(workspace, built_environment(image, self.settings.package_index, stop), ours=True)

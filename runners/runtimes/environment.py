@@ -19,8 +19,10 @@ _CORES_PER_NEURON_CHIP = 2
 class Environment(Runtime):
     kind = "wheels"
 
-    def __init__(self, workspace: Workspace, python: Path) -> None:
+    def __init__(self, workspace: Workspace, python: Path, *, ours: bool = False) -> None:
         super().__init__(workspace)
+        # Without stored bytecode, every rank of every check would compile the framework again.
+        self._variables = {"PYTHONDONTWRITEBYTECODE": ""} if ours else {}
         self.name = str(python)
         self.use(self.name)
 
@@ -34,7 +36,7 @@ class Environment(Runtime):
         return Scripts(
             run=f"exec {self.reproduction(process, command)}",
             end=f'[ "$1" = last ] || {sweep}',
-            inside=self._inside(process.shared, command, variables),
+            inside=self._inside(process.shared, command, self._variables | variables),
         )
 
     def tested(self, python_version: str | None, packages: Mapping[str, str]) -> Tested:

@@ -60,6 +60,16 @@ def test_wheels_come_from_pips_settings_are_cached_and_take_companions(project, 
     assert project.nox("-s", CELL, "--", "--check", "without", env=env).returncode == 0
 
 
+def test_bytecode_is_kept_in_our_own_environments_and_not_forced_on_the_users(project, wheelhouse, tmp_path):
+    project.check("tell", "import sys; print(sys.dont_write_bytecode)", suffix=".py")
+    env = {"PIP_CONFIG_FILE": tmp_path / "pip.conf", "PYTHONDONTWRITEBYTECODE": "1"}
+
+    project.nox("-s", CELL, env=env)
+    assert project.log("tell").read_text() == "False\n"
+    project.run(env=env)
+    assert project.log("tell").read_text() == "True\n"
+
+
 def test_an_unreachable_index_is_an_error(project):
     project.images = ['Image("toy", "1.0.0", "cpu", wheels="toy==1.0.0")']
     project.check("hello", "true", companions="friend")
