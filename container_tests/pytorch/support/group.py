@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import importlib
 import os
-from typing import Iterator, List
+from typing import Any, Iterator, List
 
 import torch
 import torch.distributed as dist
@@ -12,6 +12,8 @@ import torch.distributed as dist
 from container_tests.common import job, ranks
 from container_tests.common.verdict import require_equal
 from container_tests.pytorch.support import devices, training
+
+_last_barriers: List[Any] = []
 
 
 @contextlib.contextmanager
@@ -28,7 +30,10 @@ def joined(patience_seconds: int = job.PATIENCE_SECONDS) -> Iterator[torch.devic
 
 
 def leave() -> None:
-    dist.barrier()
+    # The barrier is kept, as it holds earlier collectives' tensors. Left to free those, gloo's worker would wait
+    # for the GIL, while a DDP model that is being freed holds the GIL and waits for the worker.
+    _last_barriers.append(dist.barrier(async_op=True))
+    _last_barriers[-1].wait()
     dist.destroy_process_group()
 
 
