@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from matrix.catalog import CATALOG
 from matrix.cell import Cell
 
 RUNS = Path(__file__).with_name("runs.tsv")
@@ -41,7 +42,8 @@ def runs_in(result):
 
 def add(folders):
     results = (json.loads(path.read_text()) for folder in folders for path in folder.rglob("result.json"))
-    runs = {*read(), *(run for result in results for run in runs_in(result))}
+    built_in = {check.name for check in CATALOG.checks}
+    runs = {*read(), *(run for result in results for run in runs_in(result) if run.check in built_in)}
     with RUNS.open("w", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerows([Run._fields, *sorted(runs, key=lambda run: (Cell.parse(run.cell).row, run))])
