@@ -9,6 +9,10 @@ class HostLost(NoVerdict):
     """Nothing more can run on this host."""
 
 
+class OutOfMemory(HostLost):
+    """A scheduler ended a whole job for passing its memory limit. If a check was running, that is its verdict."""
+
+
 class Preempted(NoVerdict):
     """The cloud took a spot host back. The unfinished checks deserve another host."""
 

@@ -1,0 +1,56 @@
+"""What a cluster's scheduler is asked for, and what it says of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from matrix.planning.request import Request
+
+
+@dataclass(frozen=True)
+class JobDescription:
+    """One job: nodes for one attempt at a check, or for a first look at an image."""
+
+    name: str  # unique on the cluster
+    title: str  # for whoever looks at the queue
+    request: Request
+    seconds: int  # the most that it can need, once it has started
+    image: str = ""  # where the scheduler itself starts containers
+    through_entrypoint: bool = True
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+class Stage(Enum):
+    QUEUED = auto()
+    STARTING = auto()  # it has a node, and is pulling its image or waiting for its other nodes
+    RUNNING = auto()
+    ENDED = auto()  # the scheduler may still hold something for it
+    GONE = auto()
+
+
+@dataclass(frozen=True)
+class Node:
+    """One of the places where a job runs."""
+
+    name: str  # of the cluster's machine
+    handle: str  # what the scheduler's commands call this part of the job
+    address: str = ""  # where its peers reach it, if not by its name
+    digest: str = ""  # of the image that was pulled
+
+
+@dataclass(frozen=True)
+class JobState:
+    """Where a job stands."""
+
+    stage: Stage
+    reason: str = ""  # why it waits or why it ended, in the scheduler's words
+    patience: float | None = None  # seconds after which to give up, where waiting is not expected to help
+    nodes: tuple[Node, ...] = ()  # those that run already
+    out_of_memory: bool = False
+    exited: bool = False  # its own main process ended, or could not be started
+
+    @property
+    def is_over(self) -> bool:
+        return self.stage in (Stage.ENDED, Stage.GONE)

@@ -1,0 +1,1 @@
+"""`--on kubernetes`: each check is a Job, made with the user's own kubectl."""

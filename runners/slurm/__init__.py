@@ -1,0 +1,1 @@
+"""`--on slurm`: each check is a batch job, submitted from a login node."""
