@@ -24,6 +24,7 @@
 #   the watcher ends the job at a limit, and names that with a file: `timeout` or `orphaned`
 #   each follower keeps a file `follower.ID` while it lives, and writes `reported` once it has printed the last line
 # Whoever makes DIR.claimed first decides whether the job starts: `follow` starts it, and `stop` does not.
+# On a cluster's node, runners/cluster/node.sh starts the supervisor, when asked through the pipe `starter` beside DIR.
 # If nobody comes for the last line, the workspace is marked `abandoned`, and the files that hold secrets are removed.
 #
 # Starting programs is most of what a short check costs, so builtins do all that they can.
@@ -65,6 +66,10 @@ start() {
     tar -xpf - -C "${dir%/*}" && [ -s "$draft/limits" ] || exit 1
     claim || { rm -rf "$draft"; return; }
     mv "$draft" "$dir" && : >"$dir/log" || exit 1
+    if [ -p "${dir%/*}/starter" ]; then
+        printf '%s\n%s\n' "$0" "$dir" 1<>"${dir%/*}/starter"
+        return
+    fi
     spawn sh "$0" supervise "$dir" >/dev/null 2>&1
     echo $! >"$dir/supervisor"
 }
@@ -84,7 +89,7 @@ follow() {
     trap '[ -f reported ] || rm -f follower.$$' EXIT
     true >follower.$$
     until [ -f exit ]; do
-        kill -0 "$supervisor" 2>/dev/null || break
+        kill -0 "$supervisor" 2>/dev/null || [ -d "/proc/$supervisor" ] || break
         sleep 0.25 >/dev/null 2>&1 &
         [ -f exit ] || wait $! || continue
         # The blank line ends us if nobody is listening.

@@ -34,6 +34,7 @@ class Host(ABC):
     name: str
     # How long a job goes on while nobody follows it. With the time to notice, a killed run's job ends in two minutes.
     orphan_seconds: int | None = 90
+    after_each_job = ""  # a script that is added to `Scripts.end`
 
     @abstractmethod
     def stream(self, script: str, stdin: IO[bytes], output: Sink, errors: Sink, cancel: CancelToken) -> int:

@@ -9,7 +9,7 @@ import shlex
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO
 
@@ -17,12 +17,13 @@ from runners.hosts.base import Disconnected, Sink, explain
 from runners.hosts.workspace import JOB_SCRIPT, Workspace
 from runners.support.archive import Archive
 from runners.support.cancellation import NEVER, CancelToken
-from runners.support.errors import HostLost, NoVerdict
+from runners.support.errors import HostLost, NoVerdict, OutOfMemory
 from runners.support.waiting import Stopwatch
 
 _ENDED = re.compile(rb"ended code=(\d+) why=(\w+) started=(\w+) files=(\w+) free=(\d*)")
 _GRACE_SECONDS = 60
 _TRIES = 3
+_KILLED = 137
 _LOW_DISK_KIB = 1024
 
 
@@ -63,9 +64,12 @@ class DetachedProcess:
 
     def run(self, scripts: Scripts, log: Sink, cancel: CancelToken, *, setup: int, timeout: int = 0) -> Exit:
         """Runs once, however often the connection drops. `timeout` counts from the check's own start."""
+        scripts = replace(scripts, end=f"{scripts.end}\n{self._host.after_each_job}")
         payload = partial(_payload, scripts, f"{setup} {timeout} {self._host.orphan_seconds or 0}\n")
         try:
             return self._follow(payload, log, cancel, setup + timeout + _GRACE_SECONDS)
+        except OutOfMemory:
+            return Exit(_KILLED, "oom", started=True, has_files=False, disk_full=False)
         except BaseException:
             self.stop()
             raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import posixpath
 import shlex
 from abc import ABC, abstractmethod
@@ -57,6 +58,7 @@ class Runtime(ABC):
     kind: RuntimeKind
     name: str  # what messages call it
     from_aws = False
+    shares_ports = False  # with other people's jobs on the host
     python: str | None = None  # until the probe has found one, a container's is not known
 
     def __init__(self, workspace: Workspace) -> None:
@@ -76,6 +78,12 @@ class Runtime(ABC):
         """Makes this the interpreter of all later commands, and puts it first on their PATH."""
         self.python = python
         self._bin_folders.insert(0, posixpath.dirname(python))
+
+    def moved_to(self, workspace: Workspace) -> Runtime:
+        """The same runtime, with all that is known of it, on another host that has the same files."""
+        other = copy.copy(self)
+        other.workspace = workspace
+        return other
 
     def uv_candidates(self, machine: Machine, package_index: str | None, cancel: CancelToken) -> Iterator[str]:
         """Paths of uv, seen from inside. Ask for the next only if the last did not run there."""

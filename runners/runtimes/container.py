@@ -3,73 +3,55 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from matrix.model.image_uri import published_by_aws
 from matrix.model.processor import PROCESSORS
-from matrix.results.result import Tested
 from runners.hosts.base import explain
 from runners.hosts.detached import DetachedProcess, Scripts
 from runners.hosts.inventory import Machine
-from runners.hosts.workspace import HARNESS, Workspace
+from runners.hosts.workspace import Workspace
 from runners.images.engine import Engine, StoredImage
 from runners.runtimes import cuda_demand
-from runners.runtimes.base import MODEL_FOLDER, SERVER_STARTED, Command, Runtime, ScriptModeLayout
-from runners.runtimes.entrypoint import NO_ENTRYPOINT, TRIAL_SECONDS, Trial, arguments_for, judge_entrypoint, python_in
+from runners.runtimes.base import MODEL_FOLDER, Command, ScriptModeLayout
+from runners.runtimes.entrypoint import Trial, arguments_for, run_trial
+from runners.runtimes.image import SHARED, ImageRuntime
 from runners.support.cancellation import CancelToken
 from runners.support.errors import HostLost, NoVerdict
 
 RUN_LABEL = "dlmatrix.run-id"
 WORKSPACE_LABEL = "dlmatrix.workspace"
-_SHARED = "/dlmatrix-job"
-_TRIAL_OUTPUT = "/dlmatrix-entrypoint"
 _HOST_SCRIPT = Path(__file__).with_suffix(".sh").read_text(encoding="utf-8")
 _ENGINE_FAILED = 125
-_LINGERING_SECONDS = 5  # for an entrypoint to end after its command has
 _KEPT_FOR_THE_HOST_MIB = 768
 _NO_GPU_SIGNS = ("could not select device driver", "nvidia-container-cli", "CDI device", "GPU vendor")
 
 
-class Container(Runtime):
-    """An image on one host. Jobs start through its entrypoint wherever that hands on their output and verdict."""
+class Container(ImageRuntime):
+    """An image under a container engine."""
 
-    kind = "image"
     files = "/dlmatrix"
 
     def __init__(
         self, workspace: Workspace, machine: Machine, engine: Engine, uri: str, image: StoredImage, run_id: str
     ) -> None:
-        super().__init__(workspace)
-        self.name = uri
-        self.from_aws = published_by_aws(uri)
+        super().__init__(workspace, uri, image)
         self._machine = machine
         self._engine = engine
-        self._image = image
         self._labels = {"run_label": f"{RUN_LABEL}={run_id}", "workspace_label": f"{WORKSPACE_LABEL}={workspace.path}"}
         self._waivers: list[str] = []
-        self._entrypoint = NO_ENTRYPOINT
-        self._trial_output = ""  # the folder on the host that holds the variables which the entrypoint sets
 
     def prepare(
         self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
     ) -> list[str]:
         place = Command("entrypoint.sh", processor=processor, devices=devices)
-        warnings = [self._meet_cuda_demand(place, cancel)]
-        if words := self._image.entrypoint:
-            process = DetachedProcess(self.workspace)
-            command = arguments_for(words, ["sh", f"{self.files}/{HARNESS}/{place.script}", _SHARED])
-            trial = self._try(process, place, command, cancel)
-            self._trial_output = f"{process.shared}/out"
-            if trial.ending.started or not only_serves:
-                self._entrypoint = judge_entrypoint(
-                    self._image, trial, lambda words: self._try(DetachedProcess(self.workspace), place, words, cancel)
-                )
-            if not only_serves:
-                warnings.append(self._entrypoint.warning)
-        return list(filter(None, warnings))
+        waiver = self._meet_cuda_demand(place, cancel)
+        warnings = self._try_entrypoint(
+            lambda process, arguments: self._try(process, place, arguments, cancel), "on `docker run`", only_serves
+        )
+        return [waiver, *warnings] if waiver else warnings
 
     def _meet_cuda_demand(self, place: Command, cancel: CancelToken) -> str | None:
         """Waives a demand that the engine refuses and the driver can meet all the same, and gives a warning if so."""
@@ -91,46 +73,20 @@ class Container(Runtime):
         """Runs the image as `docker run IMAGE ARGUMENTS` does."""
         flags = [f"--name={process.name}", *self._flags(process, place)]
         scripts = Scripts(f"exec {self._engine.line('run', *flags, self._image.id, *arguments)}", self._end(process))
-        log = bytearray()
-        ending = process.run(scripts, log.extend, cancel, setup=TRIAL_SECONDS, timeout=_LINGERING_SECONDS)
-        output = log.decode(errors="replace")
-        if ending.code == _ENGINE_FAILED:
-            raise NoVerdict(self.why_not_started(output))
-        return Trial(ending, output)
+        trial = run_trial(process, scripts, cancel)
+        if trial.ending.code == _ENGINE_FAILED:
+            raise NoVerdict(self.why_not_started(trial.output))
+        return trial
 
     def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
         start = "exec " + self._engine.line("run", f"--name={process.name}", *self._arguments(process, command))
-        if command.is_server:
-            return Scripts(start, self._end(process), self._server_script(command))
         files = {}
         if layout := command.layout:
             names = shlex.quote(self._names_file(layout))
             start = f"echo 127.0.0.1 localhost >>{names} && chmod 666 {names} && {start}"
             files = {f"ml/{name}": data for name, data in layout.files.items()}
             command = replace(command, arguments=[*command.arguments, *self._image.entrypoint])
-        finding = "DLMATRIX_JOB_ENTRYPOINT_FAULT" if self._entrypoint.is_broken else "DLMATRIX_JOB_ENTRYPOINT_NOTE"
-        variables = {"TMPDIR": "/tmp", finding: self._entrypoint.note}
-        if python := python_in(self._image.entrypoint):
-            variables["DLMATRIX_JOB_ENTRYPOINT_PYTHON"] = python
-        inside = self._inside(_SHARED, command, variables)
-        if self._takes_variables(command):
-            inside = f". {_TRIAL_OUTPUT}/variables\n{inside}"
-        return Scripts(start, self._end(process), inside, files)
-
-    def _server_script(self, command: Command) -> str:
-        """Becomes the image's entrypoint, as the first process. A command line is no place for the secrets."""
-        variables = {"PYTHONUNBUFFERED": "1", **PROCESSORS[command.processor].variables, **command.variables}
-        lines = [
-            "exec 2>&1",
-            *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
-            f": >{_SHARED}/started",
-            shlex.join(["echo", SERVER_STARTED]),
-            shlex.join(["exec", *self._image.entrypoint, *(command.arguments or self._image.command)]),
-        ]
-        return "\n".join(lines) + "\n"
-
-    def tested(self, python_version: str | None, packages: Mapping[str, str]) -> Tested:
-        return Tested(image=self.name, digest=self._image.digest)
+        return Scripts(start, self._end(process), self._script_for(SHARED, command), files)
 
     def why_not_started(self, output: str) -> str:
         said, host = explain(output), self._machine.host.name
@@ -141,7 +97,7 @@ class Container(Runtime):
                 f"The container engine on {host} could not provide GPUs: {said} "
                 "The host needs NVIDIA's driver and container toolkit; on EC2, check --ami."
             )
-        if f"{_SHARED}/inside.sh" in output and ("cannot open" in output or "can't open" in output):
+        if f"{SHARED}/inside.sh" in output and ("cannot open" in output or "can't open" in output):
             return (
                 f"The container engine does not see {self.workspace.path}, as when it runs in a virtual machine. "
                 "Set TMPDIR to a folder that is shared with it."
@@ -163,28 +119,14 @@ class Container(Runtime):
                 self._machine.host.run(self._host_script(shlex.join(["remove_files", self.workspace.path])))
                 self.workspace.remove()
 
-    def _is_wrapped(self, command: Command) -> bool:
-        """Whether the entrypoint itself starts the command.
-
-        Script mode runs the entrypoint later. On a shared network, what it starts would take another's ports.
-        """
-        shares_network = command.host_network or command.network_of
-        return self._entrypoint.wraps_checks and not command.layout and not shares_network
-
-    def _takes_variables(self, command: Command) -> bool:
-        """Whether the command bypasses the entrypoint, and is given the variables that it set in its trial."""
-        return self._entrypoint.runs_commands and not command.layout and not self._is_wrapped(command)
-
     def _arguments(self, process: DetachedProcess, command: Command) -> list[str]:
         """All that follows `docker run`. The image goes by its id, in case its tag moves during the run."""
-        flags, script = self._flags(process, command), f"{_SHARED}/inside.sh"
+        flags, script = self._flags(process, command), f"{SHARED}/inside.sh"
         if command.is_server:
             return ["--entrypoint=sh", *flags, self._image.id, script]
         if self._is_wrapped(command):
             # With no --init, as some entrypoints have to be the first process.
             return [*flags, self._image.id, *arguments_for(self._image.entrypoint, ["sh", script])]
-        if self._takes_variables(command):
-            flags.append(f"--volume={self._trial_output}:{_TRIAL_OUTPUT}:ro")
         return ["--init", "--entrypoint=sh", *flags, self._image.id, script]
 
     def _flags(self, process: DetachedProcess, command: Command) -> list[str]:
@@ -195,7 +137,7 @@ class Container(Runtime):
             f"--shm-size={max(2048, memory_mib // 4)}m",
             *self._device_flags(command),
             f"--volume={self.workspace.files}:{self.files}:{'rw' if command.writes_files else 'ro'}",
-            f"--volume={process.shared}:{_SHARED}",
+            f"--volume={process.shared}:{SHARED}",
         ]
         if self._machine.dedicated:
             # A limit lets the engine name the cause, and keeps the host's sshd alive to tell us.

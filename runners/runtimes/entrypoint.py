@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from runners.hosts.base import explain
-from runners.hosts.detached import Exit
+from runners.hosts.detached import DetachedProcess, Exit, Scripts
 from runners.images.engine import StoredImage
+from runners.support.cancellation import CancelToken
 
 TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not run the command, is a server's
+_LINGERING_SECONDS = 5  # for an entrypoint to end after its command has
 _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
 _USAGE = re.compile(r"^usage:", re.IGNORECASE | re.MULTILINE)
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
@@ -38,6 +40,12 @@ class Entrypoint(NamedTuple):
 NO_ENTRYPOINT = Entrypoint("The image has no entrypoint, and runs a command directly.")
 
 
+def run_trial(process: DetachedProcess, scripts: Scripts, cancel: CancelToken) -> Trial:
+    log = bytearray()
+    ending = process.run(scripts, log.extend, cancel, setup=TRIAL_SECONDS, timeout=_LINGERING_SECONDS)
+    return Trial(ending, log.decode(errors="replace"))
+
+
 def arguments_for(entrypoint: Sequence[str], command: Sequence[str]) -> list[str]:
     """What a user puts after the image's name to run this command. A bare shell takes it as one word."""
     program, *options = entrypoint
@@ -57,9 +65,19 @@ def python_in(entrypoint: Sequence[str]) -> str | None:
     return None
 
 
-def judge_entrypoint(image: StoredImage, trial: Trial, try_with: Callable[[Sequence[str]], Trial]) -> Entrypoint:
-    """Reads a trial with our own command. Only if that leaves it open is the image tried with other arguments."""
-    name, ending = f"The entrypoint `{shlex.join(image.entrypoint)}`", trial.ending
+def name_of(image: StoredImage) -> str:
+    """How a sentence about the image's entrypoint begins. Only a registry out of our reach leaves its words unknown."""
+    return f"The entrypoint `{shlex.join(image.entrypoint)}`" if image.entrypoint else "The image's entrypoint"
+
+
+def judge_entrypoint(
+    image: StoredImage, trial: Trial, try_with: Callable[[Sequence[str]], Trial], where: str
+) -> Entrypoint:
+    """Reads a trial with our own command. Only if that leaves it open is the image tried with other arguments.
+
+    `where` says how the trials are started, as in "on `docker run`".
+    """
+    name, ending = name_of(image), trial.ending
     if ending.started:
         if ending.why == "exited" and ending.code == _OUTPUT_IS_DIRECT:
             return Entrypoint(f"{name} runs a command.", runs_commands=True, wraps_checks=True)
@@ -80,7 +98,7 @@ def judge_entrypoint(image: StoredImage, trial: Trial, try_with: Callable[[Seque
     # A script that fails before it gets to its arguments may print a usage too, but has no help to give.
     if not image.command and _USAGE.search(default.output) and try_with(["--help"]).ending.succeeded:
         return _bypassed(f"{name} is a program with options of its own, and runs no command.")
-    failure = f"exits with code {default.ending.code} on `docker run`: {explain(default.output)}"
+    failure = f"exits with code {default.ending.code} {where}: {explain(default.output)}"
     return _bypassed(f"{name} {failure}", is_broken=True)
 
 

@@ -1,0 +1,93 @@
+"""What holds for an image, whatever starts its containers."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+
+from matrix.model.image_uri import published_by_aws
+from matrix.model.processor import PROCESSORS
+from matrix.results.result import Tested
+from runners.hosts.detached import DetachedProcess
+from runners.hosts.workspace import HARNESS, Workspace
+from runners.images.engine import StoredImage
+from runners.runtimes.base import SERVER_STARTED, Command, Runtime
+from runners.runtimes.entrypoint import NO_ENTRYPOINT, Trial, arguments_for, judge_entrypoint, python_in
+
+SHARED = "/dlmatrix-job"  # a process's shared folder, seen from inside a container of its own
+
+
+class ImageRuntime(Runtime):
+    """An image on one host. Jobs start through its entrypoint wherever that hands on their output and verdict."""
+
+    kind = "image"
+
+    def __init__(self, workspace: Workspace, uri: str, image: StoredImage) -> None:
+        super().__init__(workspace)
+        self.name = uri
+        self.from_aws = published_by_aws(uri)
+        self._image = image
+        self._entrypoint = NO_ENTRYPOINT
+        self._entrypoint_variables = ""  # a script that exports them
+
+    def tested(self, python_version: str | None, packages: Mapping[str, str]) -> Tested:
+        return Tested(image=self.name, digest=self._image.digest)
+
+    def _try_entrypoint(
+        self, try_in: Callable[[DetachedProcess, Sequence[str]], Trial], where: str, only_serves: bool
+    ) -> list[str]:
+        """Learns what the entrypoint does, from containers that `try_in` starts with it. Gives warnings."""
+        if not self._image.entrypoint:
+            return []
+        process = DetachedProcess(self.workspace)
+        command = ["sh", f"{self.files}/{HARNESS}/entrypoint.sh", SHARED]
+        trial = try_in(process, arguments_for(self._image.entrypoint, command))
+        if trial.ending.started:
+            self._keep_variables(process)
+        if trial.ending.started or not only_serves:
+            self._entrypoint = judge_entrypoint(
+                self._image, trial, lambda words: try_in(DetachedProcess(self.workspace), words), where
+            )
+        warning = self._entrypoint.warning
+        return [warning] if warning and not only_serves else []
+
+    def _keep_variables(self, process: DetachedProcess) -> None:
+        """Fetches the variables that `harness/entrypoint.sh` was given in this process."""
+        # As hexadecimal, since a value need not be text.
+        script = shlex.join(["od", "-An", "-v", "-tx1", f"{process.shared}/out/variables"])
+        printed = self.workspace.host.check_output("read the entrypoint's variables", script)
+        self._entrypoint_variables = os.fsdecode(bytes.fromhex(printed))
+
+    def _script_for(self, shared: str, command: Command) -> str:
+        """What starts the command inside."""
+        if command.is_server:
+            return self._server_script(shared, command)
+        finding = "DLMATRIX_JOB_ENTRYPOINT_FAULT" if self._entrypoint.is_broken else "DLMATRIX_JOB_ENTRYPOINT_NOTE"
+        variables = {"TMPDIR": "/tmp", finding: self._entrypoint.note}
+        if python := python_in(self._image.entrypoint):
+            variables["DLMATRIX_JOB_ENTRYPOINT_PYTHON"] = python
+        inside = self._inside(shared, command, variables)
+        if self._entrypoint.runs_commands and not command.layout and not self._is_wrapped(command):
+            return self._entrypoint_variables + inside
+        return inside
+
+    def _server_script(self, shared: str, command: Command) -> str:
+        """Becomes the image's entrypoint. A command line is no place for the secrets."""
+        variables = {"PYTHONUNBUFFERED": "1", **PROCESSORS[command.processor].variables, **command.variables}
+        lines = [
+            "exec 2>&1",
+            *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+            f": >{shared}/started",
+            shlex.join(["echo", SERVER_STARTED]),
+            shlex.join(["exec", *self._image.entrypoint, *(command.arguments or self._image.command)]),
+        ]
+        return "\n".join(lines) + "\n"
+
+    def _is_wrapped(self, command: Command) -> bool:
+        """Whether the entrypoint itself starts the command. If not, that gets the variables which it set in its trial.
+
+        Script mode runs the entrypoint later. On a shared network, what it starts would take another's ports.
+        """
+        shares_network = command.host_network or command.network_of
+        return self._entrypoint.wraps_checks and not command.layout and not shares_network
