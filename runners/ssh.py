@@ -49,7 +49,7 @@ class SshRunner(Runner):
 
     @property
     def at_once(self) -> int:
-        return min(len(self.settings.host), self.settings.max_hosts)
+        return min(len(self.settings.host), self.settings.most_hosts)
 
     @contextmanager
     def lease(self, allocation: Allocation, lease_log: LeaseLog) -> Iterator[Lease]:

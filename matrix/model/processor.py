@@ -40,6 +40,7 @@ class Processor(NamedTuple):
     container_flags: Callable[[str, Sequence[str]], list[str]] = lambda engine, chips: []
     device_variables: Callable[[Sequence[str]], dict[str, str]] = lambda chips: {}
     variables: Mapping[str, str] = {}  # for every job, in a container or not
+    kubernetes_resource: str = ""  # what its device plugin calls one chip
     # How its images are recognised.
     tag_words: str = ""  # a pattern
     package_word: str | None = None  # in the name of a package that only they hold
@@ -160,6 +161,7 @@ PROCESSORS = {
         own_backend="nccl",
         container_flags=_gpu_flags,
         device_variables=_gpu_variables,
+        kubernetes_resource="nvidia.com/gpu",
         tag_words=r"gpu|cu\d+|cuda[\d.]*",
         ami_parameter=_DEEP_LEARNING_AMI,
     ),
@@ -170,6 +172,7 @@ PROCESSORS = {
         ranks_per_chip=_CORES_PER_NEURON_CHIP,
         container_flags=lambda engine, chips: [f"--device=/dev/neuron{chip}" for chip in chips],
         device_variables=_neuron_variables,
+        kubernetes_resource="aws.amazon.com/neuron",
         tag_words="neuronx?",
         package_word="neuronx",
         ami_parameter="/aws/service/neuron/dlami/base/amazon-linux-2023/latest/image_id",
@@ -182,6 +185,7 @@ PROCESSORS = {
         own_backend="hccl",
         shares_host=False,  # Habana's runtime shows every card to every container
         container_flags=_gaudi_flags,
+        kubernetes_resource="habana.ai/gaudi",
         tag_words="hpu|habana",
         package_word="habana",
         volume_gib=1000,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -10,7 +11,8 @@ from tabulate import tabulate
 
 from matrix.model.image import Image
 from matrix.planning.cost import Lifetime, usd
-from matrix.planning.plan import Allocation, CellPlan, Plan
+from matrix.planning.plan import Allocation, CellPlan, Job, Plan
+from matrix.planning.request import Request
 from matrix.results.text import some
 
 _LEFT_OUT = "left out by --check or --skip-check"
@@ -25,6 +27,7 @@ class PlanReport:
     runner: str
     tested: Callable[[Image], str | None]
     lifetime: Callable[[Allocation], Lifetime] | None  # None where hosts are not rented
+    request: Callable[[Job], Request] | None = None  # on a cluster
 
     @property
     def expected_usd(self) -> float:
@@ -66,6 +69,10 @@ class PlanReport:
             rows = [self._host_row(allocation) for allocation in self.plan.allocations]
             rows.append(["total", "", "", "", f"${self.expected_usd:.2f}", f"${self.worst_usd:.2f}"])
             lines += ["", tabulate(rows, headers, disable_numparse=True), *self.caveats, *self._alternatives()]
+        if self.request:
+            asked = Counter(str(self.request(job)) for allocation in self.plan.allocations for job in allocation.jobs)
+            rows = [[str(jobs), request] for request, jobs in asked.items()]
+            lines += ["", tabulate(rows, ["jobs", "each asks for"], disable_numparse=True)]
         return "\n".join(lines)
 
     def _cost(self, allocation: Allocation) -> tuple[float, float]:
@@ -98,12 +105,20 @@ class PlanReport:
             "instance_type": next(iter(candidates), None),
             "count": allocation.count,
             "accelerator": allocation.jobs[0].accelerator,
-            "jobs": [{"cell": job.cell.name, "check": job.check.name} for job in allocation.jobs],
+            "jobs": [self._job_json(job) for job in allocation.jobs],
             "fallbacks": candidates[1:],
             "rejected": dict(allocation.rejected) if self.lifetime else {},
             "expected_usd": round(expected, 4),
             "worst_usd": round(worst, 4),
         }
+
+    def _job_json(self, job: Job) -> dict[str, object]:
+        named: dict[str, object] = {"cell": job.cell.name, "check": job.check.name}
+        if not self.request:
+            return named
+        request = self.request(job)
+        asked = {"nodes": request.nodes, "cores": request.cores, "memory_gib": request.memory_gib}
+        return {**named, "request": {**asked, "accelerators": request.chips}}
 
     def _alternatives(self) -> Iterator[str]:
         if len({allocation.image for allocation in self.plan.allocations}) > 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -17,8 +17,9 @@ class JobDescription:
     title: str  # for whoever looks at the queue
     request: Request
     seconds: int  # the most that it can need, once it has started
-    image: str = ""  # where the scheduler itself starts containers
-    through_entrypoint: bool = True
+    # These three are for a scheduler that starts containers itself.
+    image: str = ""
+    arguments: Sequence[str] | None = None  # for the image's entrypoint. None bypasses that
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
@@ -49,7 +50,8 @@ class JobState:
     patience: float | None = None  # seconds after which to give up, where waiting is not expected to help
     nodes: tuple[Node, ...] = ()  # those that run already
     out_of_memory: bool = False
-    exited: bool = False  # its own main process ended, or could not be started
+    code: int | None = None  # if its main process has ended by itself
+    output: str = ""  # the last of what that printed
 
     @property
     def is_over(self) -> bool:

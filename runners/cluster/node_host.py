@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from pathlib import Path
 from typing import IO
 
 from runners.cluster.job import JobState, Node
@@ -20,6 +21,8 @@ class NodeHost(Host):
     """One node of a running job."""
 
     orphan_seconds = None  # `node.sh` ends the whole job when we are gone
+    has_other_users = True
+    after_each_job = Path(__file__).with_name("out_of_memory.sh").read_text(encoding="utf-8")
 
     def __init__(self, queue: JobQueue, job: str, node: Node) -> None:
         self.name = node.name
@@ -28,7 +31,7 @@ class NodeHost(Host):
         self._scheduler = queue.scheduler
         self._job = job
         self._failures = 0
-        self._end: JobState | None = None
+        self.end: JobState | None = None  # once the job is known to be over
 
     def stream(self, script: str, stdin: IO[bytes], output: Sink, errors: Sink, cancel: CancelToken) -> int:
         self._raise_if_ended()
@@ -49,7 +52,9 @@ class NodeHost(Host):
             return ending.code
         self._failures += 1
         if self._failures >= _FAILURES_IN_A_ROW:
-            raise HostLost(f"Could not run a command in the job on {self.name}: {explain(said.decode(errors='replace'))}")
+            raise HostLost(
+                f"Could not run a command in the job on {self.name}: {explain(said.decode(errors='replace'))}"
+            )
         cancel.sleep(2**self._failures)
         raise Disconnected
 
@@ -62,15 +67,15 @@ class NodeHost(Host):
 
     def check_alive(self, cancel: CancelToken) -> None:
         """Asks the scheduler, and raises HostLost with its reason if the job is over."""
-        if self._end is None and (state := self._queue.fresh_state(self._job, cancel)).is_over:
-            self._end = self._scheduler.explain_end(self._job, state)
+        if self.end is None and (state := self._queue.fresh_state(self._job, cancel)).is_over:
+            self.end = self._scheduler.explain_end(self._job, state)
         self._raise_if_ended()
 
     def _raise_if_ended(self) -> None:
-        if self._end is None:
+        if self.end is None:
             return
-        kind = OutOfMemory if self._end.out_of_memory else HostLost
-        raise kind(f"{self._scheduler.name} ended the job while it ran on {self.name}: {self._end.reason}")
+        kind = OutOfMemory if self.end.out_of_memory else HostLost
+        raise kind(f"{self._scheduler.name} ended the job while it ran on {self.name}: {self.end.reason}")
 
 
 class _Ending:

@@ -97,6 +97,12 @@ class JobQueue:
                 break
         return left
 
+    def close(self) -> None:
+        """Stops asking about whatever is left."""
+        with self._lock:
+            self._entries.clear()
+        self.scheduler.close()
+
     def _now(self) -> float:
         with self._lock:
             return self._stopwatch.read()
@@ -121,7 +127,7 @@ class JobQueue:
         return not taken or taken + job.request.nodes <= self._most_nodes
 
     def _forget(self, entry: _Entry) -> None:
-        del self._entries[entry.job.name]
+        self._entries.pop(entry.job.name, None)
         self._full_until = 0
         self._lock.notify(entry.job.request.nodes)
 
@@ -196,7 +202,7 @@ class JobQueue:
                     self._cancel_unwanted(entries)
                     self._poll(entries)
                 self._failure, self._answered_at = "", self._now()
-            except Exception as error:  # noqa: BLE001  Every waiting check hangs on this thread.
+            except Exception as error:
                 self._failure = str(error)
                 self._say_once(f"Could not ask {self.scheduler.name} about the jobs, and will try again. {error}")
             self._renew(entries)
@@ -228,14 +234,12 @@ class JobQueue:
             return
         if state.stage is Stage.GONE and entry.cancelled_at is not None:
             self._forget(entry)
+        if state.patience != entry.state.patience:
+            entry.hopeless_since = None if state.patience is None else asked_at
         # The first word of a job's end says the most: what follows is the scheduler clearing up.
         if entry.state.stage is not Stage.ENDED:
             entry.state = state
         entry.asked_at = asked_at
-        if state.patience is None:
-            entry.hopeless_since = None
-        elif entry.hopeless_since is None:
-            entry.hopeless_since = asked_at
         if state.nodes and entry.renewed_at is None:
             entry.renewed_at = asked_at
         entry.changed.set()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from runners.cluster.job import JobDescription, JobState, Node
 from runners.hosts.base import Host
@@ -19,10 +20,23 @@ class QueueFull(NoVerdict):
     """The scheduler takes no more of this user's jobs until some have ended."""
 
 
+class FoundJob(NamedTuple):
+    """A job that some run has on the cluster."""
+
+    name: str
+    run_id: str
+    has_finished: bool = False
+
+    def __str__(self) -> str:
+        return f"job {self.name} of run {self.run_id}"
+
+
 class Scheduler(ABC):
     """A cluster's scheduler, with the jobs of one run. Each method may raise Unreachable, or another NoVerdict."""
 
     name: str  # as in "Slurm"
+    place: str  # as in "namespace checks of lab"
+    hardware_advice: str  # for when a node lacks what was asked for
     gateway: Host  # where its command-line programs run
 
     @abstractmethod
@@ -48,6 +62,17 @@ class Scheduler(ABC):
     def script_on(self, job: str, node: Node, script: str, *, terminal: bool = False) -> str:
         """A script for the gateway that runs `script` on the node, as part of the job."""
 
+    @abstractmethod
+    def node_folder(self, job: str) -> str:
+        """A word for a node's shell, that names the job's own folder there."""
+
+    @abstractmethod
     def explain_end(self, job: str, state: JobState) -> JobState:
         """Adds what is worth a request of its own, about a job that ended before we were done with it."""
-        return state
+
+    @abstractmethod
+    def find_jobs(self) -> list[FoundJob]:
+        """The jobs of every run, ours or not, for as long as the cluster holds anything for them."""
+
+    def close(self) -> None:
+        self.gateway.close()

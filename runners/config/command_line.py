@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_WHERE_IT_RAN = ("--on", "--region", "--host", "--ssh-config")
+_WHERE_IT_RAN = ("--on", "--region", "--host", "--ssh-config", "--kube-context", "--namespace", "--shared-folder")
 _NOT_FOR_A_RERUN = (
     *("--on", "--check", "--skip-check", "--run-id", "--format", "--output"),
     *("--failed", "--reuse", "--fail-fast", "--accelerator"),

@@ -46,7 +46,7 @@ def split_arguments(words: Sequence[str]) -> Arguments:
         name = _known(typed.lstrip("-"), f"There is no option {typed}.", "--")
         if _OPTIONS[name].metavar and not equals:
             value = next(remaining, "--")
-            if value == "--" or (value.startswith("--") and name != "pytest_args"):
+            if value == "--" or (value.startswith("--") and name not in ("pytest_args", "sbatch_args")):
                 raise UsageError(f"{flag(name)} needs a value: {flag(name)} {_OPTIONS[name].metavar}")
         arguments.flags.append([flag(name), value] if equals or _OPTIONS[name].metavar else [flag(name)])
     return arguments

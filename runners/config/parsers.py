@@ -17,6 +17,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from matrix.analysis.baseline import Baseline
 from matrix.errors import did_you_mean
+from matrix.model.axis import read_model
 from matrix.model.image import IMAGE_URI
 
 _MOST_BASELINE_MIB = 64
@@ -29,6 +30,11 @@ class RelativeTo(NamedTuple):
 
 
 Parser = Callable[[str], object] | RelativeTo
+_LABEL_VALUE = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = rf"(?:[a-z0-9.-]{{1,253}}/)?{_LABEL_VALUE}"
+_OUR_SBATCH_OPTION = re.compile(
+    r"-[JNnaoeMWD]|--(job-name|nodes|ntasks[a-z-]*|array|output|error|clusters?|wait|wrap|chdir|requeue|test-only)(=|$)"
+)
 
 
 def one_of(*choices: str) -> Callable[[str], str]:
@@ -95,6 +101,53 @@ def tag(text: str) -> tuple[str, str]:
     if key.lower().startswith(("aws:", "dlmatrix:")):
         raise ValueError("Keys that begin with aws: or dlmatrix: are reserved. Choose another.")
     return key, value
+
+
+kubernetes_name = matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "my-name")
+
+
+def label(text: str) -> tuple[str, str]:
+    """A label, as Kubernetes allows it."""
+    if not (match := re.fullmatch(f"({_LABEL_KEY})=((?:{_LABEL_VALUE})?)", text)):
+        raise ValueError("Write it like nvidia.com/gpu.product=Tesla-T4.")
+    return match[1], match[2]
+
+
+def queue_label(text: str) -> tuple[str, str]:
+    return label(text if "=" in text else f"kueue.x-k8s.io/queue-name={text}")
+
+
+class Toleration(NamedTuple):
+    """A taint to put up with. What is left out may be anything."""
+
+    key: str
+    value: str | None
+    effect: str | None
+
+
+def toleration(text: str) -> Toleration:
+    pattern = f"({_LABEL_KEY})(?:=((?:{_LABEL_VALUE})?))?(?::(NoSchedule|PreferNoSchedule|NoExecute))?"
+    if not (match := re.fullmatch(pattern, text)):
+        raise ValueError("Write it as the taint is written, like dedicated=training:NoSchedule, or give its key alone.")
+    return Toleration(match[1], match[2], match[3])
+
+
+def gpu_type(text: str) -> tuple[str, str]:
+    """A model, which is empty for any, and Slurm's name for it."""
+    model, _, name = text.rpartition(":")
+    if not re.fullmatch(r"[\w.+-]+", name) or name.isdigit():
+        raise ValueError("Write the type as `sinfo -o %G` lists it, like a100, or with its model, like A100:a100_80gb.")
+    return read_model(model) if model else "", name
+
+
+def sbatch_arguments(text: str) -> tuple[str, ...]:
+    given = words(text)
+    if given and not given[0].startswith("-"):
+        raise ValueError("Give options of sbatch, like '--qos=short --constraint=ib'.")
+    for word in given:
+        if _OUR_SBATCH_OPTION.match(word):
+            raise ValueError(f"dlmatrix cannot follow a job that is given {word}. Drop it.")
+    return given
 
 
 @RelativeTo

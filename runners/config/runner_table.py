@@ -14,6 +14,7 @@ class RunnerKind(NamedTuple):
     implementation: str  # a subclass of Runner, as module:name
     capabilities: Capabilities
     costs_money: bool = False
+    is_cluster: bool = False
 
 
 _ONLY_ON_SAGEMAKER = {"train-group": "needs --on sagemaker", "endpoint": "needs --on sagemaker"}
@@ -21,6 +22,12 @@ _ONLY_ON_A_HOST = {
     name: "runs on a host, not as a SageMaker job: use --on ec2"
     for name, launcher in LAUNCHERS.items()
     if not launcher.flavour
+}
+_NOT_ON_A_CLUSTER = {
+    **dict.fromkeys(
+        ["train", "serve"], "needs a container engine to stand in for SageMaker: use --on local, ssh or ec2"
+    ),
+    **_ONLY_ON_SAGEMAKER,
 }
 
 RUNNERS = {
@@ -42,4 +49,8 @@ RUNNERS = {
         ),
         costs_money=True,
     ),
+    "kubernetes": RunnerKind(
+        "Kubernetes", "runners.kubernetes.runner:KubernetesRunner", Capabilities(_NOT_ON_A_CLUSTER), is_cluster=True
+    ),
+    "slurm": RunnerKind("Slurm", "runners.slurm.runner:SlurmRunner", Capabilities(_NOT_ON_A_CLUSTER), is_cluster=True),
 }

@@ -13,7 +13,7 @@ from matrix.model.facts import RuntimeKind
 from matrix.model.launcher import Capabilities
 from matrix.planning.plan import PlanOptions
 from runners.config import parsers
-from runners.config.parsers import Parser
+from runners.config.parsers import Parser, Toleration
 from runners.config.runner_table import RUNNERS
 
 
@@ -158,7 +158,9 @@ class RunSettings(KeepSettings, InputSettings, PackageSettings):
     fail_fast: bool = _switch("End the run, and its hosts, at the first failure. What did not run has no verdict.")
     results: Path = _option(Path("results"), "DIR", parsers.path, "Where results are written and read.")
     max_log: int = _option(256, "MIB", parsers.whole(1, 100_000), "A longer log keeps its head and its tail.")
-    max_hosts: int = _option(8, "N", parsers.whole(1, 500), "How many hosts, or groups of hosts, work at once.")
+    max_hosts: int | None = _option(None, "N", parsers.whole(1, 500),
+        "How many hosts, or groups of hosts, work at once. On a cluster, how many nodes' worth of jobs are submitted "
+        "at once. Default: 8, or 500 on a cluster.")
 
 
 @dataclass(frozen=True)
@@ -229,8 +231,50 @@ class SageMakerSettings(AwsSettings):
 class SshSettings:
     """The user's own servers."""
 
-    host: tuple[str, ...] = _option((), "[USER@]HOST[:PORT]", parsers.server, "Servers for --on ssh.")
+    host: tuple[str, ...] = _option((), "[USER@]HOST[:PORT]", parsers.server,
+        "Servers for --on ssh, or the login node for --on slurm.")
     ssh_config: Path | None = _option(None, "FILE", parsers.existing_path, "Read this in place of ~/.ssh/config.")
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    """What Kubernetes and Slurm share."""
+
+    queue_timeout: int = _option(240, "MINUTES", parsers.whole(1, 10080), "How long a job may wait in a cluster's queue.")
+    extra_memory: int = _option(1, "GIB", parsers.whole(0, 4096),
+        "What a job on a cluster asks for on top of its check's memory_gib.")
+
+
+@dataclass(frozen=True)
+class KubernetesSettings(ClusterSettings):
+    """Where on Kubernetes pods run, and as whom."""
+
+    kube_context: str | None = _option(None, "NAME", str, "Use this context of kubectl's, not its current one.")
+    namespace: str | None = _option(None, "NAME", parsers.kubernetes_name, "By default, the context's.")
+    node_selector: tuple[tuple[str, str], ...] = _option((), "KEY=VALUE", parsers.label,
+        "Run only on nodes with this label.")
+    toleration: tuple[Toleration, ...] = _option((), "KEY[=VALUE][:EFFECT]", parsers.toleration,
+        "Also run on nodes with this taint.")
+    service_account: str | None = _option(None, "NAME", parsers.kubernetes_name, "Run pods as this service account.")
+    pull_secret: tuple[str, ...] = _option((), "NAME", parsers.kubernetes_name, "Pull images with this Secret.")
+    queue_label: tuple[tuple[str, str], ...] = _option((), "[KEY=]VALUE", parsers.queue_label,
+        "Label each Job and pod with this. Without a key, it is the name of a Kueue queue.")
+
+
+@dataclass(frozen=True)
+class SlurmSettings(ClusterSettings, SshSettings):
+    """What sbatch is told."""
+
+    partition: str | None = _option(None, "NAME", parsers.matching(r"[\w.+,-]+", "gpu"),
+        "The Slurm partition, or several with commas. By default, the cluster's.")
+    account: str | None = _option(None, "NAME", parsers.matching(r"[\w.+@:/-]+", "my-project"),
+        "The Slurm account to charge.")
+    gpu_type: tuple[tuple[str, str], ...] = _option((), "[MODEL:]TYPE", parsers.gpu_type,
+        "What Slurm calls the GPUs to use: for every GPU job, or for those on that model.")
+    sbatch_args: tuple[str, ...] | None = _option(None, "ARGUMENTS", parsers.sbatch_arguments,
+        "Give sbatch these too, in one quoted string.")
+    shared_folder: str | None = _option(None, "DIR", parsers.matching(r"/[^:,\n]*", "/scratch/me"),
+        "A folder that Slurm's nodes share with the login node, for images and files. By default, ~/.cache there.")
 
 
 @dataclass(frozen=True)
@@ -264,7 +308,8 @@ class Settings(
     # A dataclass takes its fields from the last base first, and the help lists them in that order.
     SearchSettings,
     ShellSettings,
-    SshSettings,
+    SlurmSettings,
+    KubernetesSettings,
     SageMakerSettings,
     Ec2Settings,
     CleanupSettings,
@@ -276,6 +321,15 @@ class Settings(
     """Every option. Only the command line and a runner hold them all: other code takes the group that it needs."""
 
     failed: bool = _switch("Make run repeat only what failed, or had no verdict, in --results.")
+
+    @property
+    def is_on_cluster(self) -> bool:
+        return self.on in RUNNERS and RUNNERS[self.on].is_cluster
+
+    @property
+    def most_hosts(self) -> int:
+        """--max-hosts, or its default. A cluster has a queue of its own, and needs none from us."""
+        return self.max_hosts or (500 if self.is_on_cluster else 8)
 
     def conflict(self) -> str | None:
         """Why these options cannot be used together, if they cannot."""
@@ -292,6 +346,12 @@ class Settings(
             return "--fail-fast ends the hosts that --keep would leave up. Give one of them."
         if self.on == "ssh" and not self.host:
             return "--on ssh needs a server: add --host [USER@]HOST[:PORT]."
+        if self.on == "slurm" and len(self.host) > 1:
+            return "--on slurm takes one --host, the login node."
+        if self.on == "kubernetes" and self.python:
+            return "--on kubernetes runs container images alone, and no wheels. Drop --python, or give an --image."
+        if self.is_on_cluster and self.keep != "never":
+            return "A job on a cluster ends with its check, so there is nothing to --keep. Use the shell session."
         if self.key_name and not self.ssh_key:
             return "--key-name needs --ssh-key, the file with that key pair's private half."
         if len(self.tag) > 44:

@@ -60,7 +60,7 @@ class Ec2Runner(Runner):
     ) -> None:
         super().__init__(settings, command, progress, redactor, cancel)
         self._regions = regions(settings)
-        self._aws = Aws(self._regions[0], redactor, cancel, settings.max_hosts)
+        self._aws = Aws(self._regions[0], redactor, cancel, settings.most_hosts)
         self._resolver = ImageResolver(progress, redactor, cancel, self._aws)
         self._pricing = Pricing(self._aws)
         self._budget = Budget(command.id, self.settings.max_cost)

@@ -56,7 +56,8 @@ class Attempt:
         """Runs the job there, and judges it."""
         hosts = placement.hosts
         in_use: set[int] = set()
-        if len(hosts) > 1:  # only then does a container use its host's own ports
+        # Only with several hosts does an engine's container use its host's own ports.
+        if len(hosts) > 1 or hosts[0].machine.host.has_other_users:
             for host in set(hosts):
                 in_use |= ports_in_use(host.machine.host, cancel)
         with reserved_ports(in_use) as port:
@@ -188,17 +189,21 @@ def describe(hosts: Sequence[PreparedHost]) -> str:
     label = hosts[0].machine.label
     if len(hosts) == 1:
         return label
-    if hosts[0] is hosts[1]:
+    if _count_machines(hosts) == 1:
         return f"{label}, {len(hosts)} nodes side by side on one machine"
-    return f"{len(hosts)} hosts: " + ", ".join(dict.fromkeys(host.machine.label for host in hosts))
+    return f"{_count_machines(hosts)} hosts: " + ", ".join(dict.fromkeys(host.machine.label for host in hosts))
 
 
 def kind_of(hosts: Sequence[PreparedHost]) -> str:
     """A job's hardware, in words that are the same for any other hosts that should be as fast."""
     kinds = " and ".join(sorted({host.machine.kind for host in hosts}))
-    if len(set(hosts)) == 1:
+    if (machines := _count_machines(hosts)) == 1:
         return kinds
-    return f"{len(hosts)} hosts of {kinds}"
+    return f"{machines} hosts of {kinds}"
+
+
+def _count_machines(hosts: Sequence[PreparedHost]) -> int:
+    return len({host.machine.host.name for host in hosts})
 
 
 def ran_on(hosts: Sequence[PreparedHost]) -> RanOn:

@@ -25,6 +25,7 @@ from runners.support.cancellation import CancelToken
 from runners.support.errors import Incompatible, NoVerdict
 
 _ANSWER = re.compile(rb"^dlmatrix installed (.+)$", re.MULTILINE)
+_COMMANDS = "/environment/bin"
 _LONGEST_CAUSE = 1000
 
 
@@ -38,6 +39,11 @@ class Installed:
     replaced: Mapping[str, str] = field(default_factory=dict)  # the versions that those hide
     wheels: Sequence[str] = ()  # the packages that came from the user's own files
     unknown_extras: Sequence[str] = ()  # as NAME[EXTRA]
+
+    @property
+    def folders(self) -> list[str]:
+        """Where all of it is."""
+        return [self.commands.removesuffix(_COMMANDS), *self.layers] if self.commands else []
 
     @property
     def changes(self) -> list[str]:
@@ -108,7 +114,7 @@ class Installer:
                 answer = self._ask(what, request, log)
         if "problem" in answer:
             raise _problem(what, answer["problem"], answer["said"])
-        return Installed(f"{folder}/environment/bin", **answer)
+        return Installed(folder + _COMMANDS, **answer)
 
     def _ask(self, what: str, request: Mapping[str, Any], log: Sink) -> dict[str, Any]:
         runtime, output = self._runtime, bytearray()

@@ -70,7 +70,7 @@ def prepare_host(
     workspace: Workspace,
     install: Callable[[Runtime, ProbeResult], None] | None = None,
 ) -> PreparedHost:
-    """Sends the files, opens the runtime, looks inside it, and has `install` add --with."""
+    """Sends the files, opens the runtime and examines it."""
     image = jobs[0].image
     with ThreadPoolExecutor(1) as background:
         upload = background.submit(workspace.create, snapshot.files_for(jobs), cancel)
@@ -78,6 +78,19 @@ def prepare_host(
             upload.result()  # uv runs there as a job
         runtime = open_runtime(machine, workspace)
         upload.result()
+    return examine_host(jobs, lease_log, cancel, machine, runtime, install)
+
+
+def examine_host(
+    jobs: Sequence[Job],
+    lease_log: LeaseLog,
+    cancel: CancelToken,
+    machine: Machine,
+    runtime: Runtime,
+    install: Callable[[Runtime, ProbeResult], None] | None,
+) -> PreparedHost:
+    """Looks inside the runtime, and has `install` add --with."""
+    image = jobs[0].image
     devices = () if image.processor == "cpu" else machine.devices
 
     def probe() -> ProbeResult:

@@ -94,11 +94,16 @@ class OnTop:
         for extra in installed.unknown_extras:
             self._lease_log.warn(f"--with asks for {extra}, but the package has no such extra.")
 
+    def additions(self, host: PreparedHost) -> Installed:
+        """What --with has installed on the host."""
+        installer = self._installers.get(host.runtime)
+        return installer.additions if installer else Installed()
+
     def environments(self, job: Job, hosts: Sequence[PreparedHost]) -> Environments | CheckResult:
         """What the job runs in on each host, or its result if its companions cannot be installed."""
         companions = job.check.companions
         if not job.check.lacks_companions(hosts[0].probed.packages):
-            return {host: Installed(wheels=self._own_wheels(host)) for host in hosts}
+            return {host: Installed(wheels=self.additions(host).wheels) for host in hosts}
         key = frozenset(companions)
         if key not in self._by_companions:
             self._by_companions[key] = self._install_companions(companions, hosts)
@@ -129,10 +134,6 @@ class OnTop:
             raise
         except (Incompatible, NoVerdict) as cause:
             return cause
-
-    def _own_wheels(self, host: PreparedHost) -> Sequence[str]:
-        installer = self._installers.get(host.runtime)
-        return installer.additions.wheels if installer else ()
 
     def _installer(self, machine: Machine, runtime: Runtime, probed: ProbeResult) -> Installer:
         if runtime not in self._installers:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from matrix.analysis.metrics import measure
@@ -16,6 +17,8 @@ from runners.support.cancellation import CancelToken
 from runners.support.errors import CannotExist, Incompatible
 from runners.support.progress import Progress
 from runners.support.redaction import Redactor
+
+AttemptFunction = Callable[[AttemptArtifacts], CheckResult]
 
 
 class JobRunner:
@@ -31,17 +34,25 @@ class JobRunner:
         self._redactor = redactor
         self._run = run
 
-    def run(
-        self, job: Job, attempt: Callable[[AttemptArtifacts], CheckResult], recipe: str | None, cancel: CancelToken
-    ) -> CheckResult:
+    def run(self, job: Job, attempt: AttemptFunction, recipe: str | None, cancel: CancelToken) -> CheckResult:
         """Tries a job until it does not fail, or has had its retries."""
+        return self.run_in_turn(job, lambda: nullcontext(attempt), recipe, cancel)
+
+    def run_in_turn(
+        self,
+        job: Job,
+        turn: Callable[[], AbstractContextManager[AttemptFunction]],
+        recipe: str | None,
+        cancel: CancelToken,
+    ) -> CheckResult:
+        """As `run`, for a job that has to wait for each attempt. The wait is no part of the check's time."""
         numbers = itertools.count(1)
 
         def run_once() -> CheckResult:
             cancel.check()
             number = next(numbers)
             doing = f"{job.name}: running again (try {number})" if number > 1 else f"{job.name}: running"
-            with self._progress.doing(doing):
+            with turn() as attempt, self._progress.doing(doing):
                 artifacts = AttemptArtifacts(self._writer, job, number, self._redactor, self._settings.max_log)
                 return replace(attempt(artifacts), recipe=recipe)
 

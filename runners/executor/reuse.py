@@ -15,6 +15,7 @@ from matrix.planning.plan import Allocation, Job
 from matrix.results.merge import reusable_pass
 from matrix.results.merged import ResultFile
 from matrix.results.result import CellResult, CheckResult, HostResult, RanOn, Status, Tested
+from runners.config.runner_table import RUNNERS
 from runners.config.settings import RunSettings
 from runners.executor.fingerprint import Fingerprints
 from runners.executor.node import PreparedHost
@@ -95,12 +96,17 @@ class Reuse:
         hosts = sorted(_kind(result) for result in current.hosts if result.name in hardware.hosts)
         changed = self._last_change(host)
 
+        def ran_on_like_hosts(then: CellResult, check: CheckResult) -> bool:
+            if current.runner and RUNNERS[current.runner].is_cluster:
+                return then.runner == current.runner  # any node with that hardware could have been chosen
+            return sorted(map(_kind, _hosts_of(then, check))) == hosts
+
         def is_alike(then: CellResult, check: CheckResult) -> bool:
             return (
                 (then.tested.identity, then.packages) == (current.tested.identity, current.packages)
                 and check.ran_on is not None
                 and replace(check.ran_on, hosts=()) == replace(hardware, hosts=())
-                and sorted(map(_kind, _hosts_of(then, check))) == hosts
+                and ran_on_like_hosts(then, check)
                 and then.started is not None
                 and then.started.timestamp() > changed
             )

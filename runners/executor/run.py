@@ -12,11 +12,14 @@ from typing import NamedTuple
 from matrix.errors import UsageError
 from matrix.planning.plan import Allocation, Job, Plan
 from matrix.results.result import CellResult, CheckResult
+from runners.cluster.lease import ClusterLease
 from runners.config.settings import RunSettings
 from runners.executor.artifacts import AttemptArtifacts
 from runners.executor.attempt import Attempt, is_partial
+from runners.executor.lease_work import LeaseWork
 from runners.executor.on_top import InstallLogs
 from runners.executor.pytest_arguments import for_failed_cases
+from runners.executor.queued import ClusterScheduler
 from runners.executor.retries import JobRunner
 from runners.executor.reuse import Reuse
 from runners.executor.runner import Lease, Runner
@@ -172,12 +175,14 @@ class _Run:
         if is_whole and self.reuse.take_over_all(allocation, runner.reuse_key, lease_log):
             return
         with runner.lease(allocation, lease_log) as lease, runner.cancel.child() as cancel:
+            logs = InstallLogs(self.writer, runner.redactor, runner.progress, runner.settings.live)
+            work = LeaseWork(
+                lease_log, self.snapshot, self.job_runner, self.reuse, runner.settings, logs, self._attempt
+            )
             if isinstance(lease, Lease):
-                logs = InstallLogs(self.writer, runner.redactor, runner.progress, runner.settings.live)
-                scheduler = HostScheduler(
-                    lease, lease_log, self.snapshot, self.job_runner, self.reuse, runner.settings, logs, self._attempt
-                )
-                scheduler.work(allocation, self.hardware_advice, cancel)
+                HostScheduler(lease, work).work(allocation, self.hardware_advice, cancel)
+            elif isinstance(lease, ClusterLease):
+                ClusterScheduler(lease, work).work(allocation, cancel)
             else:
                 [job] = allocation.jobs
                 recipe = self.reuse.fingerprint(job)

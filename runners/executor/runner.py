@@ -14,6 +14,7 @@ from matrix.model.matrix import CellSpec
 from matrix.planning.plan import Allocation, Plan, PlanOptions, make_plan
 from matrix.report.plan import PlanReport
 from matrix.results.result import CheckResult, Tested
+from runners.cluster.lease import ClusterLease
 from runners.config.command_line import CommandLine
 from runners.config.runner_table import RUNNERS
 from runners.config.settings import Settings
@@ -82,7 +83,9 @@ class Runner(ABC):
         self.cancel = cancel
 
     @abstractmethod
-    def lease(self, allocation: Allocation, lease_log: LeaseLog) -> AbstractContextManager[Lease | JobService]:
+    def lease(
+        self, allocation: Allocation, lease_log: LeaseLog
+    ) -> AbstractContextManager[Lease | ClusterLease | JobService]:
         """Gets hosts. Whatever way the block ends, nothing is left running that it did not ask to keep."""
 
     @abstractmethod
@@ -110,7 +113,7 @@ class Runner(ABC):
     @property
     def at_once(self) -> int:
         """How many leases it can serve at a time."""
-        return self.settings.max_hosts
+        return self.settings.most_hosts
 
     @property
     def plan_options(self) -> PlanOptions:

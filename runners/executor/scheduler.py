@@ -5,28 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from functools import partial
 
 from matrix.planning.hardware import Hardware
 from matrix.planning.plan import Allocation, Job
 from matrix.results.result import CheckResult
-from runners.config.settings import RunSettings
 from runners.executor.artifacts import AttemptArtifacts
-from runners.executor.attempt import Attempt, is_partial, ran_on
+from runners.executor.attempt import Attempt
 from runners.executor.device_locks import DeviceLocks
 from runners.executor.job_command import Placement
+from runners.executor.lease_work import LeaseWork
 from runners.executor.node import PreparedHost, prepare_host
-from runners.executor.on_top import Environments, InstallLogs, OnTop, with_resolved_companions
-from runners.executor.retries import JobRunner
-from runners.executor.reuse import Reuse
+from runners.executor.on_top import Environments, OnTop
 from runners.executor.runner import Lease
 from runners.executor.slots import MOST_AT_ONCE, Grant, Queue, Slots
-from runners.executor.snapshot import Snapshot
 from runners.hosts.inventory import Machine
 from runners.hosts.workspace import Workspace
 from runners.runtimes.base import Runtime
-from runners.store.lease_log import LeaseLog
 from runners.support.cancellation import CancelToken
 from runners.support.errors import CannotExist, HostLost, Incompatible, NoVerdict
 
@@ -36,25 +31,12 @@ _LOOK_AGAIN_SECONDS = 0.5  # for a device that another command holds
 class HostScheduler:
     """Runs one allocation's jobs on the machines of one lease."""
 
-    def __init__(
-        self,
-        lease: Lease,
-        lease_log: LeaseLog,
-        snapshot: Snapshot,
-        job_runner: JobRunner,
-        reuse: Reuse,
-        settings: RunSettings,
-        install_logs: InstallLogs,
-        new_attempt: Callable[[Job, AttemptArtifacts], Attempt],
-    ) -> None:
-        self._install_logs = install_logs
-        self._new_attempt = new_attempt
+    def __init__(self, lease: Lease, work: LeaseWork) -> None:
         self._lease = lease
-        self._lease_log = lease_log
-        self._snapshot = snapshot
-        self._job_runner = job_runner
-        self._reuse = reuse
-        self._settings = settings
+        self._work = work
+        self._lease_log = work.log
+        self._job_runner = work.job_runner
+        self._settings = work.settings
         self._runtimes: dict[Workspace, Runtime] = {}
         self._to_keep: dict[str, list[str]] = {}  # by host name, the lines that run its checks again
 
@@ -75,9 +57,9 @@ class HostScheduler:
             workspaces = [Workspace(machine.host, self._lease.temp_folder) for machine in machines]
             for machine, workspace in zip(machines, workspaces, strict=True):
                 stack.callback(self._clear, machine, workspace)
-            on_top = OnTop(jobs, self._settings, self._install_logs, self._lease_log, cancel)
+            on_top = self._work.on_top(jobs, cancel)
             if hosts := self._prepare(workspaces, jobs, on_top, cancel):
-                ready = self._still_to_run(jobs, hosts, on_top)
+                ready = self._work.still_to_run(jobs, hosts, on_top, lambda job: _nodes_of(job, hosts))
                 with closing(DeviceLocks(machines)) as locks:
                     self._schedule(ready, hosts, Slots(hardware, list(ready), copies, locks), cancel)
         if self._to_keep:
@@ -93,7 +75,7 @@ class HostScheduler:
             return self._runtimes[workspace]
 
         def prepare(machine: Machine, workspace: Workspace) -> PreparedHost:
-            snapshot, install = self._snapshot, None
+            snapshot, install = self._work.snapshot, None
             if snapshot.additions:
                 install = partial(on_top.add, snapshot.additions, machine)
             return prepare_host(jobs, snapshot, open_runtime, self._lease_log, cancel, machine, workspace, install)
@@ -111,23 +93,6 @@ class HostScheduler:
             self._job_runner.give_up(jobs, cause)
             return []
         return [future.result() for future in futures]
-
-    def _still_to_run(
-        self, jobs: Sequence[Job], hosts: Sequence[PreparedHost], on_top: OnTop
-    ) -> dict[Job, Environments]:
-        """Settles the jobs that need not run now that the runtime is known. Gives the others, with their companions."""
-        first = hosts[0]
-        remaining = {}
-        for planned in jobs:
-            job = replace(planned, facts=first.probed.refine(planned.facts, first.runtime))
-            outcome = first.result_without_running(job) or on_top.environments(job, hosts)
-            if isinstance(outcome, CheckResult):
-                self._job_runner.finish(job, outcome)
-                continue
-            job = with_resolved_companions(job, outcome[first])
-            if is_partial(job, self._settings) or not self._reuse.take_over(job, first, ran_on(_nodes_of(job, hosts))):
-                remaining[job] = outcome
-        return remaining
 
     def _schedule(
         self, jobs: Mapping[Job, Environments], hosts: Sequence[PreparedHost], slots: Slots, cancel: CancelToken
@@ -155,12 +120,10 @@ class HostScheduler:
         attempts: list[Attempt] = []
 
         def attempt(artifacts: AttemptArtifacts) -> CheckResult:
-            attempts.append(self._new_attempt(job, artifacts))
+            attempts.append(self._work.new_attempt(job, artifacts))
             return attempts[-1].run(placement, cancel)
 
-        recipe = None
-        if not is_partial(job, self._settings):
-            recipe = self._reuse.fingerprint(job, placement.hosts[0].runtime)
+        recipe = self._work.recipe(job, placement.hosts[0].runtime)
         result = self._job_runner.run(job, attempt, recipe, cancel)
         keep = self._settings.keep
         if keep == "always" or (keep == "failed" and result.status.is_red):

@@ -34,6 +34,7 @@ class Host(ABC):
     name: str
     # How long a job goes on while nobody follows it. With the time to notice, a killed run's job ends in two minutes.
     orphan_seconds: int | None = 90
+    has_other_users = False  # whose jobs take ports that no lock of ours knows of
     after_each_job = ""  # a script that is added to `Scripts.end`
 
     @abstractmethod

@@ -23,7 +23,6 @@ from runners.support.waiting import Stopwatch
 _ENDED = re.compile(rb"ended code=(\d+) why=(\w+) started=(\w+) files=(\w+) free=(\d*)")
 _GRACE_SECONDS = 60
 _TRIES = 3
-_KILLED = 137
 _LOW_DISK_KIB = 1024
 
 
@@ -53,6 +52,9 @@ class Exit:
         return self.code == 0 and self.why == "exited"
 
 
+KILLED_FOR_MEMORY = Exit(137, "oom", started=True, has_files=False, disk_full=False)
+
+
 class DetachedProcess:
     """One command on a host, with a folder of its own in the workspace."""
 
@@ -69,7 +71,7 @@ class DetachedProcess:
         try:
             return self._follow(payload, log, cancel, setup + timeout + _GRACE_SECONDS)
         except OutOfMemory:
-            return Exit(_KILLED, "oom", started=True, has_files=False, disk_full=False)
+            return KILLED_FOR_MEMORY
         except BaseException:
             self.stop()
             raise

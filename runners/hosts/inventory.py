@@ -14,7 +14,7 @@ from runners.support.cancellation import CancelToken
 
 # On the root volume. On Amazon Linux 2023 and others, /tmp is a tmpfs of half the memory.
 TEMP_FOLDER = "/var/tmp"
-_INVENTORY = Path(__file__).with_name("inventory.sh").read_text(encoding="utf-8")
+INVENTORY = Path(__file__).with_name("inventory.sh").read_text(encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Machine:
 
     @classmethod
     def discover(cls, host: Host, cancel: CancelToken) -> Machine:
-        return cls.from_inventory(host, host.check_output("list the hardware", _INVENTORY, cancel=cancel))
+        return cls.from_inventory(host, host.check_output("list the hardware", INVENTORY, cancel=cancel))
 
     @classmethod
     def from_inventory(cls, host: Host, inventory: str) -> Machine:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matrix.model.image_uri import Reference, without_tag
 from runners.hosts.base import Host, disk_is_full, explain
@@ -48,6 +49,16 @@ class StoredImage(NamedTuple):
     variables: tuple[str, ...] = ()  # NAME=VALUE
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()  # its default arguments
+    working_folder: str = "/"
+
+    @classmethod
+    def from_configuration(cls, uri: str, configuration: Mapping[str, Any]) -> StoredImage:
+        """An image that no engine has, from the JSON that a registry keeps beside its layers."""
+        config = configuration.get("config") or {}
+        arch = configuration.get("architecture", "").replace("amd64", "x86_64")
+        variables, entrypoint, command = (tuple(config.get(key) or ()) for key in ("Env", "Entrypoint", "Cmd"))
+        digest, folder = uri.partition("@")[2], config.get("WorkingDir") or "/"
+        return cls(uri, digest, True, arch or None, variables, entrypoint, command, folder)
 
 
 @dataclass(frozen=True)

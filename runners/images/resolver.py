@@ -64,6 +64,17 @@ class ImageResolver:
                 return image.digest
             raise
 
+    def published_digest(self, uri: str) -> str | None:
+        """As `digest`, for hosts that can only pull."""
+        if self.unpushed(uri):
+            raise NoVerdict(f"{uri} was built on this machine, and a cluster can only pull. Push it to a registry.")
+        return self._published_digest(uri)
+
+    def described(self, uri: str) -> StoredImage | None:
+        """The image as its registry describes it, if that is within this machine's reach."""
+        configuration = self._memo(("configuration", uri), RegistryApi(uri, self.login(uri)).configuration)
+        return StoredImage.from_configuration(uri, configuration) if configuration else None
+
     def _published_digest(self, uri: str) -> str | None:
         # Whatever is wrong with the login is best found out before a host is paid for.
         login = self.login(uri)

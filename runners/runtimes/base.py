@@ -58,7 +58,6 @@ class Runtime(ABC):
     kind: RuntimeKind
     name: str  # what messages call it
     from_aws = False
-    shares_ports = False  # with other people's jobs on the host
     python: str | None = None  # until the probe has found one, a container's is not known
 
     def __init__(self, workspace: Workspace) -> None:

@@ -51,7 +51,7 @@ class SageMakerRunner(Runner):
     ) -> None:
         super().__init__(settings, command, progress, redactor, cancel)
         self._regions = regions(settings)
-        self._aws = Aws(self._regions[0], redactor, cancel, settings.max_hosts)
+        self._aws = Aws(self._regions[0], redactor, cancel, settings.most_hosts)
         self._finder = PrerequisiteFinder(self._aws, self.settings, self._regions[0])
         self._budget = Budget(command.id, self.settings.max_cost)
         self._quota_waiter = QuotaWaiter()

@@ -42,7 +42,7 @@ def main(invocation: Invocation) -> None:
         planned_runner(settings),
         options,
         selection=invocation.patterns or ["*"],
-        at_once=settings.max_hosts,
+        at_once=settings.most_hosts,
         nox=nox,
         prefix=invocation.command.prefix,
     )

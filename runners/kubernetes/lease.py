@@ -1,0 +1,223 @@
+"""An image's pods: the first, which also tries its entrypoint, and then those of each check."""
+
+from __future__ import annotations
+
+import io
+import posixpath
+import shlex
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from matrix.model.image_uri import without_tag
+from matrix.planning.plan import Job
+from runners.cluster.job import JobDescription, JobState
+from runners.cluster.lease import ClusterLease, JobInputs, LeaseTerms, OpenNode
+from runners.cluster.node import NodeWorkspace, NotReady, ReadyNode
+from runners.cluster.node_host import NodeHost
+from runners.cluster.queue import JobEnded
+from runners.hosts.base import Disconnected, explain
+from runners.hosts.detached import Exit
+from runners.hosts.workspace import Files
+from runners.images.engine import StoredImage
+from runners.images.resolver import ImageResolver
+from runners.kubernetes.manifests import MAIN_SCRIPT
+from runners.kubernetes.pod import Pod
+from runners.kubernetes.scheduler import Kubernetes
+from runners.kubernetes.tools import provide_tools
+from runners.runtimes.base import Runtime
+from runners.runtimes.entrypoint import (
+    NO_ENTRYPOINT,
+    TRIAL_SECONDS,
+    Entrypoint,
+    Trial,
+    arguments_for,
+    judge_entrypoint,
+    name_of,
+)
+from runners.support.cancellation import CancelToken
+from runners.support.errors import HostLost, NoVerdict
+
+_NAME_SECONDS = 90  # a resolver may remember for half a minute that a name did not exist
+
+
+class KubernetesLease(ClusterLease):
+    """Runs one image, by the digest that it had when the lease began."""
+
+    def __init__(self, terms: LeaseTerms, uri: str, resolver: ImageResolver) -> None:
+        super().__init__(terms)
+        self._uri = uri
+        self._digest = resolver.published_digest(uri) or ""
+        described = resolver.described(self._pinned_uri)
+        self._is_described = described is not None
+        self._image = described or StoredImage(uri, self._digest)
+        self._arch = "arm64" if self._image.arch == "arm64" else terms.allocation.image.arch
+        self._entrypoint = NO_ENTRYPOINT
+        self._scratch = tempfile.TemporaryDirectory(prefix="dlmatrix-installed-")
+        self._archives: dict[str, Path] = {}  # by the folder that each holds
+
+    @contextmanager
+    def first_node(self, files: Files, cancel: CancelToken) -> Iterator[OpenNode]:
+        with ExitStack() as stack:
+            with self._log.phase("pull", f"waiting for a pod of {self._uri}"):
+                node = self._start_first(stack, cancel)
+            if not self._digest:
+                raise NoVerdict(
+                    f"Neither the registry nor {node.host.name} says what digest {self._uri} has, so its checks could "
+                    "run on different contents. Push it to a registry, or name it as IMAGE@sha256:DIGEST."
+                )
+            self._arch = node.machine.hardware.arch
+            workspace = self._fill(node, files, (), cancel)
+            yield OpenNode(node, Pod(workspace, self._uri, self._image._replace(digest=self._digest), self._entrypoint))
+
+    def keep_installed(self, first: OpenNode, folders: Collection[str], cancel: CancelToken) -> None:
+        for number, folder in enumerate(folders):
+            self._archives[folder] = Path(self._scratch.name, f"{number}.tar")
+            script = f"cd {Pod.files} && exec tar -cf - {shlex.quote(posixpath.relpath(folder, Pod.files))}"
+            _download(first.node.host, script, self._archives[folder], cancel)
+
+    @contextmanager
+    def nodes_for(
+        self, job: Job, runtime: Runtime, inputs: JobInputs, cancel: CancelToken
+    ) -> Iterator[Sequence[OpenNode]]:
+        assert isinstance(runtime, Pod)
+        if job.check.server and not self._is_described:
+            raise NoVerdict(
+                f"Its server is the entrypoint of {self._uri}, which this machine could not read from the registry. "
+                "Log in to that registry here, with `docker login`."
+            )
+        if job.check.runs_alone:
+            self._log.warn(f"{job.check.name} had its node free of other checks, but not of other people's pods.")
+        is_wrapped = self._entrypoint.wraps_checks and not job.check.server
+        description = self._with_image(self._describe_check(job), self._main_arguments if is_wrapped else None)
+        description = replace(description, secrets=inputs.secrets)
+
+        def prepare(host: NodeHost) -> OpenNode:
+            node = self._ready(host, description, cancel)
+            workspace = self._fill(node, inputs.files, inputs.installed, cancel)
+            if len(hosts) > 1:
+                _wait_for_names(host, [peer.node.address for peer in hosts], cancel)
+            return OpenNode(node, runtime.for_check(workspace, inputs.secrets, is_under_entrypoint=is_wrapped))
+
+        with ExitStack() as stack:
+            with self._turn(description, cancel):
+                hosts = stack.enter_context(self._running(description, cancel))
+            with ThreadPoolExecutor(len(hosts)) as pool:
+                nodes = list(pool.map(prepare, hosts))
+            yield nodes
+
+    def close(self) -> None:
+        self._scratch.cleanup()
+
+    @property
+    def _pinned_uri(self) -> str:
+        return f"{without_tag(self._uri)}@{self._digest}" if self._digest else self._uri
+
+    @property
+    def _main_arguments(self) -> list[str]:
+        """What makes the image's entrypoint start our main process. One word suits a shell and a wrapper alike."""
+        if self._image.entrypoint:
+            return arguments_for(self._image.entrypoint, ["sh", MAIN_SCRIPT])
+        return [MAIN_SCRIPT]
+
+    def _with_image(self, job: JobDescription, arguments: Sequence[str] | None) -> JobDescription:
+        return replace(job, image=self._pinned_uri, arguments=arguments, request=replace(job.request, arch=self._arch))
+
+    def _start_first(self, stack: ExitStack, cancel: CancelToken) -> ReadyNode:
+        """Starts a pod through the entrypoint if that runs a command, and learns what it does if not."""
+        if self._image.entrypoint or not self._is_described:
+            outcome = self._try(self._main_arguments, stack, cancel)
+            if isinstance(outcome, ReadyNode):
+                note = f"{name_of(self._image)} runs a command."
+                self._entrypoint = Entrypoint(note, runs_commands=True, wraps_checks=True)
+                return outcome
+            if not all(job.check.server for job in self._terms.allocation.jobs):
+                self._entrypoint = judge_entrypoint(
+                    self._image, outcome, lambda arguments: self._try_alone(arguments, cancel), "in a pod"
+                )
+        job = self._with_image(self._describe_first(), None)
+        [host] = stack.enter_context(self._running(job, cancel))
+        self._digest = self._digest or host.node.digest
+        return self._ready(host, job, cancel)
+
+    def _try(self, arguments: Sequence[str], keep: ExitStack, cancel: CancelToken) -> ReadyNode | Trial:
+        """Gives the entrypoint these arguments. If our main process comes of it, the pod stays until `keep` closes."""
+        job = self._with_image(self._describe_first(), arguments)
+        with ExitStack() as stack:
+            try:
+                [host] = stack.enter_context(self._running(job, cancel))
+                self._digest = self._digest or host.node.digest
+                node = self._ready(host, job, cancel, TRIAL_SECONDS)
+            except NotReady:
+                return Trial(Exit(0, "timeout", started=False, has_files=False, disk_full=False), "")
+            except JobEnded as ended:
+                return _ended_trial(ended.state, ended)
+            except HostLost as loss:
+                return _ended_trial(host.end, loss)
+            keep.push(stack.pop_all())
+            return node
+
+    def _try_alone(self, arguments: Sequence[str], cancel: CancelToken) -> Trial:
+        with ExitStack() as stack:
+            trial = self._try(arguments, stack, cancel)
+        assert isinstance(trial, Trial)  # these arguments do not name our main process
+        return trial
+
+    def _fill(self, node: ReadyNode, files: Files, installed: Collection[str], cancel: CancelToken) -> NodeWorkspace:
+        provide_tools(node.host, self._uri, cancel)
+        workspace = NodeWorkspace(node)
+        workspace.create(files, cancel)
+        for folder in installed:
+            with self._archives[folder].open("rb") as archive:
+                node.host.check_output("unpack the packages", f"tar -xpf - -C {workspace.files}", archive, cancel)
+        return workspace
+
+    @contextmanager
+    def _turn(self, job: JobDescription, cancel: CancelToken) -> Iterator[None]:
+        """Lets one job of several nodes wait at a time."""
+        scheduler = self._queue.scheduler
+        assert isinstance(scheduler, Kubernetes)
+        with ExitStack() as stack:
+            if job.request.nodes > 1:
+                while not scheduler.turn_for_several_nodes.acquire(timeout=0.5):
+                    cancel.check()
+                stack.callback(scheduler.turn_for_several_nodes.release)
+            yield
+
+
+def _ended_trial(state: JobState | None, problem: NoVerdict) -> Trial:
+    """How the entrypoint ended, unless it was the cluster that ended it."""
+    if state is None or state.code is None:
+        raise problem
+    return Trial(Exit(state.code, "exited", started=False, has_files=False, disk_full=False), state.output)
+
+
+def _download(host: NodeHost, script: str, path: Path, cancel: CancelToken) -> None:
+    # The host raises HostLost once the connection has dropped several times in a row.
+    while True:
+        errors = bytearray()
+        with path.open("wb") as file, suppress(Disconnected):
+            if host.stream(script, io.BytesIO(), file.write, errors.extend, cancel):
+                raise NoVerdict(f"Could not fetch what was installed: {explain(errors.decode(errors='replace'))}")
+            return
+
+
+def _wait_for_names(host: NodeHost, names: Sequence[str], cancel: CancelToken) -> None:
+    script = f"""
+        command -v getent >/dev/null || exit 0
+        end=$(($(date +%s) + {_NAME_SECONDS}))
+        for name in {shlex.join(names)}; do
+            until getent hosts "$name"; do
+                [ "$(date +%s)" -lt $end ] || exit 1
+                sleep 1
+            done
+        done
+    """
+    if host.run(script, cancel=cancel).code:
+        raise NoVerdict(
+            f"The job's pods did not find each other by name within {_NAME_SECONDS} s. "
+            "Check the cluster's DNS, and that no network policy keeps pods from it."
+        )

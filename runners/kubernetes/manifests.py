@@ -1,0 +1,189 @@
+"""The objects that make up one job: a Job, and the Secret and the Service that it owns."""
+
+from __future__ import annotations
+
+import base64
+import os
+import shlex
+
+from matrix.model.processor import PROCESSORS
+from matrix.planning.cost import PULL_SECONDS
+from matrix.planning.request import Request
+from runners.cluster.job import JobDescription
+from runners.cluster.names import origin_of
+from runners.cluster.node import main_script
+from runners.config.settings import KubernetesSettings
+from runners.kubernetes.kubectl import Object
+from runners.kubernetes.node_labels import names_accelerators, terms_for_model
+from runners.runtimes.base import MODEL_FOLDER
+
+CONTAINER = "check"
+NODE_FOLDER = "/dlmatrix"
+HEARTBEAT = f"{NODE_FOLDER}/heartbeat"
+MAIN_SCRIPT = "/dlmatrix-main/node.sh"
+SECRETS_SCRIPT = "/dlmatrix-secrets/variables.sh"
+MANAGED_BY = "app.kubernetes.io/managed-by"
+RUN_LABEL = "dlmatrix/run"
+JOB_LABEL = "dlmatrix/job"
+RUN_ID_ANNOTATION = "dlmatrix/run-id"
+PEER_WAIT_SECONDS = 900  # for which a job's first pods hold their nodes while the others have none
+_SCRIPT_ANNOTATION = "dlmatrix/main"
+_KEPT_SECONDS = 300  # after a Job's end, which leaves us time to read why
+_STOP_SECONDS = 2
+_HOSTNAME = "kubernetes.io/hostname"
+_ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
+_LEAVE_IT_BE = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+    # A mesh's proxy would outlive the check, and stand between its ranks.
+    "sidecar.istio.io/inject": "false",
+    "linkerd.io/inject": "disabled",
+}
+
+
+def job_manifest(job: JobDescription, run_id: str, settings: KubernetesSettings) -> Object:
+    """The Job. Its two deadlines and its TTL end it and all that it owns, whatever becomes of us."""
+    nodes = job.request.nodes
+    labels = {**dict(settings.queue_label), **_labels(job)}
+    annotations = {RUN_ID_ANNOTATION: run_id, "dlmatrix/title": job.title}
+    script = main_script(NODE_FOLDER, HEARTBEAT, job.request)
+    pod = _pod(job, settings)
+    spec = {
+        "backoffLimit": 0,
+        "activeDeadlineSeconds": 60 * settings.queue_timeout + pod["activeDeadlineSeconds"],
+        "ttlSecondsAfterFinished": _KEPT_SECONDS,
+        "template": {
+            "metadata": {"labels": labels, "annotations": {**annotations, **_LEAVE_IT_BE, _SCRIPT_ANNOTATION: script}},
+            "spec": pod,
+        },
+    }
+    if nodes > 1:
+        spec |= {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes}
+    metadata = {"name": job.name, "labels": labels, "annotations": annotations}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+
+
+def owned_manifests(job: JobDescription, uid: str) -> list[Object]:
+    """What the Job with this uid needs beside itself. Kubernetes deletes these with it."""
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job.name, "uid": uid}
+    common = {"apiVersion": "v1", "metadata": {"name": job.name, "labels": _labels(job), "ownerReferences": [owner]}}
+    manifests: list[Object] = []
+    if job.secrets:
+        script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in job.secrets.items())
+        data = {os.path.basename(SECRETS_SCRIPT): base64.b64encode(os.fsencode(script)).decode()}
+        manifests.append({**common, "kind": "Secret", "immutable": True, "data": data})
+    if job.request.nodes > 1:
+        spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {JOB_LABEL: job.name}}
+        manifests.append({**common, "kind": "Service", "spec": spec})
+    return manifests
+
+
+def peer_name(job: str, index: int) -> str:
+    """The name by which the pods of an Indexed Job reach one of their number."""
+    return f"{job}-{index}.{job}"
+
+
+def _labels(job: JobDescription) -> dict[str, str]:
+    origin = origin_of(job.name)
+    assert origin
+    return {MANAGED_BY: "dlmatrix", RUN_LABEL: origin.run, JOB_LABEL: job.name}
+
+
+def _pod(job: JobDescription, settings: KubernetesSettings) -> Object:
+    request, volumes = job.request, _volumes(job)
+    selector = {"kubernetes.io/os": "linux"}
+    if request.arch in _ARCHITECTURES:
+        selector["kubernetes.io/arch"] = _ARCHITECTURES[request.arch]
+    mounts = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
+    pod = {
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": PULL_SECONDS + (PEER_WAIT_SECONDS if request.nodes > 1 else 0) + job.seconds,
+        "terminationGracePeriodSeconds": _STOP_SECONDS,
+        "enableServiceLinks": False,
+        "nodeSelector": selector | dict(settings.node_selector),
+        "affinity": _affinity(job, settings),
+        "tolerations": _tolerations(request, settings),
+        "imagePullSecrets": [{"name": name} for name in settings.pull_secret],
+        "containers": [{**_container(job), "volumeMounts": mounts}],
+        "volumes": list(volumes.values()),
+    }
+    if settings.service_account:
+        pod["serviceAccountName"] = settings.service_account
+    else:
+        pod["automountServiceAccountToken"] = False
+    if request.nodes > 1:
+        pod["subdomain"] = job.name
+    return pod
+
+
+def _container(job: JobDescription) -> Object:
+    request = job.request
+    fixed = {"memory": f"{request.memory_mib}Mi"}
+    variables = []
+    if request.chips:
+        fixed[PROCESSORS[request.processor].kubernetes_resource] = str(request.chips)
+    else:
+        # A CUDA image sets this to `all`, which would show it the GPUs of other people's pods.
+        variables.append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"})
+    container: Object = {
+        "name": CONTAINER,
+        "image": job.image,
+        "imagePullPolicy": "IfNotPresent" if "@" in job.image else "Always",
+        "env": variables,
+        # A quota on limits refuses a container that has none.
+        "resources": {"requests": {**fixed, "cpu": str(request.ranks)}, "limits": {**fixed, "cpu": str(request.cores)}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    if job.arguments is None:
+        container["command"] = ["sh", MAIN_SCRIPT]
+    elif job.arguments:
+        container["args"] = list(job.arguments)
+    return container
+
+
+def _volumes(job: JobDescription) -> dict[str, Object]:
+    """Each volume, by where it is mounted."""
+    field = {"fieldPath": f"metadata.annotations['{_SCRIPT_ANNOTATION}']"}
+    script = {"path": os.path.basename(MAIN_SCRIPT), "mode": 0o555, "fieldRef": field}
+    volumes: dict[str, Object] = {
+        NODE_FOLDER: {"name": "work", "emptyDir": {}},
+        MODEL_FOLDER: {"name": "model", "emptyDir": {}},
+        "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": f"{job.request.memory_mib}Mi"}},
+        os.path.dirname(MAIN_SCRIPT): {"name": "main", "downwardAPI": {"items": [script]}},
+    }
+    if job.secrets:
+        volumes[os.path.dirname(SECRETS_SCRIPT)] = {"name": "secrets", "secret": {"secretName": job.name}}
+    return volumes
+
+
+def _affinity(job: JobDescription, settings: KubernetesSettings) -> Object:
+    request = job.request
+    affinity: Object = {}
+    if request.accelerator and not names_accelerators(dict(settings.node_selector)):
+        terms = {"nodeSelectorTerms": terms_for_model(request.accelerator)}
+        affinity["nodeAffinity"] = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+    apart: Object = {}
+    if request.nodes > 1:
+        own_pods = {"labelSelector": {"matchLabels": {JOB_LABEL: job.name}}, "topologyKey": _HOSTNAME}
+        apart["preferredDuringSchedulingIgnoredDuringExecution"] = [{"weight": 100, "podAffinityTerm": own_pods}]
+    if request.exclusive:
+        other_jobs = {
+            "matchLabels": {MANAGED_BY: "dlmatrix"},
+            "matchExpressions": [{"key": JOB_LABEL, "operator": "NotIn", "values": [job.name]}],
+        }
+        apart["requiredDuringSchedulingIgnoredDuringExecution"] = [
+            {"labelSelector": other_jobs, "topologyKey": _HOSTNAME}
+        ]
+    if apart:
+        affinity["podAntiAffinity"] = apart
+    return affinity
+
+
+def _tolerations(request: Request, settings: KubernetesSettings) -> list[Object]:
+    tolerations: list[Object] = []
+    if request.chips:  # the taint with which clouds keep other pods off such nodes
+        tolerations.append({"key": PROCESSORS[request.processor].kubernetes_resource, "operator": "Exists"})
+    for key, value, effect in settings.toleration:
+        match = {"operator": "Exists"} if value is None else {"operator": "Equal", "value": value}
+        tolerations.append({"key": key, **match, **({"effect": effect} if effect else {})})
+    return tolerations

@@ -1,0 +1,70 @@
+"""An image whose container Kubernetes has started already."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from runners.hosts.base import explain
+from runners.hosts.detached import DetachedProcess, Scripts
+from runners.hosts.workspace import HARNESS, Workspace
+from runners.images.engine import StoredImage
+from runners.kubernetes.manifests import NODE_FOLDER, SECRETS_SCRIPT
+from runners.runtimes.base import Command
+from runners.runtimes.entrypoint import Entrypoint, run_trial
+from runners.runtimes.image import ImageRuntime
+from runners.support.cancellation import CancelToken
+
+# A container's command starts in the image's own working folder.
+_ENTER = f'cd "$(cat {NODE_FOLDER}/working-folder)"'
+
+
+class Pod(ImageRuntime):
+    """One pod's container. Its commands descend from its main process, and so from the entrypoint if that ran."""
+
+    files = f"{NODE_FOLDER}/files"
+
+    def __init__(self, workspace: Workspace, uri: str, image: StoredImage, entrypoint: Entrypoint) -> None:
+        super().__init__(workspace, uri, image)
+        self._entrypoint = entrypoint
+        self._is_under_entrypoint = entrypoint.wraps_checks
+        self._secrets: Collection[str] = ()
+
+    def for_check(self, workspace: Workspace, secrets: Collection[str], *, is_under_entrypoint: bool) -> Pod:
+        """The same image in a check's own pod, whose Secret holds the variables with these names."""
+        other = self.moved_to(workspace)
+        assert isinstance(other, Pod)
+        other._secrets, other._is_under_entrypoint = secrets, is_under_entrypoint
+        return other
+
+    def prepare(
+        self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
+    ) -> list[str]:
+        if self._is_under_entrypoint:
+            # For a server's client, whose pod keeps the entrypoint for the server.
+            process = DetachedProcess(self.workspace)
+            script = shlex.join(["exec", "sh", f"{self.files}/{HARNESS}/entrypoint.sh", process.shared])
+            run_trial(process, Scripts(script), cancel)
+            self._keep_variables(process)
+        warning = self._entrypoint.warning
+        return [warning] if warning and not only_serves else []
+
+    def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
+        open_variables = {name: value for name, value in command.variables.items() if name not in self._secrets}
+        inside = self._script_for(process.shared, replace(command, variables=open_variables))
+        if self._secrets:
+            inside = f". {SECRETS_SCRIPT} || exit\n{inside}"
+        return Scripts(self.reproduction(process, command), inside=inside)
+
+    def why_not_started(self, output: str) -> str:
+        return f"A command did not start in the pod of {self.name} on {self.workspace.host.name}: {explain(output)}"
+
+    def reproduction(self, process: DetachedProcess, command: Command) -> str:
+        start = f"{_ENTER}; exec sh {process.shared}/inside.sh"
+        if command.interactive:  # `kubectl exec` starts it, and not the main process
+            return f"umask 022; {start}"
+        return start
+
+    def _is_wrapped(self, command: Command) -> bool:
+        return self._is_under_entrypoint and not command.interactive

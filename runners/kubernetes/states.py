@@ -1,0 +1,159 @@
+"""Reading a job's state from its pods, its Job and their events."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from matrix.planning.cost import PULL_SECONDS
+from runners.cluster.job import JobDescription, JobState, Node, Stage
+from runners.kubernetes.kubectl import Object
+from runners.kubernetes.manifests import CONTAINER, PEER_WAIT_SECONDS, peer_name
+
+Events = Mapping[str, Sequence[Object]]  # by the name of what they are about, the oldest first
+
+# How long each kind of trouble may last, in seconds.
+NO_NODE_FITS = 60  # an autoscaler speaks up well within this
+_REFUSED = 15
+_FLAKY_REGISTRY = 120
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_SCALING_UP = ("TriggeredScaleUp", "Nominated")
+_NEVER_PULLS = re.compile(
+    r"not found|NotFound|manifest unknown|unauthorized|denied|no basic auth|no match for platform|40[13] ",
+    re.IGNORECASE,
+)
+_PULL_ADVICE = "Check the image's name, and --pull-secret."
+_FIT_ADVICE = (
+    "No node could take it even if idle: check what `plan` says it asks for, --node-selector and --toleration."
+)
+
+
+def state_from_pods(job: JobDescription, pods: Sequence[Object], events: Events) -> JobState:
+    """The state of a job that has at least one pod."""
+    states = [_pod_state(job, pod, events) for pod in sorted(pods, key=_index)]
+    if ended := [state for state in states if state.stage is Stage.ENDED]:
+        # When one pod ends, the Job deletes the others, and their end explains nothing.
+        return max(ended, key=lambda state: (state.out_of_memory, not state.reason.endswith("was deleted.")))
+    nodes = tuple(node for state in states for node in state.nodes)
+    waiting = [state for state in states if state.stage is not Stage.RUNNING]
+    if len(pods) < job.request.nodes:
+        waiting.append(_without_pod(job.name, events))
+    if not waiting:
+        return JobState(Stage.RUNNING, nodes=nodes)
+    worst = min(waiting, key=lambda state: PEER_WAIT_SECONDS if state.patience is None else state.patience)
+    if nodes and worst.patience is None:
+        reason = f"{len(nodes)} of its {job.request.nodes} pods run, and the next is waiting. {worst.reason}"
+        return JobState(Stage.STARTING, reason, PEER_WAIT_SECONDS, nodes)
+    return replace(worst, nodes=nodes)
+
+
+def state_without_pods(name: str, manifest: Object, events: Events) -> JobState:
+    """The state of a Job that has no pod."""
+    if failed := _condition(manifest, "Failed") or _condition(manifest, "Complete"):
+        return JobState(Stage.ENDED, _words(failed))
+    if manifest["spec"].get("suspend"):
+        return JobState(Stage.QUEUED, "The Job is suspended until its queue admits it.")
+    return _without_pod(name, events)
+
+
+def has_finished(manifest: Object) -> bool:
+    """Whether a Job has run to its end."""
+    return bool(_condition(manifest, "Failed") or _condition(manifest, "Complete"))
+
+
+def _without_pod(job: str, events: Events) -> JobState:
+    refusals = [event["message"] for event in events.get(job, ()) if event.get("reason") == "FailedCreate"]
+    if not refusals:
+        return JobState(Stage.QUEUED)
+    # Each try names another pod, which would make a new reason of the same one.
+    reason = _sentence(re.sub(r'pods "[^"]*"', "the pod", refusals[-1]))
+    used = re.search(r"exceeded quota: .*used: (.+), limited: ", reason)
+    if used and re.search(r"=(?!0\b)", used[1]):
+        return JobState(Stage.QUEUED, reason)  # other pods hold the quota, and will give it back
+    return JobState(Stage.QUEUED, reason, _REFUSED)
+
+
+def _pod_state(job: JobDescription, pod: Object, events: Events) -> JobState:
+    name, status = pod["metadata"]["name"], pod.get("status", {})
+    container: Object = next((one for one in status.get("containerStatuses", ()) if one["name"] == CONTAINER), {})
+    state = container.get("state", {})
+    if ending := _ending(pod, state.get("terminated")):
+        return ending
+    if "running" in state:
+        address = peer_name(job.name, _index(pod)) if job.request.nodes > 1 else ""
+        digest = container.get("imageID", "").partition("@")[2]
+        return JobState(Stage.RUNNING, nodes=(Node(pod["spec"]["nodeName"], name, address, digest),))
+    if pod["spec"].get("nodeName"):
+        return _starting(state.get("waiting", {}), events.get(name, ()))
+    return _unscheduled(pod, events.get(name, ()))
+
+
+def _ending(pod: Object, terminated: Object | None) -> JobState | None:
+    status = pod.get("status", {})
+    if status.get("reason") and status.get("phase") == "Failed":  # evicted, past its deadline, or refused by its node
+        return JobState(Stage.ENDED, _words(status))
+    if disruption := _condition(pod, "DisruptionTarget"):
+        return JobState(Stage.ENDED, _words(disruption))
+    if terminated and terminated.get("reason") == "OOMKilled":
+        return JobState(Stage.ENDED, "OOMKilled: it used more memory than it had asked for.", out_of_memory=True)
+    if pod["metadata"].get("deletionTimestamp"):
+        return JobState(Stage.ENDED, "Its pod was deleted.")
+    if terminated:
+        code, output = terminated["exitCode"], terminated.get("message", "")
+        last_line = output.strip().rpartition("\n")[2]
+        reason = _sentence(f"Its container exited with code {code}" + (f": {last_line}" if last_line else ""))
+        return JobState(Stage.ENDED, reason, code=code, output=output)
+    if status.get("phase") == "Failed":
+        return JobState(Stage.ENDED, "Its pod failed before its container started.")
+    return None
+
+
+def _starting(waiting: Object, events: Sequence[Object]) -> JobState:
+    kind = waiting.get("reason", "")
+    warnings = [event for event in events if event.get("type") == "Warning"]
+    if kind in ("ErrImagePull", "ImagePullBackOff"):
+        # While it backs off, an older kubelet says only that.
+        causes = [event["message"] for event in warnings if event["message"].startswith("Failed to pull")]
+        cause = causes[-1] if causes else waiting.get("message", "")
+        patience = 0 if _NEVER_PULLS.search(cause) else _FLAKY_REGISTRY
+        return JobState(Stage.STARTING, f"{_sentence(f'{kind}: {cause}')} {_PULL_ADVICE}", patience)
+    if kind not in ("", "ContainerCreating", "PodInitializing"):
+        return JobState(Stage.STARTING, _words(waiting), _REFUSED)
+    if events and events[-1] in warnings:
+        return JobState(Stage.STARTING, _words(events[-1]), PULL_SECONDS)
+    return JobState(Stage.STARTING, "Its node is pulling the image, or creating the container.", PULL_SECONDS)
+
+
+def _unscheduled(pod: Object, events: Sequence[Object]) -> JobState:
+    condition = _condition(pod, "PodScheduled", "False")
+    if not condition:
+        return JobState(Stage.QUEUED)
+    message = condition.get("message", "")
+    causes, _, preemption = message.partition(" preemption: ")
+    reason = _sentence(causes.replace(" no new claims to deallocate,", "") or condition.get("reason", ""))
+    if any(event.get("reason") in _SCALING_UP for event in events):
+        return JobState(Stage.QUEUED, f"{reason} A node is being added.")
+    # The scheduler says of each node whether ending other pods could make room on it.
+    verdicts = re.findall(r"\d+ ([A-Za-z][^,.]+)", preemption.partition(": ")[2])
+    is_hopeless = bool(verdicts) and all(verdict.startswith("Preemption is not helpful") for verdict in verdicts)
+    if is_hopeless or message.startswith("no nodes available"):
+        return JobState(Stage.QUEUED, f"{reason} {_FIT_ADVICE}", NO_NODE_FITS)
+    return JobState(Stage.QUEUED, reason)
+
+
+def _condition(manifest: Object, kind: str, status: str = "True") -> Object | None:
+    conditions = manifest.get("status", {}).get("conditions", ())
+    return next((one for one in conditions if (one["type"], one["status"]) == (kind, status)), None)
+
+
+def _index(pod: Object) -> int:
+    return int(pod["metadata"].get("annotations", {}).get(_INDEX, 0))
+
+
+def _words(explained: Object) -> str:
+    return _sentence(": ".join(filter(None, [explained.get("reason"), explained.get("message")])))
+
+
+def _sentence(text: str) -> str:
+    return " ".join(text.split()).rstrip(".") + "."
