@@ -28,6 +28,11 @@ from runners.support.errors import NoVerdict
 _TRANSFER_SECONDS = 300  # to send a job its files, and to fetch its output
 
 
+def check_seconds(job: Job) -> int:
+    """The time that a check's job asks for."""
+    return most_seconds(job.check) + _TRANSFER_SECONDS
+
+
 class OpenNode(NamedTuple):
     """A node, and the runtime on it."""
 
@@ -89,14 +94,16 @@ class ClusterLease(ABC):
         jobs = self._terms.allocation.jobs
         installs = 1 + len({frozenset(job.check.companions) for job in jobs if job.check.companions})
         request = first_request(jobs, self._settings.extra_memory)
-        return self._describe(f"looking inside {jobs[0].image}", request, installs * INSTALL_SECONDS)
+        return self._describe(
+            f"looking inside {jobs[0].image}", request, _TRANSFER_SECONDS + installs * INSTALL_SECONDS
+        )
 
     def _describe_check(self, job: Job) -> JobDescription:
-        return self._describe(job.name, request_for(job, self._settings.extra_memory), most_seconds(job.check))
+        return self._describe(job.name, request_for(job, self._settings.extra_memory), check_seconds(job))
 
     def _describe(self, title: str, request: Request, seconds: int) -> JobDescription:
         name = job_name(self._terms.run_id, self._terms.id, next(self._numbers))
-        return JobDescription(name, title, request, seconds + _TRANSFER_SECONDS)
+        return JobDescription(name, title, request, seconds)
 
     @contextmanager
     def _running(self, job: JobDescription, cancel: CancelToken) -> Iterator[list[NodeHost]]:

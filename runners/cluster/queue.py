@@ -41,7 +41,7 @@ class JobEnded(NoVerdict):
 @dataclass(eq=False)
 class _Entry:
     job: JobDescription
-    state: JobState = JobState(Stage.QUEUED)
+    state: JobState
     submitted_at: float | None = None  # None until the scheduler may have it
     hopeless_since: float | None = None
     renewed_at: float | None = None
@@ -116,7 +116,7 @@ class JobQueue:
             cancel.check()
             if not self._entries:
                 self._answered_at = self._now()
-            entry = self._entries[job.name] = _Entry(job)
+            entry = self._entries[job.name] = _Entry(job, JobState(Stage.QUEUED))
             if self._poller is None:
                 self._poller = threading.Thread(target=self._keep_polling, daemon=True)
                 self._poller.start()

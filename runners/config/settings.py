@@ -240,7 +240,8 @@ class SshSettings:
 class ClusterSettings:
     """What Kubernetes and Slurm share."""
 
-    queue_timeout: int = _option(240, "MINUTES", parsers.whole(1, 10080), "How long a job may wait in a cluster's queue.")
+    queue_timeout: int = _option(240, "MINUTES", parsers.whole(1, 10080),
+        "How long a job may wait in a cluster's queue.")
     extra_memory: int = _option(1, "GIB", parsers.whole(0, 4096),
         "What a job on a cluster asks for on top of its check's memory_gib.")
 

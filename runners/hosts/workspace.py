@@ -27,9 +27,10 @@ _NOEXEC = 126
 class Workspace:
     """One lease's folder on one host. Only our own user can enter it."""
 
-    def __init__(self, host: Host, parent: str) -> None:
+    def __init__(self, host: Host, parent: str, key: str | None = None) -> None:
+        """`key` is ten hexadecimal digits, and by default random."""
         self.host = host
-        self.id = f"dlmatrix-{os.urandom(5).hex()}"
+        self.id = f"dlmatrix-{key or os.urandom(5).hex()}"
         self.path = f"{parent}/{self.id}"
         self.files = f"{self.path}/files"
         self._numbers = itertools.count(1)

@@ -68,7 +68,7 @@ class ImageResolver:
         """As `digest`, for hosts that can only pull."""
         if self.unpushed(uri):
             raise NoVerdict(f"{uri} was built on this machine, and a cluster can only pull. Push it to a registry.")
-        return self._published_digest(uri)
+        return self._published_digest(uri) or uri.partition("@")[2] or None
 
     def described(self, uri: str) -> StoredImage | None:
         """The image as its registry describes it, if that is within this machine's reach."""

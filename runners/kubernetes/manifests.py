@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+import posixpath
 import shlex
 
 from matrix.model.processor import PROCESSORS
@@ -70,7 +71,7 @@ def owned_manifests(job: JobDescription, uid: str) -> list[Object]:
     manifests: list[Object] = []
     if job.secrets:
         script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in job.secrets.items())
-        data = {os.path.basename(SECRETS_SCRIPT): base64.b64encode(os.fsencode(script)).decode()}
+        data = {posixpath.basename(SECRETS_SCRIPT): base64.b64encode(os.fsencode(script)).decode()}
         manifests.append({**common, "kind": "Secret", "immutable": True, "data": data})
     if job.request.nodes > 1:
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {JOB_LABEL: job.name}}
@@ -144,15 +145,15 @@ def _container(job: JobDescription) -> Object:
 def _volumes(job: JobDescription) -> dict[str, Object]:
     """Each volume, by where it is mounted."""
     field = {"fieldPath": f"metadata.annotations['{_SCRIPT_ANNOTATION}']"}
-    script = {"path": os.path.basename(MAIN_SCRIPT), "mode": 0o555, "fieldRef": field}
+    script = {"path": posixpath.basename(MAIN_SCRIPT), "mode": 0o555, "fieldRef": field}
     volumes: dict[str, Object] = {
         NODE_FOLDER: {"name": "work", "emptyDir": {}},
         MODEL_FOLDER: {"name": "model", "emptyDir": {}},
         "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": f"{job.request.memory_mib}Mi"}},
-        os.path.dirname(MAIN_SCRIPT): {"name": "main", "downwardAPI": {"items": [script]}},
+        posixpath.dirname(MAIN_SCRIPT): {"name": "main", "downwardAPI": {"items": [script]}},
     }
     if job.secrets:
-        volumes[os.path.dirname(SECRETS_SCRIPT)] = {"name": "secrets", "secret": {"secretName": job.name}}
+        volumes[posixpath.dirname(SECRETS_SCRIPT)] = {"name": "secrets", "secret": {"secretName": job.name}}
     return volumes
 
 

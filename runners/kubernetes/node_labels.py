@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from matrix.planning.hardware import instance_types
+from matrix.planning.hardware import bundled_types
 from runners.kubernetes.kubectl import Object
 
 # NVIDIA's GPU Feature Discovery gives the name that nvidia-smi prints, with hyphens for spaces.
@@ -41,7 +41,7 @@ def terms_for_model(model: str) -> list[Object]:
     values = {
         "nvidia.com/gpu.product": [*products, *(f"{product}-SHARED" for product in products)],
         "cloud.google.com/gke-accelerator": _ON_GKE.get(model, []),
-        _INSTANCE_TYPE: [kind.name for kind in instance_types() if kind.hardware.accelerator == model],
+        _INSTANCE_TYPE: [kind.name for kind in bundled_types() if kind.hardware.accelerator == model],
     }
     return [
         {"matchExpressions": [{"key": key, "operator": "In", "values": names}]}

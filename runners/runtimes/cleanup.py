@@ -16,8 +16,19 @@ def clean_host(
     host: Host, engine: Engine | None, temp_folder: str, settings: CleanupSettings, say: Callable[[str], None]
 ) -> list[str]:
     """Removes all of --run-id, or else the folders whose runs are known to be gone. Says what it could not."""
+    return clean_workspaces(host, find_workspaces(host, temp_folder), engine, settings, say)
+
+
+def clean_workspaces(
+    host: Host,
+    found: Sequence[FoundWorkspace],
+    engine: Engine | None,
+    settings: CleanupSettings,
+    say: Callable[[str], None],
+) -> list[str]:
+    """As `clean_host`, for folders that have been listed already."""
     workspaces = []
-    for workspace in find_workspaces(host, temp_folder):
+    for workspace in found:
         if workspace.run_id == settings.run_id or (workspace.abandoned and not settings.run_id):
             workspaces.append(workspace)
         elif not settings.run_id:

@@ -1,0 +1,48 @@
+"""The login node, where Slurm's commands run: this machine, or the one that --host names."""
+
+from __future__ import annotations
+
+import shlex
+import socket
+from typing import IO
+
+from runners.config.settings import SlurmSettings
+from runners.hosts.base import Host, Sink
+from runners.hosts.local import LocalHost
+from runners.hosts.openssh import OpenSshHost
+from runners.support.cancellation import NEVER, CancelToken
+
+# A user's settings for squeue would hide jobs from us, and those of a job that we run in would shape our own.
+_FORGET_SETTINGS = (
+    "unset dlmatrix_none $(env | grep -Eo '^(SQUEUE|SCANCEL|SINFO|SRUN|SLURM)_[A-Z0-9_]*' "
+    "| grep -Ev '^SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)$')"
+)
+
+
+class LoginNode(Host):
+    """A host whose cache folder the cluster's nodes see too."""
+
+    def __init__(self, settings: SlurmSettings, cancel: CancelToken) -> None:
+        self._host: Host = LocalHost()
+        self.name = socket.gethostname()
+        if settings.host:
+            [self.name] = settings.host
+            self._host = server = OpenSshHost(self.name, settings.ssh_config)
+            try:
+                server.connect(cancel)
+            except BaseException:
+                server.close()
+                raise
+        self._preamble = _FORGET_SETTINGS
+        if settings.shared_folder:
+            folder = shlex.quote(settings.shared_folder.rstrip("/"))
+            self._preamble += f"\nexport XDG_CACHE_HOME={folder} UV_PYTHON_INSTALL_DIR={folder}/dlmatrix/pythons"
+
+    def stream(self, script: str, stdin: IO[bytes], output: Sink, errors: Sink, cancel: CancelToken) -> int:
+        return self._host.stream(f"{self._preamble}\n{script}", stdin, output, errors, cancel)
+
+    def interact(self, script: str, cancel: CancelToken = NEVER) -> int:
+        return self._host.interact(f"{self._preamble}\n{script}", cancel)
+
+    def close(self) -> None:
+        self._host.close()
