@@ -57,6 +57,14 @@ def slow(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def clusters(session: nox.Session) -> None:
+    """Run the tests on a real Kubernetes and a real Slurm, which it installs. Needs root, on Debian."""
+    session.run(".ci/install-clusters", external=True)
+    _install(session, "test")
+    session.run("pytest", "--no-skips", "-m", "clusters", "tests/clusters", *session.posargs)
+
+
+@nox.session(default=False)
 def properties(session: nox.Session) -> None:
     """Try 2,000 generated pytest suites on the verdict, 10,000 histories on the gate, and 8,000 on bisect."""
     _install(session, "test")

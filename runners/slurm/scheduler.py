@@ -114,7 +114,7 @@ class Slurm(Scheduler):
 
     def script_on(self, job: str, node: Node, script: str, *, terminal: bool = False) -> str:
         flags = [f"--jobid={node.handle}", f"--nodelist={node.name}", "--nodes=1", "--ntasks=1", "--overlap"]
-        flags += ["--mpi=none", "--quiet", "--chdir=/", "--pty" if terminal else "--unbuffered"]
+        flags += ["--mpi=none", "--quiet", "--chdir=/", *(["--pty"] if terminal else [])]
         return shlex.join(["exec", "srun", *flags, "sh", "-c", f"{sbatch.HIDE_SLURM}\n{script}"])
 
     def node_folder(self, job: str) -> str:

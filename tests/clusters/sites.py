@@ -60,6 +60,9 @@ class KubernetesSite(Site):
     def jobs(self):
         return [job["metadata"]["name"] for job in self.cluster.get("jobs")]
 
+    def running_jobs(self):
+        return [pod["metadata"]["name"] for pod in self.cluster.get("pods") if pod["status"]["phase"] == "Running"]
+
     def leftovers(self):
         return self.cluster.leftovers()
 
@@ -102,6 +105,9 @@ class SlurmSite(Site):
     def jobs(self):
         return [name for name in self.cluster.jobs() if name != "busy"]
 
+    def running_jobs(self):
+        return self.cluster.leftovers()
+
     def leftovers(self):
         homes = (self.cluster.user_home, self.lab.home)
         folders = [str(folder) for home in homes for folder in home.glob(".cache/dlmatrix/runs/*")]
@@ -113,7 +119,9 @@ class SlurmSite(Site):
 
     def fill(self):
         """Takes all the GPUs, and gives what frees them."""
-        self.cluster.run("cd /; sbatch --job-name=busy --nodes=2 --gres=gpu:2 --mem=10 -o /dev/null --wrap 'sleep 9999'")
+        self.cluster.run(
+            "cd /; sbatch --job-name=busy --nodes=2 --gres=gpu:2 --mem=10 -o /dev/null --wrap 'sleep 9999'"
+        )
         wait_for(lambda: "RUNNING" in self.cluster.run("squeue --name=busy --format=%T"))
         return lambda: self.cluster.run("scancel --name=busy")
 

@@ -2,38 +2,16 @@
 
 import hashlib
 import json
-import os
 import time
 
 import pytest
 
-from tests.clusters.kubernetes_lab import Kubernetes, obstacle
+from tests.clusters.sites import only_on
 from tests.lab import images
-from tests.lab.lab import Lab
 from tests.lab.registry import PASSWORD
 from tests.lab.shell import LabError, wait_for
 
-pytestmark = pytest.mark.clusters
-
-
-@pytest.fixture(scope="module")
-def _running():
-    if reason := obstacle():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-    with Lab() as lab, Kubernetes(lab) as cluster:
-        yield lab, cluster
-
-
-@pytest.fixture
-def lab(_running):
-    yield _running[0]
-    _running[0].reset()
-
-
-@pytest.fixture
-def cluster(_running):
-    yield _running[1]
-    _running[1].reset()
+pytestmark = only_on("kubernetes")
 
 
 @pytest.fixture

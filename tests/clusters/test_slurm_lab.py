@@ -1,7 +1,6 @@
 """The Slurm fixture itself."""
 
 import hashlib
-import os
 import shlex
 import subprocess
 import sys
@@ -9,38 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from tests.clusters.slurm_lab import USER, Slurm, obstacle
+from tests.clusters.sites import only_on
+from tests.clusters.slurm_lab import USER, Slurm
 from tests.lab.images import busybox
 from tests.lab.lab import Lab
 from tests.lab.shell import LabError, wait_for
 
-pytestmark = pytest.mark.clusters
+pytestmark = only_on("slurm")
 
 CONTAINER = (
     "--cleanenv --no-eval --pid --writable-tmpfs --no-mount cwd,tmp"
     " --home $PWD/home:/home/x --bind $PWD/code:/dlmatrix:ro --bind /tmp/scratch:/tmp toy.sif"
 )
-
-
-@pytest.fixture(scope="module")
-def _running():
-    if reason := obstacle():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-    with Lab() as lab, Slurm(lab) as cluster:
-        yield lab, cluster
-
-
-@pytest.fixture
-def lab(_running):
-    lab, cluster = _running
-    yield lab
-    cluster.reset()
-    lab.reset()
-
-
-@pytest.fixture
-def cluster(_running, lab):
-    return _running[1]
 
 
 @pytest.fixture(params=["root", USER])

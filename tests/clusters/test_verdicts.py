@@ -15,7 +15,9 @@ def test_a_pass_a_failure_a_timeout_and_a_kill_for_memory(site, project):
     project.check("grows", "tail /dev/zero; exit 1", **SMALL)
     run = site.run("--extra-memory", "0", "--run-id", "first")
     assert run.returncode == 1
-    assert project.statuses() == {"passes": "passed", "fails": "failed", "hangs": "failed", "grows": "failed"}, run.stdout
+    assert project.statuses() == {"passes": "passed", "fails": "failed", "hangs": "failed", "grows": "failed"}, (
+        run.stdout
+    )
     kinds = {name: project.outcome(name)["failure"]["kind"] for name in ("fails", "hangs", "grows")}
     assert kinds == {"fails": "exit", "hangs": "timeout", "grows": "memory"}
     assert project.outcome("fails")["reason"] == "exited with code 3: ValueError: wrong sum"
@@ -79,7 +81,7 @@ def test_each_retry_has_a_fresh_job_and_a_pass_is_reused(site, project):
 
 
 def test_a_secret_reaches_its_check_alone_and_no_result(site, project):
-    secret = "it's $(a) \"secret\"\nof two lines"
+    secret = 'it\'s $(a) "secret"\nof two lines'
     digest = hashlib.sha256(secret.encode()).hexdigest()
     script = f'echo "$TOKEN"; printf %s "$TOKEN" | sha256sum | grep {digest}'
     project.check("knows", script, secrets=["TOKEN"], **SMALL)

@@ -129,17 +129,22 @@ class Image:
             **{layer["digest"]: self.folder / "upper" for layer in manifest["layers"][1:]},
         }
 
-    def with_files(self, folder, files):
-        """The same image under a second layer, which holds these texts by their paths."""
+    def with_files(self, folder, files, **settings):
+        """The same image under a second layer, which holds these texts by their paths.
+
+        A text that begins with #! is a program. `settings` go in the image's `config`, as Entrypoint or User.
+        """
         folder.mkdir(parents=True)
         (folder / "layer").symlink_to(self.folder / "layer")
         with tarfile.open(folder / "upper", "w") as archive:
             for path, text in files.items():
                 entry = tarfile.TarInfo(path)
                 entry.size = len(text.encode())
+                entry.mode = 0o755 if text.startswith("#!") else 0o644
                 archive.addfile(entry, io.BytesIO(text.encode()))
         manifest, config = json.loads(self.manifest), json.loads((self.folder / "config").read_text())
         manifest["layers"].append(_describe(folder / "upper", manifest["layers"][0]["mediaType"]))
+        config["config"] |= settings
         config["rootfs"]["diff_ids"].append(manifest["layers"][1]["digest"])
         (folder / "config").write_text(json.dumps(config))
         manifest["config"] = _describe(folder / "config", manifest["config"]["mediaType"])

@@ -1,0 +1,60 @@
+"""Images with an entrypoint, a user or a server of their own."""
+
+import pytest
+
+from tests.lab import images
+from tests.project import REPOSITORY
+
+SMALL = {"memory_gib": 0.1}
+ENTRYPOINT_CHECK = f"Check('entrypoint', '{REPOSITORY}/container_tests/harness/entrypoint_verdict.sh', memory_gib=0.1)"
+SERVER = """#!/bin/sh
+[ "$1" = --model ] || exec sleep 999
+mkdir -p /tmp/www && cp "$2" /tmp/www/health && exec httpd -f -p 8000 -h /tmp/www
+"""
+
+
+@pytest.fixture
+def use(site, tmp_path):
+    def use(entrypoint, words=("/start",), **settings):
+        image = images.busybox().with_files(tmp_path / "image", {"start": entrypoint}, Entrypoint=words, **settings)
+        site.use(image, "own:1")
+        site.project.checks.append(ENTRYPOINT_CHECK)
+
+    return use
+
+
+def test_checks_run_under_an_entrypoint_that_runs_commands(site, project, use):
+    use('#!/bin/sh\nexport READY="yes, from $PWD"; touch /tmp/made\nexec "$@"\n', User="1234", WorkingDir="/etc")
+    project.check("sees", '[ "$READY" = "yes, from /etc" ] && [ -f /tmp/made ] && [ "$(id -u)" != 0 ]', **SMALL)
+    project.check("apart", '[ "$READY" = "yes, from /etc" ]', hosts=2, **SMALL)
+    run = site.run()
+    assert project.statuses() == {"entrypoint": "passed", "sees": "passed", "apart": "passed"}, run.stdout
+
+
+def test_a_bare_shell_is_an_entrypoint_too(site, project, use):
+    use("", words=["/bin/sh", "-c"])
+    run = site.run()
+    assert project.statuses() == {"entrypoint": "passed"}, run.stdout
+
+
+def test_a_broken_entrypoint_fails_its_own_check_and_no_other(site, project, use):
+    use("#!/bin/sh\necho no such conda environment; exit 4\n")
+    project.check("other", "true", **SMALL)
+    run = site.run()
+    assert project.statuses() == {"entrypoint": "failed", "other": "passed"}, run.stdout
+    assert "exits with code 4" in project.outcome("entrypoint")["reason"]
+    assert "no such conda environment" in project.outcome("entrypoint")["reason"]
+    assert not site.leftovers()
+
+
+def test_a_server_is_started_with_its_model_and_is_blamed_when_it_dies(site, project, use):
+    use(SERVER)
+    project.write("prepare.sh", 'echo weights >"$DLMATRIX_JOB_MODEL/file"')
+    project.write("ask.sh", 'wget -qO- "$DLMATRIX_JOB_URL/health" | grep weights')
+    for name, file in {"serves": "file", "dies": "absent"}.items():
+        server = f"Server(args=['--model', '$DLMATRIX_JOB_MODEL/{file}'], prepare='prepare.sh', timeout=30)"
+        project.checks.append(f"Check({name!r}, 'ask.sh', server={server}, memory_gib=0.1)")
+    run = site.run()
+    assert project.statuses() == {"entrypoint": "passed", "serves": "passed", "dies": "failed"}, run.stdout
+    assert project.outcome("dies")["reason"].startswith("the server exited with code 1")
+    assert not site.leftovers()
