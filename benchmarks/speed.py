@@ -5,7 +5,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks import against_tox, on_ec2, on_this_machine
+from benchmarks import against_tox, on_clusters, on_ec2, on_this_machine
 from tests.lab.lab import Lab, obstacle
 
 
@@ -17,7 +17,7 @@ def new_folder():
 
 PLACES = {
     **dict.fromkeys([*on_this_machine.MEASURES, *against_tox.MEASURES], new_folder),
-    **dict.fromkeys(on_ec2.MEASURES, Lab),
+    **dict.fromkeys([*on_ec2.MEASURES, *on_clusters.MEASURES], Lab),
 }
 MEASURES = {measure.__name__: measure for measure in PLACES}
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from matrix.errors import UsageError, did_you_mean
 from runners.config.parsers import RelativeTo
 from runners.config.project import read_toml
-from runners.config.settings import Option, Settings
+from runners.config.settings import ClusterSettings, KubernetesSettings, Option, Settings, SlurmSettings, SshSettings
 
 _PREFIX = "DLMATRIX_"
 _OPTIONS: dict[str, Option] = {field.name: field.metadata["option"] for field in fields(Settings)}
@@ -69,7 +69,19 @@ def read_settings(
     settings = Settings(**{name: _read(name, value, value.folder or folder) for name, value in given.items()})
     if conflict := settings.conflict():
         raise UsageError(conflict)
+    if settings.on == "auto":
+        _refuse_cluster_flags(flags)
     return settings
+
+
+def _refuse_cluster_flags(flags: Sequence[Sequence[str]]) -> None:
+    """`auto` picks no cluster, and would rent hosts or run on the login node itself for one who forgot --on."""
+    typed = {words[0] for words in flags}
+    shared = {option.name for group in (ClusterSettings, SshSettings) for option in fields(group)}
+    for runner, group in {"kubernetes": KubernetesSettings, "slurm": SlurmSettings}.items():
+        for option in fields(group):
+            if option.name not in shared and flag(option.name) in typed:
+                raise UsageError(f"{flag(option.name)} is for a cluster: add --on {runner}.")
 
 
 def flag(name: str) -> str:

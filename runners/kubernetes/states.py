@@ -20,7 +20,7 @@ _FLAKY_REGISTRY = 120
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _SCALING_UP = ("TriggeredScaleUp", "Nominated")
 _NEVER_PULLS = re.compile(
-    r"not found|NotFound|manifest unknown|unauthorized|denied|no basic auth|no match for platform|40[13] ",
+    r"not found|NotFound|manifest unknown|unauthorized|denied|no basic auth|no match for platform|forbidden",
     re.IGNORECASE,
 )
 _PULL_ADVICE = "Check the image's name, and --pull-secret."
