@@ -40,8 +40,9 @@ def test_no_cluster_is_an_error_and_never_a_clean_bill(project, bare, on, cause)
     assert project.statuses() == {"one": "error"}
 
 
-def test_auto_picks_no_cluster(project, bare):
-    env = bare | {"KUBECONFIG": "config", "KUBERNETES_SERVICE_HOST": "127.0.0.1", "SLURM_CONF": "slurm.conf"}
+def test_auto_picks_no_cluster(project):
+    project.check("one", "true")
+    env = {"KUBECONFIG": "config", "KUBERNETES_SERVICE_HOST": "127.0.0.1", "SLURM_CONF": "slurm.conf"}
     run = project.nox("-s", "doctor", env=env)
     assert "for this machine" in run.stdout, run.stdout
 
