@@ -26,8 +26,9 @@ enter_work_folder() {
 }
 [ -n "$DLMATRIX_JOB_IN_SHELL" ] || enter_work_folder || exit
 
-# The interface of the narrowest route that holds this IPv4 address. Few images have `ip`.
+# The interface of the narrowest route that holds this IPv4 address, or the address of this name. Few images have `ip`.
 interface_of() {
+    case $1 in *:*) return ;; *[!0-9.]*) set -- "$(getent ahostsv4 "$1" 2>/dev/null | sed 's/ .*//; q')" ;; esac
     case $1 in *[!0-9.]* | '') return ;; esac
     IFS=.
     # shellcheck disable=SC2086

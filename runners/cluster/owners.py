@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import fcntl
 import socket
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runners.support.cache_dir import cache_folder
+
+_KEPT_SECONDS = 90 * 24 * 3600
 
 
 @contextmanager
@@ -31,6 +34,14 @@ def is_abandoned(lease_id: str) -> bool:
 
 def forget(lease_id: str) -> None:
     _mark(lease_id).unlink(missing_ok=True)
+
+
+def forget_old() -> None:
+    """Removes the marks of killed runs, once none of their jobs can be left."""
+    for mark in cache_folder("leases").iterdir():
+        with suppress(FileNotFoundError):
+            if time.time() - mark.stat().st_mtime > _KEPT_SECONDS:
+                mark.unlink()
 
 
 def _mark(lease_id: str) -> Path:

@@ -67,6 +67,7 @@ class ClusterRunner(Runner):
 
     def clean_up(self) -> list[str]:
         try:
+            owners.forget_old()
             with closing(self._connect()) as scheduler:
                 return self._clean(scheduler)
         except NoVerdict as problem:

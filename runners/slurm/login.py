@@ -39,6 +39,8 @@ class LoginNode(Host):
             self._preamble += f"\nexport XDG_CACHE_HOME={folder} UV_PYTHON_INSTALL_DIR={folder}/dlmatrix/pythons"
 
     def stream(self, script: str, stdin: IO[bytes], output: Sink, errors: Sink, cancel: CancelToken) -> int:
+        # Slurm's commands often fail with 255, which from ssh would mean that the connection dropped.
+        script = f"(\n{script}\n) || exit $(($? == 255 ? 1 : $?))"
         return self._host.stream(f"{self._preamble}\n{script}", stdin, output, errors, cancel)
 
     def interact(self, script: str, cancel: CancelToken = NEVER) -> int:

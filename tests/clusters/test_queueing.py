@@ -35,7 +35,7 @@ def test_a_model_of_gpu_is_asked_for_and_confirmed(site, project):
     run = site.run("--accelerator", "T4", session=GPU_CELL)
     assert project.statuses() == {"any": "passed"}, run.stdout
     ran_on = project.outcome("any")["ran_on"]
-    assert (ran_on["hosts"], ran_on["accelerator"], ran_on["driver"]) == ([site.t4_node], "T4", "550.54.15")
+    assert (ran_on["hosts"], ran_on["model"], ran_on["driver"]) == ([site.t4_node], "T4", "550.54.15")
 
     lie = {"kubernetes": ["--node-selector", "nvidia.com/gpu.product=Tesla-T4"], "slurm": ["--gpu-type", "tesla_t4"]}
     site.run("--accelerator", "A100", *lie[site.name], session=GPU_CELL)
