@@ -17,6 +17,7 @@ from runners.support.errors import NoVerdict
 
 _HOME = "/dlmatrix-home"
 _APPTAINER_FAILED = (127, 255)
+_START_SECONDS, _ANSWER_SECONDS = 120, 20
 _AS_THE_USER = (
     "Under Apptainer the image ran as you, with an empty home folder and little room to write outside that and /tmp. "
     "What depends on its own user may go otherwise under Docker."
@@ -31,6 +32,7 @@ class Apptainer(ImageRuntime):
     def prepare(
         self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
     ) -> list[str]:
+        self._check_file_system(cancel)
         place = Command("entrypoint.sh", processor=processor, devices=devices)
 
         def try_in(process: DetachedProcess, arguments: Sequence[str]) -> Trial:
@@ -59,6 +61,19 @@ class Apptainer(ImageRuntime):
         if is_wrapped := self._is_wrapped(command) and not command.is_server:
             words = [*entrypoint, *arguments_for(entrypoint, words)]
         return self._start(process, command, words, is_first=is_wrapped or command.is_server)
+
+    def _check_file_system(self, cancel: CancelToken) -> None:
+        """Some builds of libfuse never answer when asked for a file's birth time, which Rust's programs always ask."""
+        process = DetachedProcess(self.workspace)
+        words = ["sh", "-c", f": >{SHARED}/started; stat -c %W /"]
+        scripts = Scripts(self._start(process, Command("stat"), words, is_first=False))
+        ending = process.run(scripts, bytearray().extend, cancel, setup=_START_SECONDS, timeout=_ANSWER_SECONDS)
+        if ending.started and ending.why == "timeout":
+            raise NoVerdict(
+                f"Under Apptainer on {self.workspace.host.name}, `stat /` did not return within {_ANSWER_SECONDS} s, "
+                "so checks would hang through no fault of the image. conda-forge's libfuse3 3.18 does this: if "
+                "Apptainer came from there, install fuse-overlayfs=1.15 with it, which takes an older one."
+            )
 
     def _start(self, process: DetachedProcess, command: Command, words: Sequence[str], *, is_first: bool) -> str:
         """A script that runs these words in a new container. Some entrypoints have to be its first process."""

@@ -71,9 +71,10 @@ esac
 """
 
 # Apptainer finds its files beside its program, so it also runs from where the cluster mounts it.
+# A later fuse-overlayfs brings this channel's libfuse3 3.18, which leaves `statx` unanswered.
 APPTAINER = """
 micromamba create --quiet --yes --prefix "$PWD/apptainer" --relocate-prefix /opt/apptainer --channel conda-forge \
-    apptainer=1.4.5
+    apptainer=1.4.5 fuse-overlayfs=1.15
 """
 
 # The site's settings, which hold whatever environment a job has. Root too works in a user namespace, where it

@@ -46,8 +46,8 @@ def test_nothing_is_left(site, project, ending):
             assert not site.jobs(), cleanup.stdout
         # Kubernetes collects what a Job owned a moment after the Job.
         try:
-            wait_for(lambda: not site.leftovers() and not site.lab.processes(), timeout=10)
+            wait_for(lambda: not site.leftovers() and not site.lab.processes, timeout=10)
         except TimeoutError:
-            pytest.fail(f"round {number} left {site.leftovers()} and {site.lab.processes()}\n{run.stdout}")
+            pytest.fail(f"round {number} left {site.leftovers()} and {site.lab.processes}\n{run.stdout}")
     assert rounds_with_jobs >= ROUNDS // 3
     assert {json.loads(file.read_text())["status"] for file in project.result_files()} == {"error"}

@@ -1,6 +1,7 @@
 """What only Slurm has: a login node, wheels, converted images and partitions."""
 
 from tests.clusters.sites import only_on
+from tests.lab import images
 from tests.lab.test_wheels import serving
 from tests.libraries.toys import Wheelhouse
 
@@ -52,6 +53,15 @@ def test_an_image_is_converted_once_with_a_login_that_stays_secret(site, project
     site.run()  # the same digest, by another name
     assert project.statuses() == {"any": "passed"}
     assert [file.stat().st_mtime_ns for file in sif.parent.glob("*.sif")] == [made]
+
+
+def test_a_file_system_that_hangs_is_not_blamed_on_the_image(site, project, tmp_path):
+    site.use(images.busybox().with_files(tmp_path / "image", {"usr/bin/stat": "#!/bin/sh\nsleep 999"}), "own:1")
+    project.check("looks", "stat /", timeout=5, **SMALL)
+    site.run()
+    assert project.statuses() == {"looks": "error"}
+    assert "libfuse3" in project.outcome("looks")["reason"]
+    assert not site.leftovers()
 
 
 def test_a_partition_that_is_too_short_is_an_error_until_the_time_is_given(site, project):

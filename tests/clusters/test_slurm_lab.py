@@ -95,6 +95,7 @@ def test_requests_are_counted_even_when_refused(cluster):
 
 
 @pytest.mark.usefixtures("_running")
+@pytest.mark.usefixtures("running")  # which skips where there is no Slurm
 def test_a_cluster_leaves_no_cgroup():
     with Lab() as lab:
         with Slurm(lab) as cluster:
