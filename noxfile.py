@@ -28,14 +28,14 @@ def _install(session: nox.Session, group: str) -> None:
     session.install(*project["project"]["dependencies"], *nox.project.dependency_groups(project, group))
 
 
-def _pytest(session: nox.Session, *selection: str, workers: int) -> None:
+def _pytest(session: nox.Session, *selection: str, workers: int, shared_by: str = "loadfile") -> None:
     """Runs these tests. With `--cover` among the session's arguments, it measures them for `nox -s coverage`."""
     _install(session, "test")
     arguments = [word for word in session.posargs if word != "--cover"]
     command = ["pytest"]
     if "--cover" in session.posargs:
         command = ["coverage", "run", f"--data-file={_COVERAGE_DATA}", "--module", "pytest"]
-    session.run(*command, *selection, *(arguments or ["-n", str(workers), "--dist", "loadfile"]))
+    session.run(*command, *selection, *(arguments or ["-n", str(workers), "--dist", shared_by]))
 
 
 @nox.session(default=False)
@@ -60,8 +60,7 @@ def slow(session: nox.Session) -> None:
 def clusters(session: nox.Session) -> None:
     """Run the tests on a real Kubernetes and a real Slurm, which it installs. Needs root, on Debian."""
     session.run(".ci/install-clusters", external=True)
-    _install(session, "test")
-    session.run("pytest", "--no-skips", "-m", "clusters", "tests/clusters", *session.posargs)
+    _pytest(session, "--no-skips", "-m", "clusters", "tests/clusters", workers=2, shared_by="loadgroup")
 
 
 @nox.session(default=False)

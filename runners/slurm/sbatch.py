@@ -18,7 +18,8 @@ HIDE_SLURM = "unset dlmatrix_none $(env | grep -Eo '^(SLURM|SLURMD|SRUN|PMI|PMIX
 
 
 def node_folder(job: str) -> str:
-    return f'"${{TMPDIR:-/tmp}}/{job}"'
+    # Many sites' TMPDIR is a folder that all the nodes share.
+    return f'"${{TMPDIR:-/tmp}}/{job}@$(uname -n)"'
 
 
 def batch_script(job: JobDescription, heartbeat: str) -> str:

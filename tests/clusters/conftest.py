@@ -14,6 +14,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.clusters)
+            item.add_marker(pytest.mark.xdist_group(item.callspec.params["running"]))  # one worker for each cluster
 
 
 @pytest.fixture(scope="session", params=list(SITES))

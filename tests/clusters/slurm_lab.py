@@ -20,6 +20,7 @@ from tests.lab import firewall, lab
 from tests.lab.cache import cached
 from tests.lab.host import Host, descendant
 from tests.lab.quick_host import SSHD_CONFIG
+from tests.lab.registry import ECR_HOSTS
 from tests.lab.sandbox import CONTROL, SYSTEM_PATH
 from tests.lab.shell import LabError, sh, wait_for
 from tests.project import REPOSITORY
@@ -183,7 +184,7 @@ class Slurm:
     # Starting
 
     def _configure(self):
-        hosts = {"localhost": "127.0.0.1", **ADDRESSES, socket.gethostname(): CONTROL}
+        hosts = {"localhost": "127.0.0.1", **ADDRESSES, **dict.fromkeys([socket.gethostname(), *ECR_HOSTS], CONTROL)}
         nodes = [f"NodeName={name} CPUs=8 RealMemory=16000 Gres=gpu:{kind}:2" for name, (kind, _) in GPUS.items()]
         gpus = [f"NodeName={name} Name=gpu Type={kind} File=/dev/nvidia[0-1]" for name, (kind, _) in GPUS.items()]
         accounts = [

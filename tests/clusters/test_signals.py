@@ -18,7 +18,7 @@ def test_nothing_is_left(site, project, ending):
     project.check("quick", "true", **small)
     project.check("long", "setsid sleep 999 & echo begun; sleep 999", secrets=["TOKEN"], **small)
     project.check("pair", "echo begun; sleep 999", hosts=2, **small)
-    project.check("queued", "sleep 999", alone=True, **small)
+    project.check("alone", "echo begun; sleep 999", alone=True, **small)
     env = {"TOKEN": "not-for-the-results"}
     chance = random.Random(ending.value)
 

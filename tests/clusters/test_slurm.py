@@ -16,7 +16,7 @@ def test_wheels_run_from_the_login_node_whatever_the_user_has_set(site, project)
     script = "import os, extra, toy; assert not [name for name in os.environ if name.startswith('SLURM_')]"
     project.check("imports", script, ".py", hosts=2, **SMALL)
     env = {**wheelhouse.env, "SQUEUE_PARTITION": "short", "SLURM_JOB_ID": "99999", "SLURM_CPUS_PER_TASK": "64"}
-    run = site.run("--with", "extra", env=env)
+    run = site.run("--with", "extra", env=env)  # the lab's TMPDIR, which the jobs inherit, is one that all nodes share
     assert project.statuses() == {"imports": "passed"}, run.stdout
     assert "toy==1.0.0" in project.result()["tested"]["wheels"]
     assert not site.leftovers()
@@ -56,7 +56,8 @@ def test_an_image_is_converted_once_with_a_login_that_stays_secret(site, project
 
 
 def test_a_file_system_that_hangs_is_not_blamed_on_the_image(site, project, tmp_path):
-    site.use(images.busybox().with_files(tmp_path / "image", {"usr/bin/stat": "#!/bin/sh\nsleep 999"}), "own:1")
+    # Not busybox, whose shell would call its own `stat`.
+    site.use(images.torch().with_files(tmp_path / "image", {"usr/local/bin/stat": "#!/bin/sh\nsleep 999"}), "own:1")
     project.check("looks", "stat /", timeout=5, **SMALL)
     site.run()
     assert project.statuses() == {"looks": "error"}

@@ -94,7 +94,6 @@ def test_requests_are_counted_even_when_refused(cluster):
     assert cluster.requests()["REQUEST_SUBMIT_BATCH_JOB"] == before + 1
 
 
-@pytest.mark.usefixtures("_running")
 @pytest.mark.usefixtures("running")  # which skips where there is no Slurm
 def test_a_cluster_leaves_no_cgroup():
     with Lab() as lab:
