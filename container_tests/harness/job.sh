@@ -119,7 +119,11 @@ supervise() {
     # Holds the disk space that the verdict will need, in case the job fills the rest.
     echo reserved >verdict
     true >why
-    spawn sh ./run >>log 2>&1
+    # Were the log itself the job's output, `echo >/dev/stderr` would empty it.
+    mkfifo pipe || exit 1
+    cat pipe >>log &
+    copier=$!
+    spawn sh ./run >pipe 2>&1
     job=$!
     echo $job >pid
     watch &
@@ -128,6 +132,11 @@ supervise() {
     code=$?
     kill -9 $watcher -$job
     clear_up "$code" >why
+    # A daemon that the job left behind may hold the pipe open for ever.
+    { sleep 2 && kill -9 $copier; } &
+    limiter=$!
+    wait $copier
+    kill -9 $limiter
     read -r why <why
     for reason in stopped orphaned timeout; do
         [ -f $reason ] && why=$reason
@@ -137,7 +146,7 @@ supervise() {
     signal_followers URG && heard=yes || heard=no
     clear_up last
     [ "$orphan" -eq 0 ] || [ $heard = yes ] || abandon_unless_reported
-    # Our own process group, in which the watcher's last `sleep` is left.
+    # Our own process group, in which a `sleep` or two are left.
     kill -9 -$$
 }
 

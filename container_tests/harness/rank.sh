@@ -15,6 +15,7 @@ case $1 in
         set -- "${DLMATRIX_JOB_PYTHON:-python}" "$@"
         ;;
 esac
+. "$DLMATRIX_JOB_HARNESS/interruptible.sh"
 if [ "${DLMATRIX_JOB_HOSTS:-${GROUP_WORLD_SIZE:-1}}" -eq 1 ]; then
     [ -n "$DLMATRIX_JOB_KNOWN_ISSUES" ] || exec "$@"
 elif [ -n "$DLMATRIX_JOB_INTERFACE" ]; then

@@ -103,7 +103,7 @@ class Check:
     ranks: int | None = None  # on each host; by default, the fewest that make the backend distributed
     launcher: str | None = None
     args: Sequence[str] = ()
-    env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    env: Mapping[str, str | None] = field(default_factory=dict, hash=False)  # None unsets a variable
     secrets: Sequence[str] = ()  # names of variables to hand on from the user's environment
     files: Sequence[str | os.PathLike[str]] = ()
     pytest: bool | None = None  # by default, for a folder or a file named as pytest's are
@@ -141,6 +141,11 @@ class Check:
     def known_issues(self) -> Sequence[KnownIssue]:
         assert isinstance(self.known_issue, tuple)
         return [KnownIssue(issue) if isinstance(issue, str) else issue for issue in self.known_issue]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What its `env` sets, as text."""
+        return {name: str(value) for name, value in self.env.items() if value is not None}
 
     @property
     def flavour(self) -> str | None:

@@ -17,9 +17,10 @@ class JobDescription:
     title: str  # for whoever looks at the queue
     request: Request
     seconds: int  # the most that it can need, once it has started
-    # These three are for a scheduler that starts containers itself.
+    # The rest are for a scheduler that starts containers itself.
     image: str = ""
     arguments: Sequence[str] | None = None  # for the image's entrypoint. None bypasses that
+    variables: Mapping[str, str] = field(default_factory=dict)  # for the entrypoint too
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 

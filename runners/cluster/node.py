@@ -20,7 +20,7 @@ READY_SECONDS = 120  # for a main process to begin, where that is expected of it
 _MAIN = Path(__file__).with_suffix(".sh").read_text(encoding="utf-8")
 _NOT_READY = 75
 # Left alone, these tools count the machine's cores and not the job's, and start more workers than its memory holds.
-_WORKER_COUNTS = ("MAX_JOBS", "TORCHINDUCTOR_COMPILE_THREADS", "PYTEST_XDIST_AUTO_NUM_WORKERS")
+WORKER_COUNTS = ("MAX_JOBS", "TORCHINDUCTOR_COMPILE_THREADS", "PYTEST_XDIST_AUTO_NUM_WORKERS")
 
 
 class NotReady(NoVerdict):
@@ -50,7 +50,7 @@ def main_script(folder: str, heartbeat: str, request: Request) -> str:
     lines = [
         "#!/bin/sh",
         f"dlmatrix_folder={folder} dlmatrix_heartbeat={shlex.quote(heartbeat)} dlmatrix_patience={SILENCE_SECONDS}",
-        *(f'export {name}="${{{name}:-{request.cores}}}"' for name in _WORKER_COUNTS),
+        *(f'export {name}="${{{name}:-{request.cores}}}"' for name in WORKER_COUNTS),
         # Every poll of a Kubernetes run fetches this text once for each pod.
         *(line.strip() for line in _MAIN.splitlines() if line and not line.lstrip().startswith("#")),
     ]

@@ -37,6 +37,7 @@ class Scheduler(ABC):
     name: str  # as in "Slurm"
     place: str  # as in "namespace checks of lab"
     hardware_advice: str  # for when a node lacks what was asked for
+    poll_seconds = 1
     gateway: Host  # where its command-line programs run
 
     @abstractmethod

@@ -93,8 +93,9 @@ class ClusterRunner(Runner):
         allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _OPEN_FILES)), most))
-        timing = Timing(queue_timeout=60 * self.settings.queue_timeout)
-        return JobQueue(self._connect(), self.settings.most_hosts, timing, self.progress.say)
+        scheduler = self._connect()
+        timing = Timing(queue_timeout=60 * self.settings.queue_timeout, poll=scheduler.poll_seconds)
+        return JobQueue(scheduler, self.settings.most_hosts, timing, self.progress.say)
 
     def _end(self, lease: ClusterLease, lease_id: str, queue: JobQueue, lease_log: LeaseLog) -> None:
         remedy = f"Run `{self.command.cleanup}`."

@@ -89,6 +89,8 @@ def job_commands(
             machine.cores_to_pin(grant.cores),
             host_network=len(hosts) > 1,
             efa_devices=machine.efa_devices if has_efa else (),
+            unset=[name for name, value in job.check.env.items() if value is None],
+            for_entrypoint=job.check.variables,
         )
         commands.append(command)
     return commands
@@ -146,7 +148,7 @@ def job_variables(job: Job) -> dict[str, str]:
 
 def own_variables(job: Job, snapshot: Snapshot) -> dict[str, str]:
     """The check's own `env`, and its secrets."""
-    return {name: str(value) for name, value in job.check.env.items()} | snapshot.secrets_of(job.check)
+    return job.check.variables | snapshot.secrets_of(job.check)
 
 
 def declaration_warnings(job: Job, snapshot: Snapshot) -> list[str]:

@@ -22,6 +22,10 @@ from runners.runtimes.base import Runtime
 from runners.support import logfile
 
 _MORE_MEMORY = "Raise the check's memory_gib, or use a larger machine."
+_OUR_THREADS = (
+    "Its log speaks of NUM_THREADS, and dlmatrix sets OMP_NUM_THREADS. "
+    'To run without that, give the check env={"OMP_NUM_THREADS": None}.'
+)
 
 
 class Verdict(NamedTuple):
@@ -81,7 +85,10 @@ def judge_suite(job: Job, ending: Exit, log: Path, output: CheckOutput) -> Verdi
     # A known issue says nothing of cases that did not run, unless it is the very crash that ended the last one.
     if suite.is_complete or (crashed and not suite.never_started):
         verdict = against_known_issues(job, verdict, errors)
-    return noting_near_misses(job, verdict, log)._replace(cases=suite.cases)
+    verdict = noting_near_misses(job, verdict, log)._replace(cases=suite.cases)
+    if suite.failures and "OMP_NUM_THREADS" not in job.check.env and logfile.contains(log, "NUM_THREADS"):
+        return verdict._replace(warnings=(*verdict.warnings, _OUR_THREADS))
+    return verdict
 
 
 def _by_cases(job: Job, suite: Suite) -> Verdict:

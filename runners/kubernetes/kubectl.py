@@ -17,6 +17,7 @@ from runners.support.errors import NoVerdict
 
 Object = dict[str, Any]
 _REQUEST_SECONDS = 60
+_SMALL_HEAP = ("GOGC=25", "GOMAXPROCS=2")  # there is a kubectl for each running check
 _NO_ANSWER = re.compile(
     r"Unable to connect|connection to the server|connection (refused|reset|lost)|i/o timeout|unexpected EOF"
     r"|no route to host|deadline exceeded|\((InternalError|ServiceUnavailable|Timeout|TooManyRequests|Conflict)\)"
@@ -56,7 +57,8 @@ class Kubectl:
 
     def command(self, *arguments: str) -> list[str]:
         flags = {"context": self.context, "namespace": self.namespace}
-        return ["kubectl", *(f"--{name}={value}" for name, value in flags.items() if value), *arguments]
+        chosen = [f"--{name}={value}" for name, value in flags.items() if value]
+        return ["env", *_SMALL_HEAP, "kubectl", *chosen, *arguments]
 
     def run(self, *arguments: str, stdin: str = "") -> str:
         """Gives what it printed. Raises Unreachable, QueueFull, AlreadyExists or, for any other refusal, NoVerdict."""

@@ -120,10 +120,11 @@ def _pod(job: JobDescription, settings: KubernetesSettings) -> Object:
 def _container(job: JobDescription) -> Object:
     request = job.request
     fixed = {"memory": f"{request.memory_mib}Mi"}
-    variables = []
+    # Kubernetes would expand $(NAME).
+    variables = [{"name": name, "value": value.replace("$", "$$")} for name, value in job.variables.items()]
     if request.chips:
         fixed[PROCESSORS[request.processor].kubernetes_resource] = str(request.chips)
-    else:
+    elif "NVIDIA_VISIBLE_DEVICES" not in job.variables:
         # A CUDA image sets this to `all`, which would show it the GPUs of other people's pods.
         variables.append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"})
     container: Object = {

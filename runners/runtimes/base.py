@@ -50,6 +50,14 @@ class Command:
     network_of: str | None = None  # the name of a server's process, whose network it shares
     model: str | None = None  # a folder on the host, which it sees as MODEL_FOLDER
     efa_devices: Sequence[str] = ()
+    unset: Sequence[str] = ()  # variables that it must not have, whoever has set them
+    for_entrypoint: Mapping[str, str] = field(default_factory=dict)  # variables, as `docker run -e` gives. No secrets
+
+
+def variable_lines(variables: Mapping[str, str], unset: Sequence[str] = ()) -> list[str]:
+    """Lines of a shell script that set these variables, and then remove those."""
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    return [*exports, *(f"unset {name}" for name in unset)]
 
 
 class Runtime(ABC):
@@ -135,7 +143,7 @@ class Runtime(ABC):
         library = shlex.quote(f"{self.files}/{LIBRARY}")
         lines = [
             "exec 2>&1",  # an engine passes two streams on in pieces, out of order
-            *(f"export {name}={shlex.quote(value)}" for name, value in exported.items()),
+            *variable_lines(exported, command.unset),
             f'export PYTHONPATH={library}"${{PYTHONPATH:+:$PYTHONPATH}}"',
             "export PATH=" + ":".join([*map(shlex.quote, self._bin_folders), '"$PATH"']),
             shlex.join(["exec", "sh", f"{harness}/{command.script}", *command.arguments]),

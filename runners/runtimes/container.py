@@ -125,6 +125,7 @@ class Container(ImageRuntime):
         if command.is_server:
             return ["--entrypoint=sh", *flags, self._image.id, script]
         if self._is_wrapped(command):
+            flags += [f"--env={name}={value}" for name, value in command.for_entrypoint.items()]
             # With no --init, as some entrypoints have to be the first process.
             return [*flags, self._image.id, *arguments_for(self._image.entrypoint, ["sh", script])]
         return ["--init", "--entrypoint=sh", *flags, self._image.id, script]

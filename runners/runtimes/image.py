@@ -12,7 +12,7 @@ from matrix.results.result import Tested
 from runners.hosts.detached import DetachedProcess
 from runners.hosts.workspace import HARNESS, Workspace
 from runners.images.engine import StoredImage
-from runners.runtimes.base import SERVER_STARTED, Command, Runtime
+from runners.runtimes.base import SERVER_STARTED, Command, Runtime, variable_lines
 from runners.runtimes.entrypoint import NO_ENTRYPOINT, Trial, arguments_for, judge_entrypoint, python_in
 
 SHARED = "/dlmatrix-job"  # a process's shared folder, seen from inside a container of its own
@@ -77,10 +77,12 @@ class ImageRuntime(Runtime):
         variables = {"PYTHONUNBUFFERED": "1", **PROCESSORS[command.processor].variables, **command.variables}
         lines = [
             "exec 2>&1",
-            *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+            *variable_lines(variables, command.unset),
             f": >{shared}/started",
             shlex.join(["echo", SERVER_STARTED]),
-            shlex.join(["exec", *self._image.entrypoint, *(command.arguments or self._image.command)]),
+            shlex.join(["set", "--", *self._image.entrypoint, *(command.arguments or self._image.command)]),
+            f". {self.files}/{HARNESS}/interruptible.sh",
+            'exec "$@"',
         ]
         return "\n".join(lines) + "\n"
 

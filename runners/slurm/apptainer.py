@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from matrix.model.processor import PROCESSORS
+from runners.cluster.node import WORKER_COUNTS
 from runners.hosts.base import explain
 from runners.hosts.detached import DetachedProcess, Scripts
-from runners.runtimes.base import MODEL_FOLDER, Command
+from runners.runtimes.base import MODEL_FOLDER, Command, variable_lines
 from runners.runtimes.entrypoint import Trial, arguments_for, run_trial
 from runners.runtimes.image import SHARED, ImageRuntime
 from runners.support.cancellation import CancelToken
 from runners.support.errors import NoVerdict
 
 _HOME = "/dlmatrix-home"
+_JOB_TEMP = "/dlmatrix-tmp"
+_HAS_TEMP_FILES = "dlmatrix-found-temp-files"
+_VARIABLES = "variables.sh"
+_APPTAINERS_VARIABLES = "/.singularity.d/env/10-docker2singularity.sh"
 _APPTAINER_FAILED = (127, 255)
 _START_SECONDS, _ANSWER_SECONDS = 120, 20
 _AS_THE_USER = (
@@ -28,16 +35,18 @@ class Apptainer(ImageRuntime):
     """An image whose id is the path of its SIF file."""
 
     files = "/dlmatrix"
+    _has_temp_files = False  # in the image's own /tmp
 
     def prepare(
         self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
     ) -> list[str]:
-        self._check_file_system(cancel)
+        self._look_at_file_system(cancel)
         place = Command("entrypoint.sh", processor=processor, devices=devices)
 
         def try_in(process: DetachedProcess, arguments: Sequence[str]) -> Trial:
             words = [*self._image.entrypoint, *(arguments or self._image.command)]
-            trial = run_trial(process, Scripts(self._start(process, place, words, is_first=True)), cancel)
+            scripts = Scripts(self._start(process, place, words, is_first=True), files=self._files_for({}))
+            trial = run_trial(process, scripts, cancel)
             if trial.ending.code in _APPTAINER_FAILED and "container creation failed" in trial.output:
                 raise NoVerdict(self.why_not_started(trial.output))
             return trial
@@ -48,7 +57,8 @@ class Apptainer(ImageRuntime):
         # Apptainer shows a container every device of its host.
         devices = PROCESSORS[command.processor].device_variables(command.devices)
         inside = self._script_for(SHARED, replace(command, variables={**devices, **command.variables}))
-        return Scripts(self.reproduction(process, command), inside=inside)
+        files = self._files_for(command.for_entrypoint if self._is_wrapped(command) else {})
+        return Scripts(self.reproduction(process, command), inside=inside, files=files)
 
     def why_not_started(self, output: str) -> str:
         host = self.workspace.host.name
@@ -62,34 +72,63 @@ class Apptainer(ImageRuntime):
             words = [*entrypoint, *arguments_for(entrypoint, words)]
         return self._start(process, command, words, is_first=is_wrapped or command.is_server)
 
-    def _check_file_system(self, cancel: CancelToken) -> None:
-        """Some builds of libfuse never answer when asked for a file's birth time, which Rust's programs always ask."""
-        process = DetachedProcess(self.workspace)
-        words = ["sh", "-c", f": >{SHARED}/started; stat -c %W /"]
-        scripts = Scripts(self._start(process, Command("stat"), words, is_first=False))
-        ending = process.run(scripts, bytearray().extend, cancel, setup=_START_SECONDS, timeout=_ANSWER_SECONDS)
+    def _look_at_file_system(self, cancel: CancelToken) -> None:
+        process, output = DetachedProcess(self.workspace), bytearray()
+        # Some builds of libfuse never answer when asked for a file's birth time, which Rust's programs always ask.
+        script = f': >{SHARED}/started; stat -c %W /; [ -z "$(ls -A /tmp)" ] || echo {_HAS_TEMP_FILES}'
+        start = f"{_make_folders(process)} && exec {self._beside_temp(process, script)}"
+        scripts = Scripts(start, files=self._files_for({}))
+        ending = process.run(scripts, output.extend, cancel, setup=_START_SECONDS, timeout=_ANSWER_SECONDS)
         if ending.started and ending.why == "timeout":
             raise NoVerdict(
                 f"Under Apptainer on {self.workspace.host.name}, `stat /` did not return within {_ANSWER_SECONDS} s, "
                 "so checks would hang through no fault of the image. conda-forge's libfuse3 3.18 does this: if "
                 "Apptainer came from there, install fuse-overlayfs=1.15 with it, which takes an older one."
             )
+        self._has_temp_files = _HAS_TEMP_FILES.encode() in output
+
+    def _files_for(self, variables: Mapping[str, str]) -> dict[str, bytes]:
+        """A script of the image's variables, and then these. Apptainer's own would expand each `$` and backtick."""
+        lines = variable_lines({**self._image_variables, **variables})
+        return {_VARIABLES: os.fsencode("\n".join([*lines, ""]))}
+
+    @property
+    def _image_variables(self) -> dict[str, str]:
+        """Those that a shell can set."""
+        pairs = (variable.partition("=") for variable in self._image.variables)
+        return {name: value for name, _, value in pairs if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)}
 
     def _start(self, process: DetachedProcess, command: Command, words: Sequence[str], *, is_first: bool) -> str:
         """A script that runs these words in a new container. Some entrypoints have to be its first process."""
-        home, temp = f"{process.folder}/home", f"{process.folder}/tmp"
-        binds = [
-            f"{self.workspace.files}:{self.files}:{'rw' if command.writes_files else 'ro'}",
-            *(f"{process.shared}:{SHARED}", f"{temp}:/tmp"),
-            *([f"{command.model}:{MODEL_FOLDER}"] if command.model else []),
-        ]
         flags = [
-            *("--cleanenv", "--no-eval", "--pid", "--writable-tmpfs", "--no-mount=cwd,tmp"),
-            *(f"--home={home}:{_HOME}", f"--pwd={self._image.working_folder}", *(f"--bind={bind}" for bind in binds)),
+            f"--bind={self.workspace.files}:{self.files}:{'rw' if command.writes_files else 'ro'}",
+            *(f"--bind={process.folder}/tmp:/tmp", f"--pwd={self._image.working_folder}"),
+            *([f"--bind={command.model}:{MODEL_FOLDER}"] if command.model else []),
             *(["--no-init"] if is_first else []),
             *(["--nv"] if command.processor == "gpu" and command.devices else []),
         ]
-        run = shlex.join(["apptainer", "--silent", "exec", *flags, self._image.id, *words])
         # The user's own APPTAINERENV_ variables would get past --cleanenv.
-        forget = "unset dlmatrix_none $(env | grep -Eo '^(APPTAINER|SINGULARITY)ENV_[A-Za-z0-9_]*')"
-        return f"{forget}; {shlex.join(['mkdir', '-p', home, temp])} && exec {run}"
+        lines = ["unset dlmatrix_none $(env | grep -Eo '^(APPTAINER|SINGULARITY)ENV_[A-Za-z0-9_]*')"]
+        lines += [
+            f'export APPTAINERENV_{name}="${name}"' for name in WORKER_COUNTS if name not in self._image_variables
+        ]
+        lines.append(f"{_make_folders(process)} || exit")
+        if self._has_temp_files:
+            lines.append(self._beside_temp(process, f"cp -pR /tmp/. {_JOB_TEMP} 2>/dev/null"))
+        return "; ".join([*lines, f"exec {self._exec(process, flags, words)}"])
+
+    def _beside_temp(self, process: DetachedProcess, script: str) -> str:
+        """Runs a script where the image's /tmp is still to be seen. The job's own, which has more room, hides that."""
+        return self._exec(process, [f"--bind={process.folder}/tmp:{_JOB_TEMP}", "--pwd=/"], ["sh", "-c", script])
+
+    def _exec(self, process: DetachedProcess, flags: Sequence[str], words: Sequence[str]) -> str:
+        always = [
+            *("--cleanenv", "--no-eval", "--pid", "--writable-tmpfs", "--no-mount=cwd,tmp"),
+            *(f"--home={process.folder}/home:{_HOME}", f"--bind={process.shared}:{SHARED}"),
+            f"--bind={process.shared}/{_VARIABLES}:{_APPTAINERS_VARIABLES}:ro",
+        ]
+        return shlex.join(["apptainer", "--silent", "exec", *always, *flags, self._image.id, *words])
+
+
+def _make_folders(process: DetachedProcess) -> str:
+    return shlex.join(["mkdir", "-p", f"{process.folder}/home", f"{process.folder}/tmp"])

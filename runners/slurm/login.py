@@ -13,8 +13,10 @@ from runners.hosts.openssh import OpenSshHost
 from runners.support.cancellation import NEVER, CancelToken
 
 # A user's settings for squeue would hide jobs from us, and those of a job that we run in would shape our own.
+# Of sbatch's, only those go that would keep us from following a job, or keep our PATH from it.
 _FORGET_SETTINGS = (
-    "unset dlmatrix_none $(env | grep -Eo '^(SQUEUE|SCANCEL|SINFO|SRUN|SLURM)_[A-Z0-9_]*' "
+    "unset SBATCH_WAIT SBATCH_ARRAY_INX SBATCH_ERROR SBATCH_CLUSTERS SBATCH_EXPORT "
+    "$(env | grep -Eo '^(SQUEUE|SCANCEL|SINFO|SRUN|SLURM)_[A-Z0-9_]*' "
     "| grep -Ev '^SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)$')"
 )
 

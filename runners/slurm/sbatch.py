@@ -17,15 +17,21 @@ from runners.support.errors import NoVerdict
 HIDE_SLURM = "unset dlmatrix_none $(env | grep -Eo '^(SLURM|SLURMD|SRUN|PMI|PMIX)_[A-Z0-9_]*')"
 
 
-def node_folder(job: str) -> str:
-    # Many sites' TMPDIR is a folder that all the nodes share.
-    return f'"${{TMPDIR:-/tmp}}/{job}@$(uname -n)"'
+def node_folder(job: str, shared: str) -> str:
+    """A word for a step's shell. The job itself says where its folder is, as a step may have another TMPDIR."""
+    return f'"$(cat {_pointer(job, shared)} 2>/dev/null)"'
 
 
-def batch_script(job: JobDescription, heartbeat: str) -> str:
-    """Runs the main process once on each node."""
-    first_line, _, rest = main_script(node_folder(job.name), heartbeat, job.request).partition("\n")
-    main, nodes = f"{HIDE_SLURM}\n{rest}", job.request.nodes
+def _pointer(job: str, shared: str) -> str:
+    return f'{shlex.quote(shared)}/"{job}@$(uname -n)"'
+
+
+def batch_script(job: JobDescription, shared: str) -> str:
+    """Runs the main process once on each node. `shared` is the lease's folder, which all nodes see."""
+    # Many sites' TMPDIR is shared among the nodes too.
+    folder = f'"${{TMPDIR:-/tmp}}/{job.name}@$(uname -n)"'
+    first_line, _, rest = main_script(folder, f"{shared}/heartbeat", job.request).partition("\n")
+    main, nodes = f"{HIDE_SLURM}\necho {folder} >{_pointer(job.name, shared)}\n{rest}", job.request.nodes
     if nodes == 1:
         return f"{first_line}\n{main}"
     flags = [f"--nodes={nodes}", f"--ntasks={nodes}", f"--cpus-per-task={job.request.cores}", "--kill-on-bad-exit=1"]

@@ -43,6 +43,7 @@ class Slurm(Scheduler):
     """One user's jobs on one cluster."""
 
     name = "Slurm"
+    poll_seconds = 2  # squeue makes two requests
     hardware_advice = "Choose other nodes with --gpu-type, --partition or --sbatch-args."
 
     def __init__(self, login: LoginNode, run_id: str, settings: SlurmSettings) -> None:
@@ -81,7 +82,7 @@ class Slurm(Scheduler):
         """
         with self._requests:
             cancel.check()
-            printed = self._ask("sbatch", script, sbatch.batch_script(job, f"{folder}/heartbeat"), ADVICE)
+            printed = self._ask("sbatch", script, sbatch.batch_script(job, folder), ADVICE)
         if not (number := re.search(r"^\d+", printed, re.MULTILINE)):
             raise NoVerdict(f"sbatch gave no job id: {explain(printed)} Check --sbatch-args.")
         self._ids[job.name] = number[0]
@@ -118,7 +119,7 @@ class Slurm(Scheduler):
         return shlex.join(["exec", "srun", *flags, "sh", "-c", f"{sbatch.HIDE_SLURM}\n{script}"])
 
     def node_folder(self, job: str) -> str:
-        return sbatch.node_folder(job)
+        return sbatch.node_folder(job, self._folder_of(job))
 
     def explain_end(self, job: str, state: JobState) -> JobState:
         # While its nodes clear up, a job's state does not say why it ended.

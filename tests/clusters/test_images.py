@@ -58,3 +58,19 @@ def test_a_server_is_started_with_its_model_and_is_blamed_when_it_dies(site, pro
     assert project.statuses() == {"entrypoint": "passed", "serves": "passed", "dies": "failed"}, run.stdout
     assert project.outcome("dies")["reason"].startswith("the server exited with code 1")
     assert not site.leftovers()
+
+
+def test_the_variables_and_the_tmp_of_an_image_reach_its_entrypoint_as_under_docker(site, project, tmp_path):
+    odd = 'built `date`, $(nproc), $ORIGIN "x" $$'
+    files = {
+        "start": '#!/bin/sh\nexport SEEN="$STAMP/$MODE"\nexec "$@"\n',
+        "opt/bin/tool": "#!/bin/sh\ncat note",
+        "tmp/app/note": "kept",
+    }
+    variables = ["PATH=/opt/bin:/bin", f"STAMP={odd}", "MAX_JOBS=7"]
+    settings = {"Entrypoint": ["/start"], "Env": variables, "WorkingDir": "/tmp/app"}
+    site.use(images.busybox().with_files(tmp_path / "image", files, **settings), "own:1")
+    script = 'cd /tmp/app; echo "$SEEN"; echo $MAX_JOBS $PYTEST_XDIST_AUTO_NUM_WORKERS $(tool) >/dev/stderr'
+    project.check("sees", script, env={"MODE": odd}, **SMALL)
+    run = site.run()
+    assert project.log("sees").read_text() == f"{odd}/{odd}\n7 2 kept\n", run.stdout

@@ -16,9 +16,18 @@ def test_wheels_run_from_the_login_node_whatever_the_user_has_set(site, project)
     script = "import os, extra, toy; assert not [name for name in os.environ if name.startswith('SLURM_')]"
     project.check("imports", script, ".py", hosts=2, **SMALL)
     env = {**wheelhouse.env, "SQUEUE_PARTITION": "short", "SLURM_JOB_ID": "99999", "SLURM_CPUS_PER_TASK": "64"}
-    run = site.run("--with", "extra", env=env)  # the lab's TMPDIR, which the jobs inherit, is one that all nodes share
+    env |= {"SBATCH_WAIT": "1", "SBATCH_ARRAY_INX": "0-1", "SBATCH_EXPORT": "NONE"}
+    run = site.run("--with", "extra", env=env)  # the jobs also inherit a TMPDIR that all the nodes share
     assert project.statuses() == {"imports": "passed"}, run.stdout
     assert "toy==1.0.0" in project.result()["tested"]["wheels"]
+    assert not site.leftovers()
+
+
+def test_a_job_may_have_another_tmpdir_than_its_steps(site, project):
+    site.move_to_the_login_node()
+    project.check("any", "true", **SMALL)
+    run = site.run("--sbatch-args=--export=PATH,SLURM_CONF")
+    assert project.statuses() == {"any": "passed"}, run.stdout
     assert not site.leftovers()
 
 

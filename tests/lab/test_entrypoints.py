@@ -34,6 +34,13 @@ def test_checks_start_through_an_entrypoint_that_runs_its_command(run_with):
     assert (outcome["status"], seen, warnings) == ("passed", "yes, it is, /tmp/prepared", "")
 
 
+def test_an_entrypoint_sees_the_env_of_the_check(project, run_with):
+    project.check("chosen", """[ "$ACTIVE" = 'it is $(chosen)' ]""", env={"MODE": "it is $(chosen)"})
+    _, seen, _ = run_with('export ACTIVE=${MODE:-default}; exec "$@"')
+
+    assert (project.outcome("chosen")["status"], seen) == ("passed", "default,")
+
+
 @pytest.mark.parametrize("rest", ['"$@"; exit 0', '"$@"; sleep 999', 'said=$("$@"); code=$?; echo $said; exit $code'])
 def test_an_entrypoint_that_would_hide_a_failure_or_a_log_only_lends_its_variables(run_with, rest):
     outcome, seen, warnings = run_with(f"{ACTIVATE}; {rest}")

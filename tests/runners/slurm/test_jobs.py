@@ -73,7 +73,7 @@ def test_an_l4_is_not_an_l40s():
 
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_the_batch_script_is_a_shell_script_whatever_the_folder_is_called(nodes):
-    script = batch_script(described(nodes=nodes), "/home/it's \"$(mine)/heartbeat")
+    script = batch_script(described(nodes=nodes), "/home/it's \"$(mine)")
     assert script.startswith("#!/bin/sh\n")
     assert ("srun" in script) == (nodes > 1)
     subprocess.run(["sh", "-n"], input=script, text=True, check=True)
