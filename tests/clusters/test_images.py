@@ -3,6 +3,7 @@
 import pytest
 
 from tests.lab import images
+from tests.lab.test_bisect import answer, nightlies
 from tests.project import REPOSITORY
 
 SMALL = {"memory_gib": 0.1}
@@ -74,3 +75,10 @@ def test_the_variables_and_the_tmp_of_an_image_reach_its_entrypoint_as_under_doc
     project.check("sees", script, env={"MODE": odd}, **SMALL)
     run = site.run()
     assert project.log("sees").read_text() == f"{odd}/{odd}\n7 2 kept\n", run.stdout
+
+
+def test_bisect_finds_the_bad_one_among_nightly_images(site, project):
+    nightlies(site.lab, project, ecr=False)
+    found = answer(project, *site.flags, "--good", "nightly-17", "--bad", "nightly-21", env=site.env)
+    assert (found["last_good"], found["first_bad"]) == ("nightly-18", "nightly-19")
+    assert not site.leftovers()

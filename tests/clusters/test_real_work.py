@@ -7,6 +7,7 @@ import tarfile
 from tests.lab.test_main_job import CPU_IMAGE
 from tests.lab.test_wheels import serving
 from tests.project import REPOSITORY
+from tests.runners.executor.test_several_hosts import rank_logs
 
 
 def download(folder, *arguments):
@@ -56,4 +57,16 @@ def test_the_suite_of_einops_passes_on_its_own_source_and_fails_once_that_is_bro
         backends.write_text(backends.read_text().replace("x.amax(dim=reduced_axes)", "x.amin(dim=reduced_axes)"))
         run = site.run("--with", ".", *index, session="pytorch-2.13-cpu-single")
         assert project.outcome("suite")["failure"]["kind"] == "cases", run.stdout
+    assert not site.leftovers()
+
+
+def test_mpirun_starts_ranks_on_two_nodes(site, project):
+    site.use("chainer", "mpi:1")
+    shape = {"hosts": 2, "ranks": 2, "launcher": "mpirun", "memory_gib": 0.1}
+    project.check("places", 'echo "$RANK $GROUP_RANK"', **shape)
+    project.check("last", '[ "$RANK" = 3 ] || exec sleep 600; echo "ERROR: no"; exit 5', **shape)
+    run = site.run()
+    assert project.statuses() == {"places": "passed", "last": "failed"}, run.stdout
+    assert rank_logs(project, "places") == [f"{rank} {rank // 2}\n" for rank in range(4)]
+    assert project.outcome("last")["reason"] == "exited with code 5: ERROR: no"
     assert not site.leftovers()
