@@ -1,7 +1,6 @@
 """Real torch, and a real library's own tests."""
 
 import subprocess
-import sys
 import tarfile
 
 from tests.lab.test_main_job import CPU_IMAGE
@@ -11,7 +10,8 @@ from tests.runners.executor.test_several_hosts import rank_logs
 
 
 def download(folder, *arguments):
-    subprocess.run([sys.executable, "-m", "pip", "download", "--quiet", "--dest", folder, *arguments], check=True)
+    # The environments that nox makes have no pip.
+    subprocess.run(["/usr/bin/python3", "-m", "pip", "download", "--quiet", "--dest", folder, *arguments], check=True)
 
 
 def test_a_torch_gloo_cell_passes_with_its_checks_on_two_hosts(site, project):
@@ -61,7 +61,7 @@ def test_the_suite_of_einops_passes_on_its_own_source_and_fails_once_that_is_bro
 
 
 def test_mpirun_starts_ranks_on_two_nodes(site, project):
-    site.use("chainer", "mpi:1")
+    site.use("open-mpi", "mpi:1")
     shape = {"hosts": 2, "ranks": 2, "launcher": "mpirun", "memory_gib": 0.1}
     project.check("places", 'echo "$RANK $GROUP_RANK"', **shape)
     project.check("last", '[ "$RANK" = 3 ] || exec sleep 600; echo "ERROR: no"; exit 5', **shape)

@@ -63,8 +63,7 @@ TOOLKIT = """
 env -i "$(command -v chroot)" root /usr/bin/python3 -c 'import sagemaker_pytorch_container.training'
 """
 
-# Chainer, Open MPI and sshd, under the older toolkit of AWS's that its Chainer images are built on.
-CHAINER = """
+OPEN_MPI = """
 cp -a "$1" root
 mkdir -p debs/partial
 apt-get -qq -o Dir::State::status="$PWD/root/var/lib/dpkg/status" -o Dir::Cache::archives="$PWD/debs" \
@@ -72,6 +71,11 @@ apt-get -qq -o Dir::State::status="$PWD/root/var/lib/dpkg/status" -o Dir::Cache:
 for deb in debs/*.deb; do dpkg --fsys-tarfile "$deb" | tar -C root --keep-directory-symlink -xf -; done
 rm -r debs
 ln -s orterun root/usr/bin/mpirun
+chroot root ldconfig
+"""
+
+# Chainer and sshd beside Open MPI, under the older toolkit of AWS's that its Chainer images are built on.
+CHAINER = """
 base=$("$2" -c 'import sys; print(sys.base_prefix)')
 tar -C "$base" -cf - --exclude=test --exclude=site-packages --exclude='*.a' --exclude='*.opt-?.pyc' bin lib |
     tar -C root/usr/local -xf -
@@ -191,14 +195,18 @@ def sagemaker_torch():
     )
 
 
+def open_mpi():
+    return Image(cached("open-mpi", (DEBIAN, OPEN_MPI), lambda folder: _build(folder, OPEN_MPI, debian_root())))
+
+
 def chainer():
     serving = GUEST / "chainer_serving.py"
     env = ["SAGEMAKER_SERVING_MODULE=chainer_serving:main", "SAGEMAKER_USE_NGINX=false", "LANG=C.UTF-8"]
 
     def build(folder):
-        _build(folder, CHAINER, debian_root(), CHAINER_AND_FRIENDS.python(), serving, env=env)
+        _build(folder, OPEN_MPI + CHAINER, debian_root(), CHAINER_AND_FRIENDS.python(), serving, env=env)
 
-    recipe = (DEBIAN, CHAINER, list(CHAINER_AND_FRIENDS.wheels), serving.read_text(), env)
+    recipe = (DEBIAN, OPEN_MPI, CHAINER, list(CHAINER_AND_FRIENDS.wheels), serving.read_text(), env)
     return Image(cached("chainer", recipe, build))
 
 
@@ -208,6 +216,7 @@ IMAGES = {
     "llama-cpp": llama_cpp,
     "contract": contract,
     "sagemaker-torch": sagemaker_torch,
+    "open-mpi": open_mpi,
     "chainer": chainer,
 }
 
