@@ -77,6 +77,18 @@ def test_checks_take_turns_within_a_quota_under_baseline_security(site, project,
     assert "takes no more jobs for now" in run.stdout
 
 
+def test_restricted_security_is_an_error_that_names_it(site, project, cluster):
+    project.check("any", "true", **SMALL)
+    cluster.kubectl("label", "namespace", "checks", "pod-security.kubernetes.io/enforce=restricted")
+    try:
+        site.run()
+    finally:
+        cluster.kubectl("label", "namespace", "checks", "pod-security.kubernetes.io/enforce-")
+    assert project.statuses() == {"any": "error"}
+    assert 'violates PodSecurity "restricted' in project.outcome("any")["reason"]
+    assert not site.leftovers()
+
+
 def test_two_hosts_on_one_node_are_said_to_be(site, project):
     project.check("pair", "true", hosts=2, **SMALL)
     site.run("--node-selector", "kubernetes.io/hostname=node1")
