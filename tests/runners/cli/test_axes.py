@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import sys
+import venv
 from contextlib import closing
 from pathlib import Path
 
@@ -86,7 +88,17 @@ def test_what_only_the_machine_lacks_is_an_error(project):
 
     assert project.result()["status"] == "error"
     assert "could neither find nor download" in project.result()["reason"]
-    project.run()
+
+
+def test_an_interpreter_of_another_python_than_the_cell_is_an_error(project, tmp_path):
+    venv.create(tmp_path / "venv", symlinks=True)
+    wheel = make_wheel(tmp_path / "wheels", "toy", "1.0.0")
+    shutil.unpack_archive(wheel, tmp_path / f"venv/lib/python{HERE}/site-packages", "zip")
+    project.images = ['Image("toy", "1.0.0", "cpu", wheels="toy==1.0.0")']
+    project.axes = {"python": "3.99"}
+    project.check("hello", "true")
+    project.nox("-s", CELL, "--", "--python", tmp_path / "venv/bin/python")
+
     assert project.result()["status"] == "error"
     assert "and this cell is for Python 3.99" in project.result()["reason"]
 
