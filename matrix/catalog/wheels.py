@@ -56,7 +56,7 @@ _TENSORFLOW = {
     "2.8":  (">=3.7,<3.11",  f"{_OPENCV}==4.8.1.78 {_OLD_TENSORFLOW}"),
     "2.9":  (">=3.7,<3.11",  f"{_OPENCV}==4.8.1.78 {_OLD_TENSORFLOW}"),
     "2.10": (">=3.7,<3.11",  f"{_OPENCV}==4.8.1.78 {_OLD_TENSORFLOW}"),
-    "2.11": (">=3.7,<3.11",  f"{_OPENCV}==4.8.1.78 {_OLD_TENSORFLOW}"),
+    "2.11": (">=3.8,<3.11",  f"{_OPENCV}==4.8.1.78 {_OLD_TENSORFLOW}"),
     "2.12": (">=3.8,<3.12",  f"{_OPENCV}==4.8.1.78 {_SETUPTOOLS}"),
     "2.13": (">=3.8,<3.12",  f"{_OPENCV}==4.8.1.78 {_SETUPTOOLS} numpy==1.24.3"),
     "2.14": (">=3.9,<3.12",  f"{_OPENCV}==4.8.1.78 {_SETUPTOOLS} numpy<2"),
