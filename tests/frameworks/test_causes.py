@@ -81,18 +81,19 @@ def test_a_shipped_package_with_no_check_of_its_own_has_to_import(site):
 
 
 @slow
-@pytest.mark.parametrize(
-    ("program", "saying"),
-    [("g++", "needs a C++ compiler, and finds no g++. Install"), ("openssl", "runs the `openssl` program")],
-)
-def test_compiling_names_the_program_that_it_lacks(program, saying, tmp_path):
-    variables = {"PATH": path_without(program, tmp_path / "bin")}
+def test_compiling_names_the_compiler_that_it_lacks(tmp_path):
+    outcome = run_cell(tmp_path, CELL, "--check", "bert-inductor", env={"CXX": "no-such-c++"}, kind="sabotaged")
 
-    outcome = run_cell(
-        tmp_path, CELL, "--check", "bert-inductor", "--expect", "bert-inductor", env=variables, kind="sabotaged"
-    )
+    assert_failed(outcome, "bert-inductor", "needs a C++ compiler, and finds no no-such-c++. Install")
 
-    assert_failed(outcome, "bert-inductor", saying)
+
+@slow
+def test_compiling_names_openssl(tmp_path):
+    variables = {"PATH": path_without("openssl", tmp_path / "bin")}
+
+    outcome = run_cell(tmp_path, CELL, "--check", "bert-inductor", env=variables, kind="sabotaged")
+
+    assert_failed(outcome, "bert-inductor", "runs the `openssl` program")
 
 
 @slow
