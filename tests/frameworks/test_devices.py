@@ -98,7 +98,7 @@ def test_pytorch_scripts_fail_without_their_device(processor, saying, tmp_path):
             {"without": {"horovod", "horovod-inductor", "lightning", "s3-plugin", "transformers", "deepspeed", "fsdp"}},
         ),
         ("pytorch", "2.0", stacks.WITH_HOROVOD, {"only": {"horovod"}}),
-        ("tensorflow", "1.15", Stack.of("tensorflow-1.15-cpu-single"), {"only": {"health", "standalone", "mnist"}}),
+        ("tensorflow", "1.15", Stack.of("tensorflow-1.15-gpu-single"), {"only": {"health", "standalone", "mnist"}}),
         (
             "tensorflow",
             "2.12",
