@@ -1,11 +1,14 @@
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.project import REPOSITORY, laptop_environment
-from tests.release.user import User
+from tests.release.recorded import RELEASES
+from tests.release.user import Terminal, User
+from tests.search.dated_index import DatedIndex
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +20,19 @@ def new_user(tmp_path_factory):
         command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
         yield lambda **options: User(process, tmp_path_factory.mktemp("user"), **options)
+
+
+@pytest.fixture(params=RELEASES, ids=str)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    return Terminal(tmp_path / "project")
+
+
+@pytest.fixture
+def index(tmp_path):
+    with closing(DatedIndex(tmp_path / "index")) as index:
+        yield index

@@ -32,7 +32,7 @@ def call(folder, arguments, variables):
     stdout, stderr = io.StringIO(), io.StringIO()
     with patch.dict(os.environ, variables), redirect_stdout(stdout), redirect_stderr(stderr):
         try:
-            dlmatrix.main()
+            sys.exit(dlmatrix.main())
         except SystemExit as stop:
             code = stop.code or 0
         except Exception:

@@ -1,7 +1,10 @@
 """The shape of a JSON document: each path in it, such as `.cells[].status`, with the types found there."""
 
 # The keys of these objects are data, such as the names of packages.
-MAPPINGS = (".metrics", ".packages", ".rejected", ".seconds.phases", ".summary")
+MAPPINGS = (
+    *(".metrics", ".packages", ".rejected", ".seconds.phases", ".summary"),
+    *(".accelerators", ".axes", ".companions", ".versions"),
+)
 TYPES = {
     dict: "object",
     list: "list",

@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.release.recorded import table
+from tests.release.recorded import SECOND, each
+from tests.release.user import NOXFILE, NOXFILE_WITH_AXES
 
-SESSIONS = table("sessions.tsv")
+AXES = SECOND.table("axes.tsv")
 
 
 def listed(user, *arguments):
@@ -16,17 +17,22 @@ def user(new_user):
     return new_user(noxfile=None)
 
 
-@pytest.mark.parametrize("expected", sorted({row["expect"] for row in SESSIONS}))
-def test_no_cell_has_lost_its_name_or_a_tag(user, expected):
+def expectations(release):
+    return sorted({row["expect"] for row in release.table("sessions.tsv")})
+
+
+@pytest.mark.parametrize(("release", "expected"), each(expectations), ids=str)
+def test_no_cell_has_lost_its_name_or_a_tag(user, release, expected):
     options = ["--", "--expect", expected] if expected else []
     cells = listed(user, "-t", "cell", *options)
 
-    released = {row["session"]: set(row["tags"].split()) for row in SESSIONS if row["expect"] == expected}
+    rows = release.table("sessions.tsv")
+    released = {row["session"]: set(row["tags"].split()) for row in rows if row["expect"] == expected}
     assert [name for name, tags in released.items() if tags and not tags <= cells.get(name, set())] == []
 
 
-def test_every_command_is_still_a_session(user):
-    commands = [row["session"] for row in SESSIONS if not row["tags"]]
+def test_every_command_is_still_a_session(user, release):
+    commands = [row["session"] for row in release.table("sessions.tsv") if not row["tags"]]
 
     assert set(commands) == set(listed(user, "-s", *commands))
 
@@ -39,3 +45,27 @@ def test_a_command_makes_way_for_the_users_own_session(project):
     assert run.returncode == 0, run.stdout
     assert "their own plan" in run.stdout
     assert '"cells"' in run.stdout
+
+
+def test_a_subcommand_is_ours_whatever_the_users_sessions_are_called(new_user):
+    own = "import nox\n@nox.session(venv_backend='none')\ndef plan(session): print('their own plan')\n"
+    user = new_user(noxfile=own + NOXFILE)
+
+    assert user.type("plan", "--on", "local", "--format", "json").json()["cells"]
+
+
+def test_cells_with_axes_keep_their_names_and_tags(new_user):
+    cells = listed(new_user(noxfile=NOXFILE_WITH_AXES), "-t", "cell")
+
+    assert set(cells) == {row["session"] for row in AXES}
+    assert [row["session"] for row in AXES if not set(row["tags"].split()) <= cells[row["session"]]] == []
+
+
+@pytest.mark.parametrize("short", sorted({name for row in AXES for name in row["short names"].split()}))
+def test_a_name_without_its_last_axes_selects_all_that_begin_so(new_user, short):
+    user = new_user(noxfile=NOXFILE_WITH_AXES)
+    plan = user.type("plan", short, "--on", "local", "--format", "json").json()
+
+    released = {row["session"] for row in AXES if short in row["short names"].split()}
+    assert set(listed(user, "-s", short)) == released
+    assert {cell["cell"] for cell in plan["cells"]} == released
