@@ -56,20 +56,15 @@ def test_from_two_days_to_the_release_with_a_pin_that_cures_and_a_command_that_f
         (["--good", "2024-06-02", "--bad", "2024-06-01"], "has to be before"),
         (["--good", "2024-06-02", "--bad", "nightly-3"], "not of one kind"),
         (["--good", "nightly-3"], "the cell has no image"),
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [
-                (["--bad", "2999-01-01"], "in the future"),
-                (["--good", "a:1", "--bad", "b:2"], "not of one repository"),
-                (["--package", "left", "--good", "june"], "june is none"),
-                (["--package", "lefft"], "Did you mean left?"),
-                (["--package", "left>=7"], "They go from 1.0 to 2.1"),
-                (["--package", "left", "--good", "1.0", "--bad", "9"], "It cannot install left 9"),
-                (["--bad", "2023-01-01"], "It cannot install the packages of 2023-01-01"),
-                (["--on", "sagemaker"], "needs a host"),
-                (["--format", "html"], "prints table, json"),
-            ]
-        ),
+        (["--bad", "2999-01-01"], "in the future"),
+        (["--good", "a:1", "--bad", "b:2"], "not of one repository"),
+        (["--package", "left", "--good", "june"], "june is none"),
+        (["--package", "lefft"], "Did you mean left?"),
+        (["--package", "left>=7"], "They go from 1.0 to 2.1"),
+        (["--package", "left", "--good", "1.0", "--bad", "9"], "It cannot install left 9"),
+        (["--bad", "2023-01-01"], "It cannot install the packages of 2023-01-01"),
+        (["--on", "sagemaker"], "needs a host"),
+        (["--format", "html"], "prints table, json"),
     ],
 )
 def test_bad_input_runs_no_check(project, index, history, flags, message):
@@ -78,14 +73,12 @@ def test_bad_input_runs_no_check(project, index, history, flags, message):
     assert (done.returncode, message in done.stdout, "[1]" in done.stdout) == (1, True, False), done.stdout
 
 
-@pytest.mark.slow
 def test_it_wants_one_check_and_leave_to_spend(project, history):
     assert "add --on ec2" in project.nox("-s", "bisect", "--", CELL, env={"CI": "true"}).stdout
     project.check("other", "true")
     assert "Name one of these with --check: works, other" in project.nox("-s", "bisect", "--", CELL).stdout
 
 
-@pytest.mark.slow
 def test_the_report_of_a_new_failure_prints_a_command_that_finds_it(project, index, history, ask):
     project.first_lines = "import os\n"
     project.images = ['Image("toy", "1.0.0", "cpu", wheels=["toy==1.0.0", *os.getenv("AS", "left right").split()])']
@@ -101,14 +94,12 @@ def test_the_report_of_a_new_failure_prints_a_command_that_finds_it(project, ind
     assert len(project.result_files()) == 2
 
 
-@pytest.mark.slow
 def test_with_no_pass_known_it_steps_back(history, ask):
     found = ask("bisect")
 
     assert (found["first_bad"], found["culprits"]) == ("2024-06-16", [LEFT])
 
 
-@pytest.mark.slow
 def test_a_good_day_on_which_nothing_resolves_is_stepped_around(history, ask):
     found = ask("bisect", "--good", "2023-01-01", "--bad", "2024-06-30")
 
@@ -116,7 +107,6 @@ def test_a_good_day_on_which_nothing_resolves_is_stepped_around(history, ask):
     assert "do not resolve on 2023-01-01" in found["warnings"][0]
 
 
-@pytest.mark.slow
 def test_two_that_break_only_together(project, history, ask):
     project.check("both", "import left, right\nassert left.version < '2' or right.version < '1.1'", ".py")
     found = ask("bisect", "--check", "both", *JUNE)
@@ -126,7 +116,6 @@ def test_two_that_break_only_together(project, history, ask):
     assert "together with" in found["verdict"]
 
 
-@pytest.mark.slow
 def test_another_failure_on_the_way_is_left_open_and_not_blamed(index, history, ask):
     index.add("left", "1.5", "2024-06-16", code="raise ImportError('half an upload')")
     found = ask("bisect", "--package", "left", "--good", "1.0", "--bad", "2.1")
@@ -135,7 +124,6 @@ def test_another_failure_on_the_way_is_left_open_and_not_blamed(index, history, 
     assert found["pins"] == ["left<=1.1"]
 
 
-@pytest.mark.slow
 def test_a_flaky_check_is_inconclusive(project, tmp_path, history, ask):
     project.check("coin", f"echo >> {tmp_path}/tosses; [ $(($(wc -l < {tmp_path}/tosses) % 2)) = 0 ]")
     found = ask("bisect", "--check", "coin", "--confirm", "4", "--retries", "3", *JUNE)
@@ -144,7 +132,6 @@ def test_a_flaky_check_is_inconclusive(project, tmp_path, history, ask):
     assert "flaky" in found["inconclusive"]
 
 
-@pytest.mark.slow
 def test_a_dependency_of_the_library_on_top(project, index, history, ask):
     wheels(project)
     needs = {"metadata": "Requires-Dist: left\n", "settings": "dynamic = ['version', 'dependencies']"}
@@ -156,7 +143,6 @@ def test_a_dependency_of_the_library_on_top(project, index, history, ask):
     assert "AssertionError" in paste(project, index, found["reproduce"]).stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("has_its_cell", [True, False])
 def test_the_framework_itself_across_minor_versions(project, index, history, ask, has_its_cell):
     project.images += ['Image("toy", "1.2.0", "cpu", wheels="toy==1.2.1")'] * has_its_cell
@@ -169,7 +155,6 @@ def test_the_framework_itself_across_minor_versions(project, index, history, ask
     assert "toy has changed" in paste(project, index, found["reproduce"]).stdout
 
 
-@pytest.mark.slow
 def test_an_index_without_upload_times_is_refused_for_days_and_serves_for_releases(project, index, history, ask):
     index.is_dated = False
 
@@ -177,7 +162,6 @@ def test_an_index_without_upload_times_is_refused_for_days_and_serves_for_releas
     assert ask("bisect", "--package", "left")["culprits"] == [LEFT]
 
 
-@pytest.mark.slow
 def test_after_an_interrupt_it_repeats_nothing(project, tmp_path, index, history):
     runs = tmp_path / "runs"
     runs.touch()
@@ -199,7 +183,6 @@ def test_after_an_interrupt_it_repeats_nothing(project, tmp_path, index, history
     assert len(runs.read_text()) == found["runs"] + 1
 
 
-@pytest.mark.slow
 def test_it_warns_of_a_pin_that_is_not_enough_and_a_list_that_rules_the_culprit_out(project, history, ask):
     project.write(
         "works.py", "import left, right\nassert left.version < '2', 'left'\nassert right.version < '1.1', 'right'"

@@ -23,7 +23,6 @@ def library(project, index):
     return declare
 
 
-@pytest.mark.slow
 def test_the_range_reaches_past_what_is_declared_and_says_what_was_assumed(library, ask):
     library("==1.0.0")
     found = ask("supported", "--package", "toy", "--with", ".", "--strict")
@@ -34,7 +33,6 @@ def test_the_range_reaches_past_what_is_declared_and_says_what_was_assumed(libra
     assert sorted([*found["versions"], *assumed]) == sorted([*VERSIONS, "1.0.0"])
 
 
-@pytest.mark.slow
 def test_strict_fails_on_a_declared_range_that_is_too_wide(project, index, library):
     library(">=0.8,<1.2")
     arguments = "-s", "supported", "--", CELL, "--package", "toy", "--with", ".", "--confirm", "1"
@@ -45,7 +43,6 @@ def test_strict_fails_on_a_declared_range_that_is_too_wide(project, index, libra
     assert "takes in what does not work: 0.8.0" in strict.stdout
 
 
-@pytest.mark.slow
 def test_an_old_release_is_not_blamed_for_a_newer_neighbour(project, index, ask):
     index.add("toy", "0.9.0")
     index.add("friend", "1.0")
@@ -58,7 +55,6 @@ def test_an_old_release_is_not_blamed_for_a_newer_neighbour(project, index, ask)
     assert "toy 0.9.0 works only beside the packages of its time (friend 2.0 -> 1.0)" in found["warnings"][0]
 
 
-@pytest.mark.slow
 def test_a_dependency_within_a_range_gets_no_open_end(project, index, ask):
     for version in ("1.0", "2.0", "3.0", "4.0"):
         index.add("friend", version)
@@ -69,7 +65,6 @@ def test_a_dependency_within_a_range_gets_no_open_end(project, index, ask):
     assert ask("supported", "--package", "friend<4")["range"] == ">=2.0,<=3.0"
 
 
-@pytest.mark.slow
 def test_no_pass_is_no_range_and_strict_needs_a_declaration(project, index, library, ask):
     found = ask("supported", "--package", "toy")
 
@@ -79,7 +74,6 @@ def test_no_pass_is_no_range_and_strict_needs_a_declaration(project, index, libr
     assert "or drop --strict" in done.stdout
 
 
-@pytest.mark.slow
 def test_strict_does_not_vouch_for_what_was_left_out(project, index, library):
     library(">=0.9")
     done = project.nox("-s", "supported", "--", CELL, "--package", "toy<1.2", "--with", ".", "--strict", env=index.env)
