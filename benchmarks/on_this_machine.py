@@ -9,12 +9,12 @@ from pathlib import Path
 
 from benchmarks.figures import Comparison, in_rounds, passing, timed
 from benchmarks.rivals import reframe_seconds, tmt_seconds
-from matrix.catalog import CATALOG
-from matrix.model.matrix import Matrix
-from matrix.planning.cost import Lifetime
-from matrix.planning.hardware import bundled_types
-from matrix.planning.plan import PlanOptions, make_plan
-from matrix.report.plan import PlanReport
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.model.matrix import Matrix
+from dlmatrix.matrix.planning.cost import Lifetime
+from dlmatrix.matrix.planning.hardware import bundled_types
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.matrix.report.plan import PlanReport
 from tests.project import REPOSITORY, Project
 
 

@@ -27,7 +27,7 @@ from tabulate import tabulate
 REPOSITORY = Path(__file__).parents[1]
 sys.path.insert(0, str(REPOSITORY))
 
-from matrix.results.result import (  # noqa: E402
+from dlmatrix.matrix.results.result import (  # noqa: E402
     CellResult,
     CheckResult,
     Failure,
@@ -38,7 +38,7 @@ from matrix.results.result import (  # noqa: E402
     Status,
     Tested,
 )
-from matrix.results.serialize import dumps  # noqa: E402
+from dlmatrix.matrix.results.serialize import dumps  # noqa: E402
 
 FORMATS = ("table", "markdown", "junit", "json", "html")
 BACKENDS = ("single", "gloo", "mpi", "horovod", "ring")

@@ -8,29 +8,29 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from matrix.model.image import Image
-from matrix.planning.plan import Allocation, Plan
-from matrix.results.result import HostResult, Tested
-from runners.config.command_line import CommandLine
-from runners.config.settings import Settings
-from runners.executor.runner import DoctorCheck, Lease, Runner
-from runners.hosts.inventory import Machine
-from runners.hosts.local import LocalHost
-from runners.hosts.workspace import Workspace
-from runners.images.engine import Engine
-from runners.images.names import image_uri
-from runners.images.resolver import ImageResolver
-from runners.runtimes.base import Runtime
-from runners.runtimes.cleanup import clean_host
-from runners.runtimes.pull import pulled_container
-from runners.runtimes.venv import Venv
-from runners.runtimes.wheels import built_wheels
-from runners.store.lease_log import LeaseLog
-from runners.support.cache_dir import cache_folder
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.progress import Progress
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.planning.plan import Allocation, Plan
+from dlmatrix.matrix.results.result import HostResult, Tested
+from dlmatrix.runners.config.command_line import CommandLine
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.executor.runner import DoctorCheck, Lease, Runner
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.images.engine import Engine
+from dlmatrix.runners.images.names import image_uri
+from dlmatrix.runners.images.resolver import ImageResolver
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.runtimes.cleanup import clean_host
+from dlmatrix.runners.runtimes.pull import pulled_container
+from dlmatrix.runners.runtimes.venv import Venv
+from dlmatrix.runners.runtimes.wheels import built_wheels
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cache_dir import cache_folder
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.progress import Progress
+from dlmatrix.runners.support.redaction import Redactor
 
 
 class LocalRunner(Runner):

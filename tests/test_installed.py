@@ -9,6 +9,7 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
+from dlmatrix.runners.support.files import files_under
 from tests import guides
 from tests.project import REPOSITORY
 
@@ -60,10 +61,14 @@ def statuses(folder):
     return {check["name"]: check["status"] for check in checks if check["status"] != "skipped"}
 
 
-def test_the_wheel_holds_the_module_and_its_types(dist):
+def test_the_wheel_holds_one_package_with_every_file_of_the_three_folders(dist):
     with zipfile.ZipFile(next(dist.glob("*.whl"))) as wheel:
-        assert wheel.read("dlmatrix.py") == wheel.read("dlmatrix-stubs/__init__.pyi")
-        assert {"matrix/py.typed", "runners/py.typed"} <= set(wheel.namelist())
+        names = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    folders = [REPOSITORY / name for name in ("matrix", "runners", "container_tests")]
+    sources = {f"dlmatrix/{path.relative_to(REPOSITORY)}" for folder in folders for path in files_under(folder)}
+
+    assert "dlmatrix/container_tests/harness/job.sh" in sources
+    assert names == {"dlmatrix/__init__.py", "dlmatrix/py.typed", *sources}
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
@@ -123,9 +128,24 @@ def test_the_guide_to_your_library(installed, folder):
     shell("dlmatrix run '*'; dlmatrix report '*' --strict", installed, folder, code=1)
 
 
-def test_help_and_a_module_that_hides_ours(installed, folder):
+def test_help(installed, folder):
     assert "--max-cost USD" in shell("dlmatrix --help", installed, folder)
 
-    (folder / "matrix.py").touch()
-    (folder / "noxfile.py").write_text("import dlmatrix")
-    assert "matrix.py hides dlmatrix's own package" in shell("python -m nox -l", installed, folder, code=1)
+
+@pytest.mark.parametrize("command", ["dlmatrix", "python -m nox -s"])
+def test_a_cell_passes_beside_the_users_own_matrix_and_runners(installed, folder, command):
+    (folder / "matrix.py").write_text("VERSION = '1.0.0'")
+    (folder / "runners").mkdir()
+    (folder / "runners/__init__.py").write_text("SCRIPT = 'check.py'")
+    (folder / "container_tests").mkdir()
+    (folder / "container_tests/__init__.py").write_text("NAME = 'mine'")
+    (folder / "check.py").write_text("import six")
+    (folder / "noxfile.py").write_text(
+        "import sys; sys.path.insert(0, '.')\n"
+        "import container_tests, matrix, runners\n"
+        "from dlmatrix import Check, Image, Matrix, register\n"
+        "register(Matrix([Image('toy', matrix.VERSION, 'cpu')], [Check(container_tests.NAME, runners.SCRIPT)]))"
+    )
+    shell(f"{command} toy-1.0-cpu-single -- --python {installed} --with six", installed, folder)
+
+    assert statuses(folder) == {"mine": "passed"}

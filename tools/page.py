@@ -4,8 +4,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from matrix.catalog import CATALOG, FRAMEWORKS_AND_SERVERS
-from matrix.model.cell import Cell
+from dlmatrix.matrix.catalog import CATALOG, FRAMEWORKS_AND_SERVERS
+from dlmatrix.matrix.model.cell import Cell
 from tools import record, repeat
 
 PAGE = Path(__file__).parents[1] / "docs" / "checks.md"

@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from matrix.catalog import CATALOG
-from matrix.model.cell import Cell
-from matrix.model.image import series_of
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.image import series_of
 
 RUNS = Path(__file__).with_name("runs.tsv")
 REAL = ("passed", "replica")  # the check as it is declared, on real packages

@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from matrix.catalog import CATALOG, wheels
-from matrix.catalog.releases import TABLE, Release
-from matrix.model.axis import version_order
-from matrix.model.image import series_of
-from matrix.tsv import read_table
-from runners.runtimes.resolve import PYTHONS, Resolver, name_in, range_of, why_none_fits
-from runners.runtimes.uv_host import LocalUv
-from runners.support.cancellation import NEVER
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.catalog import CATALOG, wheels
+from dlmatrix.matrix.catalog.releases import TABLE, Release
+from dlmatrix.matrix.model.axis import version_order
+from dlmatrix.matrix.model.image import series_of
+from dlmatrix.matrix.tsv import read_table
+from dlmatrix.runners.runtimes.resolve import PYTHONS, Resolver, name_in, range_of, why_none_fits
+from dlmatrix.runners.runtimes.uv_host import LocalUv
+from dlmatrix.runners.support.cancellation import NEVER
+from dlmatrix.runners.support.errors import NoVerdict
 
 PLATFORM = "x86_64-manylinux_2_34"  # as on the hosts that dlmatrix rents
 ONLY_WHEELS = [":all:"]

@@ -6,7 +6,7 @@ import platform
 import sys
 from typing import Any, Dict, Mapping
 
-from container_tests.harness.pip_config import sources_in, uv_has_an_index, uv_variables
+from .pip_config import sources_in, uv_has_an_index, uv_variables
 
 
 def index_settings(environ: Mapping[str, str]) -> Dict[str, Any]:

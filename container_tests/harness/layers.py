@@ -13,8 +13,8 @@ import zipfile
 from pathlib import Path
 from typing import Callable, Collection, Dict, List, Mapping, Optional, Sequence, Set
 
-from container_tests.harness.distributions import Distribution, canonical, own_site_folders, site_folder
-from container_tests.harness.pip_config import sources_in, uv_variables
+from .distributions import Distribution, canonical, own_site_folders, site_folder
+from .pip_config import sources_in, uv_variables
 
 UNREACHABLE_SIGNS = ("Failed to fetch", "error sending request", "Request failed")
 _NO_SUCH_PACKAGE = re.compile(r"not found in|no versions? of|no (usable )?wheels")

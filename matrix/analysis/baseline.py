@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from matrix.results.merged import MergedCheck
-from matrix.results.result import Measurement
-from matrix.results.text import count, figure
+from dlmatrix.matrix.results.merged import MergedCheck
+from dlmatrix.matrix.results.result import Measurement
+from dlmatrix.matrix.results.text import count, figure
 
 FORMAT = 1
 ENOUGH_RUNS = 3

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from matrix.model.cell import Cell
-from matrix.model.image_uri import same_name
-from matrix.model.metric import Metric
-from matrix.results.merge import grid_position
-from matrix.results.merged import MergedCell, MergedCheck
-from matrix.results.result import Status
-from matrix.results.result_set import ResultSet
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.image_uri import same_name
+from dlmatrix.matrix.model.metric import Metric
+from dlmatrix.matrix.results.merge import grid_position
+from dlmatrix.matrix.results.merged import MergedCell, MergedCheck
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.result_set import ResultSet
 
 # Less than both of these is within the noise of a shared machine.
 SLOWER_BY_RATIO = 1.5

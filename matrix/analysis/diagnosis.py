@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from matrix.results.result import Failure
+from dlmatrix.matrix.results.result import Failure
 
 COMMAND_NOT_FOUND = 127
 _FROM_THE_LOADER = re.compile("error while loading shared libraries|symbol lookup error")

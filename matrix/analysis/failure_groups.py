@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from matrix.analysis.diagnosis import COMMAND_NOT_FOUND, Diagnosis, diagnose, diagnose_kind, diagnose_not_found
-from matrix.analysis.log_excerpt import last_words, tail_lines
-from matrix.results.merged import MergedCheck
-from matrix.results.result import Case, CheckResult, Failure, Status
-from matrix.results.text import count
+from dlmatrix.matrix.analysis.diagnosis import COMMAND_NOT_FOUND, Diagnosis, diagnose, diagnose_kind, diagnose_not_found
+from dlmatrix.matrix.analysis.log_excerpt import last_words, tail_lines
+from dlmatrix.matrix.results.merged import MergedCheck
+from dlmatrix.matrix.results.result import Case, CheckResult, Failure, Status
+from dlmatrix.matrix.results.text import count
 
 NO_REASON = "no reason was recorded"
 # What differs from one occurrence to the next: addresses, ids, ports, measurements and scratch folders.

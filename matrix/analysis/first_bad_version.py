@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from matrix.analysis.packages import PackageChange, changed_packages
-from matrix.model.axis import ACCELERATOR, Axis, value_on, version_order
-from matrix.model.cell import Cell
-from matrix.results.merged import MergedCell, MergedCheck
-from matrix.results.result import Case, CellResult, Kind, Status
-from matrix.results.text import some
+from dlmatrix.matrix.analysis.packages import PackageChange, changed_packages
+from dlmatrix.matrix.model.axis import ACCELERATOR, Axis, value_on, version_order
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.results.merged import MergedCell, MergedCheck
+from dlmatrix.matrix.results.result import Case, CellResult, Kind, Status
+from dlmatrix.matrix.results.text import some
 
 _MOST_NAMES = 8
 VERSION = "version"  # the axis that every cell has: its framework's version

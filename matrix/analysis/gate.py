@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrix.results.merged import MergedCheck
-from matrix.results.result import Status
-from matrix.results.result_set import ResultSet
-from matrix.results.text import count, some
+from dlmatrix.matrix.results.merged import MergedCheck
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.text import count, some
 
 _IN_THE_WAY = {Status.FAILED: "failed", Status.ERROR: "had no verdict", Status.NOT_RUN: "did not run"}
 _MOST_NAMES = 10

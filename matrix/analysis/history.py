@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from matrix.analysis.packages import PackageChange, changed_packages
-from matrix.model.cell import Cell
-from matrix.results.merged import MergedCheck, ResultFile
-from matrix.results.result import Kind, Status
-from matrix.results.result_set import ResultSet
+from dlmatrix.matrix.analysis.packages import PackageChange, changed_packages
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.results.merged import MergedCheck, ResultFile
+from dlmatrix.matrix.results.result import Kind, Status
+from dlmatrix.matrix.results.result_set import ResultSet
 
 RECENT_RUNS = 30
 

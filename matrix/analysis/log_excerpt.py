@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from matrix.results.text import printable, shortened
+from dlmatrix.matrix.results.text import printable, shortened
 
 CUT = "[earlier lines are in the log]"
 _LONGEST_LINE = 2000

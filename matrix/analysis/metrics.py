@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from matrix.model.metric import Metric
-from matrix.results.result import CheckResult, Failure, Measurement, Status
-from matrix.results.text import figure, shortened, some
+from dlmatrix.matrix.model.metric import Metric
+from dlmatrix.matrix.results.result import CheckResult, Failure, Measurement, Status
+from dlmatrix.matrix.results.text import figure, shortened, some
 
 Expected = Mapping[tuple[str, str], float]  # by hardware and metric
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from matrix.results.result import CellResult
-from matrix.results.text import some
+from dlmatrix.matrix.results.result import CellResult
+from dlmatrix.matrix.results.text import some
 
 
 class PackageChange(NamedTuple):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from matrix.model.matrix import CellSpec
-from matrix.planning.plan import CellPlan, Plan
-from matrix.results.merged import MergedCell, MergedCheck, Position
-from matrix.results.result import Kind, Status
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.plan import CellPlan, Plan
+from dlmatrix.matrix.results.merged import MergedCell, MergedCheck, Position
+from dlmatrix.matrix.results.result import Kind, Status
 
 
 def still_red(builds: Iterable[MergedCell]) -> list[MergedCheck]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrix.results.merged import ResultFile
-from matrix.results.result import CellResult
+from dlmatrix.matrix.results.merged import ResultFile
+from dlmatrix.matrix.results.result import CellResult
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from matrix.catalog import common
-from matrix.catalog.framework import Framework
-from matrix.catalog.published import declare_images
-from matrix.catalog.wheels import chainer_wheels
-from matrix.model.check import Skip
-from matrix.model.image_uri import SAGEMAKER_CHAINER
+from dlmatrix.matrix.catalog import common
+from dlmatrix.matrix.catalog.framework import Framework
+from dlmatrix.matrix.catalog.published import declare_images
+from dlmatrix.matrix.catalog.wheels import chainer_wheels
+from dlmatrix.matrix.model.check import Skip
+from dlmatrix.matrix.model.image_uri import SAGEMAKER_CHAINER
 
 _check = partial(common.builtin_check, "chainer")
 _sagemaker = partial(_check, timeout=common.SAGEMAKER_SECONDS, untried_on=common.CPU_AND_GPU)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from matrix.model.check import BUILT_IN_SCRIPTS, Check, KnownIssue, Skip
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check, KnownIssue, Skip
 
 # A check takes seconds. These leave room for a first import from a cold disk, and still end a hang soon.
 PLAIN_SECONDS = 180

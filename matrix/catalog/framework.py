@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrix.model.check import Check
-from matrix.model.image import Image
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.image import Image
 
 
 @dataclass(frozen=True, kw_only=True)

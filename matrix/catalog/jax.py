@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from matrix.catalog import common
-from matrix.catalog.framework import Framework
-from matrix.catalog.releases import declare_releases
-from matrix.catalog.wheels import jax_builds
-from matrix.model.check import Check
+from dlmatrix.matrix.catalog import common
+from dlmatrix.matrix.catalog.framework import Framework
+from dlmatrix.matrix.catalog.releases import declare_releases
+from dlmatrix.matrix.catalog.wheels import jax_builds
+from dlmatrix.matrix.model.check import Check
 
 _VERSIONS = ">=0.9"  # JAX's interfaces change quickly, and the scripts have met no earlier one
 _check = partial(common.builtin_check, "jax", versions=_VERSIONS)

@@ -14,10 +14,10 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from matrix.model.check import Check
-from matrix.model.image import Image
-from matrix.model.image_uri import DEEP_LEARNING_CONTAINERS, Registry
-from matrix.tsv import read_table
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.image_uri import DEEP_LEARNING_CONTAINERS, Registry
+from dlmatrix.matrix.tsv import read_table
 
 _NAME = re.compile(r"[\w.-]+")
 

@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Any
 
-from matrix.catalog import common
-from matrix.catalog.common import COMPILING_SECONDS, CPU_AND_GPU, SAGEMAKER_SECONDS
-from matrix.catalog.framework import Framework
-from matrix.catalog.published import declare_images
-from matrix.catalog.releases import declare_releases
-from matrix.catalog.wheels import pytorch_builds, pytorch_wheels
-from matrix.model.check import KnownIssue, Skip
-from matrix.model.metric import Metric
+from dlmatrix.matrix.catalog import common
+from dlmatrix.matrix.catalog.common import COMPILING_SECONDS, CPU_AND_GPU, SAGEMAKER_SECONDS
+from dlmatrix.matrix.catalog.framework import Framework
+from dlmatrix.matrix.catalog.published import declare_images
+from dlmatrix.matrix.catalog.releases import declare_releases
+from dlmatrix.matrix.catalog.wheels import pytorch_builds, pytorch_wheels
+from dlmatrix.matrix.model.check import KnownIssue, Skip
+from dlmatrix.matrix.model.metric import Metric
 
 _WITHOUT_MPI = [
     Skip("torch's mpi backend came with 1.11", backends="mpi", versions="<1.11"),

@@ -10,10 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from matrix.catalog.published import published
-from matrix.model.axis import LATEST
-from matrix.model.image import Image, series_of
-from matrix.tsv import read_table
+from dlmatrix.matrix.catalog.published import published
+from dlmatrix.matrix.model.axis import LATEST
+from dlmatrix.matrix.model.image import Image, series_of
+from dlmatrix.matrix.tsv import read_table
 
 TABLE = Path(__file__).with_name("releases.tsv")
 # What only an image can bring. So no cell exists for a backend that needs one of these, unless --expect says so.

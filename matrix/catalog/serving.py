@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from matrix.catalog.common import builtin_check
-from matrix.catalog.framework import Framework
-from matrix.catalog.published import Wheels, declare_images
-from matrix.model.check import Check
-from matrix.model.server import Server
+from dlmatrix.matrix.catalog.common import builtin_check
+from dlmatrix.matrix.catalog.framework import Framework
+from dlmatrix.matrix.catalog.published import Wheels, declare_images
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.server import Server
 
 _MODEL = "$DLMATRIX_JOB_MODEL"
 _STARTING_SECONDS = 600  # they compile kernels and capture CUDA graphs first

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from matrix.catalog import common
-from matrix.catalog.framework import Framework
-from matrix.catalog.published import declare_images
-from matrix.catalog.releases import declare_releases
-from matrix.catalog.wheels import tensorflow_builds, tensorflow_wheels
-from matrix.model.check import KnownIssue, Skip
+from dlmatrix.matrix.catalog import common
+from dlmatrix.matrix.catalog.framework import Framework
+from dlmatrix.matrix.catalog.published import declare_images
+from dlmatrix.matrix.catalog.releases import declare_releases
+from dlmatrix.matrix.catalog.wheels import tensorflow_builds, tensorflow_wheels
+from dlmatrix.matrix.model.check import KnownIssue, Skip
 
 # Addons' compiled operators fit one TensorFlow each, and its metadata does not say which.
 # fmt: off

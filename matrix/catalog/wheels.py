@@ -5,8 +5,8 @@ share. The tables here say only what a row of `images.tsv` cannot: which Pythons
 image's build chose by itself. Without those, an installer takes today's NumPy, protobuf or setuptools.
 """
 
-from matrix.catalog.published import PublishedImage, Wheels, name_of
-from matrix.model.axis import LATEST, version_order
+from dlmatrix.matrix.catalog.published import PublishedImage, Wheels, name_of
+from dlmatrix.matrix.model.axis import LATEST, version_order
 
 # Before 2.3, torch is built against NumPy 1, and imports pkg_resources, which setuptools has since dropped.
 _OLD_TORCH = "numpy<2 setuptools<70"

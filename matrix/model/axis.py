@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from matrix.errors import UsageError, did_you_mean
-from matrix.model.contents import OLDEST_PYTHON, is_too_old
-from matrix.model.processor import MODELS, model_named
+from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.model.contents import OLDEST_PYTHON, is_too_old
+from dlmatrix.matrix.model.processor import MODELS, model_named
 
 PYTHON = "python"
 ACCELERATOR = "accelerator"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from matrix.model.axis import LATEST, Axis, version_order
-from matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.model.axis import LATEST, Axis, version_order
+from dlmatrix.matrix.model.processor import PROCESSORS
 
 BACKENDS = ("single", "gloo", "nccl", "mpi", "horovod", "ring", "xla", "hccl")
 NIGHTLY = "nightly"

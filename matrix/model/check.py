@@ -15,14 +15,14 @@ from typing import ClassVar
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from matrix.model.cell import Cell, backend_runs_on
-from matrix.model.contents import OLDEST_PYTHON, has_package, is_too_old
-from matrix.model.facts import Condition, Facts
-from matrix.model.image import Image
-from matrix.model.launcher import DEFAULT_LAUNCHERS, LAUNCHERS
-from matrix.model.metric import Metric
-from matrix.model.server import Server
-from matrix.model.validation import (
+from dlmatrix.matrix.model.cell import Cell, backend_runs_on
+from dlmatrix.matrix.model.contents import OLDEST_PYTHON, has_package, is_too_old
+from dlmatrix.matrix.model.facts import Condition, Facts
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.launcher import DEFAULT_LAUNCHERS, LAUNCHERS
+from dlmatrix.matrix.model.metric import Metric
+from dlmatrix.matrix.model.server import Server
+from dlmatrix.matrix.model.validation import (
     OPTIONAL_TEXT,
     PATH,
     SWITCH,
@@ -33,7 +33,8 @@ from matrix.model.validation import (
     freeze_lists,
 )
 
-BUILT_IN_SCRIPTS = Path(__file__).parents[2] / "container_tests"
+# In a checkout, dlmatrix/container_tests is a link.
+BUILT_IN_SCRIPTS = (Path(__file__).parents[2] / "container_tests").resolve()
 _LAUNCHERS_PROGRAMS = {"mpirun": "mpirun", "train": "train", "train-group": "train", "serve": "serve"}
 
 

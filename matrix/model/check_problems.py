@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from matrix.model.check import Check
-from matrix.model.image import FRAMEWORK_NAME, PROGRAM_NAME
-from matrix.model.launcher import LAUNCHERS
-from matrix.model.metric import metric_problems
-from matrix.model.processor import PROCESSORS
-from matrix.model.validation import bad_choices, bad_name, bad_range, bad_requirements
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.image import FRAMEWORK_NAME, PROGRAM_NAME
+from dlmatrix.matrix.model.launcher import LAUNCHERS
+from dlmatrix.matrix.model.metric import metric_problems
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.model.validation import bad_choices, bad_name, bad_range, bad_requirements
 
 
 def check_problems(check: Check) -> Iterator[str]:

@@ -9,11 +9,11 @@ from typing import Literal
 
 from packaging.version import Version
 
-from matrix.model.cell import MOVING_VERSIONS, Cell
-from matrix.model.image import Image, series_of
-from matrix.model.launcher import Capabilities
-from matrix.model.processor import PROCESSORS
-from matrix.model.validation import (
+from dlmatrix.matrix.model.cell import MOVING_VERSIONS, Cell
+from dlmatrix.matrix.model.image import Image, series_of
+from dlmatrix.matrix.model.launcher import Capabilities
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.model.validation import (
     OPTIONAL_TEXT,
     SWITCH,
     TEXT,

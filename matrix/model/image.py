@@ -11,11 +11,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from matrix.model.axis import ACCELERATOR, PYTHON, Axis, value_on
-from matrix.model.cell import MOVING_VERSIONS, Cell
-from matrix.model.image_uri import Registry
-from matrix.model.processor import PROCESSORS
-from matrix.model.validation import (
+from dlmatrix.matrix.model.axis import ACCELERATOR, PYTHON, Axis, value_on
+from dlmatrix.matrix.model.cell import MOVING_VERSIONS, Cell
+from dlmatrix.matrix.model.image_uri import Registry
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.model.validation import (
     OPTIONAL_TEXT,
     SWITCH,
     TEXT,

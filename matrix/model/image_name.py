@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from matrix.model.image_uri import Reference
-from matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.model.image_uri import Reference
+from dlmatrix.matrix.model.processor import PROCESSORS
 
 # These say what a framework's image is for. Any other word may be a library's name, with a version of its own.
 _ROLE_WORDS = re.compile(r"train(ing)?|inference|serving|runtime|devel|base|dlc|ci|arm64|aarch64|graviton")

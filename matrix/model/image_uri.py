@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from matrix.errors import UsageError, did_you_mean
-from matrix.tsv import read_table
+from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.tsv import read_table
 
 _ECR_URI = (
     r"(?P<host>(?P<account>\d{12})\.dkr\.ecr(-fips)?\.(?P<region>[a-z0-9-]+)\.[a-z0-9.]+)"

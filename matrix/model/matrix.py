@@ -10,16 +10,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from matrix.errors import UsageError, did_you_mean
-from matrix.model.axis import ACCELERATOR, Axis, read_axes, value_on
-from matrix.model.cell import Cell
-from matrix.model.check import Check
-from matrix.model.check_problems import check_problems
-from matrix.model.facts import Facts
-from matrix.model.image import FLAVOURS, Image
-from matrix.model.processor import processor_of
-from matrix.model.selection import is_glob, matches, select, select_cells
-from matrix.model.validation import TEXTS, Kind, bad_types, freeze_lists
+from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.model.axis import ACCELERATOR, Axis, read_axes, value_on
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.check_problems import check_problems
+from dlmatrix.matrix.model.facts import Facts
+from dlmatrix.matrix.model.image import FLAVOURS, Image
+from dlmatrix.matrix.model.processor import processor_of
+from dlmatrix.matrix.model.selection import is_glob, matches, select, select_cells
+from dlmatrix.matrix.model.validation import TEXTS, Kind, bad_types, freeze_lists
 
 _KINDS = {
     "images": Kind((Image,), "a list of Image(...)", is_list=True),

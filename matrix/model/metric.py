@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from matrix.model.validation import TEXT, Kind, bad_choices, bad_types
+from dlmatrix.matrix.model.validation import TEXT, Kind, bad_choices, bad_types
 
 _KINDS = {
     "name": TEXT,

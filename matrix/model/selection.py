@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from matrix.errors import UsageError, did_you_mean
-from matrix.model.cell import Cell
+from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.model.cell import Cell
 
 
 def matches(name: str, globs: Iterable[str]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from matrix.model.validation import PATH, TEXT, Kind, bad_name, bad_types, freeze_lists
+from dlmatrix.matrix.model.validation import PATH, TEXT, Kind, bad_name, bad_types, freeze_lists
 
 _KINDS = {
     "port": Kind((int,), "the number of the port that it listens on"),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from matrix.errors import did_you_mean
+from dlmatrix.matrix.errors import did_you_mean
 
 
 class Kind(NamedTuple):

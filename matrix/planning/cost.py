@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrix.model.check import Check
-from matrix.model.processor import PROCESSORS
-from matrix.planning.plan import Job
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.planning.plan import Job
 
 PULL_SECONDS = 1800
 _START_SECONDS = 60

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from matrix.errors import UsageError, did_you_mean
-from matrix.model.axis import version_order
-from matrix.model.processor import MODELS, PROCESSORS, processor_of
-from matrix.model.validation import version_range
-from matrix.tsv import read_table
+from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.model.axis import version_order
+from dlmatrix.matrix.model.processor import MODELS, PROCESSORS, processor_of
+from dlmatrix.matrix.model.validation import version_range
+from dlmatrix.matrix.tsv import read_table
 
 PRICES_AS_OF = "us-east-1 on-demand prices of 2026-07-20"
 _SYSTEM_MEMORY_GIB = 1

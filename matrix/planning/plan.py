@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from matrix.errors import UsageError
-from matrix.model.axis import ACCELERATOR, value_on
-from matrix.model.cell import Cell
-from matrix.model.check import Check, KnownIssue
-from matrix.model.facts import Facts, RuntimeKind
-from matrix.model.image import Image
-from matrix.model.image_uri import published_by_aws, same_name
-from matrix.model.launcher import Capabilities
-from matrix.model.matrix import CellSpec
-from matrix.model.processor import MODELS, processor_of
-from matrix.planning.hardware import InstanceType, Needs, bundled_types, cuda_doubt, lacks_code_for, named_type
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.axis import ACCELERATOR, value_on
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.check import Check, KnownIssue
+from dlmatrix.matrix.model.facts import Facts, RuntimeKind
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.image_uri import published_by_aws, same_name
+from dlmatrix.matrix.model.launcher import Capabilities
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.model.processor import MODELS, processor_of
+from dlmatrix.matrix.planning.hardware import InstanceType, Needs, bundled_types, cuda_doubt, lacks_code_for, named_type
 
 # Short of capacity we try dearer types, up to this many times the price of the cheapest.
 FALLBACK_PRICE_RATIO = 2

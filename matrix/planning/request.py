@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrix.model.processor import PROCESSORS
-from matrix.planning.hardware import Needs
-from matrix.planning.plan import Job
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.planning.hardware import Needs
+from dlmatrix.matrix.planning.plan import Job
 
 _GIB_FOR_EACH_CHIP = 4  # a process that uses a GPU loads that much of its maker's libraries
 _GIB_TO_INSTALL = 3

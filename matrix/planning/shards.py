@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from matrix.errors import UsageError
-from matrix.model.cell import Cell
-from matrix.planning.plan import CellPlan
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.planning.plan import CellPlan
 
 MOST_JOBS = 256  # GitHub's limit for one matrix
 

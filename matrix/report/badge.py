@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from matrix.report import templating
-from matrix.report.model import Report
-from matrix.report.verdict import Verdict
-from matrix.results.result import Status
-from matrix.results.text import day
+from dlmatrix.matrix.report import templating
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.report.verdict import Verdict
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.text import day
 
 _LABEL = "compatibility"
 _COLOURS = {

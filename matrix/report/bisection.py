@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from matrix.analysis.packages import PackageChange
-from matrix.analysis.search.bisection import Answer
-from matrix.analysis.search.culprits import Finding
-from matrix.analysis.search.trials import Trials
-from matrix.report.json_report import as_json
-from matrix.results.text import count, dollars, one_line, printable, shortened, some
+from dlmatrix.matrix.analysis.packages import PackageChange
+from dlmatrix.matrix.analysis.search.bisection import Answer
+from dlmatrix.matrix.analysis.search.culprits import Finding
+from dlmatrix.matrix.analysis.search.trials import Trials
+from dlmatrix.matrix.report.json_report import as_json
+from dlmatrix.matrix.results.text import count, dollars, one_line, printable, shortened, some
 
 _MOST_NAMES = 12
 _LONGEST_ERROR = 300

@@ -7,12 +7,21 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from matrix.analysis.diagnosis import diagnose
-from matrix.analysis.failure_groups import Problem, problems_of
-from matrix.analysis.log_excerpt import excerpt, traceback_excerpt
-from matrix.analysis.metrics import describe
-from matrix.results.result import CellResult, CheckResult, Status
-from matrix.results.text import and_more, commit, dollars, duration, one_line, printable, what_was_tested, worst_first
+from dlmatrix.matrix.analysis.diagnosis import diagnose
+from dlmatrix.matrix.analysis.failure_groups import Problem, problems_of
+from dlmatrix.matrix.analysis.log_excerpt import excerpt, traceback_excerpt
+from dlmatrix.matrix.analysis.metrics import describe
+from dlmatrix.matrix.results.result import CellResult, CheckResult, Status
+from dlmatrix.matrix.results.text import (
+    and_more,
+    commit,
+    dollars,
+    duration,
+    one_line,
+    printable,
+    what_was_tested,
+    worst_first,
+)
 
 ReadLog = Callable[[CheckResult], tuple[str, str]]
 _NOTE_WIDTH = 60

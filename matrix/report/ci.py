@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrix.planning.shards import Shard
-from matrix.report import templating
+from dlmatrix.matrix.planning.shards import Shard
+from dlmatrix.matrix.report import templating
 
 _EXAMPLE_CELLS = "pytorch-2.13-*"
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from matrix.analysis.comparison import Change, ChangeKind, Comparison, MetricChange, metric_changes_of
-from matrix.analysis.failure_groups import Problem, problems_of
-from matrix.analysis.metrics import difference
-from matrix.analysis.packages import changed_packages, describe_packages
-from matrix.report import markdown, terminal
-from matrix.report.json_report import as_json
-from matrix.results.merged import MergedCheck
-from matrix.results.result import Status
-from matrix.results.text import commit, count, duration, figure, some, what_was_tested
+from dlmatrix.matrix.analysis.comparison import Change, ChangeKind, Comparison, MetricChange, metric_changes_of
+from dlmatrix.matrix.analysis.failure_groups import Problem, problems_of
+from dlmatrix.matrix.analysis.metrics import difference
+from dlmatrix.matrix.analysis.packages import changed_packages, describe_packages
+from dlmatrix.matrix.report import markdown, terminal
+from dlmatrix.matrix.report.json_report import as_json
+from dlmatrix.matrix.results.merged import MergedCheck
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.text import commit, count, duration, figure, some, what_was_tested
 
 LogOf = Callable[[MergedCheck], str]
 _MOST_PACKAGES = 20

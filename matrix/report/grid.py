@@ -11,11 +11,11 @@ from datetime import datetime
 from itertools import groupby
 from typing import NamedTuple
 
-from matrix.model.axis import Axis
-from matrix.model.cell import MOVING_VERSIONS, Cell
-from matrix.results.merged import MergedCell
-from matrix.results.result import Status
-from matrix.results.result_set import ResultSet
+from dlmatrix.matrix.model.axis import Axis
+from dlmatrix.matrix.model.cell import MOVING_VERSIONS, Cell
+from dlmatrix.matrix.results.merged import MergedCell
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.result_set import ResultSet
 
 # Each status differs in its letters, so that nothing depends on colour.
 WORDS = {status: status.value for status in Status}

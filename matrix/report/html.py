@@ -6,14 +6,14 @@ import base64
 import hashlib
 import json
 
-from matrix.report import grid, templating
-from matrix.report.html_panel import panels
-from matrix.report.model import Report
-from matrix.report.sections import OLD_AFTER, sections
-from matrix.report.verdict import Verdict
-from matrix.results.merged import LONG_AGO
-from matrix.results.result import Status
-from matrix.results.text import age, and_more, shortened
+from dlmatrix.matrix.report import grid, templating
+from dlmatrix.matrix.report.html_panel import panels
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.report.sections import OLD_AFTER, sections
+from dlmatrix.matrix.report.verdict import Verdict
+from dlmatrix.matrix.results.merged import LONG_AGO
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.text import age, and_more, shortened
 
 _SCRIPTS = ("elements.js", "views.js", "panel.js", "filter.js", "grid.js")
 _WORDS = {status.value: word.lower() for status, word in grid.WORDS.items()}

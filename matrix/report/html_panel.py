@@ -8,21 +8,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from matrix.analysis.failure_groups import Problem
-from matrix.analysis.first_bad_version import Boundary
-from matrix.analysis.history import History, Series
-from matrix.analysis.log_excerpt import traceback_excerpt
-from matrix.analysis.metrics import describe
-from matrix.analysis.packages import changed_packages, describe_packages
-from matrix.model.cell import Cell
-from matrix.report.grid import Mark
-from matrix.report.model import Report
-from matrix.report.sections import describe_flaky, describe_streak
-from matrix.report.timeline import Timeline
-from matrix.results import text
-from matrix.results.merged import LONG_AGO, MergedCell, MergedCheck, uses_accelerator
-from matrix.results.result import Case, CellResult
-from matrix.results.text import printable
+from dlmatrix.matrix.analysis.failure_groups import Problem
+from dlmatrix.matrix.analysis.first_bad_version import Boundary
+from dlmatrix.matrix.analysis.history import History, Series
+from dlmatrix.matrix.analysis.log_excerpt import traceback_excerpt
+from dlmatrix.matrix.analysis.metrics import describe
+from dlmatrix.matrix.analysis.packages import changed_packages, describe_packages
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.report.grid import Mark
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.report.sections import describe_flaky, describe_streak
+from dlmatrix.matrix.report.timeline import Timeline
+from dlmatrix.matrix.results import text
+from dlmatrix.matrix.results.merged import LONG_AGO, MergedCell, MergedCheck, uses_accelerator
+from dlmatrix.matrix.results.result import Case, CellResult
+from dlmatrix.matrix.results.text import printable
 
 Fact = tuple[str, str | None]
 Fields = dict[str, object]

@@ -10,16 +10,16 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
-from matrix.analysis.failure_groups import Cause
-from matrix.analysis.first_bad_version import Boundary
-from matrix.analysis.gate import Gate
-from matrix.analysis.history import History, Streak
-from matrix.analysis.log_excerpt import tail_lines
-from matrix.analysis.search.past_runs import bisect_command
-from matrix.report.model import Report
-from matrix.report.verdict import Verdict
-from matrix.results.merged import MergedCell, MergedCheck
-from matrix.results.text import printable
+from dlmatrix.matrix.analysis.failure_groups import Cause
+from dlmatrix.matrix.analysis.first_bad_version import Boundary
+from dlmatrix.matrix.analysis.gate import Gate
+from dlmatrix.matrix.analysis.history import History, Streak
+from dlmatrix.matrix.analysis.log_excerpt import tail_lines
+from dlmatrix.matrix.analysis.search.past_runs import bisect_command
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.report.verdict import Verdict
+from dlmatrix.matrix.results.merged import MergedCell, MergedCheck
+from dlmatrix.matrix.results.text import printable
 
 FORMAT = 1
 _LOG_LINES = 40

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from matrix.analysis.failure_groups import Problem
-from matrix.report.model import Report
-from matrix.report.verdict import Verdict
-from matrix.results.merged import MergedCell, MergedCheck
-from matrix.results.result import Case, Status
-from matrix.results.text import commit, one_line, printable, what_was_tested
+from dlmatrix.matrix.analysis.failure_groups import Problem
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.report.verdict import Verdict
+from dlmatrix.matrix.results.merged import MergedCell, MergedCheck
+from dlmatrix.matrix.results.result import Case, Status
+from dlmatrix.matrix.results.text import commit, one_line, printable, what_was_tested
 
 _LOG_LINES = 40
 # A check that did not run is an error, since a CI system shows a skip as all being well.

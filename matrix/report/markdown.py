@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from matrix.report.grid import SYMBOLS, WORDS, Grid, Mark, Square, grids, legend
-from matrix.report.model import Report
-from matrix.report.sections import FailureEntry, Section, sections
-from matrix.report.verdict import Verdict
-from matrix.results.text import one_line, shortened, some
+from dlmatrix.matrix.report.grid import SYMBOLS, WORDS, Grid, Mark, Square, grids, legend
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.report.sections import FailureEntry, Section, sections
+from dlmatrix.matrix.report.verdict import Verdict
+from dlmatrix.matrix.results.text import one_line, shortened, some
 
 # GitHub drops a step summary of over 1 MiB, and says nothing.
 MOST_BYTES = 1_000_000

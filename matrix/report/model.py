@@ -9,17 +9,17 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from matrix.analysis.failure_groups import Cause, Problem, by_cause
-from matrix.analysis.first_bad_version import Boundary, boundaries
-from matrix.analysis.gate import Gate
-from matrix.analysis.history import History, histories
-from matrix.analysis.log_excerpt import excerpt, traceback_excerpt
-from matrix.analysis.totals import Totals
-from matrix.model.cell import Cell
-from matrix.results.merged import MergedCell, MergedCheck
-from matrix.results.result import Kind, Status
-from matrix.results.result_set import ResultSet
-from matrix.results.text import count, short_digest
+from dlmatrix.matrix.analysis.failure_groups import Cause, Problem, by_cause
+from dlmatrix.matrix.analysis.first_bad_version import Boundary, boundaries
+from dlmatrix.matrix.analysis.gate import Gate
+from dlmatrix.matrix.analysis.history import History, histories
+from dlmatrix.matrix.analysis.log_excerpt import excerpt, traceback_excerpt
+from dlmatrix.matrix.analysis.totals import Totals
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.results.merged import MergedCell, MergedCheck
+from dlmatrix.matrix.results.result import Kind, Status
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.text import count, short_digest
 
 LOG_BYTES = 16384
 _QUIET_LOG_BYTES = 1024  # for a check that passed

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from matrix.model.image import Image
-from matrix.planning.cost import Lifetime, usd
-from matrix.planning.plan import Allocation, CellPlan, Job, Plan
-from matrix.planning.request import Request
-from matrix.results.text import some
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.planning.cost import Lifetime, usd
+from dlmatrix.matrix.planning.plan import Allocation, CellPlan, Job, Plan
+from dlmatrix.matrix.planning.request import Request
+from dlmatrix.matrix.results.text import some
 
 _LEFT_OUT = "left out by --check or --skip-check"
 _NO_TIMER = "An endpoint has no timer of its own: if dlmatrix is killed, it is billed until `cleanup` deletes it."

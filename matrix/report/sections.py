@@ -8,15 +8,15 @@ from datetime import timedelta
 from heapq import nlargest
 from typing import NamedTuple
 
-from matrix.analysis.failure_groups import NO_REASON, Cause
-from matrix.analysis.history import Flaky, History, Streak
-from matrix.analysis.metrics import describe
-from matrix.analysis.packages import describe_packages
-from matrix.analysis.search.past_runs import bisect_command
-from matrix.report.model import Report
-from matrix.results.merged import LONG_AGO, MergedCell, MergedCheck
-from matrix.results.result import Status
-from matrix.results.text import age, commit, count, day, dollars, duration, some, what_was_tested, worst_first
+from dlmatrix.matrix.analysis.failure_groups import NO_REASON, Cause
+from dlmatrix.matrix.analysis.history import Flaky, History, Streak
+from dlmatrix.matrix.analysis.metrics import describe
+from dlmatrix.matrix.analysis.packages import describe_packages
+from dlmatrix.matrix.analysis.search.past_runs import bisect_command
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.results.merged import LONG_AGO, MergedCell, MergedCheck
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.text import age, commit, count, day, dollars, duration, some, what_was_tested, worst_first
 
 OLD_AFTER = timedelta(days=30)
 _MOST_NAMES = 8

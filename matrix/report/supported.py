@@ -9,11 +9,11 @@ from itertools import groupby
 from packaging.specifiers import SpecifierSet
 from tabulate import tabulate
 
-from matrix.analysis.search.supported import Support
-from matrix.report.bisection import Effort
-from matrix.report.json_report import as_json
-from matrix.results.result import Status
-from matrix.results.text import count, one_line, printable, shortened, some
+from dlmatrix.matrix.analysis.search.supported import Support
+from dlmatrix.matrix.report.bisection import Effort
+from dlmatrix.matrix.report.json_report import as_json
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.text import count, one_line, printable, shortened, some
 
 _MOST_NAMES = 6
 _LONGEST_REASON = 100

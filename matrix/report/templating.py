@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from matrix.results.text import printable
+from dlmatrix.matrix.results.text import printable
 
 _FOLDER = Path(__file__).with_name("templates")
 

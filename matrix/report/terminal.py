@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from matrix.report.grid import WORDS, Column, Grid, grids, legend
-from matrix.report.model import Report
-from matrix.report.sections import FailureEntry, Section, sections
-from matrix.report.verdict import Verdict
-from matrix.results.result import Status
-from matrix.results.text import one_line, printable, some
+from dlmatrix.matrix.report.grid import WORDS, Column, Grid, grids, legend
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.report.sections import FailureEntry, Section, sections
+from dlmatrix.matrix.report.verdict import Verdict
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.text import one_line, printable, some
 
 WIDTH = 80
 _NO_CELL = "."

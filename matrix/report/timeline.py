@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from matrix.results.result import CellResult
+from dlmatrix.matrix.results.result import CellResult
 
 
 class Bar(NamedTuple):

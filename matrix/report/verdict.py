@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from matrix.report.model import Report
-from matrix.results.merged import LONG_AGO, ResultFile
-from matrix.results.result import Status
-from matrix.results.text import age, commit, count, date_and_time, day, one_line, short_digest, some
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.results.merged import LONG_AGO, ResultFile
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.text import age, commit, count, date_and_time, day, one_line, short_digest, some
 
 _MOST_CELLS = 2
 _MOST_CHECKS = 3

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from matrix.results.merged import MergedCell, ResultFile
-from matrix.results.ordering import maybe_newest
-from matrix.results.result import Kind, Status
+from dlmatrix.matrix.results.merged import MergedCell, ResultFile
+from dlmatrix.matrix.results.ordering import maybe_newest
+from dlmatrix.matrix.results.result import Kind, Status
 
 Labels = tuple[str, ...]
 # For what --with named: the labels of its newest revision. There are two if a date is in doubt.

@@ -9,11 +9,11 @@ from datetime import datetime
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from matrix.model.cell import Cell
-from matrix.model.image_uri import same_name
-from matrix.results.merged import MergedCell, MergedCheck, ResultFile
-from matrix.results.ordering import in_order
-from matrix.results.result import BY_ACCELERATOR, BY_AXES, CellResult, CheckResult, Status, Tested
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.image_uri import same_name
+from dlmatrix.matrix.results.merged import MergedCell, MergedCheck, ResultFile
+from dlmatrix.matrix.results.ordering import in_order
+from dlmatrix.matrix.results.result import BY_ACCELERATOR, BY_AXES, CellResult, CheckResult, Status, Tested
 
 LEFT_OUT = "left out by --check, --skip-check or --failed"
 

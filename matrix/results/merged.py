@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import cached_property
 
-from matrix.model.cell import Cell
-from matrix.model.processor import PROCESSORS
-from matrix.results.result import CellResult, CheckResult, Kind, Status, Tested
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.results.result import CellResult, CheckResult, Kind, Status, Tested
 
 LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
 # A place in the order of events. It is one date, behind any later dates that are known to have come first.

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from matrix.model.cell import Cell
-from matrix.results.merged import Position, ResultFile
-from matrix.results.text import date_and_time, some
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.results.merged import Position, ResultFile
+from dlmatrix.matrix.results.text import date_and_time, some
 
 _CLOCKS_AGREE_WITHIN = timedelta(seconds=5)
 

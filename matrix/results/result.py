@@ -8,8 +8,8 @@ from datetime import datetime
 from enum import Enum
 from typing import NamedTuple
 
-from matrix.model.cell import Cell
-from matrix.model.metric import Metric
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.metric import Metric
 
 FORMAT = 1
 UNFINISHED = "did not finish"

@@ -9,20 +9,20 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from matrix.errors import UsageError
-from matrix.model.axis import ACCELERATOR, value_on
-from matrix.model.cell import Cell
-from matrix.model.image_uri import same_name
-from matrix.model.matrix import CellSpec
-from matrix.model.processor import processor_of
-from matrix.planning.plan import CellPlan, Job
-from matrix.results.builds import Revisions, newest_builds, newest_revisions, of_newest_revisions
-from matrix.results.merge import in_grid_order, merge_in_order
-from matrix.results.merged import MergedCell, MergedCheck, ResultFile
-from matrix.results.ordering import clock_warnings, in_order, maybe_newest
-from matrix.results.result import BY_ACCELERATOR, BY_AXES, CheckResult, Status
-from matrix.results.skips import is_outdated
-from matrix.results.text import some
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.axis import ACCELERATOR, value_on
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.image_uri import same_name
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.model.processor import processor_of
+from dlmatrix.matrix.planning.plan import CellPlan, Job
+from dlmatrix.matrix.results.builds import Revisions, newest_builds, newest_revisions, of_newest_revisions
+from dlmatrix.matrix.results.merge import in_grid_order, merge_in_order
+from dlmatrix.matrix.results.merged import MergedCell, MergedCheck, ResultFile
+from dlmatrix.matrix.results.ordering import clock_warnings, in_order, maybe_newest
+from dlmatrix.matrix.results.result import BY_ACCELERATOR, BY_AXES, CheckResult, Status
+from dlmatrix.matrix.results.skips import is_outdated
+from dlmatrix.matrix.results.text import some
 
 _DIGEST = re.compile(r"(?:^|@)(sha256:[0-9a-f]+)$")
 NO_RESULT = "no result holds it"

@@ -12,11 +12,11 @@ from typing import Any
 import cattrs
 from cattrs.preconf.json import make_converter
 
-from matrix.model.axis import Axis
-from matrix.model.cell import Cell
-from matrix.model.metric import Metric
-from matrix.results.result import FORMAT, CellResult, Measurement, Status
-from matrix.results.upgrade import upgrade
+from dlmatrix.matrix.model.axis import Axis
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.metric import Metric
+from dlmatrix.matrix.results.result import FORMAT, CellResult, Measurement, Status
+from dlmatrix.matrix.results.upgrade import upgrade
 
 _converter = make_converter()
 _encode = json.JSONEncoder(allow_nan=False).encode

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import hashlib
 
-from matrix.model.check import Check
-from matrix.model.image import Image
-from matrix.results.result import BY_AXES, CheckResult, Status
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.results.result import BY_AXES, CheckResult, Status
 
 # The fields of a declaration that can have it skipped in a cell that lists it.
 _CONDITIONS = ("versions", "unless", "package", "programs", "needs_input", "launcher")

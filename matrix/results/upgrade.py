@@ -9,8 +9,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from matrix.model.cell import Cell
-from matrix.results.result import CellResult, CheckResult, Failure, RanOn, Status, Tested
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.results.result import CellResult, CheckResult, Failure, RanOn, Status, Tested
 
 _ACCELERATORS = re.compile(r"\((\d+) x (.+?)\)(?:,|$)")  # g4dn.xlarge (1 x T4)
 _CORES = re.compile(r"\(\d+ cores, (\w+)\)")

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from matrix.planning.cost import cents_up
-from runners.support.cache_dir import cache_folder
-from runners.support.errors import NoVerdict
-from runners.support.files import write_atomically
+from dlmatrix.matrix.planning.cost import cents_up
+from dlmatrix.runners.support.cache_dir import cache_folder
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.files import write_atomically
 
 _STALE_SECONDS = 30 * 86400
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from runners.aws.client import AWS_ERRORS, Aws, explain
-from runners.aws.tags import DEADLINE, OWNER, RUN_ID, deadline_of, owner_value
-from runners.config.settings import CleanupSettings
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.aws.client import AWS_ERRORS, Aws, explain
+from dlmatrix.runners.aws.tags import DEADLINE, OWNER, RUN_ID, deadline_of, owner_value
+from dlmatrix.runners.config.settings import CleanupSettings
+from dlmatrix.runners.support.errors import NoVerdict
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from botocore.config import Config
 from botocore.parsers import ResponseParserError
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_random_exponential
 
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.redaction import Redactor
-from runners.support.waiting import OUTAGE_SECONDS, polls
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.redaction import Redactor
+from dlmatrix.runners.support.waiting import OUTAGE_SECONDS, polls
 
 if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client

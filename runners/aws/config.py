@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from runners.config.settings import ImageSettings
+from dlmatrix.runners.config.settings import ImageSettings
 
 DEFAULT_REGION = "us-west-2"
 _CREDENTIAL_VARIABLES = (

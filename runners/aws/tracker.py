@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from runners.aws.client import AWS_ERRORS, Aws, ErrorTest, error_code, explain, outcome_unknown, through_outage
-from runners.support.cancellation import NEVER, CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.aws.client import AWS_ERRORS, Aws, ErrorTest, error_code, explain, outcome_unknown, through_outage
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 T = TypeVar("T")
 

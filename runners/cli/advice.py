@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from matrix.model.cell import MOVING_VERSIONS, Cell
-from matrix.model.matrix import CellSpec
-from matrix.planning.cost import Lifetime, usd
-from matrix.planning.hardware import bundled_types
-from matrix.planning.plan import Allocation, allocate
-from runners.config.command_line import CommandLine
+from dlmatrix.matrix.model.cell import MOVING_VERSIONS, Cell
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.cost import Lifetime, usd
+from dlmatrix.matrix.planning.hardware import bundled_types
+from dlmatrix.matrix.planning.plan import Allocation, allocate
+from dlmatrix.runners.config.command_line import CommandLine
 
 
 def hardware_advice(command: CommandLine, specs: Iterable[CellSpec], allocation: Allocation) -> str:

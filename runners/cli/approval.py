@@ -8,12 +8,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from matrix.errors import UsageError
-from matrix.planning.plan import Plan
-from runners.cli.invocation import Invocation
-from runners.cli.planned_run import PlannedRun, plan_session
-from runners.cli.select_runner import select_runner
-from runners.config.runner_table import RUNNERS
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.planning.plan import Plan
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.planned_run import PlannedRun, plan_session
+from dlmatrix.runners.cli.select_runner import select_runner
+from dlmatrix.runners.config.runner_table import RUNNERS
 
 # Under -j, each session is a process of its own that has to make its plan again.
 _APPROVED = "_DLMATRIX_APPROVED"

@@ -16,9 +16,9 @@ from nox.logger import logger
 from nox.project import load_toml
 from packaging.requirements import Requirement
 
-from matrix.errors import UsageError
+from dlmatrix.matrix.errors import UsageError
 
-_CHECKOUT = Path(__file__).parents[2]
+_CHECKOUT = Path(__file__).parents[3]
 
 
 def ensure_dependencies(invoked_from: Path) -> None:

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrix.errors import UsageError
-from matrix.model.matrix import CellSpec
-from matrix.model.selection import select_cells
-from runners.config.command_line import CommandLine
-from runners.config.load import read_settings, split_arguments
-from runners.config.settings import Settings
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.model.selection import select_cells
+from dlmatrix.runners.config.command_line import CommandLine
+from dlmatrix.runners.config.load import read_settings, split_arguments
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.support.redaction import Redactor
 
 if TYPE_CHECKING:
     from nox._options import NoxConfig

@@ -8,9 +8,9 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from runners.cli.invocation import BUILT_IN_NOXFILE, PROGRAM_VARIABLE, imports_dlmatrix
-from runners.cli.sessions import COMMANDS, PREFIX
-from runners.config.load import help_text
+from dlmatrix.runners.cli.invocation import BUILT_IN_NOXFILE, PROGRAM_VARIABLE, imports_dlmatrix
+from dlmatrix.runners.cli.sessions import COMMANDS, PREFIX
+from dlmatrix.runners.config.load import help_text
 
 _USAGE = """\
 dlmatrix runs this folder's noxfile if that imports dlmatrix, and else the built-in matrix.
@@ -35,7 +35,7 @@ def main() -> None:
     elif arguments == ["--version"]:
         print(f"dlmatrix {metadata.version('dlmatrix')}")
     elif arguments[0] == "init":
-        from runners.cli.init.command import init
+        from dlmatrix.runners.cli.init.command import init
 
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # it prints only once its files are written
         init(Path.cwd(), arguments[1:])

@@ -7,24 +7,24 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from matrix.errors import UsageError
-from matrix.model.image import Image
-from matrix.model.image_name import cuda_in, has_word
-from matrix.model.image_uri import Reference
-from matrix.model.matrix import CellSpec
-from matrix.model.processor import PROCESSORS
-from runners.executor.name_check import claims_about
-from runners.executor.probe import Contents, ProbeResult, look_inside
-from runners.executor.snapshot import built_in_files
-from runners.hosts.inventory import Machine
-from runners.hosts.local import LocalHost
-from runners.hosts.workspace import Workspace
-from runners.images.registry_client import RegistryApi
-from runners.images.resolver import ImageResolver
-from runners.runtimes.pull import pulled_container
-from runners.support.cancellation import NEVER
-from runners.support.errors import NoVerdict
-from runners.support.files import FileStore
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.image_name import cuda_in, has_word
+from dlmatrix.matrix.model.image_uri import Reference
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.runners.executor.name_check import claims_about
+from dlmatrix.runners.executor.probe import Contents, ProbeResult, look_inside
+from dlmatrix.runners.executor.snapshot import built_in_files
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.images.registry_client import RegistryApi
+from dlmatrix.runners.images.resolver import ImageResolver
+from dlmatrix.runners.runtimes.pull import pulled_container
+from dlmatrix.runners.support.cancellation import NEVER
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.files import FileStore
 
 
 def cells_for_image(uri: str, specs: Sequence[CellSpec], resolver: ImageResolver, run_id: str) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import nox.manifest
 import nox.tasks
 
-from matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from nox._decorators import Func

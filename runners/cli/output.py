@@ -6,8 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from matrix.errors import UsageError, did_you_mean
-from runners.config.settings import OutputSettings
+from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.runners.config.settings import OutputSettings
 
 
 def chosen_format(settings: OutputSettings, session: str, formats: Sequence[str]) -> str:

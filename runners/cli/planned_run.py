@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from matrix.model.matrix import CellSpec
-from matrix.planning.plan import Plan
-from runners.cli import rerun_failed
-from runners.cli.invocation import Invocation
-from runners.cli.select_runner import make_runner, select_runner
-from runners.executor.runner import Runner
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.plan import Plan
+from dlmatrix.runners.cli import rerun_failed
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.select_runner import make_runner, select_runner
+from dlmatrix.runners.executor.runner import Runner
 
 
 class PlannedRun(NamedTuple):

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 
-from matrix.errors import UsageError
-from matrix.model.image_uri import same_name
-from matrix.model.selection import select
-from runners.cli.invocation import Invocation
-from runners.cli.select_runner import planned_runner, select_runner
-from runners.config.runner_table import RUNNERS
-from runners.support.cancellation import CancelToken
-from runners.support.progress import Progress
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.image_uri import same_name
+from dlmatrix.matrix.model.selection import select
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.select_runner import planned_runner, select_runner
+from dlmatrix.runners.config.runner_table import RUNNERS
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.progress import Progress
 
 # Under `nox -v` these would print whole requests, keys and tokens included.
 _TALKATIVE = ("boto3", "botocore", "fabric", "filelock", "invoke", "s3transfer", "urllib3")
@@ -39,8 +39,8 @@ def preflight(invocation: Invocation, cells: Sequence[str], commands: Sequence[s
 
 
 def _knowing_the_image(invocation: Invocation, uri: str, commands: Sequence[str]) -> Invocation:
-    from runners.cli.match_image import cells_for_image, with_image_platform
-    from runners.images.resolver import ImageResolver
+    from dlmatrix.runners.cli.match_image import cells_for_image, with_image_platform
+    from dlmatrix.runners.images.resolver import ImageResolver
 
     settings, redactor = invocation.settings, invocation.redactor()
     progress = Progress(redactor)
@@ -65,7 +65,7 @@ def _knowing_the_image(invocation: Invocation, uri: str, commands: Sequence[str]
 
 def _cells_tested_before(invocation: Invocation, uri: str) -> list[str]:
     """The cells that have a result of an image of this name."""
-    from runners.store.reader import ResultFolder
+    from dlmatrix.runners.store.reader import ResultFolder
 
     try:
         files = ResultFolder.read(invocation.settings.results, invocation.folder).files

@@ -6,19 +6,19 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from matrix.analysis.rerun import as_part_of, narrowed, still_red
-from matrix.errors import UsageError
-from matrix.model.axis import ACCELERATOR, value_on
-from matrix.model.matrix import CellSpec
-from matrix.model.processor import processor_of
-from matrix.planning.plan import Plan, make_plan
-from matrix.results.merge import merge
-from matrix.results.merged import MergedCheck
-from matrix.results.text import one_line, some, what_was_tested
-from runners.cli.invocation import Invocation
-from runners.executor.runner import Runner
-from runners.store.reader import ResultFolder
-from runners.store.writer import now
+from dlmatrix.matrix.analysis.rerun import as_part_of, narrowed, still_red
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.axis import ACCELERATOR, value_on
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.model.processor import processor_of
+from dlmatrix.matrix.planning.plan import Plan, make_plan
+from dlmatrix.matrix.results.merge import merge
+from dlmatrix.matrix.results.merged import MergedCheck
+from dlmatrix.matrix.results.text import one_line, some, what_was_tested
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.executor.runner import Runner
+from dlmatrix.runners.store.reader import ResultFolder
+from dlmatrix.runners.store.writer import now
 
 
 def plan_repeat(invocation: Invocation, runner: Runner, among: Sequence[CellSpec]) -> Plan:

@@ -12,22 +12,22 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from matrix.analysis.search.trials import Trials
-from matrix.errors import UsageError
-from matrix.model.matrix import CellSpec
-from matrix.planning.cost import Lifetime
-from matrix.report.bisection import Effort
-from matrix.results.text import some
-from runners.cli.advice import hardware_advice
-from runners.cli.invocation import Invocation
-from runners.cli.select_runner import make_runner, select_runner
-from runners.config.runner_table import RUNNERS
-from runners.executor.runner import Runner
-from runners.executor.search.bench import Bench
-from runners.executor.snapshot import Snapshot
-from runners.support.errors import Cancelled, NoVerdict
-from runners.support.files import FileStore
-from runners.support.signals import run_interruptibly
+from dlmatrix.matrix.analysis.search.trials import Trials
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.cost import Lifetime
+from dlmatrix.matrix.report.bisection import Effort
+from dlmatrix.matrix.results.text import some
+from dlmatrix.runners.cli.advice import hardware_advice
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.select_runner import make_runner, select_runner
+from dlmatrix.runners.config.runner_table import RUNNERS
+from dlmatrix.runners.executor.runner import Runner
+from dlmatrix.runners.executor.search.bench import Bench
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.support.errors import Cancelled, NoVerdict
+from dlmatrix.runners.support.files import FileStore
+from dlmatrix.runners.support.signals import run_interruptibly
 
 T = TypeVar("T")
 _RUNS_ON_ONE_HOST = 40  # that a rented host's timer allows for, as far as --max-cost goes

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from matrix.model.matrix import CellSpec
-from matrix.planning.plan import CellPlan, make_plan
-from runners.aws.config import aws_credentials_source
-from runners.cli.invocation import Invocation
-from runners.config.runner_table import RUNNERS
-from runners.config.settings import Settings
-from runners.support.cancellation import CancelToken
-from runners.support.progress import Progress
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.plan import CellPlan, make_plan
+from dlmatrix.runners.aws.config import aws_credentials_source
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.config.runner_table import RUNNERS
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.progress import Progress
 
 if TYPE_CHECKING:
-    from runners.executor.runner import Runner
+    from dlmatrix.runners.executor.runner import Runner
 
 
 class Choice(NamedTuple):

@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import nox
 from nox.logger import logger
 
-from matrix.errors import UsageError
-from matrix.model.matrix import CellSpec, Matrix
-from runners.cli import nox_patch
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.matrix import CellSpec, Matrix
+from dlmatrix.runners.cli import nox_patch
 
 if TYPE_CHECKING:
     from nox._options import NoxConfig
 
-    from runners.cli.invocation import Invocation
-    from runners.cli.planned_run import PlannedRun
+    from dlmatrix.runners.cli.invocation import Invocation
+    from dlmatrix.runners.cli.planned_run import PlannedRun
 
 _BAD_USAGE = 2
 # Before a command's name, this always means ours, although the noxfile may have a session of that name.
@@ -96,7 +96,7 @@ class _Sessions:
     def before_selecting(self, config: NoxConfig) -> None:
         all_theirs = config.sessions and set(config.sessions) <= set(nox.registry.get())
         if {"--help", "-h"} & set(config.posargs) and not all_theirs:
-            from runners.config.load import help_text
+            from dlmatrix.runners.config.load import help_text
 
             print(help_text())
             sys.exit(0)
@@ -114,16 +114,16 @@ class _Sessions:
             self._started = self._start(config, sessions)
 
     def _start(self, config: NoxConfig, sessions: list[str]) -> _Started:
-        from runners.cli.bootstrap import ensure_dependencies
+        from dlmatrix.runners.cli.bootstrap import ensure_dependencies
 
         with _refusing():
             ensure_dependencies(Path(config.invoked_from))
-            from runners.cli.preflight import preflight
+            from dlmatrix.runners.cli.preflight import preflight
 
             commands = [self._commands[name] for name in sessions if name in self._commands]
             invocation = preflight(self._read(config), [name for name in sessions if name in self._specs], commands)
             if running := [name for name in sessions if self._runs_cells(name)]:
-                from runners.cli.approval import approved_runs
+                from dlmatrix.runners.cli.approval import approved_runs
 
                 return _Started(invocation, approved_runs(invocation, running))
         return _Started(invocation, {})
@@ -132,7 +132,7 @@ class _Sessions:
         return session in self._specs or self._commands.get(session) == "run"
 
     def _read(self, config: NoxConfig) -> Invocation:
-        from runners.cli.invocation import Invocation
+        from dlmatrix.runners.cli.invocation import Invocation
 
         invocation = Invocation.read(config, self._specs, self._options)
         expected = self._matrix.expected(invocation.settings.expect)
@@ -167,14 +167,14 @@ class _Sessions:
 
     def _run_session(self, name: str, session: nox.Session) -> str | None:
         """Runs one of our sessions, and says what went wrong."""
-        from runners.support.errors import CannotExist, NoVerdict
+        from dlmatrix.runners.support.errors import CannotExist, NoVerdict
 
         config = nox_patch.config_of(session)
         if config.install_only:
             session.skip("--install-only runs nothing")
         # Unless the command line selected one of ours, a user's own session has queued this one, by `notify`.
         invocation, approved = self._started or self._start(config, [name])
-        command = importlib.import_module(f"runners.cli.commands.{self._commands.get(name, 'run')}")
+        command = importlib.import_module(f"dlmatrix.runners.cli.commands.{self._commands.get(name, 'run')}")
         arguments = (name, approved.get(name)) if self._runs_cells(name) else ()
         try:
             problem: str | None = command.main(invocation, *arguments)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from runners.cluster.names import origin_of, run_key
-from runners.cluster.owners import is_abandoned
-from runners.cluster.scheduler import FoundJob, Scheduler
-from runners.config.settings import CleanupSettings
-from runners.support.cancellation import CancelToken
-from runners.support.waiting import polls
+from dlmatrix.runners.cluster.names import origin_of, run_key
+from dlmatrix.runners.cluster.owners import is_abandoned
+from dlmatrix.runners.cluster.scheduler import FoundJob, Scheduler
+from dlmatrix.runners.config.settings import CleanupSettings
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.waiting import polls
 
 _PATIENCE_SECONDS = 180
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from matrix.planning.request import Request
+from dlmatrix.matrix.planning.request import Request
 
 
 @dataclass(frozen=True)

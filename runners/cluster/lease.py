@@ -9,21 +9,21 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from matrix.planning.cost import INSTALL_SECONDS, most_seconds
-from matrix.planning.plan import Allocation, Job
-from matrix.planning.request import Request, first_request, request_for
-from matrix.results.result import HostResult
-from runners.cluster.job import JobDescription
-from runners.cluster.names import job_name
-from runners.cluster.node import READY_SECONDS, ReadyNode, wait_until_ready
-from runners.cluster.node_host import NodeHost
-from runners.cluster.queue import JobQueue
-from runners.config.settings import Settings
-from runners.hosts.workspace import Files
-from runners.runtimes.base import Runtime
-from runners.store.lease_log import LeaseLog
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.planning.cost import INSTALL_SECONDS, most_seconds
+from dlmatrix.matrix.planning.plan import Allocation, Job
+from dlmatrix.matrix.planning.request import Request, first_request, request_for
+from dlmatrix.matrix.results.result import HostResult
+from dlmatrix.runners.cluster.job import JobDescription
+from dlmatrix.runners.cluster.names import job_name
+from dlmatrix.runners.cluster.node import READY_SECONDS, ReadyNode, wait_until_ready
+from dlmatrix.runners.cluster.node_host import NodeHost
+from dlmatrix.runners.cluster.queue import JobQueue
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.hosts.workspace import Files
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 _TRANSFER_SECONDS = 300  # to send a job its files, and to fetch its output
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from matrix.planning.request import Request
-from runners.cluster.node_host import NodeHost
-from runners.hosts.inventory import INVENTORY, Machine
-from runners.hosts.workspace import Workspace
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.planning.request import Request
+from dlmatrix.runners.cluster.node_host import NodeHost
+from dlmatrix.runners.hosts.inventory import INVENTORY, Machine
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 SILENCE_SECONDS = 120  # after which a job takes dlmatrix for dead
 READY_SECONDS = 120  # for a main process to begin, where that is expected of it

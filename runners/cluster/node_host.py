@@ -7,11 +7,11 @@ import shlex
 from pathlib import Path
 from typing import IO
 
-from runners.cluster.job import JobState, Node
-from runners.cluster.queue import JobQueue
-from runners.hosts.base import Disconnected, Host, Sink, explain
-from runners.support.cancellation import NEVER, CancelToken
-from runners.support.errors import HostLost, OutOfMemory
+from dlmatrix.runners.cluster.job import JobState, Node
+from dlmatrix.runners.cluster.queue import JobQueue
+from dlmatrix.runners.hosts.base import Disconnected, Host, Sink, explain
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.support.errors import HostLost, OutOfMemory
 
 _MARK = b"\x1e"
 _FAILURES_IN_A_ROW = 4

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from runners.support.cache_dir import cache_folder
+from dlmatrix.runners.support.cache_dir import cache_folder
 
 _KEPT_SECONDS = 90 * 24 * 3600
 

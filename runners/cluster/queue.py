@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from runners.cluster.job import JobDescription, JobState, Stage
-from runners.cluster.scheduler import QueueFull, Scheduler, Unreachable
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.waiting import OUTAGE_SECONDS, Stopwatch, polls
+from dlmatrix.runners.cluster.job import JobDescription, JobState, Stage
+from dlmatrix.runners.cluster.scheduler import QueueFull, Scheduler, Unreachable
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.waiting import OUTAGE_SECONDS, Stopwatch, polls
 
 
 @dataclass(frozen=True)

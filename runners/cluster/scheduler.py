@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from runners.cluster.job import JobDescription, JobState, Node
-from runners.hosts.base import Host
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.cluster.job import JobDescription, JobState, Node
+from dlmatrix.runners.hosts.base import Host
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 
 class Unreachable(NoVerdict):

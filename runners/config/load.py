@@ -11,10 +11,17 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from matrix.errors import UsageError, did_you_mean
-from runners.config.parsers import RelativeTo
-from runners.config.project import read_toml
-from runners.config.settings import ClusterSettings, KubernetesSettings, Option, Settings, SlurmSettings, SshSettings
+from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.runners.config.parsers import RelativeTo
+from dlmatrix.runners.config.project import read_toml
+from dlmatrix.runners.config.settings import (
+    ClusterSettings,
+    KubernetesSettings,
+    Option,
+    Settings,
+    SlurmSettings,
+    SshSettings,
+)
 
 _PREFIX = "DLMATRIX_"
 _OPTIONS: dict[str, Option] = {field.name: field.metadata["option"] for field in fields(Settings)}

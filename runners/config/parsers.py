@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from matrix.analysis.baseline import Baseline
-from matrix.errors import did_you_mean
-from matrix.model.axis import read_model
-from matrix.model.image import IMAGE_URI
+from dlmatrix.matrix.analysis.baseline import Baseline
+from dlmatrix.matrix.errors import did_you_mean
+from dlmatrix.matrix.model.axis import read_model
+from dlmatrix.matrix.model.image import IMAGE_URI
 
 _MOST_BASELINE_MIB = 64
 

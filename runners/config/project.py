@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.errors import UsageError, did_you_mean
 
 SETTINGS_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from matrix.model.launcher import LAUNCHERS, Capabilities
+from dlmatrix.matrix.model.launcher import LAUNCHERS, Capabilities
 
 
 class RunnerKind(NamedTuple):
@@ -33,14 +33,16 @@ _NOT_ON_A_CLUSTER = {
 RUNNERS = {
     "local": RunnerKind(
         "this machine",
-        "runners.local:LocalRunner",
+        "dlmatrix.runners.local:LocalRunner",
         Capabilities(_ONLY_ON_SAGEMAKER, runs_wheels=True, quickest_first=True),
     ),
-    "ec2": RunnerKind("EC2", "runners.ec2.runner:Ec2Runner", Capabilities(_ONLY_ON_SAGEMAKER), costs_money=True),
-    "ssh": RunnerKind("your servers", "runners.ssh:SshRunner", Capabilities(_ONLY_ON_SAGEMAKER)),
+    "ec2": RunnerKind(
+        "EC2", "dlmatrix.runners.ec2.runner:Ec2Runner", Capabilities(_ONLY_ON_SAGEMAKER), costs_money=True
+    ),
+    "ssh": RunnerKind("your servers", "dlmatrix.runners.ssh:SshRunner", Capabilities(_ONLY_ON_SAGEMAKER)),
     "sagemaker": RunnerKind(
         "SageMaker",
-        "runners.sagemaker.runner:SageMakerRunner",
+        "dlmatrix.runners.sagemaker.runner:SageMakerRunner",
         Capabilities(
             {**_ONLY_ON_A_HOST, "serve": "runs the image's `serve` on a host: use --on ec2"},
             flavour="sagemaker",
@@ -50,7 +52,12 @@ RUNNERS = {
         costs_money=True,
     ),
     "kubernetes": RunnerKind(
-        "Kubernetes", "runners.kubernetes.runner:KubernetesRunner", Capabilities(_NOT_ON_A_CLUSTER), is_cluster=True
+        "Kubernetes",
+        "dlmatrix.runners.kubernetes.runner:KubernetesRunner",
+        Capabilities(_NOT_ON_A_CLUSTER),
+        is_cluster=True,
     ),
-    "slurm": RunnerKind("Slurm", "runners.slurm.runner:SlurmRunner", Capabilities(_NOT_ON_A_CLUSTER), is_cluster=True),
+    "slurm": RunnerKind(
+        "Slurm", "dlmatrix.runners.slurm.runner:SlurmRunner", Capabilities(_NOT_ON_A_CLUSTER), is_cluster=True
+    ),
 }

@@ -7,14 +7,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from matrix.analysis.baseline import Baseline
-from matrix.model.axis import read_model
-from matrix.model.facts import RuntimeKind
-from matrix.model.launcher import Capabilities
-from matrix.planning.plan import PlanOptions
-from runners.config import parsers
-from runners.config.parsers import Parser, Toleration
-from runners.config.runner_table import RUNNERS
+from dlmatrix.matrix.analysis.baseline import Baseline
+from dlmatrix.matrix.model.axis import read_model
+from dlmatrix.matrix.model.facts import RuntimeKind
+from dlmatrix.matrix.model.launcher import Capabilities
+from dlmatrix.matrix.planning.plan import PlanOptions
+from dlmatrix.runners.config import parsers
+from dlmatrix.runners.config.parsers import Parser, Toleration
+from dlmatrix.runners.config.runner_table import RUNNERS
 
 
 class Option(NamedTuple):

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from botocore.exceptions import ClientError
 
-from matrix.model.image import Image
-from matrix.model.processor import PROCESSORS
-from runners.aws.client import Aws, error_code
-from runners.config.settings import Ec2Settings
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.runners.aws.client import Aws, error_code
+from dlmatrix.runners.config.settings import Ec2Settings
+from dlmatrix.runners.support.errors import NoVerdict
 
 
 @dataclass(frozen=True)

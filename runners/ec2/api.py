@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
-from runners.aws.client import DENIED, Aws, ErrorTest, error_code
-from runners.support.cancellation import NEVER
-from runners.support.waiting import polls
+from dlmatrix.runners.aws.client import DENIED, Aws, ErrorTest, error_code
+from dlmatrix.runners.support.cancellation import NEVER
+from dlmatrix.runners.support.waiting import polls
 
 if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import HTTPClientError
 
-from runners.aws.client import AWS_ERRORS, is_unreachable, through_outage
-from runners.config.settings import Ec2Settings
-from runners.ec2 import efa
-from runners.ec2.launch_request import Candidate
-from runners.ec2.resources import Instances
-from runners.ec2.userdata import WAIT_FOR_TIMER, Access
-from runners.hosts.fabric_ssh import CloudState, FabricHost, Login
-from runners.hosts.inventory import Machine
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.waiting import Stopwatch, polls
+from dlmatrix.runners.aws.client import AWS_ERRORS, is_unreachable, through_outage
+from dlmatrix.runners.config.settings import Ec2Settings
+from dlmatrix.runners.ec2 import efa
+from dlmatrix.runners.ec2.launch_request import Candidate
+from dlmatrix.runners.ec2.resources import Instances
+from dlmatrix.runners.ec2.userdata import WAIT_FOR_TIMER, Access
+from dlmatrix.runners.hosts.fabric_ssh import CloudState, FabricHost, Login
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.waiting import Stopwatch, polls
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import InstanceTypeDef

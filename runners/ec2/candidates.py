@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from matrix.errors import UsageError
-from matrix.model.image import Image
-from matrix.planning.plan import Allocation
-from runners.aws.client import Aws, translate_errors
-from runners.config.settings import Ec2Settings
-from runners.ec2.ami import Ami, find_ami
-from runners.ec2.efa import with_efa
-from runners.ec2.failover import Failover
-from runners.ec2.launch_request import Candidate
-from runners.ec2.network import Subnet, find_subnets, for_several_hosts
-from runners.ec2.pricing import Pricing
-from runners.images.names import required_uri
-from runners.images.resolver import ImageResolver
-from runners.support.errors import NoVerdict
-from runners.support.memo import Memo
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.planning.plan import Allocation
+from dlmatrix.runners.aws.client import Aws, translate_errors
+from dlmatrix.runners.config.settings import Ec2Settings
+from dlmatrix.runners.ec2.ami import Ami, find_ami
+from dlmatrix.runners.ec2.efa import with_efa
+from dlmatrix.runners.ec2.failover import Failover
+from dlmatrix.runners.ec2.launch_request import Candidate
+from dlmatrix.runners.ec2.network import Subnet, find_subnets, for_several_hosts
+from dlmatrix.runners.ec2.pricing import Pricing
+from dlmatrix.runners.images.names import required_uri
+from dlmatrix.runners.images.resolver import ImageResolver
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.memo import Memo
 
 
 class CandidateFinder:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
-from runners.aws.cleanup import Cleanup
-from runners.aws.client import AWS_ERRORS, DENIED, error_code, explain
-from runners.aws.tags import LEASE, RUN_ID, tags_of
-from runners.ec2.api import ENDING, Api
-from runners.support.waiting import polls
+from dlmatrix.runners.aws.cleanup import Cleanup
+from dlmatrix.runners.aws.client import AWS_ERRORS, DENIED, error_code, explain
+from dlmatrix.runners.aws.tags import LEASE, RUN_ID, tags_of
+from dlmatrix.runners.ec2.api import ENDING, Api
+from dlmatrix.runners.support.waiting import polls
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import FilterTypeDef

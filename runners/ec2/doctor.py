@@ -8,17 +8,17 @@ from functools import partial
 
 from botocore.exceptions import ClientError
 
-from matrix.planning.plan import Allocation, Plan
-from runners.aws.client import Aws, error_code, translate_errors
-from runners.aws.tags import Tags
-from runners.config.settings import Ec2Settings
-from runners.ec2.candidates import CandidateFinder
-from runners.ec2.failover import quota_for
-from runners.ec2.launch_request import launch_request
-from runners.ec2.network import ssh_source
-from runners.ec2.userdata import Access
-from runners.executor.runner import DoctorCheck
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.planning.plan import Allocation, Plan
+from dlmatrix.runners.aws.client import Aws, error_code, translate_errors
+from dlmatrix.runners.aws.tags import Tags
+from dlmatrix.runners.config.settings import Ec2Settings
+from dlmatrix.runners.ec2.candidates import CandidateFinder
+from dlmatrix.runners.ec2.failover import quota_for
+from dlmatrix.runners.ec2.launch_request import launch_request
+from dlmatrix.runners.ec2.network import ssh_source
+from dlmatrix.runners.ec2.userdata import Access
+from dlmatrix.runners.executor.runner import DoctorCheck
+from dlmatrix.runners.support.errors import NoVerdict
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from runners.ec2.launch_request import Candidate
-from runners.hosts.base import Host
-from runners.hosts.inventory import Machine
-from runners.support.cancellation import CancelToken
+from dlmatrix.runners.ec2.launch_request import Candidate
+from dlmatrix.runners.hosts.base import Host
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.support.cancellation import CancelToken
 
 _UNTESTED = "Checks between the hosts use TCP, and say nothing about EFA."
 

@@ -6,9 +6,9 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from matrix.results.text import some
-from runners.aws.quota_wait import NoCapacity, OverQuota
-from runners.ec2.launch_request import Candidate
+from dlmatrix.matrix.results.text import some
+from dlmatrix.runners.aws.quota_wait import NoCapacity, OverQuota
+from dlmatrix.runners.ec2.launch_request import Candidate
 
 _NONE_IN_THIS_ZONE = {
     *("InsufficientInstanceCapacity", "InsufficientCapacity", "InsufficientHostCapacity", "UnfulfillableCapacity"),

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
-from matrix.planning.cost import setup_seconds
-from matrix.planning.plan import Allocation
-from matrix.results.result import HostResult
-from runners.ec2.launch_request import Candidate
-from runners.ec2.provisioner import Provisioner
-from runners.hosts.inventory import Machine
-from runners.images.engine import Engine
-from runners.store.lease_log import LeaseLog
-from runners.support.cancellation import CancelToken
-from runners.support.errors import Cancelled, HostLost, Preempted
+from dlmatrix.matrix.planning.cost import setup_seconds
+from dlmatrix.matrix.planning.plan import Allocation
+from dlmatrix.matrix.results.result import HostResult
+from dlmatrix.runners.ec2.launch_request import Candidate
+from dlmatrix.runners.ec2.provisioner import Provisioner
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.images.engine import Engine
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import Cancelled, HostLost, Preempted
 
 _FULL_PERCENT = 60  # of the disk. Beyond it, the next image may not fit
 

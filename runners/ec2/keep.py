@@ -5,10 +5,10 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from runners.config.settings import Ec2Settings
-from runners.ec2.userdata import Access, power_off_in
-from runners.hosts.fabric_ssh import FabricHost
-from runners.support.cache_dir import cache_folder
+from dlmatrix.runners.config.settings import Ec2Settings
+from dlmatrix.runners.ec2.userdata import Access, power_off_in
+from dlmatrix.runners.hosts.fabric_ssh import FabricHost
+from dlmatrix.runners.support.cache_dir import cache_folder
 
 
 def keys_folder(run_id: str) -> Path:

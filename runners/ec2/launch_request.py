@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from matrix.planning.hardware import InstanceType
-from runners.aws.tags import Tags
-from runners.config.settings import Ec2Settings
-from runners.ec2.ami import Ami
-from runners.ec2.network import Subnet
+from dlmatrix.matrix.planning.hardware import InstanceType
+from dlmatrix.runners.aws.tags import Tags
+from dlmatrix.runners.config.settings import Ec2Settings
+from dlmatrix.runners.ec2.ami import Ami
+from dlmatrix.runners.ec2.network import Subnet
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import EbsBlockDeviceTypeDef

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
-from runners.aws.client import Aws
-from runners.config.settings import Ec2Settings
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.aws.client import Aws
+from dlmatrix.runners.config.settings import Ec2Settings
+from dlmatrix.runners.support.errors import NoVerdict
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import FilterTypeDef, IpPermissionOutputTypeDef, SecurityGroupTypeDef

@@ -6,11 +6,11 @@ from datetime import datetime
 
 from botocore.exceptions import ClientError
 
-from runners.aws.client import DENIED, error_code
-from runners.aws.tags import Tags
-from runners.aws.tracker import Resource, ResourceTracker
-from runners.ec2.api import NEW_SECONDS, NO_SUCH_PLACEMENT_GROUP, Api
-from runners.support.waiting import Stopwatch
+from dlmatrix.runners.aws.client import DENIED, error_code
+from dlmatrix.runners.aws.tags import Tags
+from dlmatrix.runners.aws.tracker import Resource, ResourceTracker
+from dlmatrix.runners.ec2.api import NEW_SECONDS, NO_SUCH_PLACEMENT_GROUP, Api
+from dlmatrix.runners.support.waiting import Stopwatch
 
 
 class PlacementGroup(Resource):

@@ -11,12 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from matrix.model.processor import model_in, processor_of
-from matrix.planning.hardware import Hardware, InstanceType
-from runners.aws.client import AWS_ERRORS, Aws
-from runners.support.cache_dir import cache_folder
-from runners.support.errors import NoVerdict
-from runners.support.files import write_atomically
+from dlmatrix.matrix.model.processor import model_in, processor_of
+from dlmatrix.matrix.planning.hardware import Hardware, InstanceType
+from dlmatrix.runners.aws.client import AWS_ERRORS, Aws
+from dlmatrix.runners.support.cache_dir import cache_folder
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.files import write_atomically
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import InstanceTypeInfoTypeDef

@@ -11,29 +11,29 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
-from matrix.planning.cost import usd
-from matrix.results.result import HostResult
-from runners.aws.budget import Budget, OverBudget
-from runners.aws.client import AWS_ERRORS, DENIED, Aws, error_code, error_message, explain
-from runners.aws.tags import Tags
-from runners.aws.tracker import ResourceTracker
-from runners.config.settings import Ec2Settings
-from runners.ec2 import efa
-from runners.ec2.api import Api
-from runners.ec2.boot import Boot, Died, living
-from runners.ec2.failover import Failover
-from runners.ec2.keep import keep_host
-from runners.ec2.launch_request import Candidate, launch_request
-from runners.ec2.network import ssh_source
-from runners.ec2.placement_group import PlacementGroup
-from runners.ec2.pricing import Pricing
-from runners.ec2.resources import Instances, SecurityGroup, is_about_the_profile
-from runners.ec2.userdata import Access, power_off_in, user_data
-from runners.hosts.fabric_ssh import CloudState, FabricHost
-from runners.hosts.inventory import Machine
-from runners.store.lease_log import LeaseLog
-from runners.support.cancellation import CancelToken
-from runners.support.errors import HostLost, NoVerdict, Preempted
+from dlmatrix.matrix.planning.cost import usd
+from dlmatrix.matrix.results.result import HostResult
+from dlmatrix.runners.aws.budget import Budget, OverBudget
+from dlmatrix.runners.aws.client import AWS_ERRORS, DENIED, Aws, error_code, error_message, explain
+from dlmatrix.runners.aws.tags import Tags
+from dlmatrix.runners.aws.tracker import ResourceTracker
+from dlmatrix.runners.config.settings import Ec2Settings
+from dlmatrix.runners.ec2 import efa
+from dlmatrix.runners.ec2.api import Api
+from dlmatrix.runners.ec2.boot import Boot, Died, living
+from dlmatrix.runners.ec2.failover import Failover
+from dlmatrix.runners.ec2.keep import keep_host
+from dlmatrix.runners.ec2.launch_request import Candidate, launch_request
+from dlmatrix.runners.ec2.network import ssh_source
+from dlmatrix.runners.ec2.placement_group import PlacementGroup
+from dlmatrix.runners.ec2.pricing import Pricing
+from dlmatrix.runners.ec2.resources import Instances, SecurityGroup, is_about_the_profile
+from dlmatrix.runners.ec2.userdata import Access, power_off_in, user_data
+from dlmatrix.runners.hosts.fabric_ssh import CloudState, FabricHost
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import HostLost, NoVerdict, Preempted
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import InstanceTypeDef

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
-from runners.aws.client import AWS_ERRORS, DENIED, error_code
-from runners.aws.tags import LEASE, Tags
-from runners.aws.tracker import Resource, ResourceTracker
-from runners.ec2.api import NEW_SECONDS, NO_SUCH_GROUP, NO_SUCH_INSTANCE, NO_SUCH_PLACEMENT_GROUP, Api
-from runners.support.errors import NoVerdict
-from runners.support.waiting import Stopwatch, polls
+from dlmatrix.runners.aws.client import AWS_ERRORS, DENIED, error_code
+from dlmatrix.runners.aws.tags import LEASE, Tags
+from dlmatrix.runners.aws.tracker import Resource, ResourceTracker
+from dlmatrix.runners.ec2.api import NEW_SECONDS, NO_SUCH_GROUP, NO_SUCH_INSTANCE, NO_SUCH_PLACEMENT_GROUP, Api
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.waiting import Stopwatch, polls
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import FilterTypeDef, InstanceTypeDef, IpPermissionTypeDef

@@ -9,45 +9,45 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from matrix.errors import UsageError
-from matrix.model.image import Image
-from matrix.model.matrix import CellSpec
-from matrix.planning.cost import Lifetime
-from matrix.planning.hardware import PRICES_AS_OF, InstanceType, bundled_types
-from matrix.planning.plan import Allocation, Plan, make_plan
-from matrix.report.plan import PlanReport
-from matrix.results.result import Tested
-from runners.aws.budget import Budget
-from runners.aws.cleanup import Cleanup, CleanupFilter
-from runners.aws.client import Aws, translate_errors
-from runners.aws.config import aws_credentials_source, regions
-from runners.aws.quota_wait import NoCapacity, QuotaWaiter
-from runners.aws.tags import Tags
-from runners.config.command_line import CommandLine
-from runners.config.settings import Settings
-from runners.ec2.api import Api
-from runners.ec2.candidates import CandidateFinder
-from runners.ec2.cleanup import clean_region
-from runners.ec2.doctor import Doctor
-from runners.ec2.failover import Failover
-from runners.ec2.hold import Holder, Rental
-from runners.ec2.keep import keys_folder
-from runners.ec2.launch_request import Candidate
-from runners.ec2.pricing import Pricing
-from runners.ec2.provisioner import Provisioner
-from runners.executor.runner import DoctorCheck, Lease, ReuseKey, Runner
-from runners.hosts.inventory import Machine, common_temp_folder
-from runners.hosts.workspace import Workspace
-from runners.images.names import image_uri, required_uri
-from runners.images.resolver import ImageResolver
-from runners.runtimes.base import Runtime
-from runners.runtimes.pull import pulled_container
-from runners.runtimes.wheels import built_wheels, require_possible
-from runners.store.lease_log import LeaseLog
-from runners.support.cancellation import CancelToken
-from runners.support.errors import HostLost, NoVerdict
-from runners.support.progress import Progress
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.cost import Lifetime
+from dlmatrix.matrix.planning.hardware import PRICES_AS_OF, InstanceType, bundled_types
+from dlmatrix.matrix.planning.plan import Allocation, Plan, make_plan
+from dlmatrix.matrix.report.plan import PlanReport
+from dlmatrix.matrix.results.result import Tested
+from dlmatrix.runners.aws.budget import Budget
+from dlmatrix.runners.aws.cleanup import Cleanup, CleanupFilter
+from dlmatrix.runners.aws.client import Aws, translate_errors
+from dlmatrix.runners.aws.config import aws_credentials_source, regions
+from dlmatrix.runners.aws.quota_wait import NoCapacity, QuotaWaiter
+from dlmatrix.runners.aws.tags import Tags
+from dlmatrix.runners.config.command_line import CommandLine
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.ec2.api import Api
+from dlmatrix.runners.ec2.candidates import CandidateFinder
+from dlmatrix.runners.ec2.cleanup import clean_region
+from dlmatrix.runners.ec2.doctor import Doctor
+from dlmatrix.runners.ec2.failover import Failover
+from dlmatrix.runners.ec2.hold import Holder, Rental
+from dlmatrix.runners.ec2.keep import keys_folder
+from dlmatrix.runners.ec2.launch_request import Candidate
+from dlmatrix.runners.ec2.pricing import Pricing
+from dlmatrix.runners.ec2.provisioner import Provisioner
+from dlmatrix.runners.executor.runner import DoctorCheck, Lease, ReuseKey, Runner
+from dlmatrix.runners.hosts.inventory import Machine, common_temp_folder
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.images.names import image_uri, required_uri
+from dlmatrix.runners.images.resolver import ImageResolver
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.runtimes.pull import pulled_container
+from dlmatrix.runners.runtimes.wheels import built_wheels, require_possible
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import HostLost, NoVerdict
+from dlmatrix.runners.support.progress import Progress
+from dlmatrix.runners.support.redaction import Redactor
 
 
 class Ec2Runner(Runner):

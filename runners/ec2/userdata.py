@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 from paramiko.pkey import UnknownKeyType
 
-from matrix.errors import UsageError
-from runners.config.settings import Ec2Settings
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.runners.config.settings import Ec2Settings
 
 TIMER = "dlmatrix-deadline.timer"
 CONFIRM_TIMER = f"systemctl is-active --quiet {TIMER}"

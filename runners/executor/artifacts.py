@@ -6,14 +6,14 @@ import time
 from pathlib import Path
 from typing import IO
 
-from matrix.planning.plan import Job
-from matrix.results.result import CheckResult, RanOn, Status
-from runners.executor.check_output import CheckOutput, is_record
-from runners.executor.verdict import Verdict
-from runners.store.writer import ResultWriter
-from runners.support.archive import unpack
-from runners.support.logfile import LogFile
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import CheckResult, RanOn, Status
+from dlmatrix.runners.executor.check_output import CheckOutput, is_record
+from dlmatrix.runners.executor.verdict import Verdict
+from dlmatrix.runners.store.writer import ResultWriter
+from dlmatrix.runners.support.archive import unpack
+from dlmatrix.runners.support.logfile import LogFile
+from dlmatrix.runners.support.redaction import Redactor
 
 
 class AttemptArtifacts:

@@ -9,24 +9,24 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrix.planning.cost import most_seconds, setup_seconds
-from matrix.planning.plan import Job
-from matrix.results.result import CheckResult, RanOn
-from runners.config.settings import RunSettings
-from runners.executor.artifacts import AttemptArtifacts
-from runners.executor.job_command import Placement, declaration_warnings, job_commands
-from runners.executor.node import PreparedHost
-from runners.executor.pytest_arguments import may_leave_cases_out
-from runners.executor.script_mode.emulator import emulator_commands
-from runners.executor.server import CheckServer
-from runners.executor.slots import ports_in_use, reserved_ports
-from runners.executor.snapshot import Snapshot
-from runners.executor.verdict import Verdict, judge
-from runners.hosts.detached import DetachedProcess, Exit
-from runners.runtimes.base import Command
-from runners.support.cancellation import CancelToken
-from runners.support.errors import Cancelled, HostLost
-from runners.support.progress import Progress
+from dlmatrix.matrix.planning.cost import most_seconds, setup_seconds
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import CheckResult, RanOn
+from dlmatrix.runners.config.settings import RunSettings
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.job_command import Placement, declaration_warnings, job_commands
+from dlmatrix.runners.executor.node import PreparedHost
+from dlmatrix.runners.executor.pytest_arguments import may_leave_cases_out
+from dlmatrix.runners.executor.script_mode.emulator import emulator_commands
+from dlmatrix.runners.executor.server import CheckServer
+from dlmatrix.runners.executor.slots import ports_in_use, reserved_ports
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.executor.verdict import Verdict, judge
+from dlmatrix.runners.hosts.detached import DetachedProcess, Exit
+from dlmatrix.runners.runtimes.base import Command
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import Cancelled, HostLost
+from dlmatrix.runners.support.progress import Progress
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from matrix.results.text import some
+from dlmatrix.matrix.results.text import some
 
 _RECORD = re.compile(r"metrics\.json|warnings\.txt|cases-\d+\.jsonl|rank-\d+\.(exit|error)")
 _MOST_METRICS = 10_000

@@ -10,24 +10,24 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from matrix.model.image import Image
-from matrix.planning.plan import Allocation, Plan
-from matrix.planning.request import request_for
-from matrix.report.plan import PlanReport
-from runners.cluster import owners
-from runners.cluster.cleanup import clean_cluster
-from runners.cluster.lease import ClusterLease, LeaseTerms
-from runners.cluster.names import new_lease_id
-from runners.cluster.queue import JobQueue, Timing
-from runners.cluster.scheduler import Scheduler
-from runners.config.command_line import CommandLine
-from runners.config.settings import Settings
-from runners.executor.runner import DoctorCheck, Runner
-from runners.store.lease_log import LeaseLog
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.progress import Progress
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.planning.plan import Allocation, Plan
+from dlmatrix.matrix.planning.request import request_for
+from dlmatrix.matrix.report.plan import PlanReport
+from dlmatrix.runners.cluster import owners
+from dlmatrix.runners.cluster.cleanup import clean_cluster
+from dlmatrix.runners.cluster.lease import ClusterLease, LeaseTerms
+from dlmatrix.runners.cluster.names import new_lease_id
+from dlmatrix.runners.cluster.queue import JobQueue, Timing
+from dlmatrix.runners.cluster.scheduler import Scheduler
+from dlmatrix.runners.config.command_line import CommandLine
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.executor.runner import DoctorCheck, Runner
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.progress import Progress
+from dlmatrix.runners.support.redaction import Redactor
 
 _OPEN_FILES = 8192  # following one check takes several pipes, and hundreds may run at once
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.inventory import Machine
 
 # Not in TMPDIR, which differs between users and between CI jobs that have the same GPUs.
 _FOLDER = Path("/tmp/dlmatrix-devices")

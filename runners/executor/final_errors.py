@@ -6,9 +6,9 @@ import re
 import signal
 from pathlib import Path
 
-from matrix.results.text import printable
-from runners.executor.check_output import CheckOutput
-from runners.support import logfile
+from dlmatrix.matrix.results.text import printable
+from dlmatrix.runners.executor.check_output import CheckOutput
+from dlmatrix.runners.support import logfile
 
 _TAIL_BYTES = 2**18
 _TRACEBACK = "Traceback (most recent call last):"

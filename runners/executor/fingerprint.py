@@ -11,13 +11,13 @@ from dataclasses import fields, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from matrix.analysis.baseline import Baseline
-from matrix.planning.plan import Job
-from runners.executor.snapshot import Snapshot
-from runners.runtimes.base import Runtime
-from runners.support.cache_dir import cache_folder
-from runners.support.errors import NoVerdict
-from runners.support.files import digest_of, write_atomically
+from dlmatrix.matrix.analysis.baseline import Baseline
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.support.cache_dir import cache_folder
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.files import digest_of, write_atomically
 
 # These differ from one command or terminal to the next, or are our own options. Any other variable counts.
 _INCIDENTAL = (

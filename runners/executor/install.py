@@ -10,19 +10,19 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from matrix.catalog import FRAMEWORKS
-from matrix.model.image import Image
-from matrix.planning.cost import INSTALL_SECONDS
-from runners.config.parsers import split_extras
-from runners.config.settings import PackageSettings
-from runners.executor.probe import ProbeResult
-from runners.executor.with_packages import WithPackage
-from runners.hosts.base import Sink, explain
-from runners.hosts.detached import DetachedProcess
-from runners.hosts.inventory import Machine
-from runners.runtimes.base import Command, Runtime
-from runners.support.cancellation import CancelToken
-from runners.support.errors import Incompatible, NoVerdict
+from dlmatrix.matrix.catalog import FRAMEWORKS
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.planning.cost import INSTALL_SECONDS
+from dlmatrix.runners.config.parsers import split_extras
+from dlmatrix.runners.config.settings import PackageSettings
+from dlmatrix.runners.executor.probe import ProbeResult
+from dlmatrix.runners.executor.with_packages import WithPackage
+from dlmatrix.runners.hosts.base import Sink, explain
+from dlmatrix.runners.hosts.detached import DetachedProcess
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.runtimes.base import Command, Runtime
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import Incompatible, NoVerdict
 
 _ANSWER = re.compile(rb"^dlmatrix installed (.+)$", re.MULTILINE)
 _COMMANDS = "/environment/bin"

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from matrix.planning.plan import Job
-from matrix.results.text import some
-from runners.config.settings import RunSettings
-from runners.executor.install import Installed
-from runners.executor.node import PreparedHost
-from runners.executor.on_top import Environments
-from runners.executor.pytest_arguments import pytest_arguments
-from runners.executor.slots import Grant
-from runners.executor.snapshot import Snapshot
-from runners.hosts.workspace import HARNESS
-from runners.runtimes.base import Command
-from runners.support.redaction import SHORTEST
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.text import some
+from dlmatrix.runners.config.settings import RunSettings
+from dlmatrix.runners.executor.install import Installed
+from dlmatrix.runners.executor.node import PreparedHost
+from dlmatrix.runners.executor.on_top import Environments
+from dlmatrix.runners.executor.pytest_arguments import pytest_arguments
+from dlmatrix.runners.executor.slots import Grant
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.hosts.workspace import HARNESS
+from dlmatrix.runners.runtimes.base import Command
+from dlmatrix.runners.support.redaction import SHORTEST
 
 # The launcher sets these for each rank, whatever a check declares.
 _SET_FOR_EACH_RANK = ("RANK", "LOCAL_RANK")

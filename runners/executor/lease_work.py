@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from matrix.planning.plan import Job
-from matrix.results.result import CheckResult
-from runners.config.settings import Settings
-from runners.executor.artifacts import AttemptArtifacts
-from runners.executor.attempt import Attempt, is_partial, ran_on
-from runners.executor.node import PreparedHost
-from runners.executor.on_top import Environments, InstallLogs, OnTop, with_resolved_companions
-from runners.executor.retries import JobRunner
-from runners.executor.reuse import Reuse
-from runners.executor.snapshot import Snapshot
-from runners.runtimes.base import Runtime
-from runners.store.lease_log import LeaseLog
-from runners.support.cancellation import CancelToken
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import CheckResult
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.attempt import Attempt, is_partial, ran_on
+from dlmatrix.runners.executor.node import PreparedHost
+from dlmatrix.runners.executor.on_top import Environments, InstallLogs, OnTop, with_resolved_companions
+from dlmatrix.runners.executor.retries import JobRunner
+from dlmatrix.runners.executor.reuse import Reuse
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cancellation import CancelToken
 
 
 @dataclass(frozen=True)

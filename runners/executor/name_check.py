@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from matrix.catalog import FRAMEWORKS
-from matrix.model.image import Image
-from matrix.model.image_name import Claims, claims_of
-from matrix.model.processor import PROCESSORS
-from runners.executor.probe import ProbeResult
+from dlmatrix.matrix.catalog import FRAMEWORKS
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.image_name import Claims, claims_of
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.runners.executor.probe import ProbeResult
 
 
 class Mismatch(NamedTuple):

@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from matrix.model.axis import LATEST
-from matrix.model.contents import OLDEST_PYTHON
-from matrix.planning.plan import Job
-from matrix.results.result import CheckResult, Failure, Status
-from runners.executor.name_check import mismatches
-from runners.executor.probe import ProbeResult, look_inside, must_hold_framework, require_framework
-from runners.executor.snapshot import Snapshot
-from runners.executor.verdict import Verdict, against_known_issues
-from runners.hosts.inventory import Machine
-from runners.hosts.local import LocalHost
-from runners.hosts.workspace import Workspace
-from runners.runtimes.base import Runtime
-from runners.store.lease_log import LeaseLog
-from runners.support.cancellation import CancelToken
-from runners.support.errors import CannotExist, Incompatible, NoVerdict
+from dlmatrix.matrix.model.axis import LATEST
+from dlmatrix.matrix.model.contents import OLDEST_PYTHON
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import CheckResult, Failure, Status
+from dlmatrix.runners.executor.name_check import mismatches
+from dlmatrix.runners.executor.probe import ProbeResult, look_inside, must_hold_framework, require_framework
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.executor.verdict import Verdict, against_known_issues
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import CannotExist, Incompatible, NoVerdict
 
 
 @dataclass(frozen=True, eq=False)

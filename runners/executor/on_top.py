@@ -10,23 +10,23 @@ from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 
-from matrix.planning.plan import Job
-from matrix.results.result import CheckResult, Failure, Status
-from runners.config.settings import RunSettings
-from runners.executor.install import Installed, Installer
-from runners.executor.node import PreparedHost
-from runners.executor.probe import ProbeResult
-from runners.executor.verdict import Verdict, against_known_issues
-from runners.executor.with_packages import WithPackage
-from runners.hosts.base import Sink
-from runners.hosts.inventory import Machine
-from runners.runtimes.base import Runtime
-from runners.store.lease_log import LeaseLog
-from runners.store.writer import ResultWriter
-from runners.support.cancellation import CancelToken
-from runners.support.errors import HostLost, Incompatible, NoVerdict
-from runners.support.progress import Progress
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import CheckResult, Failure, Status
+from dlmatrix.runners.config.settings import RunSettings
+from dlmatrix.runners.executor.install import Installed, Installer
+from dlmatrix.runners.executor.node import PreparedHost
+from dlmatrix.runners.executor.probe import ProbeResult
+from dlmatrix.runners.executor.verdict import Verdict, against_known_issues
+from dlmatrix.runners.executor.with_packages import WithPackage
+from dlmatrix.runners.hosts.base import Sink
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.store.writer import ResultWriter
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import HostLost, Incompatible, NoVerdict
+from dlmatrix.runners.support.progress import Progress
+from dlmatrix.runners.support.redaction import Redactor
 
 LOG = "install.log"  # in each cell's folder
 _APPENDING = threading.Lock()

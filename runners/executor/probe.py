@@ -10,15 +10,15 @@ from dataclasses import dataclass, field, replace
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from matrix.catalog import FRAMEWORKS
-from matrix.model.axis import Axis
-from matrix.model.contents import OLDEST_PYTHON, has_package, is_too_old
-from matrix.model.facts import Facts
-from matrix.model.image import Image
-from runners.hosts.detached import DetachedProcess
-from runners.runtimes.base import Command, Runtime
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.catalog import FRAMEWORKS
+from dlmatrix.matrix.model.axis import Axis
+from dlmatrix.matrix.model.contents import OLDEST_PYTHON, has_package, is_too_old
+from dlmatrix.matrix.model.facts import Facts
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.runners.hosts.detached import DetachedProcess
+from dlmatrix.runners.runtimes.base import Command, Runtime
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 _SECONDS = 120
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from matrix.results.result import CheckResult
-from runners.support.redaction import HIDDEN
+from dlmatrix.matrix.results.result import CheckResult
+from dlmatrix.runners.support.redaction import HIDDEN
 
 # The word after one of these is its value, even if a file has that name.
 _TAKE_A_VALUE = (

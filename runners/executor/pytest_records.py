@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from matrix.results.result import Case, Status
-from runners.executor.check_output import CheckOutput
-from runners.hosts.detached import Exit
+from dlmatrix.matrix.results.result import Case, Status
+from dlmatrix.runners.executor.check_output import CheckOutput
+from dlmatrix.runners.hosts.detached import Exit
 
 _LONGEST_REASON = 2000
 _LONGEST_TRACEBACK = 8000

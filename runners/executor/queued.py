@@ -9,20 +9,20 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from matrix.planning.plan import Allocation, Job
-from matrix.results.result import CheckResult, Status
-from runners.cluster.lease import ClusterLease, JobInputs, OpenNode
-from runners.executor.artifacts import AttemptArtifacts
-from runners.executor.install import Installed
-from runners.executor.job_command import Placement
-from runners.executor.lease_work import LeaseWork
-from runners.executor.node import PreparedHost, examine_host
-from runners.executor.retries import AttemptFunction
-from runners.executor.slots import Grant
-from runners.executor.verdict import failed_process
-from runners.hosts.detached import KILLED_FOR_MEMORY
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict, OutOfMemory
+from dlmatrix.matrix.planning.plan import Allocation, Job
+from dlmatrix.matrix.results.result import CheckResult, Status
+from dlmatrix.runners.cluster.lease import ClusterLease, JobInputs, OpenNode
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.install import Installed
+from dlmatrix.runners.executor.job_command import Placement
+from dlmatrix.runners.executor.lease_work import LeaseWork
+from dlmatrix.runners.executor.node import PreparedHost, examine_host
+from dlmatrix.runners.executor.retries import AttemptFunction
+from dlmatrix.runners.executor.slots import Grant
+from dlmatrix.runners.executor.verdict import failed_process
+from dlmatrix.runners.hosts.detached import KILLED_FOR_MEMORY
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict, OutOfMemory
 
 
 class _Ready(NamedTuple):

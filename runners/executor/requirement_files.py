@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from matrix.errors import UsageError
-from runners.config import parsers
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.runners.config import parsers
 
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[ =]*(?!.*://)(.+)")
 _LOCAL_PATH = re.compile(r"(?:(?:-e|--editable)[ =]*)?([./].*)")

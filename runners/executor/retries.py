@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-from matrix.analysis.metrics import measure
-from matrix.planning.plan import Job
-from matrix.results.result import BY_AXES, CheckResult, Failure, Status
-from runners.config.settings import RunSettings
-from runners.executor.artifacts import AttemptArtifacts
-from runners.store.writer import ResultWriter
-from runners.support.cancellation import CancelToken
-from runners.support.errors import CannotExist, Incompatible
-from runners.support.progress import Progress
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.analysis.metrics import measure
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import BY_AXES, CheckResult, Failure, Status
+from dlmatrix.runners.config.settings import RunSettings
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.store.writer import ResultWriter
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import CannotExist, Incompatible
+from dlmatrix.runners.support.progress import Progress
+from dlmatrix.runners.support.redaction import Redactor
 
 AttemptFunction = Callable[[AttemptArtifacts], CheckResult]
 

@@ -10,24 +10,24 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from matrix.model.cell import Cell
-from matrix.planning.plan import Allocation, Job
-from matrix.results.merge import reusable_pass
-from matrix.results.merged import ResultFile
-from matrix.results.result import CellResult, CheckResult, HostResult, RanOn, Status, Tested
-from runners.config.runner_table import RUNNERS
-from runners.config.settings import RunSettings
-from runners.executor.fingerprint import Fingerprints
-from runners.executor.node import PreparedHost
-from runners.executor.runner import ReuseKey
-from runners.executor.snapshot import Snapshot
-from runners.hosts.local import LocalHost
-from runners.runtimes.base import Runtime
-from runners.runtimes.changes import last_change
-from runners.store.lease_log import LeaseLog
-from runners.store.reader import ResultFolder
-from runners.store.writer import ResultWriter, now
-from runners.support.memo import Memo
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.planning.plan import Allocation, Job
+from dlmatrix.matrix.results.merge import reusable_pass
+from dlmatrix.matrix.results.merged import ResultFile
+from dlmatrix.matrix.results.result import CellResult, CheckResult, HostResult, RanOn, Status, Tested
+from dlmatrix.runners.config.runner_table import RUNNERS
+from dlmatrix.runners.config.settings import RunSettings
+from dlmatrix.runners.executor.fingerprint import Fingerprints
+from dlmatrix.runners.executor.node import PreparedHost
+from dlmatrix.runners.executor.runner import ReuseKey
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.runtimes.changes import last_change
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.store.reader import ResultFolder
+from dlmatrix.runners.store.writer import ResultWriter, now
+from dlmatrix.runners.support.memo import Memo
 
 
 class _Earlier(NamedTuple):

@@ -9,28 +9,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from matrix.errors import UsageError
-from matrix.planning.plan import Allocation, Job, Plan
-from matrix.results.result import CellResult, CheckResult
-from runners.cluster.lease import ClusterLease
-from runners.config.settings import RunSettings
-from runners.executor.artifacts import AttemptArtifacts
-from runners.executor.attempt import Attempt, is_partial
-from runners.executor.lease_work import LeaseWork
-from runners.executor.on_top import InstallLogs
-from runners.executor.pytest_arguments import for_failed_cases
-from runners.executor.queued import ClusterScheduler
-from runners.executor.retries import JobRunner
-from runners.executor.reuse import Reuse
-from runners.executor.runner import Lease, Runner
-from runners.executor.scheduler import HostScheduler
-from runners.executor.snapshot import Snapshot
-from runners.store.clock import runs_dated_after
-from runners.store.lease_log import LeaseLog
-from runners.store.writer import ResultWriter, now
-from runners.support.errors import Cancelled, CannotExist, Incompatible, NoVerdict, Preempted
-from runners.support.files import FileStore
-from runners.support.progress import Progress
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.planning.plan import Allocation, Job, Plan
+from dlmatrix.matrix.results.result import CellResult, CheckResult
+from dlmatrix.runners.cluster.lease import ClusterLease
+from dlmatrix.runners.config.settings import RunSettings
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.attempt import Attempt, is_partial
+from dlmatrix.runners.executor.lease_work import LeaseWork
+from dlmatrix.runners.executor.on_top import InstallLogs
+from dlmatrix.runners.executor.pytest_arguments import for_failed_cases
+from dlmatrix.runners.executor.queued import ClusterScheduler
+from dlmatrix.runners.executor.retries import JobRunner
+from dlmatrix.runners.executor.reuse import Reuse
+from dlmatrix.runners.executor.runner import Lease, Runner
+from dlmatrix.runners.executor.scheduler import HostScheduler
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.store.clock import runs_dated_after
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.store.writer import ResultWriter, now
+from dlmatrix.runners.support.errors import Cancelled, CannotExist, Incompatible, NoVerdict, Preempted
+from dlmatrix.runners.support.files import FileStore
+from dlmatrix.runners.support.progress import Progress
 
 
 class RunOutcome(NamedTuple):

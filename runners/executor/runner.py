@@ -9,26 +9,26 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
-from matrix.model.image import Image
-from matrix.model.matrix import CellSpec
-from matrix.planning.plan import Allocation, Plan, PlanOptions, make_plan
-from matrix.report.plan import PlanReport
-from matrix.results.result import CheckResult, Tested
-from runners.cluster.lease import ClusterLease
-from runners.config.command_line import CommandLine
-from runners.config.runner_table import RUNNERS
-from runners.config.settings import Settings
-from runners.executor.artifacts import AttemptArtifacts
-from runners.executor.snapshot import Snapshot
-from runners.hosts.inventory import Machine
-from runners.hosts.workspace import Workspace
-from runners.images.names import image_uri
-from runners.images.resolver import ImageResolver
-from runners.runtimes.base import Runtime
-from runners.store.lease_log import LeaseLog
-from runners.support.cancellation import CancelToken
-from runners.support.progress import Progress
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.plan import Allocation, Plan, PlanOptions, make_plan
+from dlmatrix.matrix.report.plan import PlanReport
+from dlmatrix.matrix.results.result import CheckResult, Tested
+from dlmatrix.runners.cluster.lease import ClusterLease
+from dlmatrix.runners.config.command_line import CommandLine
+from dlmatrix.runners.config.runner_table import RUNNERS
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.images.names import image_uri
+from dlmatrix.runners.images.resolver import ImageResolver
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.progress import Progress
+from dlmatrix.runners.support.redaction import Redactor
 
 
 @dataclass(frozen=True)

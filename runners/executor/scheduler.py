@@ -7,23 +7,23 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_c
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
-from matrix.planning.hardware import Hardware
-from matrix.planning.plan import Allocation, Job
-from matrix.results.result import CheckResult
-from runners.executor.artifacts import AttemptArtifacts
-from runners.executor.attempt import Attempt
-from runners.executor.device_locks import DeviceLocks
-from runners.executor.job_command import Placement
-from runners.executor.lease_work import LeaseWork
-from runners.executor.node import PreparedHost, prepare_host
-from runners.executor.on_top import Environments, OnTop
-from runners.executor.runner import Lease
-from runners.executor.slots import MOST_AT_ONCE, Grant, Queue, Slots
-from runners.hosts.inventory import Machine
-from runners.hosts.workspace import Workspace
-from runners.runtimes.base import Runtime
-from runners.support.cancellation import CancelToken
-from runners.support.errors import CannotExist, HostLost, Incompatible, NoVerdict
+from dlmatrix.matrix.planning.hardware import Hardware
+from dlmatrix.matrix.planning.plan import Allocation, Job
+from dlmatrix.matrix.results.result import CheckResult
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.attempt import Attempt
+from dlmatrix.runners.executor.device_locks import DeviceLocks
+from dlmatrix.runners.executor.job_command import Placement
+from dlmatrix.runners.executor.lease_work import LeaseWork
+from dlmatrix.runners.executor.node import PreparedHost, prepare_host
+from dlmatrix.runners.executor.on_top import Environments, OnTop
+from dlmatrix.runners.executor.runner import Lease
+from dlmatrix.runners.executor.slots import MOST_AT_ONCE, Grant, Queue, Slots
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import CannotExist, HostLost, Incompatible, NoVerdict
 
 _LOOK_AGAIN_SECONDS = 0.5  # for a device that another command holds
 

@@ -10,25 +10,25 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from matrix.analysis.log_excerpt import last_error, tail_lines
-from matrix.planning.cost import setup_seconds
-from matrix.planning.plan import Job
-from matrix.results.result import Failure, Status
-from matrix.results.text import shortened
-from runners.executor.artifacts import AttemptArtifacts
-from runners.executor.node import PreparedHost
-from runners.executor.snapshot import Snapshot
-from runners.executor.verdict import (
+from dlmatrix.matrix.analysis.log_excerpt import last_error, tail_lines
+from dlmatrix.matrix.planning.cost import setup_seconds
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import Failure, Status
+from dlmatrix.matrix.results.text import shortened
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.node import PreparedHost
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.executor.verdict import (
     Verdict,
     against_known_issues,
     failed_process,
     noting_near_misses,
     without_a_verdict,
 )
-from runners.hosts.detached import DetachedProcess, Exit
-from runners.runtimes.base import MODEL_FOLDER, SERVER_STARTED, Command
-from runners.support import logfile
-from runners.support.cancellation import CancelToken
+from dlmatrix.runners.hosts.detached import DetachedProcess, Exit
+from dlmatrix.runners.runtimes.base import MODEL_FOLDER, SERVER_STARTED, Command
+from dlmatrix.runners.support import logfile
+from dlmatrix.runners.support.cancellation import CancelToken
 
 _NEVER_READY = 75  # from `harness/client.sh`
 _KILLED = 137

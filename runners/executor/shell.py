@@ -9,17 +9,17 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from matrix.results.result import CheckResult, Failure, Status
-from runners.executor.attempt import Attempt
-from runners.executor.job_command import Placement
-from runners.executor.node import PreparedHost
-from runners.executor.server import CheckServer
-from runners.executor.slots import reserved_ports
-from runners.hosts.detached import DetachedProcess
-from runners.hosts.workspace import HARNESS
-from runners.runtimes.base import Command
-from runners.support.cancellation import CancelToken
-from runners.support.errors import HostLost, NoVerdict
+from dlmatrix.matrix.results.result import CheckResult, Failure, Status
+from dlmatrix.runners.executor.attempt import Attempt
+from dlmatrix.runners.executor.job_command import Placement
+from dlmatrix.runners.executor.node import PreparedHost
+from dlmatrix.runners.executor.server import CheckServer
+from dlmatrix.runners.executor.slots import reserved_ports
+from dlmatrix.runners.hosts.detached import DetachedProcess
+from dlmatrix.runners.hosts.workspace import HARNESS
+from dlmatrix.runners.runtimes.base import Command
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import HostLost, NoVerdict
 
 _STAGING_SECONDS = 60
 _LONGEST_SHELL_SECONDS = 24 * 3600  # for which a server waits on a shell

@@ -10,13 +10,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from matrix.model.processor import PROCESSORS
-from matrix.planning.hardware import Hardware
-from matrix.planning.plan import Job
-from runners.executor.device_locks import DeviceLocks
-from runners.hosts.base import Host
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.planning.hardware import Hardware
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.runners.executor.device_locks import DeviceLocks
+from dlmatrix.runners.hosts.base import Host
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 MOST_AT_ONCE = 8  # sshd allows ten channels on a connection
 _MOST_THREADS = 8

@@ -9,19 +9,16 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
-import container_tests
-from matrix.errors import UsageError
-from matrix.model.check import Check, is_test_file
-from matrix.planning.plan import Job
-from matrix.results.result import Source
-from runners.config.project import Project
-from runners.config.settings import RunSettings
-from runners.executor.with_packages import WithPackage, capture_additions
-from runners.hosts.workspace import LIBRARY, Files
-from runners.support.files import FileStore, StoredFile, digest_of, files_under
-from runners.support.git import checkout_state, project_files
-
-BUILT_IN = Path(container_tests.__file__).parent
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check, is_test_file
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import Source
+from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.config.settings import RunSettings
+from dlmatrix.runners.executor.with_packages import WithPackage, capture_additions
+from dlmatrix.runners.hosts.workspace import LIBRARY, Files
+from dlmatrix.runners.support.files import FileStore, StoredFile, digest_of, files_under
+from dlmatrix.runners.support.git import checkout_state, project_files
 
 
 @dataclass(frozen=True)
@@ -104,18 +101,18 @@ class Snapshot:
 
 def built_in_files(store: FileStore) -> dict[str, StoredFile]:
     """dlmatrix's own checks and harness."""
-    return {_built_in_name(path): store.add(path) for path in files_under(BUILT_IN)}
+    return {_built_in_name(path): store.add(path) for path in files_under(BUILT_IN_SCRIPTS)}
 
 
 def _built_in_name(path: Path) -> str:
-    return str(PurePosixPath(LIBRARY, "container_tests", path.relative_to(BUILT_IN)))
+    return str(PurePosixPath(LIBRARY, "container_tests", path.relative_to(BUILT_IN_SCRIPTS)))
 
 
 def _check_files(check: Check, root: Path, store: FileStore, files_at: Callable[[Path], list[Path]]) -> CheckFiles:
     """A check brings its script and its files. A pytest check brings the whole project too."""
     script = Path(check.script)
     prepare = Path(check.server.prepare) if check.server and check.server.prepare else None
-    own_scripts = [path for path in (script, prepare) if path and not path.is_relative_to(BUILT_IN)]
+    own_scripts = [path for path in (script, prepare) if path and not path.is_relative_to(BUILT_IN_SCRIPTS)]
     if not own_scripts:
         prepare_name = _built_in_name(prepare) if prepare else None
         return CheckFiles({"checks/none": None}, _built_in_name(script), "checks/none", "checks/none", (), prepare_name)

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from matrix.analysis.log_excerpt import last_error
-from matrix.model.check import KnownIssue
-from matrix.planning.cost import setup_seconds
-from matrix.planning.plan import Job
-from matrix.results.result import Case, Failure, Status
-from matrix.results.text import count, some
-from runners.executor.check_output import CheckOutput
-from runners.executor.final_errors import errors_anywhere, final_errors, signal_of
-from runners.executor.pytest_records import Suite
-from runners.hosts.base import DISK_FULL, disk_is_full, explain
-from runners.hosts.detached import Exit
-from runners.runtimes.base import Runtime
-from runners.support import logfile
+from dlmatrix.matrix.analysis.log_excerpt import last_error
+from dlmatrix.matrix.model.check import KnownIssue
+from dlmatrix.matrix.planning.cost import setup_seconds
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import Case, Failure, Status
+from dlmatrix.matrix.results.text import count, some
+from dlmatrix.runners.executor.check_output import CheckOutput
+from dlmatrix.runners.executor.final_errors import errors_anywhere, final_errors, signal_of
+from dlmatrix.runners.executor.pytest_records import Suite
+from dlmatrix.runners.hosts.base import DISK_FULL, disk_is_full, explain
+from dlmatrix.runners.hosts.detached import Exit
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.support import logfile
 
 _MORE_MEMORY = "Raise the check's memory_gib, or use a larger machine."
 _OUR_THREADS = (

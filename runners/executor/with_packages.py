@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from runners.config.parsers import split_extras
-from runners.config.project import SETTINGS_FILES, Project
-from runners.config.settings import RunSettings
-from runners.executor.requirement_files import RequirementsFile
-from runners.support.files import FileStore, StoredFile, digest_of
-from runners.support.git import archival_file, project_files, top_of_checkout
+from dlmatrix.runners.config.parsers import split_extras
+from dlmatrix.runners.config.project import SETTINGS_FILES, Project
+from dlmatrix.runners.config.settings import RunSettings
+from dlmatrix.runners.executor.requirement_files import RequirementsFile
+from dlmatrix.runners.support.files import FileStore, StoredFile, digest_of
+from dlmatrix.runners.support.git import archival_file, project_files, top_of_checkout
 
 _FIXED = re.compile(r"[\w.\[\],-]+ *== *[\w.+!-]+|.*git\+.*@[0-9a-f]{40}(#.*)?")
 _VERSION_IN_A_FILE_NAME = re.compile(r"-\d[^-]*?(?=-|\.tar\.gz$|\.zip$)")

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
-from runners.support.cancellation import NEVER, CancelToken
-from runners.support.errors import HostLost, NoVerdict
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.support.errors import HostLost, NoVerdict
 
 Sink = Callable[[bytes], object]
 CHUNK = 2**18

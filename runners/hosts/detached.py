@@ -13,12 +13,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO
 
-from runners.hosts.base import Disconnected, Sink, explain
-from runners.hosts.workspace import JOB_SCRIPT, Workspace
-from runners.support.archive import Archive
-from runners.support.cancellation import NEVER, CancelToken
-from runners.support.errors import HostLost, NoVerdict, OutOfMemory
-from runners.support.waiting import Stopwatch
+from dlmatrix.runners.hosts.base import Disconnected, Sink, explain
+from dlmatrix.runners.hosts.workspace import JOB_SCRIPT, Workspace
+from dlmatrix.runners.support.archive import Archive
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.support.errors import HostLost, NoVerdict, OutOfMemory
+from dlmatrix.runners.support.waiting import Stopwatch
 
 _ENDED = re.compile(rb"ended code=(\d+) why=(\w+) started=(\w+) files=(\w+) free=(\d*)")
 _GRACE_SECONDS = 60

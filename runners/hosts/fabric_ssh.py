@@ -18,12 +18,12 @@ import fabric
 import paramiko
 from paramiko.pkey import PublicBlob
 
-from runners.hosts.base import CHUNK, Disconnected, Sink, explain
-from runners.hosts.remote import RECONNECT_SECONDS, SILENCE_SECONDS, RemoteHost, shell_line
-from runners.hosts.terminal import run_on_terminal
-from runners.support.cancellation import NEVER, CancelToken
-from runners.support.errors import HostLost
-from runners.support.waiting import OUTAGE_SECONDS, polls
+from dlmatrix.runners.hosts.base import CHUNK, Disconnected, Sink, explain
+from dlmatrix.runners.hosts.remote import RECONNECT_SECONDS, SILENCE_SECONDS, RemoteHost, shell_line
+from dlmatrix.runners.hosts.terminal import run_on_terminal
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.support.errors import HostLost
+from dlmatrix.runners.support.waiting import OUTAGE_SECONDS, polls
 
 # paramiko logs a traceback for each failed try, and a booting host fails many.
 logging.getLogger("paramiko").setLevel(logging.CRITICAL + 1)

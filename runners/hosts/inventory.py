@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from matrix.model.processor import PROCESSORS, Chips
-from matrix.planning.hardware import Hardware
-from runners.hosts.base import Host
-from runners.support.cancellation import CancelToken
+from dlmatrix.matrix.model.processor import PROCESSORS, Chips
+from dlmatrix.matrix.planning.hardware import Hardware
+from dlmatrix.runners.hosts.base import Host
+from dlmatrix.runners.support.cancellation import CancelToken
 
 # On the root volume. On Amazon Linux 2023 and others, /tmp is a tmpfs of half the memory.
 TEMP_FOLDER = "/var/tmp"

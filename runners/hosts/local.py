@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
-from runners.hosts.base import CHUNK, Host, Sink
-from runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.hosts.base import CHUNK, Host, Sink
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
 
 _HANG_UP_SECONDS = 2
 

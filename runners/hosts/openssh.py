@@ -14,12 +14,12 @@ import threading
 from pathlib import Path
 from typing import IO
 
-from runners.hosts.base import Disconnected, Sink, explain
-from runners.hosts.local import run_attached, run_process
-from runners.hosts.remote import RECONNECT_SECONDS, SILENCE_SECONDS, RemoteHost, shell_line
-from runners.support.cancellation import NEVER, CancelToken
-from runners.support.errors import HostLost, NoVerdict
-from runners.support.waiting import polls
+from dlmatrix.runners.hosts.base import Disconnected, Sink, explain
+from dlmatrix.runners.hosts.local import run_attached, run_process
+from dlmatrix.runners.hosts.remote import RECONNECT_SECONDS, SILENCE_SECONDS, RemoteHost, shell_line
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.support.errors import HostLost, NoVerdict
+from dlmatrix.runners.support.waiting import polls
 
 _SSH_FAILED = 255
 _TETHERED_SSH = str(Path(__file__).with_name("tethered_ssh.sh"))

@@ -6,9 +6,9 @@ import shlex
 from abc import abstractmethod
 from typing import IO
 
-from runners.hosts.base import Host, Sink, explain
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.hosts.base import Host, Sink, explain
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 # A host that falls silent is given up within a minute: these two, and a few seconds to ask the cloud why.
 SILENCE_SECONDS = 15

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 
 import paramiko
 
-from runners.hosts.base import CHUNK
-from runners.support.cancellation import CancelToken
+from dlmatrix.runners.hosts.base import CHUNK
+from dlmatrix.runners.support.cancellation import CancelToken
 
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 _POLL_SECONDS = 0.1

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from runners.hosts.base import Host, explain
-from runners.support.archive import Archive
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.files import StoredFile
+from dlmatrix.runners.hosts.base import Host, explain
+from dlmatrix.runners.support.archive import Archive
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.files import StoredFile
 
 Files = Mapping[str, StoredFile | None]  # by their names in the workspace; None is a folder
 LIBRARY = "lib"  # is on every job's PYTHONPATH

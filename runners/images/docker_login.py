@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from matrix.model.image_uri import DOCKER_HUB
-from runners.images.engine import RegistryLogin
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.model.image_uri import DOCKER_HUB
+from dlmatrix.runners.images.engine import RegistryLogin
+from dlmatrix.runners.support.redaction import Redactor
 
 _HUB_KEY = "https://index.docker.io/v1/"
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import base64
 
-from matrix.model.image_uri import EcrImage
-from runners.aws.client import AWS_ERRORS, Aws, error_code, translate_errors
-from runners.images.engine import RegistryLogin, missing_image
-from runners.images.registry_client import MANIFEST_TYPES
-from runners.support.errors import NoVerdict
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.model.image_uri import EcrImage
+from dlmatrix.runners.aws.client import AWS_ERRORS, Aws, error_code, translate_errors
+from dlmatrix.runners.images.engine import RegistryLogin, missing_image
+from dlmatrix.runners.images.registry_client import MANIFEST_TYPES
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.redaction import Redactor
 
 
 def ecr_login(aws: Aws, image: EcrImage, secrets: Redactor) -> RegistryLogin:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from matrix.model.image_uri import Reference, without_tag
-from runners.hosts.base import Host, disk_is_full, explain
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.waiting import polls
+from dlmatrix.matrix.model.image_uri import Reference, without_tag
+from dlmatrix.runners.hosts.base import Host, disk_is_full, explain
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.waiting import polls
 
 _PULL_SCRIPT = Path(__file__).with_name("pull.sh").read_text(encoding="utf-8")
 _DAEMON_START_SECONDS = 60

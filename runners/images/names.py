@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from matrix.model.image import Image
-from runners.aws.config import DEFAULT_REGION, regions
-from runners.config.settings import ImageSettings
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.runners.aws.config import DEFAULT_REGION, regions
+from dlmatrix.runners.config.settings import ImageSettings
+from dlmatrix.runners.support.errors import NoVerdict
 
 
 def image_uri(image: Image, settings: ImageSettings, region: str | None = None) -> str | None:

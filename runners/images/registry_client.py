@@ -15,9 +15,9 @@ from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlencode
 
-from matrix.model.image_uri import DOCKER_HUB, Reference
-from runners.images.engine import RegistryLogin, missing_image
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.model.image_uri import DOCKER_HUB, Reference
+from dlmatrix.runners.images.engine import RegistryLogin, missing_image
+from dlmatrix.runners.support.errors import NoVerdict
 
 MANIFEST_TYPES = [
     "application/vnd.docker.distribution.manifest.list.v2+json",

@@ -9,20 +9,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrix.model.image_uri import EcrImage, Reference
-from runners.aws.config import aws_credentials_source, configured_region
-from runners.hosts.local import LocalHost
-from runners.images.docker_login import stored_login
-from runners.images.engine import Engine, RegistryLogin, StoredImage
-from runners.images.registry_client import RegistryApi
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.memo import Memo
-from runners.support.progress import Progress
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.model.image_uri import EcrImage, Reference
+from dlmatrix.runners.aws.config import aws_credentials_source, configured_region
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.images.docker_login import stored_login
+from dlmatrix.runners.images.engine import Engine, RegistryLogin, StoredImage
+from dlmatrix.runners.images.registry_client import RegistryApi
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.memo import Memo
+from dlmatrix.runners.support.progress import Progress
+from dlmatrix.runners.support.redaction import Redactor
 
 if TYPE_CHECKING:
-    from runners.aws.client import Aws
+    from dlmatrix.runners.aws.client import Aws
 
 _TOKEN_REUSE_SECONDS = 3600  # ECR's last for 12 hours
 
@@ -40,7 +40,7 @@ class ImageResolver:
 
     def login(self, uri: str) -> RegistryLogin | None:
         if (image := EcrImage.parse(uri)) and (aws := self._aws):
-            from runners.images.ecr import ecr_login
+            from dlmatrix.runners.images.ecr import ecr_login
 
             try:
                 hour = time.monotonic() // _TOKEN_REUSE_SECONDS
@@ -79,7 +79,7 @@ class ImageResolver:
         # Whatever is wrong with the login is best found out before a host is paid for.
         login = self.login(uri)
         if (in_ecr := EcrImage.parse(uri)) and (aws := self._aws):
-            from runners.images.ecr import ecr_digest
+            from dlmatrix.runners.images.ecr import ecr_digest
 
             return self._memo(("digest", uri), lambda: ecr_digest(aws, in_ecr, uri))
         return self._memo(("digest", uri), RegistryApi(uri, login).digest)
@@ -90,7 +90,7 @@ class ImageResolver:
         if self.unpushed(uri):
             return here
         if (in_ecr := EcrImage.parse(uri)) and (aws := self._aws):
-            from runners.images.ecr import ecr_tags
+            from dlmatrix.runners.images.ecr import ecr_tags
 
             return [*ecr_tags(aws, in_ecr), *here]
         try:
@@ -135,6 +135,6 @@ class ImageResolver:
     def _aws(self) -> Aws | None:
         if self._given_aws or not aws_credentials_source():
             return self._given_aws
-        from runners.aws.client import Aws
+        from dlmatrix.runners.aws.client import Aws
 
         return Aws(configured_region(), self._redactor, self._cancel)

@@ -10,10 +10,10 @@ import subprocess
 from dataclasses import dataclass
 from typing import Any
 
-from runners.cluster.scheduler import QueueFull, Unreachable
-from runners.config.settings import KubernetesSettings
-from runners.hosts.base import explain
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.cluster.scheduler import QueueFull, Unreachable
+from dlmatrix.runners.config.settings import KubernetesSettings
+from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.support.errors import NoVerdict
 
 Object = dict[str, Any]
 _REQUEST_SECONDS = 60

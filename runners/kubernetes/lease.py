@@ -12,24 +12,24 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from matrix.model.image_uri import without_tag
-from matrix.planning.plan import Job
-from runners.cluster.job import JobDescription, JobState
-from runners.cluster.lease import ClusterLease, JobInputs, LeaseTerms, OpenNode
-from runners.cluster.node import NodeWorkspace, NotReady, ReadyNode
-from runners.cluster.node_host import NodeHost
-from runners.cluster.queue import JobEnded
-from runners.hosts.base import Disconnected, explain
-from runners.hosts.detached import Exit
-from runners.hosts.workspace import Files
-from runners.images.engine import StoredImage
-from runners.images.resolver import ImageResolver
-from runners.kubernetes.manifests import MAIN_SCRIPT
-from runners.kubernetes.pod import Pod
-from runners.kubernetes.scheduler import Kubernetes
-from runners.kubernetes.tools import provide_tools
-from runners.runtimes.base import Runtime
-from runners.runtimes.entrypoint import (
+from dlmatrix.matrix.model.image_uri import without_tag
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.runners.cluster.job import JobDescription, JobState
+from dlmatrix.runners.cluster.lease import ClusterLease, JobInputs, LeaseTerms, OpenNode
+from dlmatrix.runners.cluster.node import NodeWorkspace, NotReady, ReadyNode
+from dlmatrix.runners.cluster.node_host import NodeHost
+from dlmatrix.runners.cluster.queue import JobEnded
+from dlmatrix.runners.hosts.base import Disconnected, explain
+from dlmatrix.runners.hosts.detached import Exit
+from dlmatrix.runners.hosts.workspace import Files
+from dlmatrix.runners.images.engine import StoredImage
+from dlmatrix.runners.images.resolver import ImageResolver
+from dlmatrix.runners.kubernetes.manifests import MAIN_SCRIPT
+from dlmatrix.runners.kubernetes.pod import Pod
+from dlmatrix.runners.kubernetes.scheduler import Kubernetes
+from dlmatrix.runners.kubernetes.tools import provide_tools
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.runtimes.entrypoint import (
     NO_ENTRYPOINT,
     TRIAL_SECONDS,
     Entrypoint,
@@ -38,8 +38,8 @@ from runners.runtimes.entrypoint import (
     judge_entrypoint,
     name_of,
 )
-from runners.support.cancellation import CancelToken
-from runners.support.errors import HostLost, NoVerdict
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import HostLost, NoVerdict
 
 _NAME_SECONDS = 90  # a resolver may remember for half a minute that a name did not exist
 

@@ -7,16 +7,16 @@ import os
 import posixpath
 import shlex
 
-from matrix.model.processor import PROCESSORS
-from matrix.planning.cost import PULL_SECONDS
-from matrix.planning.request import Request
-from runners.cluster.job import JobDescription
-from runners.cluster.names import origin_of
-from runners.cluster.node import main_script
-from runners.config.settings import KubernetesSettings
-from runners.kubernetes.kubectl import Object
-from runners.kubernetes.node_labels import names_accelerators, terms_for_model
-from runners.runtimes.base import MODEL_FOLDER
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.planning.cost import PULL_SECONDS
+from dlmatrix.matrix.planning.request import Request
+from dlmatrix.runners.cluster.job import JobDescription
+from dlmatrix.runners.cluster.names import origin_of
+from dlmatrix.runners.cluster.node import main_script
+from dlmatrix.runners.config.settings import KubernetesSettings
+from dlmatrix.runners.kubernetes.kubectl import Object
+from dlmatrix.runners.kubernetes.node_labels import names_accelerators, terms_for_model
+from dlmatrix.runners.runtimes.base import MODEL_FOLDER
 
 CONTAINER = "check"
 NODE_FOLDER = "/dlmatrix"

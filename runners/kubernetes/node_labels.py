@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from matrix.planning.hardware import bundled_types
-from runners.kubernetes.kubectl import Object
+from dlmatrix.matrix.planning.hardware import bundled_types
+from dlmatrix.runners.kubernetes.kubectl import Object
 
 # NVIDIA's GPU Feature Discovery gives the name that nvidia-smi prints, with hyphens for spaces.
 _PRODUCTS = {

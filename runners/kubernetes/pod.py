@@ -6,15 +6,15 @@ import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from runners.hosts.base import explain
-from runners.hosts.detached import DetachedProcess, Scripts
-from runners.hosts.workspace import HARNESS, Workspace
-from runners.images.engine import StoredImage
-from runners.kubernetes.manifests import NODE_FOLDER, SECRETS_SCRIPT
-from runners.runtimes.base import Command
-from runners.runtimes.entrypoint import Entrypoint, run_trial
-from runners.runtimes.image import ImageRuntime
-from runners.support.cancellation import CancelToken
+from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
+from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
+from dlmatrix.runners.images.engine import StoredImage
+from dlmatrix.runners.kubernetes.manifests import NODE_FOLDER, SECRETS_SCRIPT
+from dlmatrix.runners.runtimes.base import Command
+from dlmatrix.runners.runtimes.entrypoint import Entrypoint, run_trial
+from dlmatrix.runners.runtimes.image import ImageRuntime
+from dlmatrix.runners.support.cancellation import CancelToken
 
 # A container's command starts in the image's own working folder.
 _ENTER = f'cd "$(cat {NODE_FOLDER}/working-folder)"'

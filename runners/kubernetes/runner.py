@@ -7,21 +7,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from matrix.model.image import Image
-from matrix.model.matrix import CellSpec
-from matrix.planning.plan import Plan
-from matrix.planning.request import Request
-from runners.cluster.job import JobDescription
-from runners.cluster.lease import LeaseTerms
-from runners.cluster.names import job_name, new_lease_id
-from runners.executor.cluster_runner import ClusterRunner
-from runners.executor.runner import DoctorCheck
-from runners.images.names import required_uri
-from runners.kubernetes.kubectl import Kubectl
-from runners.kubernetes.lease import KubernetesLease
-from runners.kubernetes.manifests import MANAGED_BY, job_manifest
-from runners.kubernetes.scheduler import Kubernetes
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.plan import Plan
+from dlmatrix.matrix.planning.request import Request
+from dlmatrix.runners.cluster.job import JobDescription
+from dlmatrix.runners.cluster.lease import LeaseTerms
+from dlmatrix.runners.cluster.names import job_name, new_lease_id
+from dlmatrix.runners.executor.cluster_runner import ClusterRunner
+from dlmatrix.runners.executor.runner import DoctorCheck
+from dlmatrix.runners.images.names import required_uri
+from dlmatrix.runners.kubernetes.kubectl import Kubectl
+from dlmatrix.runners.kubernetes.lease import KubernetesLease
+from dlmatrix.runners.kubernetes.manifests import MANAGED_BY, job_manifest
+from dlmatrix.runners.kubernetes.scheduler import Kubernetes
+from dlmatrix.runners.support.errors import NoVerdict
 
 # The least role: verbs by resource. The guide has it as a manifest.
 RIGHTS = {

@@ -13,17 +13,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from runners.cluster.job import JobDescription, JobState, Node, Stage
-from runners.cluster.names import origin_of, run_key
-from runners.cluster.scheduler import FoundJob, Scheduler
-from runners.config.settings import KubernetesSettings
-from runners.hosts.local import LocalHost
-from runners.kubernetes import manifests, states
-from runners.kubernetes.kubectl import AlreadyExists, Kubectl, Object
-from runners.kubernetes.manifests import CONTAINER, JOB_LABEL, NODE_FOLDER
-from runners.kubernetes.tools import TOOLS_FOLDER
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.cluster.job import JobDescription, JobState, Node, Stage
+from dlmatrix.runners.cluster.names import origin_of, run_key
+from dlmatrix.runners.cluster.scheduler import FoundJob, Scheduler
+from dlmatrix.runners.config.settings import KubernetesSettings
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.kubernetes import manifests, states
+from dlmatrix.runners.kubernetes.kubectl import AlreadyExists, Kubectl, Object
+from dlmatrix.runners.kubernetes.manifests import CONTAINER, JOB_LABEL, NODE_FOLDER
+from dlmatrix.runners.kubernetes.tools import TOOLS_FOLDER
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 _AT_ONCE = 3  # kubectl processes that create or delete, each of which takes some 50 MB
 _DELETED_TOGETHER = 10  # kubectl slows itself down after this many requests

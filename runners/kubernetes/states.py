@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from matrix.planning.cost import PULL_SECONDS
-from runners.cluster.job import JobDescription, JobState, Node, Stage
-from runners.kubernetes.kubectl import Object
-from runners.kubernetes.manifests import CONTAINER, PEER_WAIT_SECONDS, peer_name
+from dlmatrix.matrix.planning.cost import PULL_SECONDS
+from dlmatrix.runners.cluster.job import JobDescription, JobState, Node, Stage
+from dlmatrix.runners.kubernetes.kubectl import Object
+from dlmatrix.runners.kubernetes.manifests import CONTAINER, PEER_WAIT_SECONDS, peer_name
 
 Events = Mapping[str, Sequence[Object]]  # by the name of what they are about, the oldest first
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import shlex
 
-from runners.hosts.base import Host
-from runners.kubernetes.manifests import NODE_FOLDER
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.hosts.base import Host
+from dlmatrix.runners.kubernetes.manifests import NODE_FOLDER
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 TOOLS_FOLDER = f"{NODE_FOLDER}/tools"
 _NO_PYTHON = 69

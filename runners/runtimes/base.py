@@ -9,14 +9,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from matrix.model.facts import RuntimeKind
-from matrix.model.processor import PROCESSORS
-from matrix.results.result import Tested
-from runners.hosts.detached import DetachedProcess, Scripts
-from runners.hosts.inventory import Machine
-from runners.hosts.workspace import HARNESS, LIBRARY, Workspace
-from runners.runtimes.uv_program import sent_uvs
-from runners.support.cancellation import CancelToken
+from dlmatrix.matrix.model.facts import RuntimeKind
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.results.result import Tested
+from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.workspace import HARNESS, LIBRARY, Workspace
+from dlmatrix.runners.runtimes.uv_program import sent_uvs
+from dlmatrix.runners.support.cancellation import CancelToken
 
 MODEL_FOLDER = "/dlmatrix-model"
 SERVER_STARTED = "[dlmatrix starts the server]"  # the first line of a server's own log

@@ -5,11 +5,11 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Sequence
 
-from runners.config.settings import CleanupSettings
-from runners.hosts.base import Host, explain
-from runners.hosts.workspace import FoundWorkspace, find_workspaces, stop_jobs
-from runners.images.engine import Engine
-from runners.runtimes.container import RUN_LABEL
+from dlmatrix.runners.config.settings import CleanupSettings
+from dlmatrix.runners.hosts.base import Host, explain
+from dlmatrix.runners.hosts.workspace import FoundWorkspace, find_workspaces, stop_jobs
+from dlmatrix.runners.images.engine import Engine
+from dlmatrix.runners.runtimes.container import RUN_LABEL
 
 
 def clean_host(

@@ -8,18 +8,18 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from matrix.model.processor import PROCESSORS
-from runners.hosts.base import explain
-from runners.hosts.detached import DetachedProcess, Scripts
-from runners.hosts.inventory import Machine
-from runners.hosts.workspace import Workspace
-from runners.images.engine import Engine, StoredImage
-from runners.runtimes import cuda_demand
-from runners.runtimes.base import MODEL_FOLDER, Command, ScriptModeLayout
-from runners.runtimes.entrypoint import Trial, arguments_for, run_trial
-from runners.runtimes.image import SHARED, ImageRuntime
-from runners.support.cancellation import CancelToken
-from runners.support.errors import HostLost, NoVerdict
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.images.engine import Engine, StoredImage
+from dlmatrix.runners.runtimes import cuda_demand
+from dlmatrix.runners.runtimes.base import MODEL_FOLDER, Command, ScriptModeLayout
+from dlmatrix.runners.runtimes.entrypoint import Trial, arguments_for, run_trial
+from dlmatrix.runners.runtimes.image import SHARED, ImageRuntime
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import HostLost, NoVerdict
 
 RUN_LABEL = "dlmatrix.run-id"
 WORKSPACE_LABEL = "dlmatrix.workspace"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.support.errors import NoVerdict
 
 REFUSAL = "unsatisfied condition"
 WAIVER = "--env=NVIDIA_DISABLE_REQUIRE=true"

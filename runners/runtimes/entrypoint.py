@@ -8,10 +8,10 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from runners.hosts.base import explain
-from runners.hosts.detached import DetachedProcess, Exit, Scripts
-from runners.images.engine import StoredImage
-from runners.support.cancellation import CancelToken
+from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.hosts.detached import DetachedProcess, Exit, Scripts
+from dlmatrix.runners.images.engine import StoredImage
+from dlmatrix.runners.support.cancellation import CancelToken
 
 TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not run the command, is a server's
 _LINGERING_SECONDS = 5  # for an entrypoint to end after its command has

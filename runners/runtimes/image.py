@@ -6,14 +6,14 @@ import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 
-from matrix.model.image_uri import published_by_aws
-from matrix.model.processor import PROCESSORS
-from matrix.results.result import Tested
-from runners.hosts.detached import DetachedProcess
-from runners.hosts.workspace import HARNESS, Workspace
-from runners.images.engine import StoredImage
-from runners.runtimes.base import SERVER_STARTED, Command, Runtime, variable_lines
-from runners.runtimes.entrypoint import NO_ENTRYPOINT, Trial, arguments_for, judge_entrypoint, python_in
+from dlmatrix.matrix.model.image_uri import published_by_aws
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.results.result import Tested
+from dlmatrix.runners.hosts.detached import DetachedProcess
+from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
+from dlmatrix.runners.images.engine import StoredImage
+from dlmatrix.runners.runtimes.base import SERVER_STARTED, Command, Runtime, variable_lines
+from dlmatrix.runners.runtimes.entrypoint import NO_ENTRYPOINT, Trial, arguments_for, judge_entrypoint, python_in
 
 SHARED = "/dlmatrix-job"  # a process's shared folder, seen from inside a container of its own
 

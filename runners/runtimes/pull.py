@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 import threading
 
-from matrix.planning.cost import PULL_SECONDS
-from runners.hosts.inventory import Machine
-from runners.hosts.workspace import Workspace
-from runners.images.engine import Engine, RegistryLogin, StoredImage
-from runners.images.resolver import ImageResolver
-from runners.runtimes.container import Container
-from runners.support.cancellation import CancelToken
-from runners.support.errors import Cancelled, HostLost, NoVerdict
+from dlmatrix.matrix.planning.cost import PULL_SECONDS
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.images.engine import Engine, RegistryLogin, StoredImage
+from dlmatrix.runners.images.resolver import ImageResolver
+from dlmatrix.runners.runtimes.container import Container
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import Cancelled, HostLost, NoVerdict
 
 
 def pulled_container(

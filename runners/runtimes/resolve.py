@@ -12,15 +12,15 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from container_tests.harness.layers import UNREACHABLE_SIGNS
-from matrix.catalog import FRAMEWORKS
-from matrix.model.axis import LATEST, PYTHON, value_on
-from matrix.model.cell import NIGHTLY
-from matrix.model.image import Image
-from matrix.model.validation import version_range
-from runners.hosts.base import explain
-from runners.runtimes.uv_host import UvHost
-from runners.support.errors import CannotExist, NoVerdict
+from dlmatrix.container_tests.harness.layers import UNREACHABLE_SIGNS
+from dlmatrix.matrix.catalog import FRAMEWORKS
+from dlmatrix.matrix.model.axis import LATEST, PYTHON, value_on
+from dlmatrix.matrix.model.cell import NIGHTLY
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.validation import version_range
+from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.runtimes.uv_host import UvHost
+from dlmatrix.runners.support.errors import CannotExist, NoVerdict
 
 # The newest first. There is one a year, and wheels come out before it does: 3.16 may have some in 2026.
 PYTHONS = [f"3.{minor}" for minor in range(max(16, time.gmtime().tm_year - 2010), 5, -1)]

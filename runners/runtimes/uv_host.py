@@ -12,19 +12,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from container_tests.harness.index_settings import index_settings
-from container_tests.harness.pip_config import sources_in
-from matrix.planning.cost import PULL_SECONDS
-from runners.hosts.base import Reply, explain
-from runners.hosts.detached import DetachedProcess, Scripts
-from runners.hosts.inventory import Machine
-from runners.hosts.local import LocalHost
-from runners.hosts.workspace import LIBRARY, Workspace
-from runners.runtimes.uv_program import own_uv, sent_uvs
-from runners.support.cache_dir import cache_folder
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.waiting import Stopwatch
+from dlmatrix.container_tests.harness.index_settings import index_settings
+from dlmatrix.container_tests.harness.pip_config import sources_in
+from dlmatrix.matrix.planning.cost import PULL_SECONDS
+from dlmatrix.runners.hosts.base import Reply, explain
+from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.workspace import LIBRARY, Workspace
+from dlmatrix.runners.runtimes.uv_program import own_uv, sent_uvs
+from dlmatrix.runners.support.cache_dir import cache_folder
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.waiting import Stopwatch
 
 _SURVEY = """
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/dlmatrix

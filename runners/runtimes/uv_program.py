@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-from container_tests.harness.pip_config import uv_variables
-from runners.hosts.base import explain
-from runners.hosts.inventory import Machine
-from runners.hosts.local import LocalHost
-from runners.hosts.workspace import Workspace
-from runners.support.cache_dir import cache_folder
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.container_tests.harness.pip_config import uv_variables
+from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.support.cache_dir import cache_folder
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 _AS_UV_NAMES_IT = {"arm64": "aarch64"}
 

@@ -6,17 +6,17 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from matrix.model.processor import PROCESSORS
-from matrix.results.result import Tested
-from runners.hosts.base import explain
-from runners.hosts.detached import DetachedProcess, Scripts
-from runners.hosts.inventory import Machine
-from runners.hosts.workspace import HARNESS, Workspace
-from runners.runtimes.base import Command, Runtime
-from runners.runtimes.uv_host import UvHost
-from runners.runtimes.uv_program import own_uv
-from runners.support.cache_dir import cache_folder
-from runners.support.cancellation import CancelToken
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.results.result import Tested
+from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
+from dlmatrix.runners.runtimes.base import Command, Runtime
+from dlmatrix.runners.runtimes.uv_host import UvHost
+from dlmatrix.runners.runtimes.uv_program import own_uv
+from dlmatrix.runners.support.cache_dir import cache_folder
+from dlmatrix.runners.support.cancellation import CancelToken
 
 
 class Venv(Runtime):

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from matrix.model.image import Image
-from matrix.model.validation import version_range
-from runners.hosts.base import Reply, explain
-from runners.runtimes.resolve import Recipe, index_variables, name_in, recipe_for, require_reachable
-from runners.runtimes.uv_host import LocalUv, UvHost
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.validation import version_range
+from dlmatrix.runners.hosts.base import Reply, explain
+from dlmatrix.runners.runtimes.resolve import Recipe, index_variables, name_in, recipe_for, require_reachable
+from dlmatrix.runners.runtimes.uv_host import LocalUv, UvHost
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 _PYTHONS = [f"3.{minor}.{patch}" for minor in range(6, 30) for patch in (0, 99)]
 _NO_PYTHON = 90

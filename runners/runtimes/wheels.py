@@ -6,23 +6,23 @@ from contextlib import suppress
 from pathlib import Path
 from zipfile import BadZipFile
 
-from container_tests.harness.distributions import in_wheel
-from matrix.model.axis import PYTHON, value_on
-from matrix.model.image import Image
-from matrix.model.validation import bad_range
-from runners.config.parsers import split_extras
-from runners.config.project import Project
-from runners.config.settings import PackageSettings
-from runners.hosts.inventory import Machine
-from runners.hosts.local import LocalHost
-from runners.hosts.workspace import Workspace
-from runners.runtimes.resolve import recipe_for
-from runners.runtimes.uv_host import LocalUv, RemoteUv, UvHost
-from runners.runtimes.venv import Venv
-from runners.runtimes.venv_cache import environment_on, share_a_python
-from runners.store.lease_log import LeaseLog
-from runners.support.cancellation import CancelToken
-from runners.support.errors import CannotExist, NoVerdict
+from dlmatrix.container_tests.harness.distributions import in_wheel
+from dlmatrix.matrix.model.axis import PYTHON, value_on
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.validation import bad_range
+from dlmatrix.runners.config.parsers import split_extras
+from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.config.settings import PackageSettings
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.runtimes.resolve import recipe_for
+from dlmatrix.runners.runtimes.uv_host import LocalUv, RemoteUv, UvHost
+from dlmatrix.runners.runtimes.venv import Venv
+from dlmatrix.runners.runtimes.venv_cache import environment_on, share_a_python
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import CannotExist, NoVerdict
 
 # The newest C library that a host may have, so that nothing is ruled out that some host could install.
 _PLATFORMS = {"x86_64": "x86_64-manylinux_2_39", "arm64": "aarch64-manylinux_2_39"}

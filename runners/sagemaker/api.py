@@ -9,11 +9,11 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from runners.aws.client import Aws, error_code
-from runners.sagemaker.plan import STOP_SECONDS
-from runners.support.cancellation import NEVER, CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.waiting import polls
+from dlmatrix.runners.aws.client import Aws, error_code
+from dlmatrix.runners.sagemaker.plan import STOP_SECONDS
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.waiting import polls
 
 PREFIX = "dlmatrix-"
 ENDED = ("Completed", "Failed", "Stopped")

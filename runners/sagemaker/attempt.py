@@ -8,33 +8,33 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 
-from matrix.errors import UsageError
-from matrix.planning.cost import usd
-from matrix.planning.hardware import InstanceType
-from matrix.planning.plan import Job
-from matrix.results.result import CheckResult, HostResult, RanOn, Status, Tested
-from runners.aws.budget import Budget
-from runners.aws.client import Aws, translate_errors
-from runners.aws.quota_wait import NoCapacity, OverQuota, QuotaWaiter
-from runners.aws.tags import Tags, tags_of
-from runners.aws.tracker import ResourceTracker
-from runners.config.command_line import CommandLine
-from runners.config.settings import SageMakerSettings
-from runners.executor.artifacts import AttemptArtifacts
-from runners.executor.script_mode.source import source_archive
-from runners.executor.snapshot import Snapshot
-from runners.executor.verdict import against_script_mode_logs
-from runners.images.names import required_uri
-from runners.sagemaker.api import PREFIX, Api
-from runners.sagemaker.endpoint import Endpoint
-from runners.sagemaker.plan import most_seconds
-from runners.sagemaker.prerequisites import PrerequisiteFinder, Prerequisites
-from runners.sagemaker.requests import SOURCE, JobRequests
-from runners.sagemaker.resources import NamedResource
-from runners.sagemaker.training import TrainingJob
-from runners.store.lease_log import LeaseLog
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.planning.cost import usd
+from dlmatrix.matrix.planning.hardware import InstanceType
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import CheckResult, HostResult, RanOn, Status, Tested
+from dlmatrix.runners.aws.budget import Budget
+from dlmatrix.runners.aws.client import Aws, translate_errors
+from dlmatrix.runners.aws.quota_wait import NoCapacity, OverQuota, QuotaWaiter
+from dlmatrix.runners.aws.tags import Tags, tags_of
+from dlmatrix.runners.aws.tracker import ResourceTracker
+from dlmatrix.runners.config.command_line import CommandLine
+from dlmatrix.runners.config.settings import SageMakerSettings
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.script_mode.source import source_archive
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.executor.verdict import against_script_mode_logs
+from dlmatrix.runners.images.names import required_uri
+from dlmatrix.runners.sagemaker.api import PREFIX, Api
+from dlmatrix.runners.sagemaker.endpoint import Endpoint
+from dlmatrix.runners.sagemaker.plan import most_seconds
+from dlmatrix.runners.sagemaker.prerequisites import PrerequisiteFinder, Prerequisites
+from dlmatrix.runners.sagemaker.requests import SOURCE, JobRequests
+from dlmatrix.runners.sagemaker.resources import NamedResource
+from dlmatrix.runners.sagemaker.training import TrainingJob
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 
 @dataclass(frozen=True)

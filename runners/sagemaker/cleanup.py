@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
-from runners.aws.cleanup import Cleanup
-from runners.aws.tags import RUN_ID, tags_of
-from runners.sagemaker.api import ENDED, PREFIX, Api, unless_absent
-from runners.sagemaker.s3 import Bucket
+from dlmatrix.runners.aws.cleanup import Cleanup
+from dlmatrix.runners.aws.tags import RUN_ID, tags_of
+from dlmatrix.runners.sagemaker.api import ENDED, PREFIX, Api, unless_absent
+from dlmatrix.runners.sagemaker.s3 import Bucket
 
 
 def clean_region(api: Api, cleanup: Cleanup, buckets: Iterable[Bucket], patience: int) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from matrix.model.image import Image
-from matrix.planning.plan import Plan
-from runners.aws.client import Aws, translate_errors
-from runners.config.settings import SageMakerSettings
-from runners.executor.runner import DoctorCheck
-from runners.images.names import required_uri
-from runners.sagemaker.api import Api
-from runners.sagemaker.prerequisites import PrerequisiteFinder
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.planning.plan import Plan
+from dlmatrix.runners.aws.client import Aws, translate_errors
+from dlmatrix.runners.config.settings import SageMakerSettings
+from dlmatrix.runners.executor.runner import DoctorCheck
+from dlmatrix.runners.images.names import required_uri
+from dlmatrix.runners.sagemaker.api import Api
+from dlmatrix.runners.sagemaker.prerequisites import PrerequisiteFinder
 
 
 @dataclass(frozen=True)

@@ -9,21 +9,21 @@ from functools import partial
 
 from botocore.exceptions import ClientError
 
-from container_tests.harness import proof
-from runners.aws.client import error_code, error_message, through_outage
-from runners.aws.quota_wait import NoCapacity
-from runners.aws.tracker import ResourceTracker
-from runners.executor.artifacts import AttemptArtifacts
-from runners.executor.verdict import Verdict
-from runners.sagemaker.api import Api
-from runners.sagemaker.logs import Logs
-from runners.sagemaker.plan import endpoint_start_seconds
-from runners.sagemaker.requests import JobRequests
-from runners.sagemaker.resources import NamedResource
-from runners.sagemaker.training import verdict_of
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.waiting import polls
+from dlmatrix.container_tests.harness import proof
+from dlmatrix.runners.aws.client import error_code, error_message, through_outage
+from dlmatrix.runners.aws.quota_wait import NoCapacity
+from dlmatrix.runners.aws.tracker import ResourceTracker
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.verdict import Verdict
+from dlmatrix.runners.sagemaker.api import Api
+from dlmatrix.runners.sagemaker.logs import Logs
+from dlmatrix.runners.sagemaker.plan import endpoint_start_seconds
+from dlmatrix.runners.sagemaker.requests import JobRequests
+from dlmatrix.runners.sagemaker.resources import NamedResource
+from dlmatrix.runners.sagemaker.training import verdict_of
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.waiting import polls
 
 _NO_TIMER = "An endpoint has no timer, and is billed until it is deleted."
 _REPLY_SECONDS = 70  # SageMaker gives the container 60

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from runners.aws.client import AWS_ERRORS, DENIED, error_code, explain
-from runners.hosts.base import Sink
-from runners.sagemaker.api import Api
-from runners.support.cancellation import CancelToken
+from dlmatrix.runners.aws.client import AWS_ERRORS, DENIED, error_code, explain
+from dlmatrix.runners.hosts.base import Sink
+from dlmatrix.runners.sagemaker.api import Api
+from dlmatrix.runners.support.cancellation import CancelToken
 
 _LAG_SECONDS = 2
 _MOST_LATE_ROUNDS = 10

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from matrix.errors import UsageError, did_you_mean
-from matrix.model.matrix import CellSpec
-from matrix.planning.cost import PULL_SECONDS, Lifetime
-from matrix.planning.hardware import InstanceType, bundled_types
-from matrix.planning.plan import Allocation, Job, Plan, PlanOptions, allocate, make_plan
+from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.cost import PULL_SECONDS, Lifetime
+from dlmatrix.matrix.planning.hardware import InstanceType, bundled_types
+from dlmatrix.matrix.planning.plan import Allocation, Job, Plan, PlanOptions, allocate, make_plan
 
 # We have no table of SageMaker's own prices.
 PRICE_RATIO = 1.4

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from botocore.exceptions import ClientError
 
-from matrix.model.image_uri import EcrImage
-from runners.aws.client import DENIED, Aws, error_code, translate_errors
-from runners.aws.tags import OWNER
-from runners.config.settings import SageMakerSettings
-from runners.images.ecr import ecr_digest
-from runners.sagemaker.s3 import Bucket
-from runners.support.errors import NoVerdict
-from runners.support.memo import Memo
+from dlmatrix.matrix.model.image_uri import EcrImage
+from dlmatrix.runners.aws.client import DENIED, Aws, error_code, translate_errors
+from dlmatrix.runners.aws.tags import OWNER
+from dlmatrix.runners.config.settings import SageMakerSettings
+from dlmatrix.runners.images.ecr import ecr_digest
+from dlmatrix.runners.sagemaker.s3 import Bucket
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.memo import Memo
 
 
 @dataclass(frozen=True)

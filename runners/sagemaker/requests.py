@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from matrix.planning.hardware import InstanceType
-from matrix.planning.plan import Job
-from runners.config.settings import SageMakerSettings
-from runners.executor.script_mode.channels import CHANNEL_NAMES, channels
-from runners.executor.script_mode.source import GROUP, hosting_variables, hyperparameters
-from runners.executor.snapshot import Snapshot
-from runners.sagemaker.plan import most_training_seconds
-from runners.sagemaker.prerequisites import Prerequisites
-from runners.sagemaker.s3 import Folder
+from dlmatrix.matrix.planning.hardware import InstanceType
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.runners.config.settings import SageMakerSettings
+from dlmatrix.runners.executor.script_mode.channels import CHANNEL_NAMES, channels
+from dlmatrix.runners.executor.script_mode.source import GROUP, hosting_variables, hyperparameters
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.sagemaker.plan import most_training_seconds
+from dlmatrix.runners.sagemaker.prerequisites import Prerequisites
+from dlmatrix.runners.sagemaker.s3 import Folder
 
 SOURCE = "sourcedir.tar.gz"
 _VOLUME_GIB = 30

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 
 from botocore.exceptions import ClientError
 
-from runners.aws.client import error_code, explain
-from runners.aws.quota_wait import OverQuota
-from runners.aws.tracker import Resource, ResourceTracker
-from runners.sagemaker.api import Api, says
+from dlmatrix.runners.aws.client import error_code, explain
+from dlmatrix.runners.aws.quota_wait import OverQuota
+from dlmatrix.runners.aws.tracker import Resource, ResourceTracker
+from dlmatrix.runners.sagemaker.api import Api, says
 
 
 class NamedResource(Resource):

@@ -9,34 +9,34 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from matrix.errors import UsageError
-from matrix.model.image import Image
-from matrix.model.image_uri import EcrImage
-from matrix.model.matrix import CellSpec
-from matrix.planning.hardware import PRICES_AS_OF
-from matrix.planning.plan import Allocation, Plan
-from matrix.report.plan import PlanReport
-from matrix.results.result import Tested
-from runners.aws.budget import Budget
-from runners.aws.cleanup import Cleanup, CleanupFilter
-from runners.aws.client import AWS_ERRORS, DENIED, Aws, error_code, explain, is_unreachable
-from runners.aws.config import regions
-from runners.aws.quota_wait import QuotaWaiter
-from runners.config.command_line import CommandLine
-from runners.config.settings import Settings
-from runners.executor.runner import DoctorCheck, JobService, Runner
-from runners.images.names import image_uri
-from runners.sagemaker.api import Api
-from runners.sagemaker.attempt import SageMakerAttempt
-from runners.sagemaker.cleanup import clean_region
-from runners.sagemaker.doctor import Doctor
-from runners.sagemaker.plan import PRICE_RATIO, lifetime, plan_jobs
-from runners.sagemaker.prerequisites import PrerequisiteFinder
-from runners.sagemaker.s3 import Bucket
-from runners.store.lease_log import LeaseLog
-from runners.support.cancellation import CancelToken
-from runners.support.progress import Progress
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.image_uri import EcrImage
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.hardware import PRICES_AS_OF
+from dlmatrix.matrix.planning.plan import Allocation, Plan
+from dlmatrix.matrix.report.plan import PlanReport
+from dlmatrix.matrix.results.result import Tested
+from dlmatrix.runners.aws.budget import Budget
+from dlmatrix.runners.aws.cleanup import Cleanup, CleanupFilter
+from dlmatrix.runners.aws.client import AWS_ERRORS, DENIED, Aws, error_code, explain, is_unreachable
+from dlmatrix.runners.aws.config import regions
+from dlmatrix.runners.aws.quota_wait import QuotaWaiter
+from dlmatrix.runners.config.command_line import CommandLine
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.executor.runner import DoctorCheck, JobService, Runner
+from dlmatrix.runners.images.names import image_uri
+from dlmatrix.runners.sagemaker.api import Api
+from dlmatrix.runners.sagemaker.attempt import SageMakerAttempt
+from dlmatrix.runners.sagemaker.cleanup import clean_region
+from dlmatrix.runners.sagemaker.doctor import Doctor
+from dlmatrix.runners.sagemaker.plan import PRICE_RATIO, lifetime, plan_jobs
+from dlmatrix.runners.sagemaker.prerequisites import PrerequisiteFinder
+from dlmatrix.runners.sagemaker.s3 import Bucket
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.progress import Progress
+from dlmatrix.runners.support.redaction import Redactor
 
 _TAG_TEXT = re.compile(r"[\w .:/=+@-]*")
 

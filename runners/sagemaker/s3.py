@@ -10,9 +10,9 @@ from urllib.parse import urlencode
 
 from botocore.exceptions import ClientError
 
-from runners.aws.client import Aws, error_code
-from runners.support.cancellation import NEVER
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.aws.client import Aws, error_code
+from dlmatrix.runners.support.cancellation import NEVER
+from dlmatrix.runners.support.errors import NoVerdict
 
 ROOT = "dlmatrix/"
 _LABEL = "tags"

@@ -13,22 +13,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from container_tests.harness import proof
-from matrix.analysis.log_excerpt import last_error
-from matrix.results.result import Failure, Status
-from runners.aws.client import through_outage
-from runners.aws.quota_wait import NoCapacity
-from runners.aws.tracker import ResourceTracker
-from runners.executor.artifacts import AttemptArtifacts
-from runners.executor.verdict import Verdict, timed_out
-from runners.sagemaker.api import ENDED, Api
-from runners.sagemaker.logs import Logs
-from runners.sagemaker.requests import JobRequests
-from runners.sagemaker.resources import NamedResource
-from runners.support import logfile
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.waiting import polls
+from dlmatrix.container_tests.harness import proof
+from dlmatrix.matrix.analysis.log_excerpt import last_error
+from dlmatrix.matrix.results.result import Failure, Status
+from dlmatrix.runners.aws.client import through_outage
+from dlmatrix.runners.aws.quota_wait import NoCapacity
+from dlmatrix.runners.aws.tracker import ResourceTracker
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.verdict import Verdict, timed_out
+from dlmatrix.runners.sagemaker.api import ENDED, Api
+from dlmatrix.runners.sagemaker.logs import Logs
+from dlmatrix.runners.sagemaker.requests import JobRequests
+from dlmatrix.runners.sagemaker.resources import NamedResource
+from dlmatrix.runners.support import logfile
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.waiting import polls
 
 _WITHOUT_INSTANCES = ("Starting", "Pending", "LaunchingMLInstances")
 _OUT_OF_MEMORY = "more memory"

@@ -8,15 +8,15 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from matrix.model.processor import PROCESSORS
-from runners.cluster.node import WORKER_COUNTS
-from runners.hosts.base import explain
-from runners.hosts.detached import DetachedProcess, Scripts
-from runners.runtimes.base import MODEL_FOLDER, Command, variable_lines
-from runners.runtimes.entrypoint import Trial, arguments_for, run_trial
-from runners.runtimes.image import SHARED, ImageRuntime
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.runners.cluster.node import WORKER_COUNTS
+from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
+from dlmatrix.runners.runtimes.base import MODEL_FOLDER, Command, variable_lines
+from dlmatrix.runners.runtimes.entrypoint import Trial, arguments_for, run_trial
+from dlmatrix.runners.runtimes.image import SHARED, ImageRuntime
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 _HOME = "/dlmatrix-home"
 _JOB_TEMP = "/dlmatrix-tmp"

@@ -6,21 +6,21 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from matrix.planning.plan import Job
-from runners.cluster.job import JobDescription
-from runners.cluster.lease import ClusterLease, JobInputs, LeaseTerms, OpenNode
-from runners.cluster.node import NodeWorkspace
-from runners.cluster.node_host import NodeHost
-from runners.hosts.inventory import Machine
-from runners.hosts.workspace import Files, Workspace
-from runners.images.resolver import ImageResolver
-from runners.runtimes.base import Runtime
-from runners.runtimes.wheels import built_wheels
-from runners.slurm.apptainer import Apptainer
-from runners.slurm.scheduler import Slurm
-from runners.slurm.sif import Conversion, converted
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.runners.cluster.job import JobDescription
+from dlmatrix.runners.cluster.lease import ClusterLease, JobInputs, LeaseTerms, OpenNode
+from dlmatrix.runners.cluster.node import NodeWorkspace
+from dlmatrix.runners.cluster.node_host import NodeHost
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.workspace import Files, Workspace
+from dlmatrix.runners.images.resolver import ImageResolver
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.runtimes.wheels import built_wheels
+from dlmatrix.runners.slurm.apptainer import Apptainer
+from dlmatrix.runners.slurm.scheduler import Slurm
+from dlmatrix.runners.slurm.sif import Conversion, converted
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 
 class SlurmLease(ClusterLease):

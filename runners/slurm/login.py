@@ -6,11 +6,11 @@ import shlex
 import socket
 from typing import IO
 
-from runners.config.settings import SlurmSettings
-from runners.hosts.base import Host, Sink
-from runners.hosts.local import LocalHost
-from runners.hosts.openssh import OpenSshHost
-from runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.config.settings import SlurmSettings
+from dlmatrix.runners.hosts.base import Host, Sink
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.openssh import OpenSshHost
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
 
 # A user's settings for squeue would hide jobs from us, and those of a job that we run in would shape our own.
 # Of sbatch's, only those go that would keep us from following a job, or keep our PATH from it.

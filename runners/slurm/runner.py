@@ -6,22 +6,22 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 
-from matrix.model.image import Image
-from matrix.planning.plan import Plan
-from matrix.planning.request import Request, request_for
-from runners.cluster import owners
-from runners.cluster.job import JobDescription
-from runners.cluster.lease import LeaseTerms, check_seconds
-from runners.cluster.scheduler import Scheduler
-from runners.executor.cluster_runner import ClusterRunner
-from runners.executor.runner import DoctorCheck
-from runners.hosts.workspace import FoundWorkspace, find_workspaces
-from runners.images.names import required_uri
-from runners.runtimes.cleanup import clean_workspaces
-from runners.slurm.lease import SlurmLease
-from runners.slurm.login import LoginNode
-from runners.slurm.scheduler import Slurm
-from runners.slurm.sif import require_apptainer
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.planning.plan import Plan
+from dlmatrix.matrix.planning.request import Request, request_for
+from dlmatrix.runners.cluster import owners
+from dlmatrix.runners.cluster.job import JobDescription
+from dlmatrix.runners.cluster.lease import LeaseTerms, check_seconds
+from dlmatrix.runners.cluster.scheduler import Scheduler
+from dlmatrix.runners.executor.cluster_runner import ClusterRunner
+from dlmatrix.runners.executor.runner import DoctorCheck
+from dlmatrix.runners.hosts.workspace import FoundWorkspace, find_workspaces
+from dlmatrix.runners.images.names import required_uri
+from dlmatrix.runners.runtimes.cleanup import clean_workspaces
+from dlmatrix.runners.slurm.lease import SlurmLease
+from dlmatrix.runners.slurm.login import LoginNode
+from dlmatrix.runners.slurm.scheduler import Slurm
+from dlmatrix.runners.slurm.sif import require_apptainer
 
 
 class SlurmRunner(ClusterRunner):

@@ -7,11 +7,11 @@ import re
 import shlex
 from collections.abc import Callable, Collection
 
-from matrix.planning.request import Request
-from runners.cluster.job import JobDescription
-from runners.cluster.node import main_script
-from runners.config.settings import SlurmSettings
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.planning.request import Request
+from dlmatrix.runners.cluster.job import JobDescription
+from dlmatrix.runners.cluster.node import main_script
+from dlmatrix.runners.config.settings import SlurmSettings
+from dlmatrix.runners.support.errors import NoVerdict
 
 # Open MPI, Lightning and others would take these to mean that Slurm has started their ranks for them.
 HIDE_SLURM = "unset dlmatrix_none $(env | grep -Eo '^(SLURM|SLURMD|SRUN|PMI|PMIX)_[A-Z0-9_]*')"

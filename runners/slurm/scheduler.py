@@ -12,19 +12,19 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from runners.cluster.job import JobDescription, JobState, Node, Stage
-from runners.cluster.names import origin_of
-from runners.cluster.scheduler import FoundJob, QueueFull, Scheduler, Unreachable
-from runners.config.settings import SlurmSettings
-from runners.hosts.base import explain
-from runners.hosts.workspace import Workspace
-from runners.slurm import sbatch
-from runners.slurm.login import LoginNode
-from runners.slurm.states import ADVICE, SQUEUE_FORMAT, QueuedJob, read_queue, state_of
-from runners.support.cancellation import CancelToken
-from runners.support.errors import HostLost, NoVerdict
-from runners.support.memo import Memo
-from runners.support.waiting import polls
+from dlmatrix.runners.cluster.job import JobDescription, JobState, Node, Stage
+from dlmatrix.runners.cluster.names import origin_of
+from dlmatrix.runners.cluster.scheduler import FoundJob, QueueFull, Scheduler, Unreachable
+from dlmatrix.runners.config.settings import SlurmSettings
+from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.slurm import sbatch
+from dlmatrix.runners.slurm.login import LoginNode
+from dlmatrix.runners.slurm.states import ADVICE, SQUEUE_FORMAT, QueuedJob, read_queue, state_of
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import HostLost, NoVerdict
+from dlmatrix.runners.support.memo import Memo
+from dlmatrix.runners.support.waiting import polls
 
 _AT_ONCE = 3  # sbatch commands
 _FINAL_STATE_SECONDS = 15

@@ -7,14 +7,14 @@ import re
 import shlex
 from typing import NamedTuple
 
-from matrix.model.image_uri import without_tag
-from matrix.planning.cost import PULL_SECONDS
-from runners.hosts.base import Host, explain
-from runners.hosts.detached import DetachedProcess, Scripts
-from runners.hosts.workspace import Workspace
-from runners.images.engine import RegistryLogin, StoredImage
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.model.image_uri import without_tag
+from dlmatrix.matrix.planning.cost import PULL_SECONDS
+from dlmatrix.runners.hosts.base import Host, explain
+from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.images.engine import RegistryLogin, StoredImage
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 _CONVERT_SECONDS = 2 * PULL_SECONDS  # packing the layers takes about as long as pulling them
 

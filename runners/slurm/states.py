@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from runners.cluster.job import JobState, Stage
-from runners.cluster.names import origin_of
+from dlmatrix.runners.cluster.job import JobState, Stage
+from dlmatrix.runners.cluster.names import origin_of
 
 # The comment comes last, as it may hold anything.
 SQUEUE_FORMAT = "%i|%j|%T|%N|%r|%k"

@@ -8,8 +8,8 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from matrix.results.serialize import UnreadableResult, loads
-from runners.store.writer import RESULT_FILE, now
+from dlmatrix.matrix.results.serialize import UnreadableResult, loads
+from dlmatrix.runners.store.writer import RESULT_FILE, now
 
 # An older file is not opened, so that a year of results does not slow every run. A clock that is further ahead than
 # this is still seen by the report.

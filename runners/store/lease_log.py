@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from matrix.planning.plan import Job
-from matrix.results.result import CellResult, HostResult, Phase, Tested
-from runners.store.writer import ResultWriter, now
-from runners.support.errors import NoVerdict
-from runners.support.progress import Progress
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import CellResult, HostResult, Phase, Tested
+from dlmatrix.runners.store.writer import ResultWriter, now
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.progress import Progress
 
 
 class LeaseLog:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrix.errors import UsageError
-from matrix.results.merged import MergedCheck, ResultFile
-from matrix.results.result import CellResult, Tested
-from matrix.results.result_set import Unreadable
-from matrix.results.serialize import UnreadableResult, loads
-from runners.store.writer import RESULT_FILE
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.results.merged import MergedCheck, ResultFile
+from dlmatrix.matrix.results.result import CellResult, Tested
+from dlmatrix.matrix.results.result_set import Unreadable
+from dlmatrix.matrix.results.serialize import UnreadableResult, loads
+from dlmatrix.runners.store.writer import RESULT_FILE
 
 _MOST_BYTES = 64 * 2**20
 

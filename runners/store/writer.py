@@ -10,17 +10,17 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from matrix.errors import UsageError
-from matrix.model.axis import ACCELERATOR, Axis
-from matrix.model.check import Check
-from matrix.planning.plan import CellPlan, Job
-from matrix.results.result import BY_ACCELERATOR, BY_AXES, UNFINISHED, CellResult, CheckResult, Status
-from matrix.results.serialize import dumps
-from matrix.results.skips import conditions_of, conditions_of_axes, excuses_of
-from matrix.results.text import duration
-from runners.support.files import write_atomically
-from runners.support.progress import Progress
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.axis import ACCELERATOR, Axis
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.planning.plan import CellPlan, Job
+from dlmatrix.matrix.results.result import BY_ACCELERATOR, BY_AXES, UNFINISHED, CellResult, CheckResult, Status
+from dlmatrix.matrix.results.serialize import dumps
+from dlmatrix.matrix.results.skips import conditions_of, conditions_of_axes, excuses_of
+from dlmatrix.matrix.results.text import duration
+from dlmatrix.runners.support.files import write_atomically
+from dlmatrix.runners.support.progress import Progress
+from dlmatrix.runners.support.redaction import Redactor
 
 RESULT_FILE = "result.json"
 # A result is written whole, which takes longer the more checks it has. So a write for a check's sake waits until

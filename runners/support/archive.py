@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from runners.support.files import StoredFile
-from runners.support.logfile import LogFile
-from runners.support.redaction import Redactor
+from dlmatrix.runners.support.files import StoredFile
+from dlmatrix.runners.support.logfile import LogFile
+from dlmatrix.runners.support.redaction import Redactor
 
 # A smaller file is sent again for each check that brings it, so that no check sees what another wrote to it.
 _LINKED_FROM_BYTES = 2**20

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.support.errors import NoVerdict
 
 
 def cache_folder(name: str) -> Path:

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from matrix.results.result import UNFINISHED
-from runners.support.errors import Cancelled
+from dlmatrix.matrix.results.result import UNFINISHED
+from dlmatrix.runners.support.errors import Cancelled
 
 
 class CancelToken:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from matrix.errors import UsageError
+from dlmatrix.matrix.errors import UsageError
 
 _MOST_BYTES = 2 * 2**30
 _BLOCK_BYTES = 2**20

@@ -8,8 +8,8 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from matrix.results.result import Source
-from runners.support.files import NEVER_SENT, files_under
+from dlmatrix.matrix.results.result import Source
+from dlmatrix.runners.support.files import NEVER_SENT, files_under
 
 _BUILT = re.compile(r"^build/(lib|temp|bdist|scripts)[./-]|\.egg-info/")
 

@@ -6,7 +6,7 @@ import mmap
 import sys
 from pathlib import Path
 
-from runners.support.redaction import Redactor
+from dlmatrix.runners.support.redaction import Redactor
 
 _TAIL_BYTES = 4 * 2**20
 

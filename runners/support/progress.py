@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from matrix.results.text import printable, shortened
-from runners.support.redaction import Redactor
+from dlmatrix.matrix.results.text import printable, shortened
+from dlmatrix.runners.support.redaction import Redactor
 
 if TYPE_CHECKING:
     import rich.progress

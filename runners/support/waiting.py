@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Iterator
 
-from runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
 
 OUTAGE_SECONDS = 600  # how long we wait for our own network, or a cloud's API, to come back
 _LONGEST_STEP_SECONDS = 30

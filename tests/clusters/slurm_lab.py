@@ -15,7 +15,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from runners.ec2.userdata import KeyPair
+from dlmatrix.runners.ec2.userdata import KeyPair
 from tests.lab import firewall, lab
 from tests.lab.cache import cached
 from tests.lab.host import Host, descendant

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dlmatrix import Matrix, register
-from matrix.catalog import CATALOG
+from dlmatrix.matrix.catalog import CATALOG
 
 ANYWHERE = {"processors": "cpu", "versions": "", "unless": (), "package": None, "accelerator": None}
 CHANGES = {

@@ -10,8 +10,8 @@ from functools import cache
 from uv import find_uv_bin
 
 from container_tests.harness.pip_config import uv_variables
-from matrix.catalog import CATALOG
-from matrix.catalog.published import name_of, published
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.catalog.published import name_of, published
 from tests.frameworks.product import environment
 from tests.frameworks.stacks import Stack
 

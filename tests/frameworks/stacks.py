@@ -9,10 +9,10 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from matrix.catalog import CATALOG
-from matrix.model.image import Image
-from runners.runtimes.venv_cache import built_environment
-from runners.support.cancellation import NEVER
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.runners.runtimes.venv_cache import built_environment
+from dlmatrix.runners.support.cancellation import NEVER
 from tests.frameworks.product import environment
 
 HOROVOD = "0.28.1"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from matrix.catalog import CATALOG
-from runners.runtimes.venv_cache import built_environment
-from runners.support.cancellation import NEVER
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.runners.runtimes.venv_cache import built_environment
+from dlmatrix.runners.support.cancellation import NEVER
 from tests.container_tests.packages import add_package
 from tests.frameworks import replicas, stacks
 from tests.frameworks.product import Patch, assert_failed, assert_passed, run_cell

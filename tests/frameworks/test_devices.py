@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from matrix.catalog import FRAMEWORKS
+from dlmatrix.matrix.catalog import FRAMEWORKS
 from tests.frameworks import stacks
 from tests.frameworks.product import HERE, ROOT, environment, run_cell
 from tests.frameworks.stacks import Stack

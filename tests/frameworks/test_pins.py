@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from uv import find_uv_bin
 
 from container_tests.harness.pip_config import uv_variables
-from matrix.catalog import CATALOG
+from dlmatrix.matrix.catalog import CATALOG
 from tests.frameworks.product import environment
 from tests.frameworks.stacks import Stack
 

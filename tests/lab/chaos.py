@@ -7,10 +7,10 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
-from matrix.planning.cost import INSTALL_SECONDS, PULL_SECONDS
-from matrix.results.result import Status
-from matrix.results.serialize import UnreadableResult, loads
-from runners.aws.tags import deadline_of
+from dlmatrix.matrix.planning.cost import INSTALL_SECONDS, PULL_SECONDS
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.serialize import UnreadableResult, loads
+from dlmatrix.runners.aws.tags import deadline_of
 from tests.lab.shell import wait_for
 from tests.project import CELL, Project
 

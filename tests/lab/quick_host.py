@@ -5,7 +5,7 @@ import shlex
 
 import yaml
 
-from runners.ec2.userdata import KeyPair
+from dlmatrix.runners.ec2.userdata import KeyPair
 from tests.lab import firewall
 from tests.lab.host import USER, Host, descendant
 from tests.lab.registry import ECR_HOSTS

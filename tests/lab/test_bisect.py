@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from runners.runtimes.uv_program import static_uv
-from runners.support.cancellation import NEVER
+from dlmatrix.runners.runtimes.uv_program import static_uv
+from dlmatrix.runners.support.cancellation import NEVER
 from tests.lab.images import IMAGES
 from tests.lab.sandbox import CONTROL
 from tests.lab.shell import wait_for

@@ -4,7 +4,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from runners.ec2.userdata import CONFIRM_TIMER
+from dlmatrix.runners.ec2.userdata import CONFIRM_TIMER
 from tests.lab.images import debian_root
 from tests.lab.instance import SELF_SHUTDOWN
 from tests.lab.shell import wait_for

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from runners.executor.script_mode.channels import channels
+from dlmatrix.runners.executor.script_mode.channels import channels
 from tests.lab.test_main_job import built_in
 from tests.lab.test_own_hardware import CONTAINERS_AND_FOLDERS, add_server
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from matrix.model.check import BUILT_IN_SCRIPTS
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS
 from tests.lab.derived import derive
 
 ACTIVATE = "export ACTIVE='yes, it is'; touch /tmp/prepared"

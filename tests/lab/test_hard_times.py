@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from runners.aws.tags import deadline_of
+from dlmatrix.runners.aws.tags import deadline_of
 from tests.lab.instance import SELF_SHUTDOWN
 from tests.lab.shell import wait_for
 from tests.project import CELL

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from runners.runtimes.uv_program import static_uv
-from runners.support.cancellation import NEVER
+from dlmatrix.runners.runtimes.uv_program import static_uv
+from dlmatrix.runners.support.cancellation import NEVER
 from tests.libraries.toys import make_library, make_wheel
 from tests.project import CELL
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import paramiko
 import pytest
 
-from runners.ec2.userdata import CONFIRM_TIMER, KeyPair
+from dlmatrix.runners.ec2.userdata import CONFIRM_TIMER, KeyPair
 from tests.lab.instance import SELF_SHUTDOWN
 from tests.lab.lab import REPOSITORY
 from tests.lab.sandbox import NETWORK

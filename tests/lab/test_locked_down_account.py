@@ -3,7 +3,7 @@
 import json
 import re
 
-from runners.ec2.userdata import KeyPair
+from dlmatrix.runners.ec2.userdata import KeyPair
 from tests.project import REPOSITORY
 
 SERVICE_PREFIXES = {"service-quotas": "servicequotas"}

@@ -14,9 +14,9 @@ from tests.lab.test_own_hardware import add_server
 PROGRAM = """
 import sys
 import paramiko
-from runners.hosts.fabric_ssh import CloudState, FabricHost, Login
-from runners.hosts.local import LocalHost
-from runners.hosts.openssh import OpenSshHost
+from dlmatrix.runners.hosts.fabric_ssh import CloudState, FabricHost, Login
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.openssh import OpenSshHost
 
 kind, address, user, key_file, host_key, script = sys.argv[1:]
 if kind == "rented":

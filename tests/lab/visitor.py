@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 import fabric
 import paramiko
 
-from runners.ec2.userdata import KeyPair, user_data
+from dlmatrix.runners.ec2.userdata import KeyPair, user_data
 from tests.lab.amis import ami_id
 from tests.lab.host import USER
 from tests.lab.lab import REGION

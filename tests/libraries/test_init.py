@@ -6,9 +6,9 @@ import sys
 import pytest
 import yaml
 
-from runners.cli.init.command import init, snippet
-from runners.cli.init.survey import survey
-from runners.cli.init.workflow import local_workflow
+from dlmatrix.runners.cli.init.command import init, snippet
+from dlmatrix.runners.cli.init.survey import survey
+from dlmatrix.runners.cli.init.workflow import local_workflow
 
 PYPROJECT = """
     [project]

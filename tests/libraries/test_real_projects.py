@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from matrix.catalog import CATALOG
-from runners.cli.init.command import init
-from runners.runtimes.venv_cache import built_environment
-from runners.support.cancellation import NEVER
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.runners.cli.init.command import init
+from dlmatrix.runners.runtimes.venv_cache import built_environment
+from dlmatrix.runners.support.cancellation import NEVER
 from tests.libraries.by_hand import outcomes_by_hand, unpacked_sdist
 from tests.libraries.toys import cases
 

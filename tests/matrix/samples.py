@@ -3,11 +3,11 @@
 import itertools
 from datetime import datetime, timedelta, timezone
 
-from matrix.report.model import Report
-from matrix.results.merged import ResultFile
-from matrix.results.result import CellResult, CheckResult, RanOn, Source, Status, Tested
-from matrix.results.result_set import ResultSet
-from matrix.results.serialize import dumps
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.results.merged import ResultFile
+from dlmatrix.matrix.results.result import CellResult, CheckResult, RanOn, Source, Status, Tested
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.serialize import dumps
 
 CELL = "toy-1.0-cpu-single"
 GPU_CELL = "toy-1.0-gpu-single"

@@ -1,7 +1,7 @@
 """docs/checks.md says what the catalog and the record say."""
 
-from matrix.catalog import CATALOG
-from matrix.model.cell import Cell
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.model.cell import Cell
 from tools import page, record
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from matrix.catalog import CATALOG
-from matrix.catalog.releases import Release, releases
-from matrix.tsv import read_table
-from runners.runtimes import resolve
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.catalog.releases import Release, releases
+from dlmatrix.matrix.tsv import read_table
+from dlmatrix.runners.runtimes import resolve
 from tests.libraries.toys import make_wheel
 from tools import refresh
 

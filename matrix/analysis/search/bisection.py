@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from matrix.analysis.packages import PackageChange, changes_between
-from matrix.analysis.search.culprits import USUAL_RELEASES, Finding, Stacks, find_culprits, to_releases
-from matrix.analysis.search.halving import Row, Turn, halve, halvings, step_back
-from matrix.analysis.search.outcome import NOTHING, THE_CELL, Packages, Stack
-from matrix.analysis.search.trials import Inconclusive, Trials, Verdict
-from matrix.results.text import some
+from dlmatrix.matrix.analysis.packages import PackageChange, changes_between
+from dlmatrix.matrix.analysis.search.culprits import USUAL_RELEASES, Finding, Stacks, find_culprits, to_releases
+from dlmatrix.matrix.analysis.search.halving import Row, Turn, halve, halvings, step_back
+from dlmatrix.matrix.analysis.search.outcome import NOTHING, THE_CELL, Packages, Stack
+from dlmatrix.matrix.analysis.search.trials import Inconclusive, Trials, Verdict
+from dlmatrix.matrix.results.text import some
 
 _USUAL_CHANGES = 4  # between two days or tags, for the estimate of the runs left
 _MOST_NAMES = 8

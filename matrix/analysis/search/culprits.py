@@ -13,11 +13,11 @@ from typing import NamedTuple, Protocol
 
 from packaging.version import InvalidVersion, Version
 
-from matrix.analysis.packages import PackageChange, changes_between
-from matrix.analysis.search.halving import Row, halve, halvings
-from matrix.analysis.search.outcome import Packages, Stack
-from matrix.analysis.search.trials import Trials, Verdict
-from matrix.results.text import count
+from dlmatrix.matrix.analysis.packages import PackageChange, changes_between
+from dlmatrix.matrix.analysis.search.halving import Row, halve, halvings
+from dlmatrix.matrix.analysis.search.outcome import Packages, Stack
+from dlmatrix.matrix.analysis.search.trials import Trials, Verdict
+from dlmatrix.matrix.results.text import count
 
 USUAL_RELEASES = 4  # between two versions of a package, for the estimate of the runs left
 _MOST_FRUITLESS_RUNS = 12  # to split one set of changes

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from matrix.analysis.search.outcome import Stack
-from matrix.analysis.search.trials import Trials, Verdict
+from dlmatrix.matrix.analysis.search.outcome import Stack
+from dlmatrix.matrix.analysis.search.trials import Trials, Verdict
 
 # Between two candidates that say nothing, the others most likely say nothing either.
 _MOST_LONG_SHOTS = 8

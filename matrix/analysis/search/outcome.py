@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from matrix.analysis.failure_groups import Problem, problems_of
-from matrix.analysis.log_excerpt import tail_lines
-from matrix.results.result import CheckResult, Status
+from dlmatrix.matrix.analysis.failure_groups import Problem, problems_of
+from dlmatrix.matrix.analysis.log_excerpt import tail_lines
+from dlmatrix.matrix.results.result import CheckResult, Status
 
 Packages = Mapping[str, str]  # versions, by name
 NOTHING = "nothing"  # the base of an environment that is built from its pins alone

@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from matrix.analysis.history import Streak
-from matrix.results.merged import MergedCheck, ResultFile
-from matrix.results.ordering import in_order
-from matrix.results.result import CellResult, Status
-from matrix.results.text import commit
+from dlmatrix.matrix.analysis.history import Streak
+from dlmatrix.matrix.results.merged import MergedCheck, ResultFile
+from dlmatrix.matrix.results.ordering import in_order
+from dlmatrix.matrix.results.result import CellResult, Status
+from dlmatrix.matrix.results.text import commit
 
 
 class Ends(NamedTuple):

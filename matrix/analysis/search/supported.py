@@ -9,12 +9,12 @@ from itertools import pairwise
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from matrix.analysis.packages import changes_between
-from matrix.analysis.search.halving import Row, halve, halvings
-from matrix.analysis.search.outcome import Outcome, Stack
-from matrix.analysis.search.trials import Inconclusive, Trials, Verdict
-from matrix.results.result import Status
-from matrix.results.text import some
+from dlmatrix.matrix.analysis.packages import changes_between
+from dlmatrix.matrix.analysis.search.halving import Row, halve, halvings
+from dlmatrix.matrix.analysis.search.outcome import Outcome, Stack
+from dlmatrix.matrix.analysis.search.trials import Inconclusive, Trials, Verdict
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.matrix.results.text import some
 
 _MOST_TRIES_FOR_A_PASS = 12
 _MOST_NAMES = 12

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import NamedTuple
 
-from matrix.analysis.search.outcome import Fault, Outcome, Packages, Stack
-from matrix.results.result import Status
+from dlmatrix.matrix.analysis.search.outcome import Fault, Outcome, Packages, Stack
+from dlmatrix.matrix.results.result import Status
 
 _SPARE_TRIES = 2  # for a run that has to give a verdict, and gives an error
 

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
-from matrix.analysis.baseline import Baseline, doubts, samples_of
-from matrix.errors import UsageError
-from matrix.model.selection import select_cells
-from matrix.results.merged import MergedCheck
-from matrix.results.result_set import ResultSet
-from matrix.results.text import count, printable
-from runners.cli.invocation import Invocation
-from runners.cli.output import chosen_format, write_output
-from runners.config.parsers import read_baseline
-from runners.store.reader import ResultFolder
+from dlmatrix.matrix.analysis.baseline import Baseline, doubts, samples_of
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.selection import select_cells
+from dlmatrix.matrix.results.merged import MergedCheck
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.text import count, printable
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.output import chosen_format, write_output
+from dlmatrix.runners.config.parsers import read_baseline
+from dlmatrix.runners.store.reader import ResultFolder
 
 
 def main(invocation: Invocation) -> None:

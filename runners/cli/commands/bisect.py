@@ -6,16 +6,16 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from matrix.analysis.search.bisection import Answer, bisect
-from matrix.analysis.search.past_runs import PastRuns
-from matrix.errors import UsageError
-from matrix.report.bisection import BisectReport
-from runners.cli.invocation import Invocation
-from runners.cli.output import chosen_format, write_output
-from runners.cli.search import Search, carry_out
-from runners.executor.search.ends import Asking
-from runners.executor.search.reproduction import clashes, reproduction
-from runners.store.reader import ResultFolder
+from dlmatrix.matrix.analysis.search.bisection import Answer, bisect
+from dlmatrix.matrix.analysis.search.past_runs import PastRuns
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.report.bisection import BisectReport
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.output import chosen_format, write_output
+from dlmatrix.runners.cli.search import Search, carry_out
+from dlmatrix.runners.executor.search.ends import Asking
+from dlmatrix.runners.executor.search.reproduction import clashes, reproduction
+from dlmatrix.runners.store.reader import ResultFolder
 
 
 class _Found(NamedTuple):

@@ -6,15 +6,15 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from matrix.errors import UsageError
-from matrix.model.cell import Cell
-from matrix.planning.shards import Shard, fan_out
-from matrix.report.ci import Pipeline, github_workflow
-from matrix.results.text import count, some
-from runners.cli.invocation import Invocation
-from runners.cli.output import chosen_format, write_output
-from runners.cli.select_runner import make_runner, planned_cells, planned_runner
-from runners.config.runner_table import RUNNERS
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.planning.shards import Shard, fan_out
+from dlmatrix.matrix.report.ci import Pipeline, github_workflow
+from dlmatrix.matrix.results.text import count, some
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.output import chosen_format, write_output
+from dlmatrix.runners.cli.select_runner import make_runner, planned_cells, planned_runner
+from dlmatrix.runners.config.runner_table import RUNNERS
 
 # Each job has its own of these, or they are about this command alone.
 _NOT_FOR_JOBS = (

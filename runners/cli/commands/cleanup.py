@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from runners.cli.invocation import Invocation
-from runners.cli.select_runner import make_runner, named_runner
-from runners.config.runner_table import RUNNERS
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.select_runner import make_runner, named_runner
+from dlmatrix.runners.config.runner_table import RUNNERS
 
 
 def main(invocation: Invocation) -> str | None:

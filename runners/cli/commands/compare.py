@@ -5,15 +5,15 @@ from __future__ import annotations
 from datetime import datetime, timezone
 from functools import partial
 
-from matrix.analysis.comparison import Comparison
-from matrix.errors import UsageError
-from matrix.model.selection import select_cells
-from matrix.report import comparison as formats
-from matrix.report.model import LOG_BYTES
-from matrix.results.result_set import ResultSet
-from runners.cli.invocation import Invocation
-from runners.cli.output import chosen_format, write_output
-from runners.store.reader import ResultFolder
+from dlmatrix.matrix.analysis.comparison import Comparison
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.selection import select_cells
+from dlmatrix.matrix.report import comparison as formats
+from dlmatrix.matrix.report.model import LOG_BYTES
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.output import chosen_format, write_output
+from dlmatrix.runners.store.reader import ResultFolder
 
 _FORMATS = {"table": formats.table, "markdown": formats.in_markdown, "json": formats.in_json}
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from matrix.errors import UsageError
-from runners.cli.invocation import Invocation
-from runners.cli.select_runner import make_runner, select_runner
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.select_runner import make_runner, select_runner
+from dlmatrix.runners.support.errors import NoVerdict
 
 
 def main(invocation: Invocation) -> str | None:

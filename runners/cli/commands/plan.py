@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from matrix.planning.cost import cents_up
-from runners.cli.invocation import Invocation
-from runners.cli.output import chosen_format, write_output
-from runners.cli.select_runner import make_runner, planned_runner
+from dlmatrix.matrix.planning.cost import cents_up
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.output import chosen_format, write_output
+from dlmatrix.runners.cli.select_runner import make_runner, planned_runner
 
 
 def main(invocation: Invocation) -> None:

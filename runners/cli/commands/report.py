@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timezone
 
-from matrix.analysis.gate import Gate
-from matrix.model.selection import select_cells
-from matrix.report import badge, html, json_report, junit, markdown, terminal
-from matrix.report.model import Report
-from matrix.results.result_set import ResultSet
-from runners.cli.invocation import Invocation
-from runners.cli.output import chosen_format, wants_colour, write_output
-from runners.cli.select_runner import planned_cells
-from runners.store.reader import ResultFolder
+from dlmatrix.matrix.analysis.gate import Gate
+from dlmatrix.matrix.model.selection import select_cells
+from dlmatrix.matrix.report import badge, html, json_report, junit, markdown, terminal
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.output import chosen_format, wants_colour, write_output
+from dlmatrix.runners.cli.select_runner import planned_cells
+from dlmatrix.runners.store.reader import ResultFolder
 
 _FORMATS = {
     "markdown": markdown.render,

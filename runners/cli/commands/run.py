@@ -10,24 +10,24 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from matrix.errors import UsageError
-from matrix.model.axis import ACCELERATOR, value_on
-from matrix.planning.cost import cents_up
-from matrix.report.cell_summary import cell_report
-from matrix.report.plan import PlanReport
-from matrix.results.result import BY_AXES, CheckResult, Status
-from runners.cli import rerun_failed
-from runners.cli.advice import hardware_advice
-from runners.cli.invocation import Invocation
-from runners.cli.planned_run import PlannedRun, plan_session
-from runners.cli.select_runner import select_runner
-from runners.config.runner_table import RUNNERS
-from runners.executor.run import RunOutcome, run_plan
-from runners.support import logfile
-from runners.support.cancellation import CancelToken
-from runners.support.errors import CannotExist
-from runners.support.files import write_atomically
-from runners.support.signals import run_interruptibly
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.axis import ACCELERATOR, value_on
+from dlmatrix.matrix.planning.cost import cents_up
+from dlmatrix.matrix.report.cell_summary import cell_report
+from dlmatrix.matrix.report.plan import PlanReport
+from dlmatrix.matrix.results.result import BY_AXES, CheckResult, Status
+from dlmatrix.runners.cli import rerun_failed
+from dlmatrix.runners.cli.advice import hardware_advice
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.planned_run import PlannedRun, plan_session
+from dlmatrix.runners.cli.select_runner import select_runner
+from dlmatrix.runners.config.runner_table import RUNNERS
+from dlmatrix.runners.executor.run import RunOutcome, run_plan
+from dlmatrix.runners.support import logfile
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import CannotExist
+from dlmatrix.runners.support.files import write_atomically
+from dlmatrix.runners.support.signals import run_interruptibly
 
 
 def main(invocation: Invocation, session: str = "run", approved: PlannedRun | None = None) -> str | None:

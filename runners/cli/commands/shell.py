@@ -9,21 +9,21 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from matrix.errors import UsageError
-from matrix.model.check import Check
-from matrix.model.matrix import CellSpec
-from matrix.results.result import CellResult, Status
-from matrix.results.text import some
-from runners.cli.advice import hardware_advice
-from runners.cli.invocation import Invocation
-from runners.cli.planned_run import PlannedRun
-from runners.cli.select_runner import make_runner, select_runner
-from runners.config.runner_table import RUNNERS
-from runners.executor.on_top import LOG
-from runners.executor.run import run_plan
-from runners.executor.shell import ShellAttempt
-from runners.support import logfile
-from runners.support.signals import run_interruptibly
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.results.result import CellResult, Status
+from dlmatrix.matrix.results.text import some
+from dlmatrix.runners.cli.advice import hardware_advice
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.planned_run import PlannedRun
+from dlmatrix.runners.cli.select_runner import make_runner, select_runner
+from dlmatrix.runners.config.runner_table import RUNNERS
+from dlmatrix.runners.executor.on_top import LOG
+from dlmatrix.runners.executor.run import run_plan
+from dlmatrix.runners.executor.shell import ShellAttempt
+from dlmatrix.runners.support import logfile
+from dlmatrix.runners.support.signals import run_interruptibly
 
 
 def main(invocation: Invocation) -> str | None:

@@ -10,16 +10,16 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from matrix.analysis.search.supported import Support, find_supported
-from matrix.errors import UsageError
-from matrix.model.axis import value_on
-from matrix.report.supported import SupportReport
-from runners.cli.invocation import Invocation
-from runners.cli.output import chosen_format, write_output
-from runners.cli.search import Search, carry_out
-from runners.config.project import Project
-from runners.executor.search.requirements import declared_range, static_metadata
-from runners.executor.search.subject import Subject
+from dlmatrix.matrix.analysis.search.supported import Support, find_supported
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.axis import value_on
+from dlmatrix.matrix.report.supported import SupportReport
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.output import chosen_format, write_output
+from dlmatrix.runners.cli.search import Search, carry_out
+from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.executor.search.requirements import declared_range, static_metadata
+from dlmatrix.runners.executor.search.subject import Subject
 
 
 class _Found(NamedTuple):

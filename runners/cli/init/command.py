@@ -9,14 +9,14 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from matrix.errors import UsageError
-from matrix.report.ci import github_workflow
-from matrix.results.text import some
-from runners.cli.init.survey import Survey, survey
-from runners.cli.init.workflow import TEMPLATES, UNKNOWN_SOURCE, local_workflow, own_requirement
-from runners.cli.invocation import imports_dlmatrix
-from runners.cli.sessions import PREFIX
-from runners.config.load import split_arguments
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.report.ci import github_workflow
+from dlmatrix.matrix.results.text import some
+from dlmatrix.runners.cli.init.survey import Survey, survey
+from dlmatrix.runners.cli.init.workflow import TEMPLATES, UNKNOWN_SOURCE, local_workflow, own_requirement
+from dlmatrix.runners.cli.invocation import imports_dlmatrix
+from dlmatrix.runners.cli.sessions import PREFIX
+from dlmatrix.runners.config.load import split_arguments
 
 _WORKFLOW = ".github/workflows/dlmatrix.yml"
 _SECONDS_FOR_A_SUITE = 3600

@@ -14,13 +14,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from matrix.catalog import FRAMEWORKS
-from matrix.catalog.framework import Framework
-from matrix.model.check import is_test_file
-from matrix.model.validation import bad_range
-from runners.config.project import Project
-from runners.runtimes.venv_cache import share_a_python
-from runners.support.git import project_files
+from dlmatrix.matrix.catalog import FRAMEWORKS
+from dlmatrix.matrix.catalog.framework import Framework
+from dlmatrix.matrix.model.check import is_test_file
+from dlmatrix.matrix.model.validation import bad_range
+from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.runtimes.venv_cache import share_a_python
+from dlmatrix.runners.support.git import project_files
 
 _FOR_TESTS = ("test", "tests", "testing")
 _VERSIONS_WITHOUT_A_RANGE = 2

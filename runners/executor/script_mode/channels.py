@@ -7,9 +7,9 @@ import struct
 from collections.abc import Mapping
 from functools import cache
 
-from container_tests.common import font
-from matrix.errors import UsageError
-from runners.support.files import StoredFile
+from dlmatrix.container_tests.common import font
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.runners.support.files import StoredFile
 
 _SIDE = 28
 _CHANNELS = {"train": ("train", 4096), "test": ("t10k", 1024)}  # the files' prefix, and how many digits we draw

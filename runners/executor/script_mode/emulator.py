@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from matrix.planning.plan import Job
-from runners.aws.config import DEFAULT_REGION
-from runners.executor.script_mode.channels import channels
-from runners.executor.script_mode.source import hosting_variables, hyperparameters, source_archive
-from runners.executor.slots import Grant
-from runners.executor.snapshot import Snapshot
-from runners.hosts.inventory import Machine
-from runners.runtimes.base import Command, ScriptModeLayout
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.runners.aws.config import DEFAULT_REGION
+from dlmatrix.runners.executor.script_mode.channels import channels
+from dlmatrix.runners.executor.script_mode.source import hosting_variables, hyperparameters, source_archive
+from dlmatrix.runners.executor.slots import Grant
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.runtimes.base import Command, ScriptModeLayout
 
 _CODE = "/opt/ml/code"
 _GROUP = "homogeneousCluster"  # what SageMaker calls the hosts of a job that names no group

@@ -7,11 +7,11 @@ import io
 import json
 import logging
 
-from matrix.planning.plan import Job
-from runners.executor.job_command import input_variable, job_variables, own_variables
-from runners.executor.snapshot import Snapshot
-from runners.hosts.workspace import HARNESS
-from runners.support.archive import Archive
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.runners.executor.job_command import input_variable, job_variables, own_variables
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.hosts.workspace import HARNESS
+from dlmatrix.runners.support.archive import Archive
 
 PROGRAM = "dlmatrix_entry.py"
 GROUP = "ranks"  # the instance group, for the checks that ask for one

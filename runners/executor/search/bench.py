@@ -11,28 +11,28 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from matrix.analysis.search.outcome import NOTHING, THE_CELL, Outcome, Stack, faults_of
-from matrix.analysis.search.trials import Step
-from matrix.catalog import FRAMEWORKS
-from matrix.model.matrix import CellSpec
-from matrix.planning.plan import Allocation, Job
-from matrix.results.result import CellResult, CheckResult, Status
-from matrix.results.serialize import UnreadableResult, loads
-from matrix.results.text import count, duration, one_line, shortened
-from runners.executor.attempt import Attempt, ran_on
-from runners.executor.fingerprint import Fingerprints
-from runners.executor.job_command import Placement
-from runners.executor.run import run_snapshot
-from runners.executor.runner import Runner
-from runners.executor.search.journal import Journal
-from runners.executor.search.requirements import name_in, without
-from runners.executor.snapshot import Snapshot
-from runners.executor.with_packages import WithPackage
-from runners.store.writer import RESULT_FILE
-from runners.support import logfile
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
-from runners.support.progress import Beneath
+from dlmatrix.matrix.analysis.search.outcome import NOTHING, THE_CELL, Outcome, Stack, faults_of
+from dlmatrix.matrix.analysis.search.trials import Step
+from dlmatrix.matrix.catalog import FRAMEWORKS
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.plan import Allocation, Job
+from dlmatrix.matrix.results.result import CellResult, CheckResult, Status
+from dlmatrix.matrix.results.serialize import UnreadableResult, loads
+from dlmatrix.matrix.results.text import count, duration, one_line, shortened
+from dlmatrix.runners.executor.attempt import Attempt, ran_on
+from dlmatrix.runners.executor.fingerprint import Fingerprints
+from dlmatrix.runners.executor.job_command import Placement
+from dlmatrix.runners.executor.run import run_snapshot
+from dlmatrix.runners.executor.runner import Runner
+from dlmatrix.runners.executor.search.journal import Journal
+from dlmatrix.runners.executor.search.requirements import name_in, without
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.executor.with_packages import WithPackage
+from dlmatrix.runners.store.writer import RESULT_FILE
+from dlmatrix.runners.support import logfile
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.progress import Beneath
 
 AS_IT_IS = Stack(THE_CELL)
 _LONGEST_REASON = 160

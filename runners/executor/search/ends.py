@@ -12,22 +12,22 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from matrix.analysis.packages import with_companions
-from matrix.analysis.search.bisection import Question
-from matrix.analysis.search.culprits import Stacks, releases_between
-from matrix.analysis.search.halving import Row
-from matrix.analysis.search.outcome import THE_CELL, Packages, Stack
-from matrix.analysis.search.past_runs import PastRuns, other_differences
-from matrix.analysis.search.tags import series
-from matrix.errors import UsageError, did_you_mean
-from matrix.model.image_uri import Reference, without_tag
-from matrix.results.result import CellResult
-from runners.config.runner_table import RUNNERS
-from runners.executor.search.bench import Bench
-from runners.executor.search.index import Unresolvable
-from runners.executor.search.subject import Subject
-from runners.store.writer import now
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.analysis.packages import with_companions
+from dlmatrix.matrix.analysis.search.bisection import Question
+from dlmatrix.matrix.analysis.search.culprits import Stacks, releases_between
+from dlmatrix.matrix.analysis.search.halving import Row
+from dlmatrix.matrix.analysis.search.outcome import THE_CELL, Packages, Stack
+from dlmatrix.matrix.analysis.search.past_runs import PastRuns, other_differences
+from dlmatrix.matrix.analysis.search.tags import series
+from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.model.image_uri import Reference, without_tag
+from dlmatrix.matrix.results.result import CellResult
+from dlmatrix.runners.config.runner_table import RUNNERS
+from dlmatrix.runners.executor.search.bench import Bench
+from dlmatrix.runners.executor.search.index import Unresolvable
+from dlmatrix.runners.executor.search.subject import Subject
+from dlmatrix.runners.store.writer import now
+from dlmatrix.runners.support.errors import NoVerdict
 
 _DATE = re.compile(r"\d{4}-\d\d?-\d\d?")
 _TAG = re.compile(r"\w[\w.-]{0,127}")

@@ -21,16 +21,16 @@ from packaging.tags import platform_tags
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from container_tests.harness.distributions import Distribution, installed_in
-from container_tests.harness.layers import UNREACHABLE_SIGNS
-from container_tests.harness.pip_config import uv_variables
-from matrix.analysis.search.outcome import Packages
-from matrix.model.image import Image
-from runners.hosts.base import Reply, explain
-from runners.hosts.local import LocalHost
-from runners.runtimes.uv_program import own_uv
-from runners.support.cancellation import CancelToken
-from runners.support.errors import NoVerdict
+from dlmatrix.container_tests.harness.distributions import Distribution, installed_in
+from dlmatrix.container_tests.harness.layers import UNREACHABLE_SIGNS
+from dlmatrix.container_tests.harness.pip_config import uv_variables
+from dlmatrix.matrix.analysis.search.outcome import Packages
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.runners.hosts.base import Reply, explain
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.runtimes.uv_program import own_uv
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
 
 _END_OF_TIME = date(2999, 1, 1)
 _GLIBC = 35  # of the oldest Linux that today's hosts and images have

@@ -12,10 +12,10 @@ from contextlib import suppress
 import cattrs
 from cattrs.preconf.json import make_converter
 
-from matrix.analysis.search.outcome import Outcome, Stack
-from matrix.results.result import Status
-from runners.support.cache_dir import cache_folder
-from runners.support.files import write_atomically
+from dlmatrix.matrix.analysis.search.outcome import Outcome, Stack
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.runners.support.cache_dir import cache_folder
+from dlmatrix.runners.support.files import write_atomically
 
 _KEPT_SECONDS = 7 * 86400
 _converter = make_converter()

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from matrix.analysis.search.outcome import NOTHING, Stack
-from runners.executor.search.bench import Bench
-from runners.executor.search.requirements import name_in
+from dlmatrix.matrix.analysis.search.outcome import NOTHING, Stack
+from dlmatrix.runners.executor.search.bench import Bench
+from dlmatrix.runners.executor.search.requirements import name_in
 
 _FOLDER = "bisect-env"
 

@@ -14,12 +14,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from container_tests.harness.distributions import Distribution, in_wheel
-from matrix.analysis.search.outcome import Packages
-from runners.config.parsers import split_extras
-from runners.config.project import Project
-from runners.executor.search.index import Index
-from runners.executor.with_packages import WithPackage
+from dlmatrix.container_tests.harness.distributions import Distribution, in_wheel
+from dlmatrix.matrix.analysis.search.outcome import Packages
+from dlmatrix.runners.config.parsers import split_extras
+from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.executor.search.index import Index
+from dlmatrix.runners.executor.with_packages import WithPackage
 
 _REQUIRES = "Requires-Dist:"
 

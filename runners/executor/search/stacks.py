@@ -11,11 +11,11 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from matrix.analysis.search.outcome import NOTHING, Packages, Stack
-from matrix.errors import UsageError
-from matrix.results.text import some
-from runners.executor.search.index import Index, Unresolvable
-from runners.executor.search.requirements import Additions, name_in, unpinned
+from dlmatrix.matrix.analysis.search.outcome import NOTHING, Packages, Stack
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.results.text import some
+from dlmatrix.runners.executor.search.index import Index, Unresolvable
+from dlmatrix.runners.executor.search.requirements import Additions, name_in, unpinned
 
 # A CPU cell may get a build of torch that needs none of these. A build that does need them pins them itself.
 _OF_CUDA = re.compile(r"nvidia-.*|cuda-.*|triton")

@@ -14,14 +14,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from matrix.analysis.search.outcome import NOTHING, THE_CELL, Packages, Stack
-from matrix.errors import UsageError, did_you_mean
-from matrix.results.result import CellResult
-from runners.executor.search.bench import Bench
-from runners.executor.search.index import Index, Target, Unresolvable
-from runners.executor.search.requirements import Additions, name_in
-from runners.executor.search.stacks import Layered, Resolved
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.analysis.search.outcome import NOTHING, THE_CELL, Packages, Stack
+from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.results.result import CellResult
+from dlmatrix.runners.executor.search.bench import Bench
+from dlmatrix.runners.executor.search.index import Index, Target, Unresolvable
+from dlmatrix.runners.executor.search.requirements import Additions, name_in
+from dlmatrix.runners.executor.search.stacks import Layered, Resolved
+from dlmatrix.runners.support.errors import NoVerdict
 
 _ARCHITECTURES = {"x86_64": "x86_64", "arm64": "aarch64"}
 _SAME_TIME = timedelta(days=7)  # within which the packages that go with a release come out

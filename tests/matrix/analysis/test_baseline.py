@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from matrix.analysis.baseline import Baseline, doubts, samples_of
-from matrix.analysis.comparison import Comparison
-from matrix.model.metric import Metric
-from matrix.report import comparison as formats
-from matrix.results.merged import MergedCheck
-from matrix.results.result import Measurement
-from matrix.results.result_set import ResultSet
-from matrix.results.serialize import dumps, loads
+from dlmatrix.matrix.analysis.baseline import Baseline, doubts, samples_of
+from dlmatrix.matrix.analysis.comparison import Comparison
+from dlmatrix.matrix.model.metric import Metric
+from dlmatrix.matrix.report import comparison as formats
+from dlmatrix.matrix.results.merged import MergedCheck
+from dlmatrix.matrix.results.result import Measurement
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.serialize import dumps, loads
 from tests.matrix.samples import CELL, check, result_file
 
 SPEED = Metric("speed", better="higher", unit="GB/s")

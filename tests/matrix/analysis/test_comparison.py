@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from matrix.analysis.comparison import Comparison
-from matrix.report import comparison as changes
-from matrix.results.result import RanOn
-from matrix.results.result_set import ResultSet, Unreadable
+from dlmatrix.matrix.analysis.comparison import Comparison
+from dlmatrix.matrix.report import comparison as changes
+from dlmatrix.matrix.results.result import RanOn
+from dlmatrix.matrix.results.result_set import ResultSet, Unreadable
 from tests.matrix.report.tools import ask
 from tests.matrix.samples import OLD_IMAGE, WHEELS, check, on_gpu, result_file, store
 

@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from matrix.analysis.diagnosis import SIGNATURES, diagnose
-from matrix.analysis.failure_groups import problems_of
-from matrix.analysis.log_excerpt import last_error
-from matrix.results.result import Failure
+from dlmatrix.matrix.analysis.diagnosis import SIGNATURES, diagnose
+from dlmatrix.matrix.analysis.failure_groups import problems_of
+from dlmatrix.matrix.analysis.log_excerpt import last_error
+from dlmatrix.matrix.results.result import Failure
 from tests.matrix.samples import check
 
 ERRORS = {

@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.analysis.failure_groups import by_cause
-from matrix.results.result import Case, Failure, Status
-from matrix.results.result_set import ResultSet
+from dlmatrix.matrix.analysis.failure_groups import by_cause
+from dlmatrix.matrix.results.result import Case, Failure, Status
+from dlmatrix.matrix.results.result_set import ResultSet
 from tests.matrix.samples import check, report_of, result_file
 
 REASONS = ["MemoryError", "ModuleNotFoundError: No module named 'x'", "a", "b", None]

@@ -1,9 +1,9 @@
-from matrix.analysis.first_bad_version import boundaries
-from matrix.analysis.packages import describe_packages
-from matrix.model.axis import Axis
-from matrix.model.cell import Cell
-from matrix.results.merge import merge
-from matrix.results.result import Case, RanOn, Status
+from dlmatrix.matrix.analysis.first_bad_version import boundaries
+from dlmatrix.matrix.analysis.packages import describe_packages
+from dlmatrix.matrix.model.axis import Axis
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.results.merge import merge
+from dlmatrix.matrix.results.result import Case, RanOn, Status
 from tests.matrix.samples import OLD_IMAGE, WHEELS, check, result_file
 
 

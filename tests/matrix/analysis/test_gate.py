@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from matrix.analysis.gate import Gate
-from matrix.results.result import Tested
-from matrix.results.result_set import ResultSet, Unreadable
+from dlmatrix.matrix.analysis.gate import Gate
+from dlmatrix.matrix.results.result import Tested
+from dlmatrix.matrix.results.result_set import ResultSet, Unreadable
 from tests.matrix.report.tools import ask
 from tests.matrix.samples import DIGEST, OLD_DIGEST, OLD_IMAGE, TAG, WHEELS, check, result_file, statuses_of, store
 

@@ -9,16 +9,16 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 
-from matrix.analysis.gate import Gate
-from matrix.model.check import Check
-from matrix.model.image import Image
-from matrix.model.matrix import Matrix
-from matrix.planning.plan import PlanOptions, make_plan
-from matrix.results.merged import ResultFile
-from matrix.results.result import CellResult, CheckResult, RanOn, Status, Tested
-from matrix.results.result_set import ResultSet
-from matrix.results.serialize import dumps, loads
-from matrix.results.skips import conditions_of, excuses_of
+from dlmatrix.matrix.analysis.gate import Gate
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.matrix import Matrix
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.matrix.results.merged import ResultFile
+from dlmatrix.matrix.results.result import CellResult, CheckResult, RanOn, Status, Tested
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.serialize import dumps, loads
+from dlmatrix.matrix.results.skips import conditions_of, excuses_of
 from tests.matrix.samples import TAG, minute, with_library
 
 CELLS = ("toy-1.0-cpu-single", "toy-1.0-gpu-single")

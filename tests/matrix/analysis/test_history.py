@@ -1,6 +1,6 @@
-from matrix.analysis.history import RECENT_RUNS, Flaky, histories
-from matrix.report.sections import describe_streak
-from matrix.results.result_set import ResultSet
+from dlmatrix.matrix.analysis.history import RECENT_RUNS, Flaky, histories
+from dlmatrix.matrix.report.sections import describe_streak
+from dlmatrix.matrix.results.result_set import ResultSet
 from tests.matrix.samples import DAY, WHEELS, check, nightly, on_gpu, result_file
 
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.analysis.metrics import measure
-from matrix.model.metric import Metric, metric_problems
-from matrix.results.result import CheckResult, Status
+from dlmatrix.matrix.analysis.metrics import measure
+from dlmatrix.matrix.model.metric import Metric, metric_problems
+from dlmatrix.matrix.results.result import CheckResult, Status
 
 SPEED = Metric("speed", better="higher", unit="images/s")
 TIME = Metric("time", better="lower")

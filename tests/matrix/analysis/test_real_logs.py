@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from matrix.analysis.failure_groups import problems_of
-from matrix.analysis.log_excerpt import last_error
-from matrix.results.result import Failure
+from dlmatrix.matrix.analysis.failure_groups import problems_of
+from dlmatrix.matrix.analysis.log_excerpt import last_error
+from dlmatrix.matrix.results.result import Failure
 from tests.matrix.samples import check
 
 LOGS = Path(__file__).with_name("logs")

@@ -2,9 +2,9 @@
 
 import sys
 
-from matrix.analysis.rerun import still_red
-from matrix.results.merge import merge
-from matrix.results.result import Tested
+from dlmatrix.matrix.analysis.rerun import still_red
+from dlmatrix.matrix.results.merge import merge
+from dlmatrix.matrix.results.result import Tested
 from tests.matrix.report.tools import ask
 from tests.matrix.samples import OLD_IMAGE, WHEELS, check, minute, on_gpu, result_file, store, with_library
 

@@ -1,7 +1,7 @@
 import pytest
 
-from matrix.catalog import CATALOG
-from matrix.errors import UsageError
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.errors import UsageError
 
 SPECS = CATALOG.specs()
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.catalog import CATALOG, FRAMEWORKS
-from matrix.catalog.serving import SERVERS
+from dlmatrix.matrix.catalog import CATALOG, FRAMEWORKS
+from dlmatrix.matrix.catalog.serving import SERVERS
 
 SPECS = CATALOG.specs()
 

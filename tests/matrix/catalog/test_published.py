@@ -6,8 +6,8 @@ from datetime import date
 import pytest
 from packaging.requirements import Requirement
 
-from matrix.catalog import CATALOG, FRAMEWORKS, FRAMEWORKS_AND_SERVERS
-from matrix.catalog.published import name_of, published
+from dlmatrix.matrix.catalog import CATALOG, FRAMEWORKS, FRAMEWORKS_AND_SERVERS
+from dlmatrix.matrix.catalog.published import name_of, published
 
 SPECS = CATALOG.specs()
 PUBLISHED = [image for image in CATALOG.images if image.uri]

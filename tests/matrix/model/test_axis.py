@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dlmatrix import CATALOG, Check, Image, Matrix
-from matrix.model.axis import Axis
-from matrix.model.selection import select_cells
+from dlmatrix.matrix.model.axis import Axis
+from dlmatrix.matrix.model.selection import select_cells
 
 TOY = Matrix([Image("toy", "1.0", "gpu", wheels=["toy", "numpy<2"])], [Check("a", "a.py", backends=["single", "nccl"])])
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
-from matrix.model.cell import Cell
-from matrix.model.check import Check, Skip
-from matrix.model.facts import Facts
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.check import Check, Skip
+from dlmatrix.matrix.model.facts import Facts
 
 UNKNOWN = Facts(Cell("pytorch", "2.0", "gpu", "nccl"))
 versions = st.builds("{}.{}.{}".format, st.integers(1, 2), st.sampled_from([0, 1, 9, 10]), st.integers(0, 3))

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from dlmatrix import CATALOG, Check, Server
-from matrix.model.check_problems import check_problems
-from matrix.planning.cost import most_seconds
-from matrix.planning.hardware import bundled_types
-from matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.matrix.model.check_problems import check_problems
+from dlmatrix.matrix.planning.cost import most_seconds
+from dlmatrix.matrix.planning.hardware import bundled_types
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
 
 SPECS = CATALOG.specs()
 

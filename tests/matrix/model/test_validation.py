@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from dlmatrix import CATALOG, Check, Image, KnownIssue, Matrix
-from matrix.errors import UsageError
-from matrix.model.check_problems import check_problems
-from matrix.planning.hardware import bundled_types
-from matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.check_problems import check_problems
+from dlmatrix.matrix.planning.hardware import bundled_types
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
 
 SLOPPY = [
     None,

@@ -3,9 +3,9 @@
 import pytest
 
 from dlmatrix import CATALOG, Check, Image, Matrix
-from matrix.model.processor import MODELS, model_in
-from matrix.planning.hardware import bundled_types, lacks_code_for
-from matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.matrix.model.processor import MODELS, model_in
+from dlmatrix.matrix.planning.hardware import bundled_types, lacks_code_for
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
 
 
 def plan(matrix, *models, **request):

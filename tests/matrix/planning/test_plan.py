@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.catalog import CATALOG
-from matrix.errors import UsageError
-from matrix.model.check import Check
-from matrix.model.image import Image
-from matrix.model.matrix import Matrix
-from matrix.planning.hardware import bundled_types
-from matrix.planning.plan import PlanOptions, make_plan
-from runners.config.runner_table import RUNNERS
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.matrix import Matrix
+from dlmatrix.matrix.planning.hardware import bundled_types
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.runners.config.runner_table import RUNNERS
 
 SPECS = CATALOG.specs()
 

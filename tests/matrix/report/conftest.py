@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from matrix.report.model import Report
-from matrix.results.result_set import ResultSet
-from runners.store.reader import ResultFolder
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.runners.store.reader import ResultFolder
 from tests.matrix.report.tools import ask
 from tests.project import Project
 

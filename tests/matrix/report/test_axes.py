@@ -5,16 +5,16 @@ import json
 import pytest
 
 from dlmatrix import Check, Image, Matrix
-from matrix.analysis.gate import Gate
-from matrix.errors import UsageError
-from matrix.model.axis import Axis
-from matrix.model.cell import Cell
-from matrix.planning.plan import PlanOptions, make_plan
-from matrix.report import html, json_report, junit, markdown, terminal
-from matrix.report.grid import grids
-from matrix.results.result import BY_ACCELERATOR, BY_AXES, Tested
-from matrix.results.result_set import ResultSet
-from matrix.results.serialize import dumps, loads
+from dlmatrix.matrix.analysis.gate import Gate
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.axis import Axis
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.matrix.report import html, json_report, junit, markdown, terminal
+from dlmatrix.matrix.report.grid import grids
+from dlmatrix.matrix.results.result import BY_ACCELERATOR, BY_AXES, Tested
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.serialize import dumps, loads
 from tests.matrix.samples import GPU_CELL, TAG, WHEELS, check, on_gpu, report_of, result_file
 
 FORMATS = [terminal.render, markdown.render, html.render, junit.render, json_report.render]

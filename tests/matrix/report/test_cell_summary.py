@@ -1,5 +1,5 @@
-from matrix.report.cell_summary import cell_report
-from matrix.results.result import Case, Failure, Source, Status
+from dlmatrix.matrix.report.cell_summary import cell_report
+from dlmatrix.matrix.results.result import Case, Failure, Source, Status
 from tests.matrix.samples import check, result_file
 
 

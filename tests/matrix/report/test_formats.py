@@ -10,14 +10,14 @@ import pytest
 from junitparser import JUnitXml
 from markdown_it import MarkdownIt
 
-from matrix.analysis.log_excerpt import CUT, last_error
-from matrix.catalog import CATALOG
-from matrix.report import badge, html, json_report, junit, markdown, terminal
-from matrix.report.model import Report
-from matrix.report.sections import time_and_cost
-from matrix.results.merged import ResultFile
-from matrix.results.result import Case, Failure, HostResult, Phase, RanOn, Source, Status
-from matrix.results.result_set import ResultSet, Unreadable
+from dlmatrix.matrix.analysis.log_excerpt import CUT, last_error
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.report import badge, html, json_report, junit, markdown, terminal
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.report.sections import time_and_cost
+from dlmatrix.matrix.results.merged import ResultFile
+from dlmatrix.matrix.results.result import Case, Failure, HostResult, Phase, RanOn, Source, Status
+from dlmatrix.matrix.results.result_set import ResultSet, Unreadable
 from tests.matrix.samples import DIGEST, GPU_CELL, IMAGE, WHEELS, check, minute, nightly, on_gpu, report_of, result_file
 
 RENDERERS = [terminal.render, markdown.render, html.render, junit.render, json_report.render]

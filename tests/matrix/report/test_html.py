@@ -7,12 +7,12 @@ from fnmatch import fnmatchcase
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from matrix.catalog import CATALOG
-from matrix.report import html
-from matrix.report.model import Report
-from matrix.results.result import Case, HostResult, Phase, Status
-from matrix.results.result_set import ResultSet
-from runners.store.reader import ResultFolder
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.report import html
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.results.result import Case, HostResult, Phase, Status
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.runners.store.reader import ResultFolder
 from tests.matrix.report.tools import tool
 from tests.matrix.samples import DAY, DIGEST, WHEELS, check, minute, nightly, report_of, result_file
 from tests.release.recorded import RESULTS

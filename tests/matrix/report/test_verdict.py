@@ -5,11 +5,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from matrix.report import badge, html, json_report, junit, markdown, terminal
-from matrix.report.model import Report
-from matrix.report.verdict import Verdict
-from matrix.results.result import HostResult, Source
-from matrix.results.result_set import ResultSet, Unreadable
+from dlmatrix.matrix.report import badge, html, json_report, junit, markdown, terminal
+from dlmatrix.matrix.report.model import Report
+from dlmatrix.matrix.report.verdict import Verdict
+from dlmatrix.matrix.results.result import HostResult, Source
+from dlmatrix.matrix.results.result_set import ResultSet, Unreadable
 from tests.matrix.samples import DAY, OLD_IMAGE, WHEELS, check, minute, on_gpu, report_of, result_file, with_library
 
 SVG = "{http://www.w3.org/2000/svg}"

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.results.merge import merge, reusable_pass
-from matrix.results.result import Case, RanOn, Status, Tested
+from dlmatrix.matrix.results.merge import merge, reusable_pass
+from dlmatrix.matrix.results.result import Case, RanOn, Status, Tested
 from tests.matrix.samples import (
     CELL,
     DIGEST,

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from matrix.errors import UsageError
-from matrix.results.result_set import ResultSet
-from matrix.results.serialize import dumps, loads
-from runners.store.reader import ResultFolder
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.serialize import dumps, loads
+from dlmatrix.runners.store.reader import ResultFolder
 from tests.matrix.report.tools import ask
 from tests.matrix.samples import check, result_file, store
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.results.result import CellResult, CheckResult
-from matrix.results.serialize import UnreadableResult, dumps, loads
+from dlmatrix.matrix.results.result import CellResult, CheckResult
+from dlmatrix.matrix.results.serialize import UnreadableResult, dumps, loads
 from tests.matrix.samples import STORED, result_file
 
 PRECEDENCE = ["failed", "error", "xfailed", "flaky", "xpassed", "passed", "skipped"]

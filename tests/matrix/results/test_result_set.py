@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.model.check import Check
-from matrix.model.image import Image
-from matrix.model.matrix import Matrix
-from matrix.planning.plan import PlanOptions, make_plan
-from matrix.results.result import Tested
-from matrix.results.result_set import ResultSet
-from matrix.results.skips import conditions_of
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.matrix import Matrix
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.matrix.results.result import Tested
+from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.skips import conditions_of
 from tests.matrix.samples import (
     CELL,
     OLD_IMAGE,

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from matrix.results.result import Failure, RanOn
-from matrix.results.serialize import loads
+from dlmatrix.matrix.results.result import Failure, RanOn
+from dlmatrix.matrix.results.serialize import loads
 
 HOSTS = [
     {"name": "i-1", "hardware": "", "instance_type": "g4dn.xlarge"},

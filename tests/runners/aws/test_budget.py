@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from runners.aws.budget import Budget, OverBudget
+from dlmatrix.runners.aws.budget import Budget, OverBudget
 
 
 @pytest.fixture(autouse=True)

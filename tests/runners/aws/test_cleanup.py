@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runners.aws.cleanup import Cleanup, CleanupFilter
-from runners.aws.tags import DEADLINE, OWNER, RUN_ID, Tags, tags_of
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.aws.cleanup import Cleanup, CleanupFilter
+from dlmatrix.runners.aws.tags import DEADLINE, OWNER, RUN_ID, Tags, tags_of
+from dlmatrix.runners.support.errors import NoVerdict
 
 NOW = datetime(2026, 6, 1, tzinfo=timezone.utc)
 # The long ones do not fit in a tag, and differ only at the end.

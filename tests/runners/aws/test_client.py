@@ -9,10 +9,10 @@ import pytest
 from botocore.awsrequest import AWSResponse
 from urllib3 import HTTPResponse
 
-from runners.aws.client import Aws
-from runners.support.cancellation import NEVER
-from runners.support.errors import NoVerdict
-from runners.support.redaction import Redactor
+from dlmatrix.runners.aws.client import Aws
+from dlmatrix.runners.support.cancellation import NEVER
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.redaction import Redactor
 from tests.project import laptop_environment
 
 IDENTITY = """<Reply><GetCallerIdentityResult>

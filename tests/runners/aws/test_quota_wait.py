@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from runners.aws.quota_wait import NoCapacity, OverQuota, QuotaWaiter
-from runners.support.cancellation import NEVER, CancelToken
-from runners.support.errors import Cancelled
+from dlmatrix.runners.aws.quota_wait import NoCapacity, OverQuota, QuotaWaiter
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.support.errors import Cancelled
 
 
 def retry(waiter, *outcomes, meanwhile=lambda: None, cancel=NEVER):

@@ -5,11 +5,11 @@ from botocore.exceptions import ClientError, EndpointConnectionError, ReadTimeou
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runners.aws.client import Aws
-from runners.aws.tracker import Resource, ResourceTracker
-from runners.support.cancellation import CancelToken
-from runners.support.errors import Cancelled
-from runners.support.redaction import Redactor
+from dlmatrix.runners.aws.client import Aws
+from dlmatrix.runners.aws.tracker import Resource, ResourceTracker
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import Cancelled
+from dlmatrix.runners.support.redaction import Redactor
 
 OFFLINE = EndpointConnectionError(endpoint_url="AWS")
 LOST_REPLY = ReadTimeoutError(endpoint_url="AWS")

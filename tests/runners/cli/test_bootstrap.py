@@ -1,6 +1,6 @@
 import pytest
 
-from runners.cli.bootstrap import _is_installed
+from dlmatrix.runners.cli.bootstrap import _is_installed
 
 METADATA = """\
 Name: made-up

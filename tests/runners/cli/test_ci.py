@@ -16,12 +16,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.errors import UsageError
-from matrix.model.cell import Cell
-from matrix.model.image import Image
-from matrix.planning.plan import CellPlan
-from matrix.planning.shards import fan_out
-from matrix.report.ci import github_workflow
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.planning.plan import CellPlan
+from dlmatrix.matrix.planning.shards import fan_out
+from dlmatrix.matrix.report.ci import github_workflow
 from tests.matrix.report.tools import ask, tool
 from tests.matrix.samples import nightly, store
 from tests.project import REPOSITORY, laptop_environment

@@ -1,7 +1,7 @@
 import pytest
 
-from runners.cli.invocation import BUILT_IN_NOXFILE
-from runners.cli.main import nox_arguments
+from dlmatrix.runners.cli.invocation import BUILT_IN_NOXFILE
+from dlmatrix.runners.cli.main import nox_arguments
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from runners.cli.select_runner import select_runner
-from runners.config.settings import Settings
+from dlmatrix.runners.cli.select_runner import select_runner
+from dlmatrix.runners.config.settings import Settings
 
 
 @pytest.mark.parametrize(

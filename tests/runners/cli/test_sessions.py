@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from dlmatrix import CATALOG
-from matrix.errors import UsageError
+from dlmatrix.matrix.errors import UsageError
 from tests.project import CELL, REPOSITORY
 
 HERE = ("--", "--python", sys.executable)
@@ -70,7 +70,7 @@ def test_listing_loads_nothing_heavy(project):
     run = project.nox("-f", REPOSITORY / "noxfile.py", "-l", env={"PYTHONPROFILEIMPORTTIME": "1"})
 
     imported = {line.rpartition("|")[2].strip() for line in run.stdout.splitlines() if line.startswith("import time")}
-    assert "matrix.catalog" in imported
+    assert "dlmatrix.matrix.catalog" in imported
     assert not imported & {"boto3", "botocore", "cattrs", "fabric", "jinja2", "paramiko", "rich", "tabulate", "uv"}
     assert "nox -s pytorch-2.13-cpu-gloo -- --on local" in run.stdout
 

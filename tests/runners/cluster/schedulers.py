@@ -2,12 +2,12 @@
 
 import threading
 
-from matrix.planning.request import Request
-from runners.cluster.job import JobDescription, JobState, Node, Stage
-from runners.cluster.names import job_name
-from runners.cluster.queue import JobQueue, Timing
-from runners.cluster.scheduler import FoundJob, Scheduler
-from runners.hosts.local import LocalHost
+from dlmatrix.matrix.planning.request import Request
+from dlmatrix.runners.cluster.job import JobDescription, JobState, Node, Stage
+from dlmatrix.runners.cluster.names import job_name
+from dlmatrix.runners.cluster.queue import JobQueue, Timing
+from dlmatrix.runners.cluster.scheduler import FoundJob, Scheduler
+from dlmatrix.runners.hosts.local import LocalHost
 
 RUNNING = JobState(Stage.RUNNING, nodes=(Node("node", "handle"),))
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from matrix.planning.request import Request
-from runners.cluster.job import JobState, Stage
-from runners.cluster.node import NodeWorkspace, NotReady, main_script, wait_until_ready
-from runners.cluster.node_host import NodeHost
-from runners.hosts.base import Disconnected
-from runners.hosts.detached import KILLED_FOR_MEMORY, DetachedProcess, Scripts
-from runners.support.cancellation import NEVER, CancelToken
-from runners.support.errors import HostLost, NoVerdict
+from dlmatrix.matrix.planning.request import Request
+from dlmatrix.runners.cluster.job import JobState, Stage
+from dlmatrix.runners.cluster.node import NodeWorkspace, NotReady, main_script, wait_until_ready
+from dlmatrix.runners.cluster.node_host import NodeHost
+from dlmatrix.runners.hosts.base import Disconnected
+from dlmatrix.runners.hosts.detached import KILLED_FOR_MEMORY, DetachedProcess, Scripts
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.support.errors import HostLost, NoVerdict
 from tests.lab.shell import wait_for
 from tests.project import REPOSITORY
 from tests.runners.cluster.schedulers import InMemory, described, quick_queue

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import pytest
 
-from runners.cluster.job import JobState, Stage
-from runners.cluster.queue import JobEnded
-from runners.cluster.scheduler import QueueFull, Unreachable
-from runners.support.cancellation import NEVER, CancelToken
-from runners.support.errors import Cancelled, NoVerdict
+from dlmatrix.runners.cluster.job import JobState, Stage
+from dlmatrix.runners.cluster.queue import JobEnded
+from dlmatrix.runners.cluster.scheduler import QueueFull, Unreachable
+from dlmatrix.runners.support.cancellation import NEVER, CancelToken
+from dlmatrix.runners.support.errors import Cancelled, NoVerdict
 from tests.lab.shell import wait_for
 from tests.runners.cluster.schedulers import RUNNING, InMemory, described, quick_queue
 

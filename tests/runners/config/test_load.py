@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from matrix.errors import UsageError
-from runners.config.load import described_options, read_settings, split_arguments
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.runners.config.load import described_options, read_settings, split_arguments
 from tests.project import REPOSITORY
 
 

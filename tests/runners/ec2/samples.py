@@ -1,9 +1,9 @@
 """Launch candidates made to order."""
 
-from matrix.planning.hardware import bundled_types
-from runners.ec2.ami import Ami
-from runners.ec2.launch_request import Candidate
-from runners.ec2.network import Subnet
+from dlmatrix.matrix.planning.hardware import bundled_types
+from dlmatrix.runners.ec2.ami import Ami
+from dlmatrix.runners.ec2.launch_request import Candidate
+from dlmatrix.runners.ec2.network import Subnet
 
 TYPES = {instance_type.name: instance_type for instance_type in bundled_types()}
 

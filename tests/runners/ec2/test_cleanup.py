@@ -5,9 +5,9 @@ from botocore.exceptions import ClientError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runners.aws.cleanup import Cleanup, CleanupFilter
-from runners.aws.tags import Tags
-from runners.ec2.cleanup import clean_region
+from dlmatrix.runners.aws.cleanup import Cleanup, CleanupFilter
+from dlmatrix.runners.aws.tags import Tags
+from dlmatrix.runners.ec2.cleanup import clean_region
 
 NOW = datetime(2026, 6, 1, tzinfo=timezone.utc)
 
@@ -55,7 +55,7 @@ def test_it_ends_all_of_ours_that_has_expired_and_nothing_else(leases, dry_run):
     region = Region(leases)
     cleanup = Cleanup("here", CleanupFilter("us", None, NOW), dry_run, lambda line: None)
 
-    with mock.patch("runners.ec2.cleanup.polls", return_value=range(9)):  # without the pauses
+    with mock.patch("dlmatrix.runners.ec2.cleanup.polls", return_value=range(9)):  # without the pauses
         clean_region(region, cleanup)
 
     refusals = 0

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runners.aws.quota_wait import OverQuota
-from runners.ec2.failover import Failover, quota_for
+from dlmatrix.runners.aws.quota_wait import OverQuota
+from dlmatrix.runners.ec2.failover import Failover, quota_for
 from tests.runners.ec2.samples import candidate
 
 FAMILIES = {

@@ -4,9 +4,9 @@ import botocore.session
 import pytest
 from botocore.validate import validate_parameters
 
-from runners.aws.tags import DEADLINE, Tags, tags_of
-from runners.config.settings import Settings
-from runners.ec2.launch_request import launch_request
+from dlmatrix.runners.aws.tags import DEADLINE, Tags, tags_of
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.ec2.launch_request import launch_request
 from tests.runners.ec2.samples import TYPES, candidate
 
 LOCKED_DOWN = {"kms_key": "alias/tests", "key_name": "own", "instance_profile": "tests"}

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 import yaml
 
-from runners.ec2.userdata import EARLIER_DEADLINE, KeyPair, power_off_in, user_data
+from dlmatrix.runners.ec2.userdata import EARLIER_DEADLINE, KeyPair, power_off_in, user_data
 
 HOST_KEY = KeyPair.generate()
 

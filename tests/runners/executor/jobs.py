@@ -1,11 +1,11 @@
 """Jobs, and what they leave, for testing the executor's parts without running one."""
 
-from matrix.model.check import Check
-from matrix.model.image import Image
-from matrix.model.matrix import Matrix
-from matrix.planning.plan import PlanOptions, make_plan
-from runners.executor.check_output import CheckOutput, is_record
-from runners.hosts.detached import Exit
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.matrix import Matrix
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.runners.executor.check_output import CheckOutput, is_record
+from dlmatrix.runners.hosts.detached import Exit
 
 
 def job_of(processor="cpu", **fields):

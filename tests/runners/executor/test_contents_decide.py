@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from dlmatrix import CATALOG, Image, Matrix
-from matrix.planning.plan import PlanOptions, make_plan
-from runners.executor.node import verdict_from_contents
-from runners.executor.probe import Contents, Interpreter
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.runners.executor.node import verdict_from_contents
+from dlmatrix.runners.executor.probe import Contents, Interpreter
 
 CONTAINER = SimpleNamespace(kind="image", from_aws=False)
 

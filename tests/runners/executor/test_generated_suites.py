@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from runners.executor.verdict import judge_suite
+from dlmatrix.runners.executor.verdict import judge_suite
 from tests.project import REPOSITORY, laptop_environment
 from tests.runners.executor.jobs import exited, job_of, output_in
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from matrix.catalog import CATALOG
-from matrix.catalog.published import published
-from matrix.model.image import Image
-from runners.cli.match_image import by_name
-from runners.executor.name_check import claims_about, mismatches
-from runners.executor.probe import Contents, Interpreter
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.catalog.published import published
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.runners.cli.match_image import by_name
+from dlmatrix.runners.executor.name_check import claims_about, mismatches
+from dlmatrix.runners.executor.probe import Contents, Interpreter
 
 
 def found(uri, version="2.13.0+cpu", cuda="", toolkit=None):

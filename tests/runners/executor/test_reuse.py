@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from runners.config.settings import Settings
-from runners.executor.fingerprint import Fingerprints
-from runners.executor.snapshot import Snapshot
-from runners.hosts.local import LocalHost
-from runners.hosts.workspace import Workspace
-from runners.runtimes.venv import Venv
-from runners.support.files import FileStore
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.executor.fingerprint import Fingerprints
+from dlmatrix.runners.executor.snapshot import Snapshot
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.runtimes.venv import Venv
+from dlmatrix.runners.support.files import FileStore
 from tests.project import CELL, REPOSITORY
 from tests.runners.executor.jobs import job_of
 

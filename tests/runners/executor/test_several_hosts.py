@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from runners.executor.slots import reserved_ports
+from dlmatrix.runners.executor.slots import reserved_ports
 from tests.project import REPOSITORY
 
 

@@ -3,15 +3,15 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.model.check import Check
-from matrix.model.image import Image
-from matrix.model.matrix import Matrix
-from matrix.planning.hardware import Hardware, bundled_types
-from matrix.planning.plan import PlanOptions, make_plan
-from runners.executor.device_locks import DeviceLocks
-from runners.executor.slots import PORTS_EACH, Queue, Slots, reserved_ports
-from runners.hosts.inventory import Machine
-from runners.hosts.local import LocalHost
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.matrix import Matrix
+from dlmatrix.matrix.planning.hardware import Hardware, bundled_types
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.runners.executor.device_locks import DeviceLocks
+from dlmatrix.runners.executor.slots import PORTS_EACH, Queue, Slots, reserved_ports
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.local import LocalHost
 
 FOUR_GPUS = Hardware(48, 192, "x86_64", "gpu", "T4", 4)
 

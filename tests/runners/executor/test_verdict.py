@@ -2,13 +2,13 @@
 
 import pytest
 
-from matrix.model.check import KnownIssue
-from matrix.results.result import CheckResult, Status
-from runners.executor.retries import after_failure
-from runners.executor.verdict import judge, judge_suite
-from runners.hosts.local import LocalHost
-from runners.hosts.workspace import Workspace
-from runners.runtimes.venv import Venv
+from dlmatrix.matrix.model.check import KnownIssue
+from dlmatrix.matrix.results.result import CheckResult, Status
+from dlmatrix.runners.executor.retries import after_failure
+from dlmatrix.runners.executor.verdict import judge, judge_suite
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.runtimes.venv import Venv
 from tests.runners.executor.jobs import exited, job_of, output_in
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "c.py", line 1, in <module>\n    {source}\n{error}\n'

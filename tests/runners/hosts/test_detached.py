@@ -8,20 +8,20 @@ from pathlib import Path
 
 import pytest
 
-from runners.config.settings import Settings
-from runners.hosts.detached import DetachedProcess, Scripts
-from runners.hosts.local import LocalHost
-from runners.hosts.workspace import JOB_SCRIPT, Workspace
-from runners.runtimes.cleanup import clean_host
-from runners.support.cancellation import NEVER
-from runners.support.files import FileStore
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.workspace import JOB_SCRIPT, Workspace
+from dlmatrix.runners.runtimes.cleanup import clean_host
+from dlmatrix.runners.support.cancellation import NEVER
+from dlmatrix.runners.support.files import FileStore
 from tests.lab.shell import wait_for
 from tests.project import REPOSITORY
 
 CONTROLLER = """
 import sys
-from runners.hosts.detached import DetachedProcess, Scripts
-from runners.support.cancellation import NEVER
+from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
+from dlmatrix.runners.support.cancellation import NEVER
 from tests.runners.hosts.test_detached import new_workspace
 workspace = new_workspace(sys.argv[1])
 workspace.host.orphan_seconds = int(sys.argv[2])

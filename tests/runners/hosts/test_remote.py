@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runners.hosts.remote import RemoteHost
-from runners.support.cancellation import NEVER
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.hosts.remote import RemoteHost
+from dlmatrix.runners.support.cancellation import NEVER
+from dlmatrix.runners.support.errors import NoVerdict
 
 
 class LoginShell(RemoteHost):

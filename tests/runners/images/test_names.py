@@ -1,9 +1,9 @@
 import pytest
 
 from dlmatrix import CATALOG
-from matrix.errors import UsageError
-from runners.config.settings import ImageSettings
-from runners.images.names import image_uri
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.runners.config.settings import ImageSettings
+from dlmatrix.runners.images.names import image_uri
 
 CHAINER = CATALOG.specs()["chainer-5.0-cpu-single"].image
 

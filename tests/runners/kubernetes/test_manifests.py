@@ -10,14 +10,14 @@ import sys
 
 import pytest
 
-from matrix.model.processor import MODELS
-from matrix.planning.request import Request
-from runners.config import parsers
-from runners.config.settings import KubernetesSettings
-from runners.kubernetes.manifests import MAIN_SCRIPT, job_manifest, owned_manifests, peer_name
-from runners.kubernetes.node_labels import terms_for_model
-from runners.kubernetes.runner import RIGHTS
-from runners.kubernetes.tools import TOOLS_FOLDER, missing_tools_script
+from dlmatrix.matrix.model.processor import MODELS
+from dlmatrix.matrix.planning.request import Request
+from dlmatrix.runners.config import parsers
+from dlmatrix.runners.config.settings import KubernetesSettings
+from dlmatrix.runners.kubernetes.manifests import MAIN_SCRIPT, job_manifest, owned_manifests, peer_name
+from dlmatrix.runners.kubernetes.node_labels import terms_for_model
+from dlmatrix.runners.kubernetes.runner import RIGHTS
+from dlmatrix.runners.kubernetes.tools import TOOLS_FOLDER, missing_tools_script
 from tests.guides import blocks
 from tests.runners.cluster.schedulers import described
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from runners.cluster.job import Node, Stage
-from runners.kubernetes.states import state_from_pods, state_without_pods
+from dlmatrix.runners.cluster.job import Node, Stage
+from dlmatrix.runners.kubernetes.states import state_from_pods, state_without_pods
 from tests.runners.cluster.schedulers import described
 
 JOB, PAIR = described(), described(nodes=2)

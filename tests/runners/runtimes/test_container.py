@@ -4,14 +4,14 @@ import shlex
 
 import pytest
 
-from matrix.planning.hardware import Hardware
-from runners.hosts.detached import DetachedProcess
-from runners.hosts.inventory import Machine
-from runners.hosts.local import LocalHost
-from runners.hosts.workspace import Workspace
-from runners.images.engine import Engine, StoredImage
-from runners.runtimes.base import Command
-from runners.runtimes.container import Container
+from dlmatrix.matrix.planning.hardware import Hardware
+from dlmatrix.runners.hosts.detached import DetachedProcess
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.images.engine import Engine, StoredImage
+from dlmatrix.runners.runtimes.base import Command
+from dlmatrix.runners.runtimes.container import Container
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from runners.runtimes.cuda_demand import waiver_warning
-from runners.support.errors import NoVerdict
+from dlmatrix.runners.runtimes.cuda_demand import waiver_warning
+from dlmatrix.runners.support.errors import NoVerdict
 
 
 def warning(demanded, offered):

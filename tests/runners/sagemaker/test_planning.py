@@ -9,15 +9,15 @@ import botocore.session
 import pytest
 
 from container_tests.harness import proof
-from matrix.catalog import CATALOG
-from matrix.errors import UsageError
-from matrix.model.check import Check
-from matrix.model.check_problems import check_problems
-from matrix.planning.plan import PlanOptions, make_plan
-from runners.config.runner_table import RUNNERS
-from runners.executor.script_mode.channels import channels
-from runners.sagemaker.plan import ml_types, plan_jobs
-from runners.support.files import FileStore
+from dlmatrix.matrix.catalog import CATALOG
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.check_problems import check_problems
+from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.runners.config.runner_table import RUNNERS
+from dlmatrix.runners.executor.script_mode.channels import channels
+from dlmatrix.runners.sagemaker.plan import ml_types, plan_jobs
+from dlmatrix.runners.support.files import FileStore
 from tests.project import CELL, REPOSITORY
 
 SPECS = CATALOG.specs()

@@ -2,13 +2,13 @@ import subprocess
 
 import pytest
 
-from matrix.planning.request import Request
-from runners.cluster.job import Stage
-from runners.config import parsers
-from runners.config.settings import SlurmSettings
-from runners.slurm.sbatch import batch_script, gpu_type_for, sbatch_options
-from runners.slurm.states import read_queue, state_of
-from runners.support.errors import NoVerdict
+from dlmatrix.matrix.planning.request import Request
+from dlmatrix.runners.cluster.job import Stage
+from dlmatrix.runners.config import parsers
+from dlmatrix.runners.config.settings import SlurmSettings
+from dlmatrix.runners.slurm.sbatch import batch_script, gpu_type_for, sbatch_options
+from dlmatrix.runners.slurm.states import read_queue, state_of
+from dlmatrix.runners.support.errors import NoVerdict
 from tests.runners.cluster.schedulers import described
 
 ON_GPUS = described(request=Request(2, 4, 29, "gpu", 4, "A100"))

@@ -4,9 +4,9 @@ import tarfile
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from runners.support.archive import unpack
-from runners.support.logfile import LogFile
-from runners.support.redaction import Redactor
+from dlmatrix.runners.support.archive import unpack
+from dlmatrix.runners.support.logfile import LogFile
+from dlmatrix.runners.support.redaction import Redactor
 
 SECRET = b"s3cr3t-token"
 reusing_the_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from runners.support import waiting
+from dlmatrix.runners.support import waiting
 
 
 @pytest.fixture

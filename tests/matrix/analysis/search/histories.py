@@ -6,12 +6,12 @@ from functools import cache
 
 from packaging.version import Version
 
-from matrix.analysis.search.bisection import Question, bisect
-from matrix.analysis.search.halving import Row
-from matrix.analysis.search.outcome import THE_CELL, Fault, Outcome, Stack
-from matrix.analysis.search.trials import Trials
-from matrix.results.result import Status
-from runners.config.settings import SearchSettings
+from dlmatrix.matrix.analysis.search.bisection import Question, bisect
+from dlmatrix.matrix.analysis.search.halving import Row
+from dlmatrix.matrix.analysis.search.outcome import THE_CELL, Fault, Outcome, Stack
+from dlmatrix.matrix.analysis.search.trials import Trials
+from dlmatrix.matrix.results.result import Status
+from dlmatrix.runners.config.settings import SearchSettings
 
 KINDS = "one", "together", "two causes", "obstacles", "coupled", "no pass known", "flaky", "flaky in turns"
 

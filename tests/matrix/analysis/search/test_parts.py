@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.analysis.search.outcome import Fault, Outcome, Stack, faults_of
-from matrix.analysis.search.past_runs import PastRuns
-from matrix.analysis.search.tags import series
-from matrix.analysis.search.trials import Trials, Verdict
-from matrix.report import html, json_report, markdown, terminal
-from matrix.results.result import Failure, Status
+from dlmatrix.matrix.analysis.search.outcome import Fault, Outcome, Stack, faults_of
+from dlmatrix.matrix.analysis.search.past_runs import PastRuns
+from dlmatrix.matrix.analysis.search.tags import series
+from dlmatrix.matrix.analysis.search.trials import Trials, Verdict
+from dlmatrix.matrix.report import html, json_report, markdown, terminal
+from dlmatrix.matrix.results.result import Failure, Status
 from tests.matrix.samples import CELL, GPU_CELL, WHEELS, check, on_gpu, report_of, result_file
 
 

@@ -6,11 +6,11 @@ import random
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from matrix.analysis.packages import changes_between
-from matrix.analysis.search.outcome import Fault, Outcome, Stack
-from matrix.analysis.search.supported import find_supported
-from matrix.analysis.search.trials import Trials
-from matrix.results.result import Status
+from dlmatrix.matrix.analysis.packages import changes_between
+from dlmatrix.matrix.analysis.search.outcome import Fault, Outcome, Stack
+from dlmatrix.matrix.analysis.search.supported import find_supported
+from dlmatrix.matrix.analysis.search.trials import Trials
+from dlmatrix.matrix.results.result import Status
 from tests.matrix.analysis.search.histories import KINDS, History
 
 
