@@ -13,15 +13,14 @@ from functools import partial
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.planning.plan import Allocation, Plan
 from dlmatrix.matrix.results.result import HostResult
-from dlmatrix.runners.config.command_line import CommandLine
-from dlmatrix.runners.config.settings import Settings
-from dlmatrix.runners.executor.runner import DoctorCheck, Lease, Runner
+from dlmatrix.runners.config.context import Context
+from dlmatrix.runners.executor.host_lease import HostLease
+from dlmatrix.runners.executor.runner import DoctorCheck, Runner
 from dlmatrix.runners.hosts.inventory import TEMP_FOLDER, Machine, common_temp_folder
 from dlmatrix.runners.hosts.openssh import OpenSshHost
 from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.images.engine import Engine, NoEngine
 from dlmatrix.runners.images.names import required_uri
-from dlmatrix.runners.images.resolver import ImageResolver
 from dlmatrix.runners.runtimes.base import Runtime
 from dlmatrix.runners.runtimes.cleanup import clean_host
 from dlmatrix.runners.runtimes.pull import pulled_container
@@ -29,8 +28,6 @@ from dlmatrix.runners.runtimes.wheels import built_wheels
 from dlmatrix.runners.store.lease_log import LeaseLog
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import NoVerdict
-from dlmatrix.runners.support.progress import Progress
-from dlmatrix.runners.support.redaction import Redactor
 
 
 class SshRunner(Runner):
@@ -38,23 +35,20 @@ class SshRunner(Runner):
 
     name = "ssh"
 
-    def __init__(
-        self, settings: Settings, command: CommandLine, progress: Progress, redactor: Redactor, cancel: CancelToken
-    ) -> None:
-        super().__init__(settings, command, progress, redactor, cancel)
-        self._resolver = ImageResolver(progress, redactor, cancel)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._turns = threading.Condition()
         self._surveyed: list[Machine] = []
         self._busy: set[str] = set()
 
     @property
     def at_once(self) -> int:
-        return min(len(self.settings.host), self.settings.most_hosts)
+        return min(len(self._settings.host), self._settings.most_hosts)
 
     @contextmanager
-    def lease(self, allocation: Allocation, lease_log: LeaseLog) -> Iterator[Lease]:
+    def lease(self, allocation: Allocation, lease_log: LeaseLog) -> Iterator[HostLease]:
         image = allocation.image
-        uri = None if self.builds_wheels(image) else required_uri(image, self.settings)
+        uri = None if self.builds_wheels(image) else required_uri(image, self._settings)
         with self._reserved(allocation, lease_log) as surveyed, ExitStack() as connections:
             servers = [connections.enter_context(self._connected(machine.host.name)) for machine in surveyed]
             for machine in surveyed:
@@ -66,17 +60,24 @@ class SshRunner(Runner):
                     steps = "\n  ".join([shlex.join(server.login), *lines.get(server.name, [])])
                     lease_log.say(f"kept the files of these checks. To run one again:\n  {steps}")
 
-            yield Lease(machines, partial(self._runtime, image, uri, lease_log), keep, common_temp_folder(machines))
+            yield HostLease(
+                allocation,
+                lease_log,
+                machines,
+                partial(self._runtime, image, uri, lease_log),
+                keep,
+                common_temp_folder(machines),
+            )
 
     def clean_up(self) -> list[str]:
         problems = []
-        for address in self.settings.host:
+        for address in self._settings.host:
             try:
                 with self._connected(address) as server:
                     engine = None
                     with suppress(NoEngine):  # a server that runs only wheels needs none
-                        engine = Engine.on(server, self.cancel)
-                    problems += clean_host(server, engine, TEMP_FOLDER, self.settings, self.progress.say)
+                        engine = Engine.on(server, self._context.cancel)
+                    problems += clean_host(server, engine, TEMP_FOLDER, self._settings, self._context.progress.say)
             except NoVerdict as problem:
                 problems.append(str(problem))
         return problems
@@ -86,12 +87,12 @@ class SshRunner(Runner):
 
         def examine(address: str) -> str:
             with self._connected(address) as server:
-                hardware = Machine.discover(server, self.cancel).hardware
+                hardware = Machine.discover(server, self._context.cancel).hardware
                 if not needs_engine:
                     return f"{hardware}; these cells run on wheels, and need no Docker"
-                return f"{hardware}, with {Engine.on(server, self.cancel).program}"
+                return f"{hardware}, with {Engine.on(server, self._context.cancel).program}"
 
-        return [DoctorCheck(address, partial(examine, address)) for address in self.settings.host]
+        return [DoctorCheck(address, partial(examine, address)) for address in self._settings.host]
 
     def _runtime(
         self,
@@ -102,11 +103,11 @@ class SshRunner(Runner):
         workspace: Workspace,
         cancel: CancelToken,
     ) -> Runtime:
-        workspace.label(self.command.run_id, cancel)
+        workspace.label(self._context.command.run_id, cancel)
         if uri is None:
-            return built_wheels(image, self.settings, lease_log, machine, workspace, cancel)
+            return built_wheels(image, self._settings, lease_log, machine, workspace, cancel)
         with lease_log.phase("pull", f"pulling {uri} on {machine.host.name}"):
-            return pulled_container(machine, workspace, uri, self._resolver, self.command.run_id, cancel)
+            return pulled_container(machine, workspace, uri, self._resolver, self._context.command.run_id, cancel)
 
     @contextmanager
     def _reserved(self, allocation: Allocation, lease_log: LeaseLog) -> Iterator[Sequence[Machine]]:
@@ -116,7 +117,7 @@ class SshRunner(Runner):
             count = allocation.count if len(suitable) >= allocation.count else 1
             while len(self._free(suitable)) < count:
                 self._turns.wait(0.2)
-                self.cancel.check()
+                self._context.cancel.check()
             taken = self._free(suitable)[:count]
             names = {machine.host.name for machine in taken}
             self._busy |= names
@@ -136,12 +137,15 @@ class SshRunner(Runner):
         def look(address: str) -> Machine | NoVerdict:
             try:
                 with self._connected(address) as server:
-                    return Machine.discover(server, self.cancel)
+                    return Machine.discover(server, self._context.cancel)
             except NoVerdict as problem:
                 return problem
 
-        with lease_log.phase("connect", f"connecting to {', '.join(self.settings.host)}"), ThreadPoolExecutor() as pool:
-            answers = list(pool.map(look, self.settings.host))
+        with (
+            lease_log.phase("connect", f"connecting to {', '.join(self._settings.host)}"),
+            ThreadPoolExecutor() as pool,
+        ):
+            answers = list(pool.map(look, self._settings.host))
         machines = [answer for answer in answers if isinstance(answer, Machine)]
         problems = " ".join(str(answer) for answer in answers if isinstance(answer, NoVerdict))
         if not machines:
@@ -152,8 +156,8 @@ class SshRunner(Runner):
 
     @contextmanager
     def _connected(self, address: str) -> Iterator[OpenSshHost]:
-        with closing(OpenSshHost(address, self.settings.ssh_config)) as server:
-            server.connect(self.cancel)
+        with closing(OpenSshHost(address, self._settings.ssh_config)) as server:
+            server.connect(self._context.cancel)
             yield server
 
 

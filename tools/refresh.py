@@ -5,7 +5,6 @@ cell means the same from one release of dlmatrix to the next.
 """
 
 import re
-import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -19,12 +18,14 @@ from dlmatrix.matrix.catalog.releases import TABLE, Release
 from dlmatrix.matrix.model.axis import version_order
 from dlmatrix.matrix.model.image import series_of
 from dlmatrix.matrix.tsv import read_table
-from dlmatrix.runners.runtimes.resolve import PYTHONS, Resolver, name_in, range_of, why_none_fits
-from dlmatrix.runners.runtimes.uv_host import LocalUv
+from dlmatrix.runners.packages.environment_spec import range_of, why_none_fits
+from dlmatrix.runners.packages.requirements import name_in
+from dlmatrix.runners.packages.resolver import PYTHONS, Platform, Resolver
+from dlmatrix.runners.packages.uv_host import LocalUv
 from dlmatrix.runners.support.cancellation import NEVER
 from dlmatrix.runners.support.errors import NoVerdict
 
-PLATFORM = "x86_64-manylinux_2_34"  # as on the hosts that dlmatrix rents
+PLATFORM = Platform("x86_64", glibc=34)  # a row has to install on the hosts that dlmatrix rents
 ONLY_WHEELS = [":all:"]
 
 
@@ -106,7 +107,9 @@ def row_for(framework, version, processor, resolver):
     row = Release(framework, version.public, processor, python, " ".join([*pins, *unpinned]))
     if processor == "cpu":
         return row
-    return row._replace(cuda=cuda_among(found[0].pins), architectures=architectures(tracked, own, found[0].python))
+    return row._replace(
+        cuda=cuda_among(found[0].pins), architectures=architectures(tracked, own, found[0].python, resolver)
+    )
 
 
 def cuda_among(pins):
@@ -115,14 +118,12 @@ def cuda_among(pins):
     return next(map(series_of, runtimes), "")
 
 
-def architectures(tracked, own, python):
+def architectures(tracked, own, python, resolver):
     """The GPUs that the wheel has code for, as it would tell `torch.cuda.get_arch_list`. This downloads it."""
     if not tracked.names_architectures:
         return ""
     with tempfile.TemporaryDirectory() as folder:
-        install = ["pip", "install", "--quiet", "--no-deps", "--target", folder, "--python", sys.executable]
-        install += ["--python-version", python, "--python-platform", PLATFORM, *own]
-        reply = LocalUv(None, NEVER).run(f'"$UV" {shlex.join(install)}', {})
+        reply = resolver.unpack(own, python, folder)
         if reply.code:
             raise NoVerdict(f"{name_in(own[0])} could not be downloaded: {reply.output.strip()}")
         path = Path(folder, tracked.names_architectures)
@@ -145,7 +146,7 @@ def refresh(frameworks, table=TABLE):
     rows = [Release(**row) for row in read_table(table)]
     published = [image for image in CATALOG.images if image.uri and not image.variant]
     known = {(one.framework, series_of(one.version), one.processor) for one in [*published, *rows]}
-    resolver = Resolver(LocalUv(None, NEVER), {}, PLATFORM)
+    resolver = Resolver(LocalUv(None, NEVER), None, PLATFORM)
     problems = []
     for framework in frameworks:
         versions = list(newest_of_each_minor(TRACKED[framework], resolver))

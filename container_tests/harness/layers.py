@@ -17,6 +17,7 @@ from .distributions import Distribution, canonical, own_site_folders, site_folde
 from .pip_config import sources_in, uv_variables
 
 UNREACHABLE_SIGNS = ("Failed to fetch", "error sending request", "Request failed")
+NO_SOLUTION = "No solution found"
 _NO_SUCH_PACKAGE = re.compile(r"not found in|no versions? of|no (usable )?wheels")
 _KEPT_SECONDS = 7 * 86400
 
@@ -150,7 +151,7 @@ def _fewer_pins(pinned: Set[str], said: str, fixed: Collection[str]) -> Set[str]
     if any(sign in said for sign in UNREACHABLE_SIGNS):
         raise Problem("unreachable", said)
     named = set(re.findall(r"([\w.-]+)(?:\[[^\]]*\]|\{[^}]*\})?==", said))
-    if "No solution found" not in said:
+    if NO_SOLUTION not in said:
         # The pins may have led uv back to a release that is too old to build.
         if pinned and "Failed to build" in said:
             say("Trying again, with only the framework held.")

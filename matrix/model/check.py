@@ -241,13 +241,13 @@ class Check:
             return refusal
         if self.server and facts.runtime == "wheels":
             return "needs an image's server, which wheels do not have"
-        if self.server and facts.has_additions:
+        if self.server and facts.has_with_packages:
             return "the image's own server would not see what --with adds"
         if not self.uses_script_mode:
             return None
         if facts.runtime == "wheels":
             return "needs the image's `train`, which wheels do not have"
-        if facts.has_additions:
+        if facts.has_with_packages:
             return "the image's own `train` would not see what --with adds"
         if self.name in expected or self.flavour in expected or self._suits_flavour(facts):
             return None

@@ -49,7 +49,7 @@ class Facts:
     inputs: frozenset[str] = frozenset()  # the options, such as bucket, that the user gave
     flavour: str | None = None
     runner: Capabilities | None = None
-    has_additions: bool = False  # from --with
+    has_with_packages: bool = False  # from --with
     programs: frozenset[str] | None = None  # those that the probe looked for, and found
     image: Image | None = field(default=None, hash=False)  # as declared
     is_replaced: bool = False  # --image or --python names something else in the declared image's place

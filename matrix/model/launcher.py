@@ -45,4 +45,4 @@ class Capabilities:
     emulates_script_mode: bool = True
     runs_wheels: bool = False
     quickest_first: bool = False  # somebody is waiting for each verdict, and no host is billed
-    refuses_additions: str | None = None  # why it cannot install --with
+    refuses_with_packages: str | None = None  # why it cannot install --with

@@ -36,7 +36,7 @@ class PlanOptions:
     retries: int = 0
     instance_type: str | None = None
     runner: Capabilities = field(default_factory=Capabilities)
-    has_additions: bool = False
+    has_with_packages: bool = False
     accelerators: Sequence[str] = ()  # each cell runs on every one of these models that is for its processor
     only_wheels: bool = False  # a cell's wheels run even where it has a container image
 
@@ -154,6 +154,10 @@ class Plan:
 
     cells: tuple[CellPlan, ...]
     allocations: tuple[Allocation, ...]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for cell in self.cells for job in cell.jobs]
 
     def require_instance_types(self) -> None:
         for allocation in self.allocations:
@@ -278,7 +282,7 @@ def _facts(spec: CellSpec, request: PlanOptions) -> Facts:
         inputs=request.inputs,
         flavour=_flavour(spec, request),
         runner=request.runner,
-        has_additions=request.has_additions,
+        has_with_packages=request.has_with_packages,
         is_replaced=_is_replaced(spec.image, request),
     )
     if spec.image.is_wheels_only and not request.image:

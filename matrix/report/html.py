@@ -7,10 +7,10 @@ import hashlib
 import json
 
 from dlmatrix.matrix.report import grid, templating
+from dlmatrix.matrix.report.headline import Headline
 from dlmatrix.matrix.report.html_panel import panels
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.report.sections import OLD_AFTER, sections
-from dlmatrix.matrix.report.verdict import Verdict
 from dlmatrix.matrix.results.merged import LONG_AGO
 from dlmatrix.matrix.results.result import Status
 from dlmatrix.matrix.results.text import age, and_more, shortened
@@ -24,10 +24,10 @@ def render(report: Report) -> str:
     script = "\n".join(map(templating.read, _SCRIPTS))
     made = report.now and report.now.isoformat()
     details = json.dumps({"words": _WORDS, "symbols": _SYMBOLS, "made": made, **panels(report)}, separators=(",", ":"))
-    verdict = Verdict.of(report)
+    headline = Headline.of(report)
     return templating.markup("page.html").render(
         report=report,
-        verdict=verdict,
+        headline=headline,
         sections=sections(report),
         grids=sorted(grid.grids(report.results), key=lambda one: not one.is_red),
         age_of=lambda mark: _age_if_old(mark, report),

@@ -16,8 +16,8 @@ from dlmatrix.matrix.analysis.gate import Gate
 from dlmatrix.matrix.analysis.history import History, Streak
 from dlmatrix.matrix.analysis.log_excerpt import tail_lines
 from dlmatrix.matrix.analysis.search.past_runs import bisect_command
+from dlmatrix.matrix.report.headline import Headline
 from dlmatrix.matrix.report.model import Report
-from dlmatrix.matrix.report.verdict import Verdict
 from dlmatrix.matrix.results.merged import MergedCell, MergedCheck
 from dlmatrix.matrix.results.text import printable
 
@@ -26,13 +26,13 @@ _LOG_LINES = 40
 
 
 def render(report: Report) -> str:
-    results, totals, verdict = report.results, report.totals, Verdict.of(report)
+    results, totals, headline = report.results, report.totals, Headline.of(report)
     return as_json(
         {
             "format": FORMAT,
-            "verdict": verdict.line(report.now),
-            "coverage": {"ran": verdict.ran, "partial": len(report.partial_cells), "cells": verdict.cells},
-            "dates": {"first": verdict.first, "last": verdict.last},
+            "verdict": headline.line(report.now),
+            "coverage": {"ran": headline.ran, "partial": len(report.partial_cells), "cells": headline.cells},
+            "dates": {"first": headline.first, "last": headline.last},
             "image": results.image,
             "summary": {status.value: number for status, number in report.tally.items()},
             "gate": report.gate and _gate(report.gate),

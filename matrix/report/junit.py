@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from dlmatrix.matrix.analysis.failure_groups import Problem
+from dlmatrix.matrix.report.headline import Headline
 from dlmatrix.matrix.report.model import Report
-from dlmatrix.matrix.report.verdict import Verdict
 from dlmatrix.matrix.results.merged import MergedCell, MergedCheck
 from dlmatrix.matrix.results.result import Case, Status
 from dlmatrix.matrix.results.text import commit, one_line, printable, what_was_tested
@@ -37,7 +37,7 @@ def render(report: Report) -> str:
 def _overall_suite(report: Report) -> TestSuite:
     """Holds the verdict, and whatever belongs to no cell."""
     suite = TestSuite("dlmatrix")
-    suite.add_property("verdict", Verdict.of(report).line(report.now))
+    suite.add_property("verdict", Headline.of(report).line(report.now))
     for sentence in report.results.warnings:
         suite.add_property("warning", one_line(sentence))
     troubles = [(path, why, "unreadable") for path, why in report.results.unreadable]

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from tabulate import tabulate
 
 from dlmatrix.matrix.report.grid import SYMBOLS, WORDS, Grid, Mark, Square, grids, legend
+from dlmatrix.matrix.report.headline import Headline
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.report.sections import FailureEntry, Section, sections
-from dlmatrix.matrix.report.verdict import Verdict
 from dlmatrix.matrix.results.text import one_line, shortened, some
 
 # GitHub drops a step summary of over 1 MiB, and says nothing.
@@ -24,7 +24,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!@]|(?<=:)/|:(?=[a-z_]+:)|(?<=www)\.|^[-
 
 def render(report: Report) -> str:
     *parts, spending = sections(report, _MOST_PACKAGES)
-    blocks = [f"**{escaped(Verdict.of(report).line(report.now))}**"]
+    blocks = [f"**{escaped(Headline.of(report).line(report.now))}**"]
     if report.gate:
         blocks.append(f"**{escaped(str(report.gate))}**")
     blocks += [block for section in parts if section.urgent for block in _section(section)]
@@ -35,7 +35,7 @@ def render(report: Report) -> str:
 
 def render_grid(report: Report) -> str:
     """The dated tables alone. They hold no log, path, cost or warning, any of which may be private."""
-    return "\n\n".join(filter(None, [escaped(Verdict.of(report).line()), *_tables(report)]))
+    return "\n\n".join(filter(None, [escaped(Headline.of(report).line()), *_tables(report)]))
 
 
 def escaped(text: str) -> str:

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from tabulate import tabulate
 
 from dlmatrix.matrix.report.grid import WORDS, Column, Grid, grids, legend
+from dlmatrix.matrix.report.headline import Headline
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.report.sections import FailureEntry, Section, sections
-from dlmatrix.matrix.report.verdict import Verdict
 from dlmatrix.matrix.results.result import Status
 from dlmatrix.matrix.results.text import one_line, printable, some
 
@@ -33,7 +33,7 @@ def render(report: Report, colour: bool = False) -> str:
     key = [wrapped(f"{word}: {meaning}") for word, meaning in legend(shown).items()]
     parts = sections(report, _MOST_PACKAGES)
     blocks = [
-        wrapped(Verdict.of(report).line(report.now), indent=0),
+        wrapped(Headline.of(report).line(report.now), indent=0),
         *(_section(section) for section in parts if section.urgent),
         *tables,
         "\n".join([wrapped(report.headline, indent=0), *key]),

@@ -69,11 +69,11 @@ class Kind(NamedTuple):
     """What sort of thing was tested. Builds of one kind succeed each other, as last night's image and tonight's do."""
 
     is_image: bool
-    has_additions: bool
+    has_with_packages: bool
 
     def __str__(self) -> str:
         runtime = "image" if self.is_image else "wheels"
-        if self.has_additions:
+        if self.has_with_packages:
             return f"{runtime} --with"
         return runtime
 

@@ -7,15 +7,20 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.model.selection import select_cells
+from dlmatrix.runners.cli.advice import hardware_advice
 from dlmatrix.runners.config.command_line import CommandLine
+from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.config.load import read_settings, split_arguments
 from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.progress import Progress
 from dlmatrix.runners.support.redaction import Redactor
 
 if TYPE_CHECKING:
@@ -62,6 +67,12 @@ class Invocation:
             raise UsageError(f"Name the cells after `--`, as in: {example}")
         cells = [spec.cell for spec in self.specs.values()]
         return [self.specs[name] for name in select_cells(cells, self.patterns or [str(default)])]
+
+    def new_context(self) -> Context:
+        """What one run is given. Each has its own, so that cancelling one run leaves the next alone."""
+        redactor = self.redactor()
+        advice = partial(hardware_advice, self.command, self.specs.values())
+        return Context(self.settings, self.command, Progress(redactor), redactor, CancelToken(), advice)
 
     def redactor(self) -> Redactor:
         """A redactor that knows the secrets of the environment, the options and the declarations."""

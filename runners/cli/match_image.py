@@ -13,15 +13,15 @@ from dlmatrix.matrix.model.image_name import cuda_in, has_word
 from dlmatrix.matrix.model.image_uri import Reference
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.model.processor import PROCESSORS
-from dlmatrix.runners.executor.name_check import claims_about
-from dlmatrix.runners.executor.probe import Contents, ProbeResult, look_inside
-from dlmatrix.runners.executor.snapshot import built_in_files
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.images.registry_client import RegistryApi
 from dlmatrix.runners.images.resolver import ImageResolver
+from dlmatrix.runners.prepare.name_check import claims_about
+from dlmatrix.runners.prepare.probe import Contents, ProbeResult, look_inside
 from dlmatrix.runners.runtimes.pull import pulled_container
+from dlmatrix.runners.snapshot import built_in_files
 from dlmatrix.runners.support.cancellation import NEVER
 from dlmatrix.runners.support.errors import NoVerdict
 from dlmatrix.runners.support.files import FileStore

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.planning.plan import Plan
 from dlmatrix.runners.cli import rerun_failed
 from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.select_runner import make_runner, select_runner
+from dlmatrix.runners.config.context import Context
+from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.executor.runner import Runner
 
 
 class PlannedRun(NamedTuple):
     """A plan, and the runner to carry it out."""
 
-    runner: Runner
     plan: Plan
+    runner: Runner
+    context: Context
 
 
 def plan_session(invocation: Invocation, session: str) -> PlannedRun:
@@ -28,7 +33,21 @@ def plan_session(invocation: Invocation, session: str) -> PlannedRun:
         specs = [invocation.specs[session]]
     else:
         specs = invocation.selected(default="*" if settings.failed else None)
-    runner = make_runner(select_runner(settings).runner, invocation)
-    if settings.failed:
-        return PlannedRun(runner, rerun_failed.plan_repeat(invocation, runner, specs))
-    return PlannedRun(runner, runner.plan(specs))
+    context = invocation.new_context()
+    runner = make_runner(select_runner(settings).runner, context)
+    plan = rerun_failed.plan_repeat(invocation, runner, specs) if settings.failed else runner.plan(specs)
+    return PlannedRun(plan, runner, context)
+
+
+def one_cell_on_one_host(invocation: Invocation, command: str, *example: str) -> tuple[CellSpec, Runner, Context]:
+    """What `shell` and the searches start from. They have to see each attempt, and never rent a host unasked."""
+    specs = invocation.selected() if invocation.patterns else []
+    if len(specs) != 1:
+        line = invocation.command.line(command, next(iter(invocation.specs), "CELL"), *example)
+        raise UsageError(f"{command} takes exactly one cell, as in: {line}")
+    settings = replace(invocation.settings, reuse=False, retries=0, fail_fast=False, keep="never")
+    choice = select_runner(settings)
+    if RUNNERS[choice.runner].costs_money and settings.on == "auto":
+        raise UsageError(f"This would rent a host on {choice}. To do that, add --on {choice.runner}.")
+    context = replace(invocation.new_context(), settings=settings)
+    return specs[0], make_runner(choice.runner, context), context

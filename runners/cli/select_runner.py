@@ -11,11 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.planning.plan import CellPlan, make_plan
 from dlmatrix.runners.aws.config import aws_credentials_source
-from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.config.settings import Settings
-from dlmatrix.runners.support.cancellation import CancelToken
-from dlmatrix.runners.support.progress import Progress
 
 if TYPE_CHECKING:
     from dlmatrix.runners.executor.runner import Runner
@@ -65,7 +63,6 @@ def planned_cells(specs: Sequence[CellSpec], settings: Settings) -> Sequence[Cel
     return make_plan(specs, options, ()).cells
 
 
-def make_runner(name: str, invocation: Invocation) -> Runner:
+def make_runner(name: str, context: Context) -> Runner:
     implementation: type[Runner] = pkgutil.resolve_name(RUNNERS[name].implementation)
-    redactor = invocation.redactor()
-    return implementation(invocation.settings, invocation.command, Progress(redactor), redactor, CancelToken())
+    return implementation(context)

@@ -5,25 +5,35 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from dlmatrix.matrix.planning.cost import INSTALL_SECONDS, most_seconds
 from dlmatrix.matrix.planning.plan import Allocation, Job
 from dlmatrix.matrix.planning.request import Request, first_request, request_for
-from dlmatrix.matrix.results.result import HostResult
+from dlmatrix.matrix.results.result import CheckResult, HostResult, Status
 from dlmatrix.runners.cluster.job import JobDescription
 from dlmatrix.runners.cluster.names import job_name
 from dlmatrix.runners.cluster.node import READY_SECONDS, ReadyNode, wait_until_ready
 from dlmatrix.runners.cluster.node_host import NodeHost
 from dlmatrix.runners.cluster.queue import JobQueue
 from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.job_command import Placement
+from dlmatrix.runners.executor.jobs import AttemptFunction, JobExecutor
+from dlmatrix.runners.executor.slots import Grant
+from dlmatrix.runners.hosts.detached import KILLED_FOR_MEMORY
 from dlmatrix.runners.hosts.workspace import Files
+from dlmatrix.runners.prepare.host import PreparedHost, examine_host
+from dlmatrix.runners.prepare.installer import Installed
 from dlmatrix.runners.runtimes.base import Runtime
 from dlmatrix.runners.store.lease_log import LeaseLog
 from dlmatrix.runners.support.cancellation import CancelToken
-from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.errors import NoVerdict, OutOfMemory
+from dlmatrix.runners.verdict.judge import failed_process
 
 _TRANSFER_SECONDS = 300  # to send a job its files, and to fetch its output
 
@@ -60,8 +70,16 @@ class LeaseTerms:
     log: LeaseLog
 
 
+class _Ready(NamedTuple):
+    """What the first job has found out, and installed, for one check."""
+
+    first: PreparedHost
+    environment: Installed
+    folders: Sequence[str]
+
+
 class ClusterLease(ABC):
-    """Submits an allocation's jobs, and makes their nodes ready."""
+    """Submits an allocation's jobs, and runs each on the nodes that the cluster lends it."""
 
     def __init__(self, terms: LeaseTerms) -> None:
         self.submitted: list[str] = []
@@ -71,6 +89,15 @@ class ClusterLease(ABC):
         self._log = terms.log
         self._numbers = itertools.count(1)
         self._named_nodes: set[str] = set()
+
+    def work(self, executor: JobExecutor, cancel: CancelToken) -> None:
+        """Looks inside the runtime once, and then queues all of the allocation's jobs at the same time."""
+        ready = self._prepare(executor, cancel)
+        with ThreadPoolExecutor(self._settings.most_hosts) as pool:
+            for future in as_completed([pool.submit(self._run, executor, *pair, cancel) for pair in ready.items()]):
+                if future.exception():
+                    cancel.set()
+                    future.result()
 
     @abstractmethod
     def first_node(self, files: Files, cancel: CancelToken) -> AbstractContextManager[OpenNode]:
@@ -89,6 +116,81 @@ class ClusterLease(ABC):
     @abstractmethod
     def close(self) -> None:
         """Removes what the lease has besides its jobs, once those are gone."""
+
+    def _prepare(self, executor: JobExecutor, cancel: CancelToken) -> dict[Job, _Ready]:
+        jobs = self._terms.allocation.jobs
+        installer = executor.installer(jobs, self._log, cancel)
+        with self.first_node(executor.snapshot.files_for(jobs), cancel) as opened:
+            machine, install = opened.node.machine, installer.install_with_packages
+            try:
+                first = examine_host(jobs, self._log, cancel, machine, opened.runtime, install)
+            except Exception:
+                # What looks like a fault of the image may be the end of the job.
+                opened.node.host.check_alive(cancel)
+                raise
+            remaining = executor.still_to_run(jobs, [first], installer, partial(_hosts_like, first))
+            below = installer.with_packages_on(first).folders
+            ready = {
+                job: _Ready(first, environments[first], [*below, *environments[first].folders])
+                for job, environments in remaining.items()
+            }
+            self.keep_installed(opened, {folder for one in ready.values() for folder in one.folders}, cancel)
+        return ready
+
+    def _run(self, executor: JobExecutor, job: Job, ready: _Ready, cancel: CancelToken) -> None:
+        turn = partial(self._next_attempt, executor, job, ready, cancel)
+        try:
+            executor.run_in_turn(job, ready.first.runtime, turn, cancel)
+        except NoVerdict as cause:
+            executor.give_up([job], cause)  # the other jobs have nodes of their own
+
+    @contextmanager
+    def _next_attempt(
+        self, executor: JobExecutor, job: Job, ready: _Ready, cancel: CancelToken
+    ) -> Iterator[AttemptFunction]:
+        snapshot = executor.snapshot
+        inputs = JobInputs(snapshot.files_for([job]), set(ready.folders), snapshot.secrets_of(job.check))
+        with self.nodes_for(job, ready.first.runtime, inputs, cancel) as nodes:
+            yield partial(self._attempt, executor, job, ready, nodes, cancel)
+
+    def _attempt(
+        self,
+        executor: JobExecutor,
+        job: Job,
+        ready: _Ready,
+        nodes: Sequence[OpenNode],
+        cancel: CancelToken,
+        artifacts: AttemptArtifacts,
+    ) -> CheckResult:
+        first = ready.first
+        hosts = [
+            PreparedHost(node.machine, runtime, replace(first.probed, driver=node.driver), first.processor)
+            for node, runtime in nodes
+        ]
+        hardware = hosts[0].machine.hardware
+        threads = max(1, hardware.cores // job.needs.ranks)
+        grant = Grant(tuple(range(job.needs.chips)), (), threads, hardware.memory_gib)
+        if len({host.machine.host.name for host in hosts}) < len(hosts):
+            artifacts.output.warnings.append(
+                "The scheduler put several of its hosts on one machine, so the network between them was not tested."
+            )
+        placement = Placement(hosts, dict.fromkeys(hosts, ready.environment), grant)
+        result = executor.new_attempt(job, artifacts).run(placement, cancel)
+        if result.status in (Status.PASSED, Status.XPASSED):
+            return result
+        try:
+            # A check whose job is being ended dies of that, which is no verdict.
+            nodes[0].node.host.check_alive(cancel)
+        except OutOfMemory:
+            if result.status is Status.FAILED:  # perhaps on another node, of losing its peer
+                verdict = failed_process(KILLED_FOR_MEMORY, artifacts.logs[0], job.check.timeout)
+                result = replace(result, reason=verdict.reason, failure=verdict.failure)
+        if result.failure and result.failure.kind == "memory":
+            advice = (
+                f"Its job had {hardware.memory_gib:g} GiB. For more, raise the check's memory_gib or --extra-memory."
+            )
+            return replace(result, warnings=(*result.warnings, advice))
+        return result
 
     def _describe_first(self) -> JobDescription:
         jobs = self._terms.allocation.jobs
@@ -123,3 +225,9 @@ class ClusterLease(ABC):
             scheduler = self._queue.scheduler
             raise NoVerdict(f"What {scheduler.name} gave the job on {host.name} {lack}. {scheduler.hardware_advice}")
         return node
+
+
+def _hosts_like(first: PreparedHost, job: Job) -> list[PreparedHost]:
+    """What the job's nodes would be, were they like the first one."""
+    hardware = replace(first.machine.hardware, chips=job.needs.chips)
+    return [replace(first, machine=replace(first.machine, hardware=hardware))] * job.check.hosts

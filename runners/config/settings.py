@@ -67,7 +67,7 @@ class PackageSettings:
         "Install Python packages from this index.")
 
     @property
-    def has_additions(self) -> bool:
+    def has_with_packages(self) -> bool:
         """Whether anything is to be installed on top of each cell."""
         return bool(self.with_ or self.with_requirements or self.group)
 
@@ -118,7 +118,7 @@ class PlanSettings(InputSettings, PackageSettings, ImageSettings):
             inputs=frozenset(self.inputs),
             retries=self.retries,
             runner=runner,
-            has_additions=self.has_additions,
+            has_with_packages=self.has_with_packages,
             accelerators=self.accelerator,
             only_wheels=isinstance(self.python, str),
         )
@@ -338,10 +338,10 @@ class Settings(
             return "--python and --image each say what to test. Give one of them."
         if isinstance(self.python, Path) and self.on not in ("auto", "local"):
             return f"--python names an interpreter on this machine. Drop it, or drop --on {self.on}."
-        refusal = self.on in RUNNERS and RUNNERS[self.on].capabilities.refuses_additions
+        refusal = self.on in RUNNERS and RUNNERS[self.on].capabilities.refuses_with_packages
         if self.python and refusal:
             return f"--on {self.on} runs container images alone, and no wheels. Drop --python, or use --on ec2."
-        if self.has_additions and refusal:
+        if self.has_with_packages and refusal:
             return refusal
         if self.fail_fast and self.keep != "never":
             return "--fail-fast ends the hosts that --keep would leave up. Give one of them."

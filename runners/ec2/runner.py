@@ -23,8 +23,7 @@ from dlmatrix.runners.aws.client import Aws, translate_errors
 from dlmatrix.runners.aws.config import aws_credentials_source, regions
 from dlmatrix.runners.aws.quota_wait import NoCapacity, QuotaWaiter
 from dlmatrix.runners.aws.tags import Tags
-from dlmatrix.runners.config.command_line import CommandLine
-from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.ec2.api import Api
 from dlmatrix.runners.ec2.candidates import CandidateFinder
 from dlmatrix.runners.ec2.cleanup import clean_region
@@ -35,7 +34,9 @@ from dlmatrix.runners.ec2.keep import keys_folder
 from dlmatrix.runners.ec2.launch_request import Candidate
 from dlmatrix.runners.ec2.pricing import Pricing
 from dlmatrix.runners.ec2.provisioner import Provisioner
-from dlmatrix.runners.executor.runner import DoctorCheck, Lease, ReuseKey, Runner
+from dlmatrix.runners.executor.host_lease import HostLease
+from dlmatrix.runners.executor.reuse import ReuseKey
+from dlmatrix.runners.executor.runner import DoctorCheck, Runner
 from dlmatrix.runners.hosts.inventory import Machine, common_temp_folder
 from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.images.names import image_uri, required_uri
@@ -46,8 +47,6 @@ from dlmatrix.runners.runtimes.wheels import built_wheels, require_possible
 from dlmatrix.runners.store.lease_log import LeaseLog
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict
-from dlmatrix.runners.support.progress import Progress
-from dlmatrix.runners.support.redaction import Redactor
 
 
 class Ec2Runner(Runner):
@@ -55,22 +54,21 @@ class Ec2Runner(Runner):
 
     name = "ec2"
 
-    def __init__(
-        self, settings: Settings, command: CommandLine, progress: Progress, redactor: Redactor, cancel: CancelToken
-    ) -> None:
-        super().__init__(settings, command, progress, redactor, cancel)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        settings = context.settings
         self._regions = regions(settings)
-        self._aws = Aws(self._regions[0], redactor, cancel, settings.most_hosts)
-        self._resolver = ImageResolver(progress, redactor, cancel, self._aws)
+        self._aws = Aws(self._regions[0], context.redactor, context.cancel, settings.most_hosts)
+        self._resolver = ImageResolver(context.progress, context.redactor, context.cancel, self._aws)
         self._pricing = Pricing(self._aws)
-        self._budget = Budget(command.id, self.settings.max_cost)
+        self._budget = Budget(context.command.id, settings.max_cost)
         self._finder = CandidateFinder(self._aws, settings, self._resolver, self._pricing)
         self._live_prices: set[bool] = set()
         self._quota_waiter = QuotaWaiter()
         self._holder: Holder | None = None
 
     def plan(self, specs: Sequence[CellSpec]) -> Plan:
-        request = replace(self.plan_options, instance_type=self.settings.instance_type)
+        request = replace(self.plan_options, instance_type=self._settings.instance_type)
         plan = make_plan(specs, request, self._types())
         plan.require_instance_types()
         return plan
@@ -87,13 +85,10 @@ class Ec2Runner(Runner):
         except NoVerdict:
             return f"{self._regions[0]}, in an account that AWS would not name just now"
 
-    def registry(self) -> ImageResolver:
-        return self._resolver
-
     def asked_for(self, image: Image) -> Tested:
         if self.builds_wheels(image):
             return super().asked_for(image)
-        return Tested(image=image_uri(image, self.settings, self._regions[0]))
+        return Tested(image=image_uri(image, self._settings, self._regions[0]))
 
     def plan_heading(self) -> str:
         prices = "today's prices" if self._live_prices == {True} else PRICES_AS_OF
@@ -101,28 +96,30 @@ class Ec2Runner(Runner):
         return f"Plan for EC2 in {self._regions[0]}, at {prices}{partly}."
 
     def lifetime(self, allocation: Allocation) -> Lifetime:
-        return Lifetime.of(allocation.jobs, self.settings.boot_timeout, self.settings.keep_seconds)
+        return Lifetime.of(allocation.jobs, self._settings.boot_timeout, self._settings.keep_seconds)
 
     @contextmanager
-    def lease(self, allocation: Allocation, lease_log: LeaseLog) -> Iterator[Lease]:
+    def lease(self, allocation: Allocation, lease_log: LeaseLog) -> Iterator[HostLease]:
         image = allocation.image
         if self.builds_wheels(image):
-            require_possible(image, self.settings, lease_log, self.cancel)
+            require_possible(image, self._settings, lease_log, self._context.cancel)
         rent = partial(self._rent, allocation, lease_log)
         with self._holder.lend(rent, allocation, lease_log) if self._holder else rent() as rental:
             provisioner, candidate, machines = rental
             runtime: Callable[[Machine, Workspace, CancelToken], Runtime]
-            runtime = partial(built_wheels, image, self.settings, lease_log)
+            runtime = partial(built_wheels, image, self._settings, lease_log)
             if not self.builds_wheels(image):
-                uri = required_uri(image, self.settings, candidate.region)
+                uri = required_uri(image, self._settings, candidate.region)
                 lease_log.aiming_at(Tested(image=uri))
                 runtime = partial(self._container, uri, lease_log)
-            keep = partial(provisioner.keep, self.command.cleanup)
-            yield Lease(machines, runtime, keep, common_temp_folder(machines), is_held=bool(self._holder))
+            keep = partial(provisioner.keep, self._context.command.cleanup)
+            yield HostLease(
+                allocation, lease_log, machines, runtime, keep, common_temp_folder(machines), is_held=bool(self._holder)
+            )
 
     @contextmanager
     def holding_hosts(self, seconds: int) -> Iterator[None]:
-        with closing(Holder(seconds, self.cancel)) as self._holder:
+        with closing(Holder(seconds, self._context.cancel)) as self._holder:
             try:
                 yield
             finally:
@@ -133,12 +130,12 @@ class Ec2Runner(Runner):
         provisioner = self._provisioner(allocation, lease_log)
         if warning := self._aws.clock_warning:
             lease_log.warn(f"{warning} Hosts' deadlines go by AWS's, and the times in this result by this machine's.")
-        with translate_errors(), self.cancel.on_cancel(provisioner.interrupt):
+        with translate_errors(), self._context.cancel.on_cancel(provisioner.interrupt):
             try:
                 acquire = partial(self._acquire, provisioner, allocation)
-                yield Rental(provisioner, *self._quota_waiter.retry(acquire, lease_log.say, self.cancel))
+                yield Rental(provisioner, *self._quota_waiter.retry(acquire, lease_log.say, self._context.cancel))
             except HostLost as loss:
-                self.cancel.check()
+                self._context.cancel.check()
                 raise provisioner.explain_loss(loss) from None
             finally:
                 try:
@@ -150,12 +147,12 @@ class Ec2Runner(Runner):
         region, image = self._regions[0], allocation.image
         names = {instance_type.name for instance_type in allocation.candidates}
         with suppress(NoVerdict, UsageError), translate_errors():
-            if digest := self._resolver.digest(required_uri(image, self.settings, region)):
+            if digest := self._resolver.digest(required_uri(image, self._settings, region)):
                 return ReuseKey(digest, self._finder.ami(region, image).id, names)
         return None
 
     def clean_up(self) -> list[str]:
-        settings, say = self.settings, self.progress.say
+        settings, say = self._settings, self._context.progress.say
         cleanup_filter = CleanupFilter.of(settings, self._aws)
         cleanups = [Cleanup(region, cleanup_filter, settings.dry_run, say) for region in self._regions]
         with ThreadPoolExecutor() as pool:
@@ -167,19 +164,19 @@ class Ec2Runner(Runner):
         return [problem for cleanup in cleanups for problem in cleanup.problems]
 
     def doctor_checks(self, plan: Plan, every_cell: bool) -> Iterable[DoctorCheck]:
-        doctor = Doctor(self._aws, self.settings, self._finder, self.command.run_id)
+        doctor = Doctor(self._aws, self._settings, self._finder, self._context.command.run_id)
         return doctor.checks(self._regions, plan, every_cell)
 
     def _provisioner(self, allocation: Allocation, lease_log: LeaseLog) -> Provisioner:
         cells = [job.cell.name for job in allocation.jobs]
         return Provisioner(
             self._aws,
-            self.settings,
+            self._settings,
             self._budget,
             self._pricing,
             lease_log,
-            self.cancel,
-            Tags.for_new_lease(self.command.run_id, self._aws.caller.owner, cells, self.settings.tag),
+            self._context.cancel,
+            Tags.for_new_lease(self._context.command.run_id, self._aws.caller.owner, cells, self._settings.tag),
             allocation.count,
             self.lifetime(allocation).timer_seconds,
             self._holder.seconds if self._holder else 0,
@@ -198,10 +195,10 @@ class Ec2Runner(Runner):
         self, uri: str, lease_log: LeaseLog, machine: Machine, workspace: Workspace, cancel: CancelToken
     ) -> Runtime:
         with lease_log.phase("pull", f"pulling {uri}"):
-            return pulled_container(machine, workspace, uri, self._resolver, self.command.run_id, cancel)
+            return pulled_container(machine, workspace, uri, self._resolver, self._context.command.run_id, cancel)
 
     def _types(self) -> list[InstanceType]:
-        types, name = list(bundled_types()), self.settings.instance_type
+        types, name = list(bundled_types()), self._settings.instance_type
         is_bundled = any(bundled.name == name for bundled in types)
         if name and not is_bundled and self._has_credentials:
             types += filter(None, [self._pricing.describe(self._regions[0], name)])
@@ -218,5 +215,5 @@ class Ec2Runner(Runner):
     def _has_credentials(self) -> bool:
         """Whether AWS can be asked. A plan needs no credentials, and looks for an instance role only under --on ec2."""
         with suppress(NoVerdict):
-            return bool((aws_credentials_source() or self.settings.on == "ec2") and self._aws.caller)
+            return bool((aws_credentials_source() or self._settings.on == "ec2") and self._aws.caller)
         return False

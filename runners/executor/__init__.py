@@ -1,1 +1,1 @@
-"""From a plan to results: preparing hosts, scheduling checks, and judging them."""
+"""From a plan to results: scheduling checks, attempting them, and reusing earlier passes."""

@@ -8,12 +8,12 @@ from typing import IO
 
 from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.result import CheckResult, RanOn, Status
-from dlmatrix.runners.executor.check_output import CheckOutput, is_record
-from dlmatrix.runners.executor.verdict import Verdict
 from dlmatrix.runners.store.writer import ResultWriter
 from dlmatrix.runners.support.archive import unpack
 from dlmatrix.runners.support.logfile import LogFile
 from dlmatrix.runners.support.redaction import Redactor
+from dlmatrix.runners.verdict.check_output import CheckOutput, is_record
+from dlmatrix.runners.verdict.judge import Verdict
 
 
 class AttemptArtifacts:

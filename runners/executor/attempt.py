@@ -15,22 +15,22 @@ from dlmatrix.matrix.results.result import CheckResult, RanOn
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.executor.artifacts import AttemptArtifacts
 from dlmatrix.runners.executor.job_command import Placement, declaration_warnings, job_commands
-from dlmatrix.runners.executor.node import PreparedHost
 from dlmatrix.runners.executor.pytest_arguments import may_leave_cases_out
 from dlmatrix.runners.executor.script_mode.emulator import emulator_commands
 from dlmatrix.runners.executor.server import CheckServer
 from dlmatrix.runners.executor.slots import ports_in_use, reserved_ports
-from dlmatrix.runners.executor.snapshot import Snapshot
-from dlmatrix.runners.executor.verdict import Verdict, judge
 from dlmatrix.runners.hosts.detached import DetachedProcess, Exit
+from dlmatrix.runners.prepare.host import PreparedHost
 from dlmatrix.runners.runtimes.base import Command
+from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import Cancelled, HostLost
 from dlmatrix.runners.support.progress import Progress
+from dlmatrix.runners.verdict.judge import Verdict, judge
 
 
 @dataclass(frozen=True)
-class Node:
+class _HostProcess:
     """One of a job's hosts, and what runs there."""
 
     host: PreparedHost
@@ -50,7 +50,7 @@ class Attempt:
         self._settings = settings
         self._artifacts = artifacts
         self._progress = progress
-        self.nodes: list[Node] = []
+        self.nodes: list[_HostProcess] = []
 
     def run(self, placement: Placement, cancel: CancelToken) -> CheckResult:
         """Runs the job there, and judges it."""
@@ -65,11 +65,11 @@ class Attempt:
             if self._job.check.server:
                 return self._result(*self._run_as_client(hosts[0], commands[0], cancel), placement)
             for host, command, log in zip(hosts, commands, self._artifacts.logs, strict=True):
-                self.nodes.append(Node(host, DetachedProcess(host.runtime.workspace), command, log))
+                self.nodes.append(_HostProcess(host, DetachedProcess(host.runtime.workspace), command, log))
             node, ending = self._run_together(cancel)
         return self._result(self._judge(node, ending), node.log, placement)
 
-    def _judge(self, node: Node, ending: Exit) -> Verdict:
+    def _judge(self, node: _HostProcess, ending: Exit) -> Verdict:
         return judge(self._job, ending, node.log, self._artifacts.output, node.host.runtime)
 
     def _result(self, verdict: Verdict, log: Path, placement: Placement) -> CheckResult:
@@ -100,8 +100,10 @@ class Attempt:
         server = CheckServer(self._job, self._snapshot, self._artifacts, host, command)
         if unprepared := server.prepare(cancel):
             return unprepared
-        client = Node(host, DetachedProcess(host.runtime.workspace), server.client(command), self._artifacts.logs[0])
-        self.nodes = [Node(host, server.process, server.command, server.log), client]
+        client = _HostProcess(
+            host, DetachedProcess(host.runtime.workspace), server.client(command), self._artifacts.logs[0]
+        )
+        self.nodes = [_HostProcess(host, server.process, server.command, server.log), client]
         ending = None
         with (
             self._progress.echo(f"{self._job.name} server", self._settings.live) as echo,
@@ -126,7 +128,7 @@ class Attempt:
             self._artifacts.redactor.add(token)
         return job_commands(job, self._snapshot, self._settings, placement, port, token)
 
-    def _run_together(self, cancel: CancelToken) -> tuple[Node, Exit]:
+    def _run_together(self, cancel: CancelToken) -> tuple[_HostProcess, Exit]:
         """Runs every node, and gives the one that speaks for the job: the first to fail, which ends the others."""
         with cancel.child() as together, ThreadPoolExecutor(len(self.nodes)) as pool:
             running = {pool.submit(self._run_node, node, together, cancel): node for node in self.nodes}
@@ -141,7 +143,7 @@ class Attempt:
         speaker = failed or next(iter(running))
         return running[speaker], speaker.result()
 
-    def _run_node(self, node: Node, together: CancelToken, cancel: CancelToken) -> Exit:
+    def _run_node(self, node: _HostProcess, together: CancelToken, cancel: CancelToken) -> Exit:
         check = self._job.check
         source = self._job.name
         if check.hosts > 1:
@@ -164,7 +166,7 @@ class Attempt:
             self._collect(node, cancel)
         return ending
 
-    def _collect(self, node: Node, cancel: CancelToken) -> None:
+    def _collect(self, node: _HostProcess, cancel: CancelToken) -> None:
         artifacts = self._artifacts
         try:
             problem = node.process.collect(artifacts.unpack, artifacts.most_output_bytes, cancel)

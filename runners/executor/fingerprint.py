@@ -13,8 +13,8 @@ from functools import cached_property
 
 from dlmatrix.matrix.analysis.baseline import Baseline
 from dlmatrix.matrix.planning.plan import Job
-from dlmatrix.runners.executor.snapshot import Snapshot
 from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.support.cache_dir import cache_folder
 from dlmatrix.runners.support.errors import NoVerdict
 from dlmatrix.runners.support.files import digest_of, write_atomically

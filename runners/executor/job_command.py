@@ -12,14 +12,14 @@ from packaging.utils import canonicalize_name
 from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.text import some
 from dlmatrix.runners.config.settings import RunSettings
-from dlmatrix.runners.executor.install import Installed
-from dlmatrix.runners.executor.node import PreparedHost
-from dlmatrix.runners.executor.on_top import Environments
 from dlmatrix.runners.executor.pytest_arguments import pytest_arguments
 from dlmatrix.runners.executor.slots import Grant
-from dlmatrix.runners.executor.snapshot import Snapshot
 from dlmatrix.runners.hosts.workspace import HARNESS
+from dlmatrix.runners.prepare.host import PreparedHost
+from dlmatrix.runners.prepare.installer import Installed
+from dlmatrix.runners.prepare.lease_installer import Environments
 from dlmatrix.runners.runtimes.base import Command
+from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.support.redaction import SHORTEST
 
 # The launcher sets these for each rank, whatever a check declares.
@@ -119,7 +119,7 @@ def _project_variables(job: Job, snapshot: Snapshot, host: PreparedHost, install
         return {"DLMATRIX_JOB_PROJECT": ""}
     brought = snapshot.of(job)
     names = dict.fromkeys([*installed.wheels, canonicalize_name(snapshot.project_name)])
-    sources = [addition.source for addition in snapshot.additions if addition.source]
+    sources = [with_package.source for with_package in snapshot.with_packages if with_package.source]
     folders = [str(source.relative_to(snapshot.root)) for source in sources if source.is_relative_to(snapshot.root)]
     own_packages = {
         "packages": [name for name in names if name in host.probed.packages or name in installed.added],

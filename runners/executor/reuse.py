@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,16 +18,24 @@ from dlmatrix.matrix.results.result import CellResult, CheckResult, HostResult, 
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.executor.fingerprint import Fingerprints
-from dlmatrix.runners.executor.node import PreparedHost
-from dlmatrix.runners.executor.runner import ReuseKey
-from dlmatrix.runners.executor.snapshot import Snapshot
 from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.packages.changes import last_change
+from dlmatrix.runners.prepare.host import PreparedHost
 from dlmatrix.runners.runtimes.base import Runtime
-from dlmatrix.runners.runtimes.changes import last_change
+from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.store.lease_log import LeaseLog
 from dlmatrix.runners.store.reader import ResultFolder
 from dlmatrix.runners.store.writer import ResultWriter, now
 from dlmatrix.runners.support.memo import Memo
+
+
+@dataclass(frozen=True)
+class ReuseKey:
+    """What a lease would run on, as far as that is known without paying for it."""
+
+    digest: str
+    machine_image: str
+    instance_types: Collection[str]
 
 
 class _Earlier(NamedTuple):
@@ -40,7 +48,7 @@ class Reuse:
     """Fingerprints a run's jobs, and under --reuse finishes those that have passed before."""
 
     def __init__(self, snapshot: Snapshot, writer: ResultWriter, settings: RunSettings) -> None:
-        self._additions = snapshot.additions
+        self._with_packages = snapshot.with_packages
         self._writer = writer
         self._settings = settings
         self._fingerprints = Fingerprints(snapshot, settings.baseline)
@@ -54,7 +62,7 @@ class Reuse:
     ) -> bool:
         """Finishes every job of the allocation, or none, since a host that is launched anyway can tell us more."""
         # What --with brings along is known only once it is installed.
-        if not self._settings.reuse or self._additions or self._settings.pytest_args:
+        if not self._settings.reuse or self._with_packages or self._settings.pytest_args:
             return False
         if not (key := reuse_key(allocation)):
             return False
@@ -118,9 +126,9 @@ class Reuse:
 
     def _doubt(self, job: Job, host: PreparedHost) -> str | None:
         """What may have changed in a way that we cannot see."""
-        for addition in self._additions:
-            if not addition.is_fixed:
-                return f"--with {addition.label} can mean other code from one day to the next"
+        for with_package in self._with_packages:
+            if not with_package.is_fixed:
+                return f"--with {with_package.label} can mean other code from one day to the next"
         if any(Requirement(companion).url for companion in job.check.companions):
             return f"a companion of {job.check.name} comes from a URL, whose contents can change"
         if self._last_change(host) == float("inf"):
@@ -143,10 +151,10 @@ class Reuse:
     def _pass_of(
         self, job: Job, runtime: Runtime | None, is_alike: Callable[[CellResult, CheckResult], bool]
     ) -> _Earlier | None:
-        recipe = self.fingerprint(job, runtime)
+        fingerprint = self.fingerprint(job, runtime)
 
         def is_the_same(result: CellResult, check: CheckResult) -> bool:
-            if (check.name, check.recipe) != (job.check.name, recipe) or check.reused_from:
+            if (check.name, check.recipe) != (job.check.name, fingerprint) or check.reused_from:
                 return False
             return is_alike(result, check)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,40 +13,23 @@ from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.planning.plan import Allocation, Plan, PlanOptions, make_plan
 from dlmatrix.matrix.report.plan import PlanReport
-from dlmatrix.matrix.results.result import CheckResult, Tested
-from dlmatrix.runners.cluster.lease import ClusterLease
-from dlmatrix.runners.config.command_line import CommandLine
+from dlmatrix.matrix.results.result import Tested
+from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.config.settings import Settings
-from dlmatrix.runners.executor.artifacts import AttemptArtifacts
-from dlmatrix.runners.executor.snapshot import Snapshot
-from dlmatrix.runners.hosts.inventory import Machine
-from dlmatrix.runners.hosts.workspace import Workspace
+from dlmatrix.runners.executor.jobs import JobExecutor
+from dlmatrix.runners.executor.reuse import ReuseKey
 from dlmatrix.runners.images.names import image_uri
 from dlmatrix.runners.images.resolver import ImageResolver
-from dlmatrix.runners.runtimes.base import Runtime
 from dlmatrix.runners.store.lease_log import LeaseLog
 from dlmatrix.runners.support.cancellation import CancelToken
-from dlmatrix.runners.support.progress import Progress
-from dlmatrix.runners.support.redaction import Redactor
 
 
-@dataclass(frozen=True)
-class Lease:
-    """The machines that serve one allocation. With fewer than a job has hosts, its nodes share the first."""
+class Lease(Protocol):
+    """What a runner lends to one allocation: hosts, a share of a cluster's queue, or a service that runs jobs."""
 
-    machines: Sequence[Machine]
-    open_runtime: Callable[[Machine, Workspace, CancelToken], Runtime]
-    # Leaves the machines up for --keep. It is given, by host name, the lines that run their checks again.
-    keep: Callable[[Mapping[str, Sequence[str]]], None]
-    temp_folder: str = "/tmp"
-    is_held: bool = False  # the machines go on to serve later leases
-
-
-class JobService(Protocol):
-    """In place of hosts: something that starts, follows, stops and collects a job by itself."""
-
-    def attempt(self, snapshot: Snapshot, artifacts: AttemptArtifacts, cancel: CancelToken) -> CheckResult: ...
+    def work(self, executor: JobExecutor, cancel: CancelToken) -> None:
+        """Gives each of the allocation's jobs its result."""
 
 
 @dataclass(frozen=True)
@@ -59,33 +42,17 @@ class DoctorCheck:
     vital: bool = False  # without it, the later ones could only repeat the complaint
 
 
-@dataclass(frozen=True)
-class ReuseKey:
-    """What a lease would run on, as far as that is known without paying for it."""
-
-    digest: str
-    machine_image: str
-    instance_types: Collection[str]
-
-
 class Runner(ABC):
     """One place where cells run. `runner_table.py` lists them, with what each can do."""
 
     name: str
 
-    def __init__(
-        self, settings: Settings, command: CommandLine, progress: Progress, redactor: Redactor, cancel: CancelToken
-    ) -> None:
-        self.settings = settings
-        self.command = command
-        self.progress = progress
-        self.redactor = redactor
-        self.cancel = cancel
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._resolver = ImageResolver(context.progress, context.redactor, context.cancel)
 
     @abstractmethod
-    def lease(
-        self, allocation: Allocation, lease_log: LeaseLog
-    ) -> AbstractContextManager[Lease | ClusterLease | JobService]:
+    def lease(self, allocation: Allocation, lease_log: LeaseLog) -> AbstractContextManager[Lease]:
         """Gets hosts. Whatever way the block ends, nothing is left running that it did not ask to keep."""
 
     @abstractmethod
@@ -100,24 +67,24 @@ class Runner(ABC):
         """Within this block, one lease after another gets the same rented hosts. They should last about that long."""
         return nullcontext()
 
-    def with_settings(self, settings: Settings) -> Runner:
+    def with_context(self, context: Context) -> Runner:
         """The same runner, with its hosts and its budget, for a run that tests another image or other packages."""
         other = copy.copy(self)
-        other.settings = settings
+        other._context = context
         return other
 
     def registry(self) -> ImageResolver:
         """What answers questions about images, with the credentials that its hosts would pull by."""
-        return ImageResolver(self.progress, self.redactor, self.cancel)
+        return self._resolver
 
     @property
     def at_once(self) -> int:
         """How many leases it can serve at a time."""
-        return self.settings.most_hosts
+        return self._settings.most_hosts
 
     @property
     def plan_options(self) -> PlanOptions:
-        return self.settings.plan_options(RUNNERS[self.name].capabilities)
+        return self._settings.plan_options(RUNNERS[self.name].capabilities)
 
     def plan(self, specs: Sequence[CellSpec]) -> Plan:
         return make_plan(specs, self.plan_options, ())
@@ -144,11 +111,15 @@ class Runner(ABC):
         """What we mean to test, for results that never get as far as seeing it."""
         if self.builds_wheels(image):
             return Tested(wheels=tuple(image.wheels))
-        return Tested(image=image_uri(image, self.settings))
+        return Tested(image=image_uri(image, self._settings))
 
     def builds_wheels(self, image: Image) -> bool:
         """Whether a host gets the image's wheels, as there is no container image to pull or --python asks for them."""
-        return bool(self.settings.python) or (image.is_wheels_only and not self.settings.image)
+        return bool(self._settings.python) or (image.is_wheels_only and not self._settings.image)
+
+    @property
+    def _settings(self) -> Settings:
+        return self._context.settings
 
     def _describe(self, image: Image) -> str | None:
         tested = self.asked_for(image)

@@ -16,19 +16,19 @@ from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.result import Failure, Status
 from dlmatrix.matrix.results.text import shortened
 from dlmatrix.runners.executor.artifacts import AttemptArtifacts
-from dlmatrix.runners.executor.node import PreparedHost
-from dlmatrix.runners.executor.snapshot import Snapshot
-from dlmatrix.runners.executor.verdict import (
+from dlmatrix.runners.hosts.detached import DetachedProcess, Exit
+from dlmatrix.runners.prepare.host import PreparedHost
+from dlmatrix.runners.runtimes.base import MODEL_FOLDER, SERVER_STARTED, Command
+from dlmatrix.runners.snapshot import Snapshot
+from dlmatrix.runners.support import logfile
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.verdict.judge import (
     Verdict,
     against_known_issues,
     failed_process,
     noting_near_misses,
     without_a_verdict,
 )
-from dlmatrix.runners.hosts.detached import DetachedProcess, Exit
-from dlmatrix.runners.runtimes.base import MODEL_FOLDER, SERVER_STARTED, Command
-from dlmatrix.runners.support import logfile
-from dlmatrix.runners.support.cancellation import CancelToken
 
 _NEVER_READY = 75  # from `harness/client.sh`
 _KILLED = 137

@@ -12,11 +12,11 @@ from typing import Any
 from dlmatrix.matrix.results.result import CheckResult, Failure, Status
 from dlmatrix.runners.executor.attempt import Attempt
 from dlmatrix.runners.executor.job_command import Placement
-from dlmatrix.runners.executor.node import PreparedHost
 from dlmatrix.runners.executor.server import CheckServer
 from dlmatrix.runners.executor.slots import reserved_ports
 from dlmatrix.runners.hosts.detached import DetachedProcess
 from dlmatrix.runners.hosts.workspace import HARNESS
+from dlmatrix.runners.prepare.host import PreparedHost
 from dlmatrix.runners.runtimes.base import Command
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict

@@ -14,7 +14,7 @@ from dlmatrix.matrix.planning.request import Request
 from dlmatrix.runners.cluster.job import JobDescription
 from dlmatrix.runners.cluster.lease import LeaseTerms
 from dlmatrix.runners.cluster.names import job_name, new_lease_id
-from dlmatrix.runners.executor.cluster_runner import ClusterRunner
+from dlmatrix.runners.cluster.runner import ClusterRunner
 from dlmatrix.runners.executor.runner import DoctorCheck
 from dlmatrix.runners.images.names import required_uri
 from dlmatrix.runners.kubernetes.kubectl import Kubectl
@@ -49,18 +49,18 @@ class KubernetesRunner(ClusterRunner):
 
     def doctor_checks(self, plan: Plan, every_cell: bool) -> Iterator[DoctorCheck]:
         yield DoctorCheck("cluster", lambda: f"{self._connect().place} answers", vital=True)
-        kubectl = Kubectl.configured(self.settings)
+        kubectl = Kubectl.configured(self._settings)
         yield DoctorCheck("rights", partial(_check_rights, kubectl))
         yield DoctorCheck("a Job", partial(self._try_a_job, kubectl))
         yield from self._image_checks(plan, every_cell)
 
     def _connect(self) -> Kubernetes:
-        kubectl = Kubectl.configured(self.settings)
+        kubectl = Kubectl.configured(self._settings)
         try:
             kubectl.get("jobs", f"--selector={MANAGED_BY}=dlmatrix,!{MANAGED_BY}")  # matches none, so it is cheap
         except NoVerdict as problem:
             raise NoVerdict(f"Could not use {kubectl}. {problem} Check --kube-context, and your login.") from None
-        return Kubernetes(kubectl, self.command.run_id, self.settings)
+        return Kubernetes(kubectl, self._context.command.run_id, self._settings)
 
     def _new_lease(self, terms: LeaseTerms) -> KubernetesLease:
         return KubernetesLease(terms, self._uri_of(terms.allocation.image), self._resolver)
@@ -68,12 +68,12 @@ class KubernetesRunner(ClusterRunner):
     def _uri_of(self, image: Image) -> str:
         if self.builds_wheels(image):
             raise NoVerdict(_no_image(image))
-        return required_uri(image, self.settings)
+        return required_uri(image, self._settings)
 
     def _try_a_job(self, kubectl: Kubectl) -> str:
-        name = job_name(self.command.run_id, new_lease_id(), 1)
+        name = job_name(self._context.command.run_id, new_lease_id(), 1)
         job = JobDescription(name, "doctor", Request(1, 1, 1), 60, image="example.invalid/image")
-        manifest = json.dumps(job_manifest(job, self.command.run_id, self.settings))
+        manifest = json.dumps(job_manifest(job, self._context.command.run_id, self._settings))
         # Pod Security only warns of a Job, and then refuses its pods.
         kubectl.run("create", "--filename=-", "--dry-run=server", "--warnings-as-errors", stdin=manifest)
         return "the cluster would accept one"

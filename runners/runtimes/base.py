@@ -15,7 +15,7 @@ from dlmatrix.matrix.results.result import Tested
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import HARNESS, LIBRARY, Workspace
-from dlmatrix.runners.runtimes.uv_program import sent_uvs
+from dlmatrix.runners.packages.uv_program import sent_uvs
 from dlmatrix.runners.support.cancellation import CancelToken
 
 MODEL_FOLDER = "/dlmatrix-model"

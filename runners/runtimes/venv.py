@@ -12,9 +12,9 @@ from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
+from dlmatrix.runners.packages.uv_host import UvHost
+from dlmatrix.runners.packages.uv_program import own_uv
 from dlmatrix.runners.runtimes.base import Command, Runtime
-from dlmatrix.runners.runtimes.uv_host import UvHost
-from dlmatrix.runners.runtimes.uv_program import own_uv
 from dlmatrix.runners.support.cache_dir import cache_folder
 from dlmatrix.runners.support.cancellation import CancelToken
 

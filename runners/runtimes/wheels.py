@@ -16,16 +16,14 @@ from dlmatrix.runners.config.settings import PackageSettings
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.hosts.workspace import Workspace
-from dlmatrix.runners.runtimes.resolve import recipe_for
-from dlmatrix.runners.runtimes.uv_host import LocalUv, RemoteUv, UvHost
+from dlmatrix.runners.packages.environment_spec import environment_spec
+from dlmatrix.runners.packages.resolver import Platform, Resolver
+from dlmatrix.runners.packages.uv_host import LocalUv, RemoteUv, UvHost
+from dlmatrix.runners.packages.venv_cache import environment_on, share_a_python
 from dlmatrix.runners.runtimes.venv import Venv
-from dlmatrix.runners.runtimes.venv_cache import environment_on, share_a_python
 from dlmatrix.runners.store.lease_log import LeaseLog
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import CannotExist, NoVerdict
-
-# The newest C library that a host may have, so that nothing is ruled out that some host could install.
-_PLATFORMS = {"x86_64": "x86_64-manylinux_2_39", "arm64": "aarch64-manylinux_2_39"}
 
 
 def built_wheels(
@@ -61,7 +59,7 @@ def require_possible(image: Image, settings: PackageSettings, lease_log: LeaseLo
         return
     # The host may reach an index that this machine does not.
     with lease_log.phase("resolve", f"resolving {' '.join(image.wheels)}"), suppress(NoVerdict):
-        recipe_for(image, LocalUv(settings.package_index, cancel), _PLATFORMS[image.arch])
+        environment_spec(image, Resolver(LocalUv(settings.package_index, cancel), image, Platform(image.arch)))
 
 
 def _pythons(image: Image, settings: PackageSettings) -> str:

@@ -14,7 +14,6 @@ from dlmatrix.runners.aws.client import error_code, error_message, through_outag
 from dlmatrix.runners.aws.quota_wait import NoCapacity
 from dlmatrix.runners.aws.tracker import ResourceTracker
 from dlmatrix.runners.executor.artifacts import AttemptArtifacts
-from dlmatrix.runners.executor.verdict import Verdict
 from dlmatrix.runners.sagemaker.api import Api
 from dlmatrix.runners.sagemaker.logs import Logs
 from dlmatrix.runners.sagemaker.plan import endpoint_start_seconds
@@ -24,6 +23,7 @@ from dlmatrix.runners.sagemaker.training import verdict_of
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import NoVerdict
 from dlmatrix.runners.support.waiting import polls
+from dlmatrix.runners.verdict.judge import Verdict
 
 _NO_TIMER = "An endpoint has no timer, and is billed until it is deleted."
 _REPLY_SECONDS = 70  # SageMaker gives the container 60

@@ -10,10 +10,10 @@ from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.runners.config.settings import SageMakerSettings
 from dlmatrix.runners.executor.script_mode.channels import CHANNEL_NAMES, channels
 from dlmatrix.runners.executor.script_mode.source import GROUP, hosting_variables, hyperparameters
-from dlmatrix.runners.executor.snapshot import Snapshot
 from dlmatrix.runners.sagemaker.plan import most_training_seconds
 from dlmatrix.runners.sagemaker.prerequisites import Prerequisites
 from dlmatrix.runners.sagemaker.s3 import Folder
+from dlmatrix.runners.snapshot import Snapshot
 
 SOURCE = "sourcedir.tar.gz"
 _VOLUME_GIB = 30

@@ -22,21 +22,17 @@ from dlmatrix.runners.aws.cleanup import Cleanup, CleanupFilter
 from dlmatrix.runners.aws.client import AWS_ERRORS, DENIED, Aws, error_code, explain, is_unreachable
 from dlmatrix.runners.aws.config import regions
 from dlmatrix.runners.aws.quota_wait import QuotaWaiter
-from dlmatrix.runners.config.command_line import CommandLine
-from dlmatrix.runners.config.settings import Settings
-from dlmatrix.runners.executor.runner import DoctorCheck, JobService, Runner
+from dlmatrix.runners.config.context import Context
+from dlmatrix.runners.executor.runner import DoctorCheck, Runner
 from dlmatrix.runners.images.names import image_uri
 from dlmatrix.runners.sagemaker.api import Api
-from dlmatrix.runners.sagemaker.attempt import SageMakerAttempt
 from dlmatrix.runners.sagemaker.cleanup import clean_region
 from dlmatrix.runners.sagemaker.doctor import Doctor
+from dlmatrix.runners.sagemaker.lease import SageMakerLease
 from dlmatrix.runners.sagemaker.plan import PRICE_RATIO, lifetime, plan_jobs
 from dlmatrix.runners.sagemaker.prerequisites import PrerequisiteFinder
 from dlmatrix.runners.sagemaker.s3 import Bucket
 from dlmatrix.runners.store.lease_log import LeaseLog
-from dlmatrix.runners.support.cancellation import CancelToken
-from dlmatrix.runners.support.progress import Progress
-from dlmatrix.runners.support.redaction import Redactor
 
 _TAG_TEXT = re.compile(r"[\w .:/=+@-]*")
 
@@ -46,74 +42,73 @@ class SageMakerRunner(Runner):
 
     name = "sagemaker"
 
-    def __init__(
-        self, settings: Settings, command: CommandLine, progress: Progress, redactor: Redactor, cancel: CancelToken
-    ) -> None:
-        super().__init__(settings, command, progress, redactor, cancel)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        settings = context.settings
         self._regions = regions(settings)
-        self._aws = Aws(self._regions[0], redactor, cancel, settings.most_hosts)
-        self._finder = PrerequisiteFinder(self._aws, self.settings, self._regions[0])
-        self._budget = Budget(command.id, self.settings.max_cost)
+        self._aws = Aws(self._regions[0], context.redactor, context.cancel, settings.most_hosts)
+        self._finder = PrerequisiteFinder(self._aws, settings, self._regions[0])
+        self._budget = Budget(context.command.id, settings.max_cost)
         self._quota_waiter = QuotaWaiter()
 
     def plan(self, specs: Sequence[CellSpec]) -> Plan:
-        if self.settings.image and not EcrImage.parse(self.settings.image):
+        if self._settings.image and not EcrImage.parse(self._settings.image):
             raise UsageError(
-                f"SageMaker pulls only from ECR. Push {self.settings.image} there, or test it without SageMaker: "
+                f"SageMaker pulls only from ECR. Push {self._settings.image} there, or test it without SageMaker: "
                 "--on local --expect sagemaker."
             )
-        for key, value in self.settings.tag:
+        for key, value in self._settings.tag:
             if not _TAG_TEXT.fullmatch(key + value):
                 raise UsageError(f"SageMaker refuses --tag {key}={value}. Keep to letters, digits, spaces and _.:/=+-@")
-        return plan_jobs(specs, self.plan_options, self.settings.instance_type)
+        return plan_jobs(specs, self.plan_options, self._settings.instance_type)
 
     def estimate(self, plan: Plan) -> PlanReport:
-        return replace(super().estimate(plan), lifetime=partial(lifetime, boot_seconds=self.settings.boot_timeout))
+        return replace(super().estimate(plan), lifetime=partial(lifetime, boot_seconds=self._settings.boot_timeout))
 
     def asked_for(self, image: Image) -> Tested:
-        return Tested(image=image_uri(image, self.settings, self._regions[0]))
+        return Tested(image=image_uri(image, self._settings, self._regions[0]))
 
     def plan_heading(self) -> str:
         return f"Plan for SageMaker in {self._regions[0]}, at an estimate of {PRICE_RATIO} times EC2's {PRICES_AS_OF}."
 
-    def lease(self, allocation: Allocation, lease_log: LeaseLog) -> AbstractContextManager[JobService]:
+    def lease(self, allocation: Allocation, lease_log: LeaseLog) -> AbstractContextManager[SageMakerLease]:
         lease_log.warn(
             "SageMaker runs the image without a look inside it, so nothing confirms its framework, version or "
             "packages. --on ec2 does."
         )
         [job] = allocation.jobs
-        attempt = SageMakerAttempt(
+        lease = SageMakerLease(
             job,
             allocation.candidates[0],
             self._regions,
             self._aws,
-            self.settings,
-            self.command,
+            self._settings,
+            self._context.command,
             self._finder,
             self._budget,
             self._quota_waiter,
             lease_log,
         )
-        return nullcontext(attempt)
+        return nullcontext(lease)
 
     def clean_up(self) -> list[str]:
-        clean = partial(self._clean_region, CleanupFilter.of(self.settings, self._aws))
+        clean = partial(self._clean_region, CleanupFilter.of(self._settings, self._aws))
         with ThreadPoolExecutor() as pool:
             return [problem for problems in pool.map(clean, self._regions) for problem in problems]
 
     def doctor_checks(self, plan: Plan, every_cell: bool) -> Iterator[DoctorCheck]:
-        return Doctor(self._aws, self.settings, self._finder).checks(self._regions, plan, every_cell)
+        return Doctor(self._aws, self._settings, self._finder).checks(self._regions, plan, every_cell)
 
     def _clean_region(self, cleanup_filter: CleanupFilter, region: str) -> list[str]:
-        say = self.progress.say
-        cleanup = Cleanup(region, cleanup_filter, self.settings.dry_run, say)
+        say = self._context.progress.say
+        cleanup = Cleanup(region, cleanup_filter, self._settings.dry_run, say)
         try:
-            clean_region(Api(self._aws, region), cleanup, self._buckets(region), self.settings.boot_timeout)
+            clean_region(Api(self._aws, region), cleanup, self._buckets(region), self._settings.boot_timeout)
         except AWS_ERRORS as error:
             problem = f"SageMaker in {region} could not be searched. {explain(error)}"
             # An account or a network that is set up for EC2 alone has left nothing here.
             is_shut_out = error_code(error) in DENIED or is_unreachable(error)
-            if is_shut_out and self.settings.on == "auto" and not cleanup.seen:
+            if is_shut_out and self._settings.on == "auto" and not cleanup.seen:
                 say(f"note: {problem} --on ec2 leaves SageMaker out.")
                 return []
             return [*cleanup.problems, problem]

@@ -20,7 +20,6 @@ from dlmatrix.runners.aws.client import through_outage
 from dlmatrix.runners.aws.quota_wait import NoCapacity
 from dlmatrix.runners.aws.tracker import ResourceTracker
 from dlmatrix.runners.executor.artifacts import AttemptArtifacts
-from dlmatrix.runners.executor.verdict import Verdict, timed_out
 from dlmatrix.runners.sagemaker.api import ENDED, Api
 from dlmatrix.runners.sagemaker.logs import Logs
 from dlmatrix.runners.sagemaker.requests import JobRequests
@@ -29,6 +28,7 @@ from dlmatrix.runners.support import logfile
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import NoVerdict
 from dlmatrix.runners.support.waiting import polls
+from dlmatrix.runners.verdict.judge import Verdict, timed_out
 
 _WITHOUT_INSTANCES = ("Starting", "Pending", "LaunchingMLInstances")
 _OUT_OF_MEMORY = "more memory"

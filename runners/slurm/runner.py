@@ -12,8 +12,8 @@ from dlmatrix.matrix.planning.request import Request, request_for
 from dlmatrix.runners.cluster import owners
 from dlmatrix.runners.cluster.job import JobDescription
 from dlmatrix.runners.cluster.lease import LeaseTerms, check_seconds
+from dlmatrix.runners.cluster.runner import ClusterRunner
 from dlmatrix.runners.cluster.scheduler import Scheduler
-from dlmatrix.runners.executor.cluster_runner import ClusterRunner
 from dlmatrix.runners.executor.runner import DoctorCheck
 from dlmatrix.runners.hosts.workspace import FoundWorkspace, find_workspaces
 from dlmatrix.runners.images.names import required_uri
@@ -42,7 +42,7 @@ class SlurmRunner(ClusterRunner):
             yield DoctorCheck("Apptainer", partial(on_login, lambda slurm: require_apptainer(slurm.gateway)))
         longest: dict[Request, int] = {}
         for job in (job for allocation in plan.allocations for job in allocation.jobs):
-            request = request_for(job, self.settings.extra_memory)
+            request = request_for(job, self._settings.extra_memory)
             longest[request] = max(longest.get(request, 0), check_seconds(job))
         for request, seconds in longest.items():
             trial = partial(_try_out, JobDescription("dlmatrix-doctor", "doctor", request, seconds))
@@ -50,9 +50,9 @@ class SlurmRunner(ClusterRunner):
         yield from self._image_checks(plan, every_cell)
 
     def _connect(self) -> Slurm:
-        login = LoginNode(self.settings, self.cancel)
+        login = LoginNode(self._settings, self._context.cancel)
         try:
-            return Slurm(login, self.command.run_id, self.settings)
+            return Slurm(login, self._context.command.run_id, self._settings)
         except BaseException:
             login.close()
             raise
@@ -61,7 +61,7 @@ class SlurmRunner(ClusterRunner):
         return SlurmLease(terms, self._uri_of(terms.allocation.image), self._resolver)
 
     def _uri_of(self, image: Image) -> str | None:
-        return None if self.builds_wheels(image) else required_uri(image, self.settings)
+        return None if self.builds_wheels(image) else required_uri(image, self._settings)
 
     def _clean(self, scheduler: Scheduler) -> list[str]:
         assert isinstance(scheduler, Slurm)
@@ -72,7 +72,7 @@ class SlurmRunner(ClusterRunner):
 
         found = find_workspaces(scheduler.gateway, scheduler.runs_folder)
         ours = [knowing_its_owner(one) for one in found if one.path.startswith(f"{scheduler.runs_folder}/")]
-        return problems + clean_workspaces(scheduler.gateway, ours, None, self.settings, self.progress.say)
+        return problems + clean_workspaces(scheduler.gateway, ours, None, self._settings, self._context.progress.say)
 
 
 def _try_out(job: JobDescription, slurm: Slurm) -> str:

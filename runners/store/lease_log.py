@@ -54,7 +54,7 @@ class LeaseLog:
         def aim(result: CellResult) -> CellResult:
             if result.tested.confirmed:
                 return result
-            return replace(result, tested=_with_additions(tested, result))
+            return replace(result, tested=_keeping_added(tested, result))
 
         self._change(aim)
 
@@ -70,7 +70,7 @@ class LeaseLog:
         """Names what is really being tested."""
 
         def confirm(result: CellResult) -> CellResult:
-            whole = _with_additions(tested, result)
+            whole = _keeping_added(tested, result)
             if result.tested.confirmed and result.tested.identity != whole.identity:
                 raise NoVerdict(
                     "This cell's hosts got different contents, so their checks cannot share a result. "
@@ -113,5 +113,5 @@ class LeaseLog:
             self._writer.change(job, change)
 
 
-def _with_additions(tested: Tested, result: CellResult) -> Tested:
+def _keeping_added(tested: Tested, result: CellResult) -> Tested:
     return replace(tested, added=result.tested.added, added_from=result.tested.added_from)

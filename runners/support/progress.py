@@ -91,7 +91,7 @@ class Progress:
         return printable(self._redactor.redact(text)).encode(encoding, "replace").decode(encoding)
 
 
-class Beneath(Progress):
+class IndentedProgress(Progress):
     """The progress of one run among many: set in below the lines of the whole, and with its steps cut short."""
 
     def __init__(self, whole: Progress, redactor: Redactor) -> None:

@@ -11,7 +11,7 @@ from platformdirs import user_cache_path
 
 from dlmatrix.matrix.catalog import CATALOG
 from dlmatrix.matrix.model.image import Image
-from dlmatrix.runners.runtimes.venv_cache import built_environment
+from dlmatrix.runners.packages.venv_cache import built_environment
 from dlmatrix.runners.support.cancellation import NEVER
 from tests.frameworks.product import environment
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dlmatrix.matrix.catalog import CATALOG
-from dlmatrix.runners.runtimes.venv_cache import built_environment
+from dlmatrix.runners.packages.venv_cache import built_environment
 from dlmatrix.runners.support.cancellation import NEVER
 from tests.container_tests.packages import add_package
 from tests.frameworks import replicas, stacks

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from dlmatrix.runners.runtimes.uv_program import static_uv
+from dlmatrix.runners.packages.uv_program import static_uv
 from dlmatrix.runners.support.cancellation import NEVER
 from tests.lab.images import IMAGES
 from tests.lab.sandbox import CONTROL

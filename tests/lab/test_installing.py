@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from dlmatrix.runners.runtimes.uv_program import static_uv
+from dlmatrix.runners.packages.uv_program import static_uv
 from dlmatrix.runners.support.cancellation import NEVER
 from tests.libraries.toys import make_library, make_wheel
 from tests.project import CELL

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from dlmatrix.runners.runtimes.venv_cache import share_a_python
+from dlmatrix.runners.packages.venv_cache import share_a_python
 from tests.libraries.toys import make_library, make_wheel
 from tests.project import CELL
 

@@ -6,7 +6,7 @@ import pytest
 
 from dlmatrix.matrix.catalog import CATALOG
 from dlmatrix.runners.cli.init.command import init
-from dlmatrix.runners.runtimes.venv_cache import built_environment
+from dlmatrix.runners.packages.venv_cache import built_environment
 from dlmatrix.runners.support.cancellation import NEVER
 from tests.libraries.by_hand import outcomes_by_hand, unpacked_sdist
 from tests.libraries.toys import cases

@@ -8,7 +8,7 @@ import pytest
 from dlmatrix.matrix.catalog import CATALOG
 from dlmatrix.matrix.catalog.releases import Release, releases
 from dlmatrix.matrix.tsv import read_table
-from dlmatrix.runners.runtimes import resolve
+from dlmatrix.runners.packages import resolver
 from tests.libraries.toys import make_wheel
 from tools import refresh
 
@@ -21,7 +21,7 @@ def index(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", str(settings))
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
-    for module in (refresh, resolve):
+    for module in (refresh, resolver):
         monkeypatch.setattr(module, "PYTHONS", ["3.13", "3.12", "3.11", "3.10"])
     return tmp_path / "wheels"
 

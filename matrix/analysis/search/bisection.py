@@ -10,7 +10,7 @@ from dlmatrix.matrix.analysis.packages import PackageChange, changes_between
 from dlmatrix.matrix.analysis.search.culprits import USUAL_RELEASES, Finding, Stacks, find_culprits, to_releases
 from dlmatrix.matrix.analysis.search.halving import Row, Turn, halve, halvings, step_back
 from dlmatrix.matrix.analysis.search.outcome import NOTHING, THE_CELL, Packages, Stack
-from dlmatrix.matrix.analysis.search.trials import Inconclusive, Trials, Verdict
+from dlmatrix.matrix.analysis.search.trials import Inconclusive, Side, Trials
 from dlmatrix.matrix.results.text import some
 
 _USUAL_CHANGES = 4  # between two days or tags, for the estimate of the runs left
@@ -165,14 +165,14 @@ class _Bisection:
         pins = {name: version for name, version in failing.packages.items() if name in names}
         stack = self._stacks.resolve({**dict.fromkeys(early), **pins}, {**failing.packages, **early})
         label = f"the packages of {start.label}, with {some([_named(*pin) for pin in pins.items()], 2)}"
-        if stack and self._trials.verdict(stack, label, 1) is Verdict.GOOD:
+        if stack and self._trials.verdict(stack, label, 1) is Side.GOOD:
             self._find_culprits(stack, failing, self._stacks)
 
     def _blame_image(self, good: _End, bad: _End) -> None:
         """Puts each image's packages on the other, to see whether the failure goes with them."""
         answer = self._answer
         suspects = changes_between(good.stack.packages or good.packages, bad.stack.packages or bad.packages)
-        for base, other, sought in ((bad, good, Verdict.GOOD), (good, bad, Verdict.BAD)):
+        for base, other, sought in ((bad, good, Side.GOOD), (good, bad, Side.BAD)):
             if not suspects:
                 break
             stacks = self._question.stacks_like(base.stack, base.packages)
@@ -180,9 +180,9 @@ class _Bisection:
             for swapped in _with_packages_of(other, own, suspects, stacks):
                 verdict = self._trials.verdict(swapped, f"{base.label} with the packages of {other.label}")
                 if verdict is sought:
-                    self._find_culprits(*((swapped, own) if sought is Verdict.GOOD else (own, swapped)), stacks)
+                    self._find_culprits(*((swapped, own) if sought is Side.GOOD else (own, swapped)), stacks)
                     return
-                if verdict is not Verdict.UNKNOWN:
+                if verdict is not Side.UNKNOWN:
                     # What was swapped to no effect is cleared, once that is confirmed.
                     self._trials.confirm({swapped: f"{base.label} with the packages of {other.label}"})
                     cleared = {change.name for change in changes_between(own.packages, swapped.packages)}
@@ -209,8 +209,8 @@ class _Bisection:
         stack = stacks.resolve({**dict.fromkeys(held), **pins}, held)
         label = f"{end.label} with {some([_named(*pin) for pin in pins.items()], 1)}"
         verdict = self._trials.verdict(stack, label, 1)
-        if verdict is not Verdict.UNKNOWN:
-            self._answer.pin_was_enough = verdict is Verdict.GOOD
+        if verdict is not Side.UNKNOWN:
+            self._answer.pin_was_enough = verdict is Side.GOOD
         elif stack is None:
             self._answer.notes.append(f"The pin could not be tried, as it cannot be installed at {end.label}.")
         else:
@@ -225,7 +225,7 @@ class _Bisection:
             return
         stack = Stack(THE_CELL, frozenset(pins.items()), packages=pins)
         label = f"the cell as it is today, with {some([_named(*pin) for pin in pins.items()], _MOST_NAMES)}"
-        if self._trials.verdict(stack, label) is Verdict.BAD:
+        if self._trials.verdict(stack, label) is Side.BAD:
             answer.failing, answer.is_reproduced_on_the_cell = stack, True
 
 

@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 from dlmatrix.matrix.analysis.packages import PackageChange, changes_between
 from dlmatrix.matrix.analysis.search.halving import Row, halve, halvings
 from dlmatrix.matrix.analysis.search.outcome import Packages, Stack
-from dlmatrix.matrix.analysis.search.trials import Trials, Verdict
+from dlmatrix.matrix.analysis.search.trials import Side, Trials
 from dlmatrix.matrix.results.text import count
 
 USUAL_RELEASES = 4  # between two versions of a package, for the estimate of the runs left
@@ -79,11 +79,11 @@ def find_culprits(good: Stack, bad: Stack, stacks: Stacks, trials: Trials) -> Cu
         turns.append((passing, high))
         alone = mixer.mix(low.moved | (high.moved - passing.moved))
         verdict = mixer.verdict(alone)
-        if alone is None or verdict is not Verdict.GOOD or not low.moved < alone.moved < high.moved:
+        if alone is None or verdict is not Side.GOOD or not low.moved < alone.moved < high.moved:
             break
         low = alone  # it takes another change too
     findings = [Finding(passing.stack, failing.stack) for passing, failing in turns]
-    are_enough = verdict is Verdict.BAD
+    are_enough = verdict is Side.BAD
     if alone and are_enough:
         findings = [mixer.without_the_rest(alone, *turn) for turn in turns]
     return Culprits([to_releases(finding, stacks, trials) for finding in findings], are_enough)
@@ -169,9 +169,9 @@ class _Mixer:
             self._mixes[moved] = self._resolve(moved)
         return self._mixes[moved]
 
-    def verdict(self, mix: _Mix | None, left: int = 0) -> Verdict:
+    def verdict(self, mix: _Mix | None, left: int = 0) -> Side:
         if mix is None:
-            return Verdict.UNKNOWN
+            return Side.UNKNOWN
         label = f"{len(mix.moved)} of {count(len(self._changes), 'change')}"
         if len(mix.moved) <= 2:
             label = "only " + " and ".join(str(self._changes[name]) for name in sorted(mix.moved))
@@ -180,7 +180,7 @@ class _Mixer:
     def isolate(self, good: _Mix, bad: _Mix) -> tuple[_Mix, _Mix]:
         """Brings a good mix and a bad one as close together as they will come."""
         while between := self._judged_between(good, bad):
-            if self.verdict(between) is Verdict.GOOD:
+            if self.verdict(between) is Side.GOOD:
                 good = between
             else:
                 bad = between
@@ -190,7 +190,7 @@ class _Mixer:
         """The turn from `good` to `bad`, shown on a stack that has no change but those `needed`, if it can be."""
         turning = bad.moved - good.moved
         lacking = self.mix(needed.moved - turning)
-        if lacking and needed.moved - lacking.moved == turning and self.verdict(lacking) is Verdict.GOOD:
+        if lacking and needed.moved - lacking.moved == turning and self.verdict(lacking) is Side.GOOD:
             return Finding(lacking.stack, needed.stack)
         return Finding(good.stack, bad.stack)
 
@@ -201,7 +201,7 @@ class _Mixer:
             mix = self.mix(good.moved | part)
             if mix is None or not good.moved < mix.moved < bad.moved:
                 continue
-            if self.verdict(mix, halvings(len(undecided))) is not Verdict.UNKNOWN:
+            if self.verdict(mix, halvings(len(undecided))) is not Side.UNKNOWN:
                 return mix
             tried.add(mix.moved)
             if len(tried) == _MOST_FRUITLESS_RUNS:

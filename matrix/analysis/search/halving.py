@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dlmatrix.matrix.analysis.search.outcome import Stack
-from dlmatrix.matrix.analysis.search.trials import Trials, Verdict
+from dlmatrix.matrix.analysis.search.trials import Side, Trials
 
 # Between two candidates that say nothing, the others most likely say nothing either.
 _MOST_LONG_SHOTS = 8
@@ -29,7 +29,7 @@ class Row:
     def stack(self, at: int) -> Stack | None:
         return self.stack_of(self.names[at])
 
-    def verdict(self, at: int, trials: Trials, left: int = 0) -> Verdict:
+    def verdict(self, at: int, trials: Trials, left: int = 0) -> Side:
         return trials.verdict(self.stack(at), self.label(at), left)
 
 
@@ -57,9 +57,9 @@ def halve(row: Row, trials: Trials, good: int, bad: int) -> Turn:
         if at is None:
             return Turn(good, bad)
         verdict = row.verdict(at, trials, halvings(bad - good) - 1)
-        if verdict is Verdict.GOOD:
+        if verdict is Side.GOOD:
             good = at
-        elif verdict is Verdict.BAD:
+        elif verdict is Side.BAD:
             bad = at
         else:
             unknown.add(at)
@@ -73,9 +73,9 @@ def step_back(row: Row, trials: Trials) -> Turn:
         at = max(at - stride, 0)
         stride *= 2
         verdict = row.verdict(at, trials, halvings(stride))
-        if verdict is Verdict.GOOD:
+        if verdict is Side.GOOD:
             return Turn(at, bad)
-        if verdict is Verdict.BAD:
+        if verdict is Side.BAD:
             bad = at
     return Turn(-1, bad)
 

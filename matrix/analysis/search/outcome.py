@@ -26,6 +26,7 @@ class Stack:
     pins: frozenset[tuple[str, str]] = frozenset()  # the names and versions to install on that
     image: str | None = field(default=None, compare=False)  # the name to pull the base by
     packages: Packages = field(default_factory=dict, compare=False)  # all that it is known to hold
+    python: str = ""  # the minor version that a stack on NOTHING is built on
 
     @classmethod
     def of(cls, packages: Packages) -> Stack:

@@ -12,7 +12,7 @@ from packaging.version import Version
 from dlmatrix.matrix.analysis.packages import changes_between
 from dlmatrix.matrix.analysis.search.halving import Row, halve, halvings
 from dlmatrix.matrix.analysis.search.outcome import Outcome, Stack
-from dlmatrix.matrix.analysis.search.trials import Inconclusive, Trials, Verdict
+from dlmatrix.matrix.analysis.search.trials import Inconclusive, Side, Trials
 from dlmatrix.matrix.results.result import Status
 from dlmatrix.matrix.results.text import some
 
@@ -73,7 +73,7 @@ def find_supported(
         search.run(usual, declared)
     except Inconclusive as why:
         return Support(releases, search.tried(), inconclusive=str(why))
-    working, failing = search.taken_as(Verdict.GOOD), search.taken_as(Verdict.BAD)
+    working, failing = search.taken_as(Side.GOOD), search.taken_as(Side.BAD)
     return Support(releases, search.tried(), working, failing, notes=search.notes)
 
 
@@ -103,11 +103,11 @@ class _Search:
         if within := [at for at, release in enumerate(self._releases) if declared and release in declared]:
             self._verdict(within[-1])
             # A lower bound is often just right, and then the release below it saves a search.
-            if self._verdict(within[0]) is Verdict.GOOD and within[0] > 0:
+            if self._verdict(within[0]) is Side.GOOD and within[0] > 0:
                 self._verdict(within[0] - 1)
         trials.later = afterwards
         self._go_outwards([at for at in reversed(self._minors) if at < start] + [0] * (start > 0))
-        if self._verdict(last) is not Verdict.GOOD:
+        if self._verdict(last) is not Side.GOOD:
             self._go_outwards([at for at in self._minors if at > start])
         trials.later = 2 * trials.confirmations
         self._go_up_to_what_cannot_be_judged()
@@ -126,10 +126,10 @@ class _Search:
             outcomes[release] = self._trials.outcome(stack, self._label(release)) if stack else _NOT_RESOLVED
         return outcomes
 
-    def taken_as(self, verdict: Verdict) -> list[str]:
+    def taken_as(self, verdict: Side) -> list[str]:
         """Those that had this verdict, and the untried ones between two such. Beyond the last failure, all fail."""
         judged = self._judged()
-        beyond = [(-1, Verdict.BAD), *judged.items(), (len(self._releases), Verdict.BAD)]
+        beyond = [(-1, Side.BAD), *judged.items(), (len(self._releases), Side.BAD)]
         places = {at for at in judged if judged[at] is verdict}
         for (start, first), (end, second) in pairwise(beyond):
             if first is second is verdict:
@@ -140,7 +140,7 @@ class _Search:
         for tries, at in enumerate(dict.fromkeys(self._likely_to_pass(usual))):
             if tries == _MOST_TRIES_FOR_A_PASS:
                 break
-            if self._verdict(at) is Verdict.GOOD:
+            if self._verdict(at) is Side.GOOD:
                 return at
         raise Inconclusive(
             f"The check passed with none of the releases of {self._package} that were tried. "
@@ -162,20 +162,20 @@ class _Search:
         places = list(dict.fromkeys(places))
         while places:
             judged = self._judged()
-            passes = [number for number, at in enumerate(places) if judged.get(at) is Verdict.GOOD]
+            passes = [number for number, at in enumerate(places) if judged.get(at) is Side.GOOD]
             places = places[max(passes, default=-1) + 1 :]
-            failures = [number for number, at in enumerate(places) if judged.get(at) is Verdict.BAD]
+            failures = [number for number, at in enumerate(places) if judged.get(at) is Side.BAD]
             places = places[self._halve(places[: min(failures, default=len(places))]) + 1 :]
-            if not places or self._verdict(places[0]) is not Verdict.GOOD:
+            if not places or self._verdict(places[0]) is not Side.GOOD:
                 return
 
     def _go_up_to_what_cannot_be_judged(self) -> None:
         """Where the outermost verdict is a pass, finds the last release beyond it that can still be installed."""
         judged = self._judged()
         oldest, newest = min(judged), max(judged)
-        if judged[oldest] is Verdict.GOOD:
+        if judged[oldest] is Side.GOOD:
             self._halve(range(oldest - 1, -1, -1))
-        if judged[newest] is Verdict.GOOD:
+        if judged[newest] is Side.GOOD:
             self._halve(range(newest + 1, len(self._releases)))
 
     def _halve(self, places: Sequence[int]) -> int:
@@ -187,13 +187,13 @@ class _Search:
         """Each pass that has a failure as its next verdict, on either side, with that failure."""
         judged = self._judged()
         unlike = [(one, other) for one, other in pairwise(judged) if judged[one] is not judged[other]]
-        return [(one, other) if judged[one] is Verdict.GOOD else (other, one) for one, other in unlike]
+        return [(one, other) if judged[one] is Side.GOOD else (other, one) for one, other in unlike]
 
-    def _judged(self) -> dict[int, Verdict]:
+    def _judged(self) -> dict[int, Side]:
         verdicts = {at: self._verdict(at) for at in sorted(map(self._places.__getitem__, self._asked))}
-        return {at: verdict for at, verdict in verdicts.items() if verdict is not Verdict.UNKNOWN}
+        return {at: verdict for at, verdict in verdicts.items() if verdict is not Side.UNKNOWN}
 
-    def _verdict(self, at: int) -> Verdict:
+    def _verdict(self, at: int) -> Side:
         release = self._releases[at]
         return self._trials.verdict(self._stack(release), self._label(release))
 
@@ -204,20 +204,20 @@ class _Search:
 
     def _best_way(self, release: str) -> Stack | None:
         """The first stack with this release that passes, or else the first that fails, or else the first."""
-        label, verdicts = self._label(release), dict[Stack, Verdict]()
+        label, verdicts = self._label(release), dict[Stack, Side]()
         for stack in self._ways(release):
             verdict = self._trials.verdict(stack, f"{label}, {_OF_ITS_TIME}" if verdicts else label)
-            if verdict is Verdict.GOOD:
+            if verdict is Side.GOOD:
                 if verdicts:
                     self._note_older_neighbours(label, next(iter(verdicts)), stack)
                 return stack
             verdicts[stack] = verdict
-        return min(verdicts, key=lambda stack: verdicts[stack] is not Verdict.BAD, default=None)
+        return min(verdicts, key=lambda stack: verdicts[stack] is not Side.BAD, default=None)
 
     def _note_older_neighbours(self, label: str, usual: Stack, passing: Stack) -> None:
         changes = list(map(str, changes_between(usual.packages, passing.packages)))
         reason = self._trials.outcome(usual, label).reason.rstrip(".")
-        if not self._noted and self._trials.verdict(usual, label) is Verdict.BAD:
+        if not self._noted and self._trials.verdict(usual, label) is Side.BAD:
             # Or a flaky check would pass for one that needs older packages.
             self._noted = {usual: label, passing: f"{label}, {_OF_ITS_TIME}"}
         self.notes.append(

@@ -12,7 +12,7 @@ from dlmatrix.matrix.results.result import Status
 _SPARE_TRIES = 2  # for a run that has to give a verdict, and gives an error
 
 
-class Verdict(Enum):
+class Side(Enum):
     """What a stack says about the failure that is followed."""
 
     GOOD = "good"
@@ -65,10 +65,10 @@ class Trials:
         """The packages that a stack turned out to hold when it was tried."""
         return self._outcomes[stack].packages
 
-    def verdict(self, stack: Stack | None, label: str, left: int = 0) -> Verdict:
+    def verdict(self, stack: Stack | None, label: str, left: int = 0) -> Side:
         """None stands for a stack that does not exist."""
         if stack is None:
-            return Verdict.UNKNOWN
+            return Side.UNKNOWN
         return self._judge(self.outcome(stack, label, left))
 
     def follow(self, stack: Stack, label: str) -> None:
@@ -87,12 +87,12 @@ class Trials:
         """Confirms the good end."""
         outcome = self._insist(stack, label)
         verdict = self._judge(outcome)
-        if verdict is Verdict.BAD:
+        if verdict is Side.BAD:
             raise Inconclusive(
                 f"The good end, {label}, fails in the same way. Give an earlier --good, or none. If it did pass "
                 "once, the check is flaky, or what broke it is not in the packages or the image."
             )
-        if verdict is Verdict.UNKNOWN:
+        if verdict is Side.UNKNOWN:
             how = "fails in another way" if outcome.faults else "gives no verdict"
             raise Inconclusive(f"The good end, {label}, {how}: {outcome.reason.rstrip('.')}. Give another --good.")
 
@@ -119,15 +119,15 @@ class Trials:
                     "Make it steady, or have it repeat its work until a failure is certain to show."
                 )
 
-    def _judge(self, outcome: Outcome) -> Verdict:
+    def _judge(self, outcome: Outcome) -> Side:
         if outcome.status.works:
-            return Verdict.GOOD
+            return Side.GOOD
         if outcome.status is not Status.FAILED:
-            return Verdict.UNKNOWN
+            return Side.UNKNOWN
         if self.followed is None or self.followed in outcome.faults:
-            return Verdict.BAD
+            return Side.BAD
         # Other cases may fail as they like.
-        return Verdict.GOOD if self.followed.case in outcome.passed_cases else Verdict.UNKNOWN
+        return Side.GOOD if self.followed.case in outcome.passed_cases else Side.UNKNOWN
 
     def _insist(self, stack: Stack, label: str) -> Outcome:
         if stack not in self._outcomes:

@@ -13,8 +13,8 @@ from dlmatrix.matrix.report.bisection import BisectReport
 from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.output import chosen_format, write_output
 from dlmatrix.runners.cli.search import Search, carry_out
-from dlmatrix.runners.executor.search.ends import Asking
-from dlmatrix.runners.executor.search.reproduction import clashes, reproduction
+from dlmatrix.runners.search.question import QuestionBuilder
+from dlmatrix.runners.search.reproduction import clashes, reproduction
 from dlmatrix.runners.store.reader import ResultFolder
 
 
@@ -34,15 +34,17 @@ def main(invocation: Invocation) -> str | None:
 
 
 def _find(invocation: Invocation, search: Search) -> _Found:
-    bench, files = search.bench, []
+    executor, files = search.executor, []
     with suppress(UsageError):
         files = ResultFolder.read(invocation.settings.results, invocation.folder).files
-    asking = Asking(bench, PastRuns(files, bench.spec.cell.name, bench.job.check.name), search.scratch)
-    question = asking.question()
+    questions = QuestionBuilder(
+        executor, PastRuns(files, executor.spec.cell.name, executor.job.check.name), search.scratch
+    )
+    question = questions.question()
     answer = bisect(question, search.trials)
-    redact = bench.runner.redactor.redact
+    redact = executor.context.redactor.redact
     if answer.failing:
-        answer.notes += clashes(bench, answer.failing)
-    answer.notes = list(map(redact, [*answer.notes, *asking.notes]))
-    reproduce = redact(reproduction(bench, answer.failing, invocation.specs)) if answer.failing else None
+        answer.notes += clashes(executor, answer.failing)
+    answer.notes = list(map(redact, [*answer.notes, *questions.notes]))
+    reproduce = redact(reproduction(executor, answer.failing, invocation.specs)) if answer.failing else None
     return _Found(answer, question.unit, reproduce)

@@ -72,7 +72,7 @@ def _pricer(invocation: Invocation) -> Callable[[Sequence[Cell]], float]:
     name = planned_runner(invocation.settings)
     if not RUNNERS[name].costs_money:
         return lambda cells: 0
-    runner = make_runner(name, invocation)
+    runner = make_runner(name, invocation.new_context())
     return lambda cells: runner.estimate(runner.plan([invocation.specs[cell.name] for cell in cells])).worst_usd
 
 

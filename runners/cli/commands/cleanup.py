@@ -16,5 +16,5 @@ def main(invocation: Invocation) -> str | None:
     names = [name for name, kind in RUNNERS.items() if kind.costs_money]
     if choice := named_runner(replace(settings, python=None)):
         names = [choice.runner]
-    problems = [problem for name in names for problem in make_runner(name, invocation).clean_up()]
+    problems = [problem for name in names for problem in make_runner(name, invocation.new_context()).clean_up()]
     return " ".join(problems) or None

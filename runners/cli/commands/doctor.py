@@ -11,8 +11,8 @@ from dlmatrix.runners.support.errors import NoVerdict
 def main(invocation: Invocation) -> str | None:
     """Looks at all that a run would need, and says how many problems it found."""
     choice = select_runner(invocation.settings)
-    runner = make_runner(choice.runner, invocation)
-    say = runner.progress.say
+    context = invocation.new_context()
+    runner, say = make_runner(choice.runner, context), context.progress.say
     say(f"Checking the set-up for {choice}. Nothing is launched.")
     plan = runner.plan(invocation.selected(default="*"))
     problems = 0

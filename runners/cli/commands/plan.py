@@ -11,7 +11,7 @@ from dlmatrix.runners.cli.select_runner import make_runner, planned_runner
 def main(invocation: Invocation) -> None:
     settings = invocation.settings
     style = chosen_format(settings, "plan", ["table", "json"])
-    runner = make_runner(planned_runner(settings), invocation)
+    runner = make_runner(planned_runner(settings), invocation.new_context())
     report = runner.report(runner.plan(invocation.selected(default="*")))
     if style == "json":
         write_output(settings, report.json())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -17,40 +16,42 @@ from dlmatrix.matrix.report.cell_summary import cell_report
 from dlmatrix.matrix.report.plan import PlanReport
 from dlmatrix.matrix.results.result import BY_AXES, CheckResult, Status
 from dlmatrix.runners.cli import rerun_failed
-from dlmatrix.runners.cli.advice import hardware_advice
+from dlmatrix.runners.cli.ending import run_to_its_end, teardown_failure
 from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.planned_run import PlannedRun, plan_session
 from dlmatrix.runners.cli.select_runner import select_runner
+from dlmatrix.runners.config.command_line import CommandLine
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.executor.run import RunOutcome, run_plan
+from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.support import logfile
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import CannotExist
-from dlmatrix.runners.support.files import write_atomically
-from dlmatrix.runners.support.signals import run_interruptibly
+from dlmatrix.runners.support.files import FileStore, write_atomically
 
 
 def main(invocation: Invocation, session: str = "run", approved: PlannedRun | None = None) -> str | None:
     settings = invocation.settings
-    runner, plan = approved or plan_session(invocation, session)
+    run = approved or plan_session(invocation, session)
+    plan, runner, context = run
     if not plan.cells and not settings.failed:
         raise UsageError("These cells are for other models than --accelerator names. Drop it, or name other cells.")
     if not plan.cells:
-        runner.progress.say(f"Nothing to repeat: no check failed, or had no verdict, in {settings.results}.")
+        context.progress.say(f"Nothing to repeat: no check failed, or had no verdict, in {settings.results}.")
         return None
-    runner.progress.say(f"Running on {select_runner(settings)}.")
+    context.progress.say(f"Running on {select_runner(settings)}.")
     wanted = {cell.model or value_on(ACCELERATOR, cell.cell.axes) for cell in plan.cells}
     if unused := [model for model in settings.accelerator if model not in wanted]:
-        runner.progress.say(f"Nothing here runs on {', '.join(unused)}, which --accelerator names.")
+        context.progress.say(f"Nothing here runs on {', '.join(unused)}, which --accelerator names.")
     # A cell's own session is held to --max-cost host by host, so that a refusal is in its result.
     is_one_cell = session in invocation.specs and len(plan.cells) == 1 and not settings.failed
     if RUNNERS[runner.name].costs_money and not is_one_cell:
         _require_affordable(runner.report(plan), settings.max_cost)
-    outcome = _run_until_interrupted(invocation, PlannedRun(runner, plan))
+    outcome = _run_until_interrupted(invocation, run)
     checks = [check for result, _ in outcome.results for check in result.checks]
     if not outcome.write_error and not any(result.leftovers for result, _ in outcome.results):
         _skip_if_none_can_exist(checks)
-    problem = _what_went_wrong(outcome, invocation.command.cleanup)
+    problem = _what_went_wrong(outcome, invocation.command)
     if settings.failed and not problem:
         return rerun_failed.left_standing(invocation, plan)
     return problem
@@ -73,24 +74,21 @@ def _require_affordable(report: PlanReport, cap: float) -> None:
 
 
 def _run_until_interrupted(invocation: Invocation, run: PlannedRun) -> RunOutcome:
-    """Runs the plan and prints its results. After a signal it ends nox, so that no later session launches anything."""
-    runner, plan = run
-    progress, command = runner.progress, invocation.command
-    advice = partial(hardware_advice, command, invocation.specs.values())
-    work = partial(run_plan, plan, runner, invocation.root, advice)
-    share_stop = partial(_share_stop, invocation, runner.cancel)
+    """Runs the plan and prints its results. After a signal it ends the process, so that nothing more is launched."""
+    plan, runner, context = run
+
+    def work() -> RunOutcome:
+        with FileStore() as store:
+            return run_plan(plan, runner, context, Snapshot.take(plan.jobs, invocation.root, context.settings, store))
+
+    share_stop = partial(_share_stop, invocation, context.cancel)
     share_stop()
-    with progress.live():
-        ending = run_interruptibly(work, runner.cancel, progress.say, invocation.parent, share_stop)
-    share_stop()
-    if ending.value is None:
-        progress.say(f"Left before the teardown had finished. To finish it: {command.cleanup}")
-        os._exit(ending.exit_code)
-    for result, folder in ending.value.results:
-        progress.say("\n" + cell_report(result, partial(_read_log, folder, invocation.folder)) + "\n")
-    if ending.exit_code:
-        sys.exit(ending.exit_code)
-    return ending.value
+    outcome, signal_code = run_to_its_end(work, context, invocation.parent, share_stop)
+    for result, folder in outcome.results:
+        context.progress.say("\n" + cell_report(result, partial(_read_log, folder, invocation.folder)) + "\n")
+    if signal_code:
+        sys.exit(signal_code)
+    return outcome
 
 
 def _share_stop(invocation: Invocation, cancel: CancelToken) -> None:
@@ -111,13 +109,11 @@ def _read_log(folder: Path, shown_from: Path, check: CheckResult) -> tuple[str, 
     return str(shown), logfile.tail(path)
 
 
-def _what_went_wrong(outcome: RunOutcome, cleanup: str) -> str | None:
+def _what_went_wrong(outcome: RunOutcome, command: CommandLine) -> str | None:
     results = [result for result, _ in outcome.results]
     statuses = Counter(check.status for result in results for check in result.checks)
     counts = [f"{statuses[status]} {status.value}" for status in Status if status.is_red and statuses[status]]
     problems = [", ".join(counts)]
     if set(statuses) <= {Status.SKIPPED}:
         problems.append("no check ran")
-    if leftovers := dict.fromkeys(what for result in results for what in result.leftovers):
-        problems.append(f"TEARDOWN FAILED: {' '.join(leftovers)} Run: {cleanup}")
-    return "; ".join(filter(None, [*problems, outcome.write_error])) or None
+    return "; ".join(filter(None, [*problems, teardown_failure(results, command), outcome.write_error])) or None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import tempfile
 from dataclasses import replace
@@ -14,37 +13,34 @@ from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.results.result import CellResult, Status
 from dlmatrix.matrix.results.text import some
-from dlmatrix.runners.cli.advice import hardware_advice
+from dlmatrix.runners.cli.ending import run_to_its_end, teardown_failure
 from dlmatrix.runners.cli.invocation import Invocation
-from dlmatrix.runners.cli.planned_run import PlannedRun
-from dlmatrix.runners.cli.select_runner import make_runner, select_runner
-from dlmatrix.runners.config.runner_table import RUNNERS
-from dlmatrix.runners.executor.on_top import LOG
+from dlmatrix.runners.cli.planned_run import PlannedRun, one_cell_on_one_host
+from dlmatrix.runners.cli.select_runner import select_runner
 from dlmatrix.runners.executor.run import run_plan
 from dlmatrix.runners.executor.shell import ShellAttempt
+from dlmatrix.runners.prepare.lease_installer import INSTALL_LOG
+from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.support import logfile
-from dlmatrix.runners.support.signals import run_interruptibly
+from dlmatrix.runners.support.files import FileStore
 
 
 def main(invocation: Invocation) -> str | None:
     """Opens the shell. What happens in it is no verdict, so its results are thrown away."""
-    with tempfile.TemporaryDirectory() as scratch:
-        runner, plan = _plan(invocation)
-        runner.progress.say(f"Running on {select_runner(invocation.settings)}.")
-        advice = partial(hardware_advice, invocation.command, invocation.specs.values())
-        shell = partial(ShellAttempt, invocation.settings.command)
-        work = partial(run_plan, plan, runner, invocation.root, advice, shell, Path(scratch))
-        ending = run_interruptibly(work, runner.cancel, runner.progress.say, invocation.parent, lambda: None)
-        if ending.value is None:
-            runner.progress.say(f"Left before the teardown had finished. To finish it: {invocation.command.cleanup}")
-            os._exit(ending.exit_code)
-        [(result, folder)] = ending.value.results
-        if result.leftovers:
-            return f"TEARDOWN FAILED: {' '.join(result.leftovers)} Run: {invocation.command.cleanup}"
-        if ending.exit_code:
-            sys.exit(ending.exit_code)
+    plan, runner, context = _plan(invocation)
+    context.progress.say(f"Running on {select_runner(invocation.settings)}.")
+    with tempfile.TemporaryDirectory() as scratch, FileStore() as store:
+        snapshot = Snapshot.take(plan.jobs, invocation.root, context.settings, store)
+        context = replace(context, settings=replace(context.settings, results=Path(scratch)))
+        work = partial(run_plan, plan, runner, context, snapshot, partial(ShellAttempt, context.settings.command))
+        outcome, signal_code = run_to_its_end(work, context, invocation.parent, live=False)
+        [(result, folder)] = outcome.results
+        if problem := teardown_failure([result], invocation.command):
+            return problem
+        if signal_code:
+            sys.exit(signal_code)
         if problem := _why_no_shell(result):
-            runner.progress.say(logfile.tail(folder / LOG))
+            context.progress.say(logfile.tail(folder / INSTALL_LOG))
             return problem
     [check] = result.checks
     if invocation.settings.command and check.failure:
@@ -54,12 +50,8 @@ def main(invocation: Invocation) -> str | None:
 
 def _plan(invocation: Invocation) -> PlannedRun:
     """One job, whose timeout is how long its host may stay up."""
-    spec = _the_cell(invocation)
-    settings = replace(invocation.settings, reuse=False, retries=0, fail_fast=False, keep="never")
-    choice = select_runner(settings)
-    if RUNNERS[choice.runner].costs_money and settings.on == "auto":
-        raise UsageError(f"This would rent a host on {choice}. To do that, add --on {choice.runner}.")
-    runner = make_runner(choice.runner, replace(invocation, settings=settings))
+    spec, runner, context = one_cell_on_one_host(invocation, "shell")
+    settings = context.settings
     plans = runner.plan([spec]).cells
     if len(plans) != 1:
         raise UsageError("shell opens on one host. Give --accelerator one model that suits the cell.")
@@ -68,15 +60,7 @@ def _plan(invocation: Invocation) -> PlannedRun:
         raise UsageError(f"{planned.title} {planned.impossible}.")
     checks = [job.check for job in planned.jobs]
     check = replace(_the_check(checks, spec, bool(settings.check)), timeout=60 * settings.keep_minutes, retries=0)
-    return PlannedRun(runner, runner.plan([replace(spec, checks=(check,))]))
-
-
-def _the_cell(invocation: Invocation) -> CellSpec:
-    specs = invocation.selected() if invocation.patterns else []
-    if len(specs) != 1:
-        example = invocation.command.line("shell", next(iter(invocation.specs), "CELL"))
-        raise UsageError(f"shell takes exactly one cell, as in: {example}")
-    return specs[0]
+    return PlannedRun(runner.plan([replace(spec, checks=(check,))]), runner, context)
 
 
 def _the_check(checks: list[Check], spec: CellSpec, is_named: bool) -> Check:

@@ -18,8 +18,8 @@ from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.output import chosen_format, write_output
 from dlmatrix.runners.cli.search import Search, carry_out
 from dlmatrix.runners.config.project import Project
-from dlmatrix.runners.executor.search.requirements import declared_range, static_metadata
-from dlmatrix.runners.executor.search.subject import Subject
+from dlmatrix.runners.packages.requirements import declared_range, static_metadata
+from dlmatrix.runners.search.stack_builder import StackBuilder
 
 
 class _Found(NamedTuple):
@@ -45,21 +45,25 @@ def main(invocation: Invocation) -> str | None:
 
 
 def _find(invocation: Invocation, search: Search) -> _Found:
-    bench = search.bench
+    executor = search.executor
     wanted = Requirement(str(invocation.settings.package))
-    if value := value_on(canonicalize_name(wanted.name), bench.spec.cell.axes):
-        raise UsageError(f"{bench.spec.cell.name} holds {wanted.name} at {value}. Use a cell that has no such axis.")
-    subject = Subject(bench, bench.look(), search.scratch)
-    package, releases = str(subject.package), subject.releases()
-    declared = _declared(invocation, subject, [package, *bench.framework] if package in bench.framework else [package])
-    usual = subject.usual.packages.get(package, "").partition("+")[0]
+    if value := value_on(canonicalize_name(wanted.name), executor.spec.cell.axes):
+        raise UsageError(f"{executor.spec.cell.name} holds {wanted.name} at {value}. Use a cell that has no such axis.")
+    builder = StackBuilder(executor, executor.look(), search.scratch)
+    package, releases = str(builder.package), builder.releases()
+    declared = _declared(
+        invocation, builder, [package, *executor.framework] if package in executor.framework else [package]
+    )
+    usual = builder.usual.packages.get(package, "").partition("+")[0]
     names = list(map(str, releases))
-    support = find_supported(package, names, subject.ways_to_install, search.trials, usual, declared)
-    published = [release for release in subject.index.releases(package) if not release.is_prerelease]
-    notes = [*support.notes, *subject.caveats()]
+    support = find_supported(package, names, builder.ways_to_install, search.trials, usual, declared)
+    published = [release for release in builder.index.releases(package) if not release.is_prerelease]
+    notes = [*support.notes, *builder.caveats()]
     if names[0] in support.working:
         limit = (
-            "in the range given" if published and published[0] < releases[0] else f"for Python {bench.python_series}"
+            "in the range given"
+            if published and published[0] < releases[0]
+            else f"for Python {builder.index.python_series}"
         )
         notes.append(f"{package} {names[0]} is the oldest release {limit}, so nothing older was tried.")
     has_newer = bool(published) and published[-1] > releases[-1]
@@ -67,12 +71,12 @@ def _find(invocation: Invocation, search: Search) -> _Found:
     return _Found(package, replace(support, notes=notes, left_out=left_out, has_newer=has_newer), declared)
 
 
-def _declared(invocation: Invocation, subject: Subject, names: list[str]) -> SpecifierSet | None:
+def _declared(invocation: Invocation, builder: StackBuilder, names: list[str]) -> SpecifierSet | None:
     """What the library that --with installs allows, or else what the project beside the noxfile does."""
     project = static_metadata(Project(invocation.root))
-    for own in (subject.additions.own, [project] if project else []):
+    for own in (builder.resolver_input.own, [project] if project else []):
         for name in names:
-            if (declared := declared_range(own, name, subject.index.target.python)) is not None:
+            if (declared := declared_range(own, name, builder.index.python)) is not None:
                 return declared
     if invocation.settings.strict:
         raise UsageError(

@@ -19,7 +19,7 @@ from dlmatrix.matrix.catalog.framework import Framework
 from dlmatrix.matrix.model.check import is_test_file
 from dlmatrix.matrix.model.validation import bad_range
 from dlmatrix.runners.config.project import Project
-from dlmatrix.runners.runtimes.venv_cache import share_a_python
+from dlmatrix.runners.packages.venv_cache import share_a_python
 from dlmatrix.runners.support.git import project_files
 
 _FOR_TESTS = ("test", "tests", "testing")

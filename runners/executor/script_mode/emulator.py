@@ -10,9 +10,9 @@ from dlmatrix.runners.aws.config import DEFAULT_REGION
 from dlmatrix.runners.executor.script_mode.channels import channels
 from dlmatrix.runners.executor.script_mode.source import hosting_variables, hyperparameters, source_archive
 from dlmatrix.runners.executor.slots import Grant
-from dlmatrix.runners.executor.snapshot import Snapshot
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.runtimes.base import Command, ScriptModeLayout
+from dlmatrix.runners.snapshot import Snapshot
 
 _CODE = "/opt/ml/code"
 _GROUP = "homogeneousCluster"  # what SageMaker calls the hosts of a job that names no group

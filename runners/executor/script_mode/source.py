@@ -9,8 +9,8 @@ import logging
 
 from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.runners.executor.job_command import input_variable, job_variables, own_variables
-from dlmatrix.runners.executor.snapshot import Snapshot
 from dlmatrix.runners.hosts.workspace import HARNESS
+from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.support.archive import Archive
 
 PROGRAM = "dlmatrix_entry.py"

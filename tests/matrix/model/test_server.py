@@ -33,7 +33,9 @@ def test_a_sloppy_server_is_named(tmp_path, fields, saying):
     assert saying in problem
 
 
-@pytest.mark.parametrize(("facts", "saying"), [({"runtime": "wheels"}, "wheels"), ({"has_additions": True}, "--with")])
+@pytest.mark.parametrize(
+    ("facts", "saying"), [({"runtime": "wheels"}, "wheels"), ({"has_with_packages": True}, "--with")]
+)
 def test_it_is_skipped_where_the_server_would_not_be_the_thing_under_test(facts, saying):
     spec = SPECS["vllm-0.27-gpu-single"]
 

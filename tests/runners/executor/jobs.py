@@ -4,8 +4,8 @@ from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.model.matrix import Matrix
 from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
-from dlmatrix.runners.executor.check_output import CheckOutput, is_record
 from dlmatrix.runners.hosts.detached import Exit
+from dlmatrix.runners.verdict.check_output import CheckOutput, is_record
 
 
 def job_of(processor="cpu", **fields):

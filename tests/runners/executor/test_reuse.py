@@ -8,10 +8,10 @@ import pytest
 
 from dlmatrix.runners.config.settings import Settings
 from dlmatrix.runners.executor.fingerprint import Fingerprints
-from dlmatrix.runners.executor.snapshot import Snapshot
 from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.runtimes.venv import Venv
+from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.support.files import FileStore
 from tests.project import CELL, REPOSITORY
 from tests.runners.executor.jobs import job_of

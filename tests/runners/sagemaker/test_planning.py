@@ -38,7 +38,7 @@ def planned(cell, **request):
         ({"image": "mine:1"}, "ec2", set()),
         ({"image": "mine:1-sagemaker"}, "ec2", {"sagemaker-mnist"}),
         ({"expected": ["sagemaker"], "runtime": "wheels"}, "sagemaker", set()),
-        ({"expected": ["sagemaker"], "has_additions": True}, "sagemaker", set()),
+        ({"expected": ["sagemaker"], "has_with_packages": True}, "sagemaker", set()),
     ],
 )
 def test_sagemakers_checks_go_with_its_flavour_of_image(request_, flavour, checks):

@@ -7,7 +7,7 @@ import pytest
 from dlmatrix.matrix.analysis.search.outcome import Fault, Outcome, Stack, faults_of
 from dlmatrix.matrix.analysis.search.past_runs import PastRuns
 from dlmatrix.matrix.analysis.search.tags import series
-from dlmatrix.matrix.analysis.search.trials import Trials, Verdict
+from dlmatrix.matrix.analysis.search.trials import Side, Trials
 from dlmatrix.matrix.report import html, json_report, markdown, terminal
 from dlmatrix.matrix.results.result import Failure, Status
 from tests.matrix.samples import CELL, GPU_CELL, WHEELS, check, on_gpu, report_of, result_file
@@ -45,14 +45,14 @@ def test_a_case_is_followed_whatever_the_other_cases_do():
     followed, other = Fault("test_a", "x"), Fault("test_b", "y")
     outcomes = {
         "end": Outcome(Status.FAILED, faults=(followed,)),
-        Verdict.BAD: Outcome(Status.FAILED, faults=(other, followed)),
-        Verdict.GOOD: Outcome(Status.FAILED, faults=(other,), passed_cases=frozenset({"test_a"})),
-        Verdict.UNKNOWN: Outcome(Status.FAILED, faults=(other,)),
+        Side.BAD: Outcome(Status.FAILED, faults=(other, followed)),
+        Side.GOOD: Outcome(Status.FAILED, faults=(other,), passed_cases=frozenset({"test_a"})),
+        Side.UNKNOWN: Outcome(Status.FAILED, faults=(other,)),
     }
     trials = Trials(lambda step: outcomes[step.stack.base], 1)
     trials.follow(Stack("end"), "")
 
-    assert [trials.verdict(Stack(verdict), "") for verdict in Verdict] == list(Verdict)
+    assert [trials.verdict(Stack(verdict), "") for verdict in Side] == list(Side)
 
 
 def test_the_default_ends_are_the_newest_failure_and_the_last_like_pass():

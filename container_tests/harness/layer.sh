@@ -1,3 +1,0 @@
-#!/bin/sh
-# layer.sh PYTHON: installs --with, or some companions, for the jobs that follow.
-mkdir -p "$TMPDIR/install" && cd "$TMPDIR/install" && exec "$1" -m container_tests.harness.overlay

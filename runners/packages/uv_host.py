@@ -1,0 +1,161 @@
+"""A machine on which uv resolves and installs wheels: this one, or one behind SSH."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from dlmatrix.container_tests.harness.index_settings import index_settings
+from dlmatrix.container_tests.harness.pip_config import sources_in
+from dlmatrix.matrix.planning.cost import PULL_SECONDS
+from dlmatrix.runners.hosts.base import Reply, explain
+from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.hosts.local import LocalHost
+from dlmatrix.runners.hosts.workspace import LIBRARY, Workspace
+from dlmatrix.runners.packages.uv_program import own_uv, sent_uvs
+from dlmatrix.runners.support.cache_dir import cache_folder
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.waiting import Stopwatch
+
+_SURVEY = """
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/dlmatrix
+(umask 077 && mkdir -p "$cache/environments" "$cache/layers") || exit
+echo "dlmatrix cache $cache"
+PYTHONPATH=$1 python3 -B -m container_tests.harness.index_settings
+exit 0
+"""
+# uv sees only the pyenv version that is active.
+_WITH_PYENV = """
+for bin in "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.?.*/bin "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.??.*/bin; do
+    [ ! -d "$bin" ] || newest_first=:$bin$newest_first
+done
+PATH=$PATH$newest_first
+"""
+
+
+@dataclass(frozen=True)
+class IndexSettings:
+    """What `harness/index_settings.py` finds on a machine. One that has no Python has no settings for pip either."""
+
+    python: str | None = None  # the version that is at hand
+    interpreter: str | None = None  # its path
+    variables: Mapping[str, str] = field(default_factory=dict)  # pip's settings, as uv takes them
+    sources: Mapping[str, str] = field(default_factory=dict)
+    has_own_index: bool = False
+    is_offline: bool = False
+
+
+class UvHost(ABC):
+    """Runs shell scripts in which $UV is uv, with the machine's own index settings."""
+
+    name: str
+    program: str
+    is_linux = True
+
+    def __init__(self, settings: IndexSettings, package_index: str | None, cancel: CancelToken) -> None:
+        self.settings = settings
+        self._chosen = {"UV_DEFAULT_INDEX": package_index} if package_index else {}
+        self._cancel = cancel
+
+    def sources(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """Where packages come from, for a script that is given these variables."""
+        return sources_in({**self.settings.sources, **self._chosen, **variables})
+
+    def _variables(self, own: Mapping[str, str]) -> dict[str, str]:
+        plain = {"UV_NO_WRAP": "1", "NO_COLOR": "1"}
+        return {**self.settings.variables, **self._chosen, **own, **plain, "UV": self.program}
+
+    @abstractmethod
+    def cache(self, name: str) -> str:
+        """A folder in dlmatrix's cache there."""
+
+    @abstractmethod
+    def run(self, script: str, variables: Mapping[str, str], lock: str | None = None) -> Reply:
+        """Runs the script with both of its streams as `output`. Scripts with the same `lock` file take turns."""
+
+
+class LocalUv(UvHost):
+    """uv on this machine."""
+
+    name = LocalHost.name
+    is_linux = sys.platform == "linux"
+
+    def __init__(self, package_index: str | None, cancel: CancelToken) -> None:
+        super().__init__(IndexSettings(**index_settings(os.environ)), package_index, cancel)
+        self.program = own_uv()
+
+    def cache(self, name: str) -> str:
+        return str(cache_folder(name))
+
+    def run(self, script: str, variables: Mapping[str, str], lock: str | None = None) -> Reply:
+        host = LocalHost(self._variables(variables))
+        with self._locked(lock):
+            return host.run(f"exec 2>&1\n{_WITH_PYENV}\n{script}", cancel=self._cancel)
+
+    @contextmanager
+    def _locked(self, path: str | None) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        if path is None:
+            yield
+            return
+        lock = FileLock(path)
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.2)
+            except Timeout:
+                self._cancel.check()
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+class RemoteUv(UvHost):
+    """Our uv, sent to a host. Its scripts run as jobs do, so they outlast a dropped connection but not our death."""
+
+    def __init__(self, machine: Machine, workspace: Workspace, package_index: str | None, cancel: CancelToken) -> None:
+        self.name = machine.host.name
+        self._workspace = workspace
+        survey = f"set -- {shlex.quote(f'{workspace.files}/{LIBRARY}')}{_SURVEY}"
+        said = machine.host.check_output("make dlmatrix's cache folder", survey, cancel=cancel)
+        found = dict(re.findall(r"^dlmatrix (cache|settings) (.+)$", said, re.MULTILINE))
+        super().__init__(IndexSettings(**json.loads(found.get("settings", "{}"))), package_index, cancel)
+        self._cache = found["cache"]
+        self.program = self._working_uv(machine, package_index)
+        self._stopwatch = Stopwatch()
+
+    def cache(self, name: str) -> str:
+        return f"{self._cache}/{name}"
+
+    def run(self, script: str, variables: Mapping[str, str], lock: str | None = None) -> Reply:
+        process, output = DetachedProcess(self._workspace), bytearray()
+        lines = [f"export {name}={shlex.quote(value)}" for name, value in self._variables(variables).items()]
+        if lock:
+            lines.append(f"exec 9>{shlex.quote(lock)} && flock 9 || exit")
+        # As `inside`, which goes when a job is abandoned: an index's address may hold a password.
+        inside = "\n".join([*lines, _WITH_PYENV, script])
+        scripts = Scripts(run=shlex.join([".", f"{process.shared}/inside.sh"]), inside=inside)
+        # Building takes the place of pulling in a rented host's lifetime.
+        seconds = max(1, PULL_SECONDS - int(self._stopwatch.read()))
+        ending = process.run(scripts, output.extend, self._cancel, setup=seconds)
+        if ending.why == "timeout":
+            raise NoVerdict(f"Installing on {self.name} took over {PULL_SECONDS // 60} minutes. Try a nearer index.")
+        return Reply(ending.code, output.decode(errors="replace"), "")
+
+    def _working_uv(self, machine: Machine, package_index: str | None) -> str:
+        for name in sent_uvs(self._workspace, machine, package_index, self._cancel):
+            program = f"{self._workspace.files}/{name}"
+            reply = machine.host.run(shlex.join([program, "--version"]), cancel=self._cancel)
+            if not reply.code:
+                return program
+        raise NoVerdict(f"uv does not run on {self.name}: {explain(reply.errors)} A host has to run Linux.")

@@ -1,0 +1,186 @@
+"""Installing packages on top of a runtime, which stays as it is. `harness/install.py` is the other end."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dlmatrix.container_tests.harness.install_request import ANSWER, REQUEST_VARIABLE, Packages, Request
+from dlmatrix.matrix.catalog import distributions_of
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.planning.cost import INSTALL_SECONDS
+from dlmatrix.runners.config.parsers import split_extras
+from dlmatrix.runners.config.settings import PackageSettings
+from dlmatrix.runners.hosts.base import Sink, explain
+from dlmatrix.runners.hosts.detached import DetachedProcess
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.packages.uv_errors import account_in, found_no_solution
+from dlmatrix.runners.packages.with_packages import WithPackage
+from dlmatrix.runners.prepare.probe import ProbeResult
+from dlmatrix.runners.runtimes.base import Command, Runtime
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import Incompatible, NoVerdict
+
+_ANSWER = re.compile(f"^{ANSWER}(.+)$".encode(), re.MULTILINE)
+_COMMANDS = "/environment/bin"
+
+
+@dataclass(frozen=True)
+class Installed:
+    """An environment on top of a runtime. With no `commands`, it is the runtime as it is."""
+
+    commands: str = ""  # the folder of its Python and its other commands
+    layers: Sequence[str] = ()  # folders of packages, the uppermost first
+    added: Mapping[str, str] = field(default_factory=dict)  # versions, by package
+    replaced: Mapping[str, str] = field(default_factory=dict)  # the versions that those hide
+    wheels: Sequence[str] = ()  # the packages that came from the user's own files
+    unknown_extras: Sequence[str] = ()  # as NAME[EXTRA]
+
+    @property
+    def folders(self) -> list[str]:
+        """Where all of it is."""
+        return [self.commands.removesuffix(_COMMANDS), *self.layers] if self.commands else []
+
+    @property
+    def changes(self) -> list[str]:
+        """What was there and is replaced, in words. The user's own build of a version is no change."""
+        return [
+            f"{name} {old} with {self.added[name]}" for name, old in self.replaced.items() if old != self.added[name]
+        ]
+
+
+class Installer:
+    """Installs --with and companions on one host. `open_log` is told what is installed, and takes the output."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        runtime: Runtime,
+        image: Image,
+        probed: ProbeResult,
+        settings: PackageSettings,
+        open_log: Callable[[str], AbstractContextManager[Sink]],
+        cancel: CancelToken,
+    ) -> None:
+        self.with_packages = Installed()
+        self._runtime = runtime
+        self._python = runtime.python
+        self._framework = _held(image, probed)
+        self._index = settings.package_index
+        self._open_log = open_log
+        self._cancel = cancel
+        # A build looks for the GPUs to compile for.
+        devices = () if image.processor == "cpu" else machine.devices
+        self._command = Command("install.sh", processor=image.processor, devices=devices, writes_files=True)
+        self._other_uvs: Iterator[str] = runtime.uv_candidates(machine, settings.package_index, cancel)
+        self._uv: str | None = None
+        self._numbers = itertools.count(1)
+
+    def install_with_packages(self, with_packages: Sequence[WithPackage]) -> Installed:
+        """Installs --with, for all the jobs that the runtime goes on to run."""
+        what = " ".join(with_package.label for with_package in with_packages)
+        self.with_packages = self._install(what, _packages(with_packages, self._runtime.files))
+        self._runtime.use(f"{self.with_packages.commands}/python")
+        return self.with_packages
+
+    def install_companions(self, requirements: Sequence[str]) -> Installed:
+        """Installs companions above --with, for the jobs that are given this environment."""
+        packages = Packages(sorted(requirements), {}, [], {}, afresh=False)
+        return replace(self._install(" ".join(requirements), packages), wheels=self.with_packages.wheels)
+
+    def _install(self, what: str, packages: Packages) -> Installed:
+        runtime = self._runtime
+        if not self._python:
+            raise NoVerdict(f"{runtime.name} has no Python 3.6 or later to install {what} into.")
+        folder = f"{runtime.files}/installed/{next(self._numbers)}"
+        below = self.with_packages
+        with self._open_log(what) as log:
+            self._uv = self._uv or next(self._other_uvs, "")
+            request = Request(
+                packages, folder, self._uv, self._index, runtime.layers, below.layers, self._framework, below.wheels
+            )
+            answer = self._ask(what, request, log)
+            while answer.get("problem") == "uv" and (other := next(self._other_uvs, None)):
+                self._uv = other
+                answer = self._ask(what, request._replace(uv=other), log)
+        if "problem" in answer:
+            raise _problem(what, answer["problem"], answer["said"])
+        return Installed(folder + _COMMANDS, **answer)
+
+    def _ask(self, what: str, request: Request, log: Sink) -> dict[str, Any]:
+        runtime, output = self._runtime, bytearray()
+
+        def take(data: bytes) -> None:
+            output.extend(data)
+            log(data)
+
+        # In a variable, as the request may hold an index's password.
+        variables = {REQUEST_VARIABLE: request.to_json()}
+        command = replace(self._command, arguments=[str(self._python)], variables=variables)
+        process = DetachedProcess(runtime.workspace)
+        ending = process.run(runtime.scripts(process, command), take, self._cancel, setup=INSTALL_SECONDS)
+        if ending.why == "timeout":
+            raise NoVerdict(f"Installing {what} took over {INSTALL_SECONDS} s. Give a wheel that is built already.")
+        answers = _ANSWER.findall(output)
+        if not (ending.succeeded and answers):
+            raise NoVerdict(f"Could not install {what} in {runtime.name}: {explain(output.decode(errors='replace'))}")
+        return dict(json.loads(answers[-1]))
+
+
+def _held(image: Image, probed: ProbeResult) -> dict[str, str]:
+    """The versions that the cell's name speaks of, which nothing may replace.
+
+    The framework's is there under each of its names: to require tensorflow must not replace tensorflow-cpu.
+    """
+    on_axes = {axis.name: probed.packages[axis.name] for axis in image.axes if axis.is_package}
+    if not probed.version:
+        return on_axes
+    return on_axes | dict.fromkeys([*probed.framework, *distributions_of(image)], probed.version)
+
+
+def _packages(with_packages: Sequence[WithPackage], files: str) -> Packages:
+    """What to install, for a runtime that sees the workspace's files in this folder."""
+    requirements, wheels, builds, afresh = [], {}, [], False
+    listed: dict[str, list[str]] = {}
+    for package in with_packages:
+        path, extras = split_extras(f"{files}/{package.requirement}")
+        if package.build:
+            builds.append(package.build._replace(top=f"{files}/{package.build.top}"))
+        elif package.files and path.endswith(".whl"):
+            wheels[path] = extras
+        elif package.requirement:
+            requirements.append(path + extras if package.files else package.requirement)
+            # Whoever names a range means its newest release, even one of an hour ago.
+            afresh |= bool(package.files) or not package.is_fixed
+        by_option = {
+            "--requirements": package.listed,
+            "--constraints": package.constraints,
+            "--overrides": package.overrides,
+        }
+        for option, lines in by_option.items():
+            if lines:
+                listed.setdefault(option, []).extend(lines)
+    return Packages(requirements, wheels, builds, listed, afresh)
+
+
+def _problem(what: str, kind: str, said: str) -> Incompatible | NoVerdict:
+    if kind == "unreachable":
+        return NoVerdict(
+            f"The package index could not be reached to install {what}. "
+            "Give the host a way to it, or name your own with --package-index."
+        )
+    if kind == "conflict":
+        return Incompatible(f"{what} conflicts with what is under test: {account_in(said)}")
+    if kind == "build":
+        errors = [line for line in said.splitlines() if re.search(r"\berror:|Error:", line)]
+        # A compiler's first error says more than the traceback that follows it.
+        first_and_last = dict.fromkeys([*errors[:1], *errors[-1:]])
+        return NoVerdict(f"Could not build {what}: {explain(chr(10).join(first_and_last) or said)}")
+    if found_no_solution(said):
+        return NoVerdict(f"Could not install {what}: {account_in(said)}")
+    return NoVerdict(f"Could not install {what}: {explain(said)}")

@@ -1,0 +1,159 @@
+"""Installing --with packages and companions on the hosts of one lease, and telling the user of that."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import CheckResult, Failure, Status
+from dlmatrix.runners.config.context import Context
+from dlmatrix.runners.hosts.base import Sink
+from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.packages.with_packages import WithPackage
+from dlmatrix.runners.prepare.host import PreparedHost
+from dlmatrix.runners.prepare.installer import Installed, Installer
+from dlmatrix.runners.prepare.probe import ProbeResult
+from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.store.writer import ResultWriter
+from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.errors import HostLost, Incompatible, NoVerdict
+from dlmatrix.runners.verdict.judge import Verdict, against_known_issues
+
+INSTALL_LOG = "install.log"  # in each cell's folder
+_APPENDING = threading.Lock()
+
+Environments = Mapping[PreparedHost, Installed]
+
+
+class LeaseInstaller:
+    """Installs the --with packages once on each host, and each set of companions once."""
+
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        with_packages: Sequence[WithPackage],
+        context: Context,
+        writer: ResultWriter,
+        lease_log: LeaseLog,
+        cancel: CancelToken,
+    ) -> None:
+        self._jobs = jobs
+        self._with_packages = with_packages
+        self._context = context
+        self._writer = writer
+        self._lease_log = lease_log
+        self._cancel = cancel
+        self._installers: dict[Runtime, Installer] = {}
+        self._by_companions: dict[frozenset[str], Environments | Incompatible | NoVerdict] = {}
+
+    def install_with_packages(self, machine: Machine, runtime: Runtime, probed: ProbeResult) -> bool:
+        """Installs them for every job, and says whether there were any."""
+        if not self._with_packages:
+            return False
+        for with_package in self._with_packages:
+            if with_package.warning:
+                self._lease_log.warn(with_package.warning)
+        labels = " ".join(with_package.label for with_package in self._with_packages)
+        try:
+            with self._lease_log.phase("install", f"installing {labels}"):
+                installed = self._installer(machine, runtime, probed).install_with_packages(self._with_packages)
+        except HostLost:
+            raise
+        except (Incompatible, NoVerdict) as cause:
+            for job in self._jobs:
+                self._writer.note_log(job, INSTALL_LOG)
+            cause.args = (f"{cause} The whole output is in {INSTALL_LOG}, beside the result.",)
+            raise
+        if installed.changes:
+            self._lease_log.warn(f"What was installed on top replaced {', '.join(installed.changes)}.")
+        for extra in installed.unknown_extras:
+            self._lease_log.warn(f"--with asks for {extra}, but the package has no such extra.")
+        return True
+
+    def with_packages_on(self, host: PreparedHost) -> Installed:
+        """What --with has installed on the host."""
+        installer = self._installers.get(host.runtime)
+        return installer.with_packages if installer else Installed()
+
+    def environments(self, job: Job, hosts: Sequence[PreparedHost]) -> Environments | CheckResult:
+        """What the job runs in on each host, or its result if its companions cannot be installed."""
+        companions = job.check.companions
+        if not job.check.lacks_companions(hosts[0].probed.packages):
+            return {host: Installed(wheels=self.with_packages_on(host).wheels) for host in hosts}
+        key = frozenset(companions)
+        if key not in self._by_companions:
+            self._by_companions[key] = self._install_companions(companions, hosts)
+        outcome = self._by_companions[key]
+        if isinstance(outcome, Incompatible):
+            failed = Verdict(Status.FAILED, str(outcome), Failure(outcome.kind))
+            verdict = against_known_issues(job, failed, [str(outcome)])
+            return CheckResult(job.check.name, verdict.status, verdict.reason, log=INSTALL_LOG, failure=verdict.failure)
+        if isinstance(outcome, NoVerdict):
+            return CheckResult(job.check.name, Status.ERROR, str(outcome), log=INSTALL_LOG)
+        if changes := outcome[hosts[0]].changes:
+            self._lease_log.warn(f"For {job.check.name} alone, its companions replaced {', '.join(changes)}.")
+        return outcome
+
+    def _install_companions(
+        self, companions: Sequence[str], hosts: Sequence[PreparedHost]
+    ) -> Environments | Incompatible | NoVerdict:
+        def install(host: PreparedHost) -> Installed:
+            return self._installer(host.machine, host.runtime, host.probed).install_companions(companions)
+
+        try:
+            with (
+                self._lease_log.phase("install", f"installing {' '.join(companions)}"),
+                ThreadPoolExecutor(len(hosts)) as pool,
+            ):
+                return dict(zip(hosts, pool.map(install, hosts), strict=True))
+        except HostLost:
+            raise
+        except (Incompatible, NoVerdict) as cause:
+            return cause
+
+    def _installer(self, machine: Machine, runtime: Runtime, probed: ProbeResult) -> Installer:
+        if runtime not in self._installers:
+            self._installers[runtime] = Installer(
+                machine,
+                runtime,
+                self._jobs[0].image,
+                probed,
+                self._context.settings,
+                lambda what: self._open_log(f"Installing {what} on {machine.host.name}"),
+                self._cancel,
+            )
+        return self._installers[runtime]
+
+    @contextmanager
+    def _open_log(self, heading: str) -> Iterator[Sink]:
+        """Takes the output of an install: whole into the results, and under --live to the terminal."""
+        context = self._context
+        output = bytearray(f"--- {heading}\n".encode(errors="replace"))
+        try:
+            with context.progress.echo("install", context.settings.live) as echo:
+
+                def take(data: bytes) -> None:
+                    output.extend(data)
+                    echo(data)
+
+                yield take
+        finally:
+            for folder in set(map(self._writer.folder, self._jobs)):
+                with _APPENDING, (folder / INSTALL_LOG).open("ab") as file:
+                    file.write(context.redactor.redact_bytes(bytes(output)))
+
+
+def with_resolved_companions(job: Job, installed: Installed) -> Job:
+    """The job with exactly what was installed for it as its companions, so that its fingerprint holds that."""
+    if not installed.commands:
+        return job
+    pins = [f"{name}=={version}" for name, version in sorted(installed.added.items())]
+    by_url = [companion for companion in job.check.companions if Requirement(companion).url]
+    return replace(job, check=replace(job.check, companions=[*pins, *by_url]))

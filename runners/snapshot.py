@@ -1,0 +1,164 @@
+"""All that a run takes from this machine, read once. This copy is what is hashed, sent and named."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
+
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check, is_test_file
+from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import Source
+from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.config.settings import RunSettings
+from dlmatrix.runners.hosts.workspace import LIBRARY, Files
+from dlmatrix.runners.packages.with_packages import WithPackage, read_with_packages
+from dlmatrix.runners.support.files import FileStore, StoredFile, digest_of, files_under
+from dlmatrix.runners.support.git import checkout_state, project_files
+
+
+@dataclass(frozen=True)
+class CheckFiles:
+    """What one check brings, by names in the workspace. No other check's files are beside them."""
+
+    files: Files
+    script: str
+    root: str  # where the project's root is among them
+    folder: str  # that holds them all
+    ignored_tests: Sequence[str] = ()  # test files in its folder that stay at home, because git ignores them
+    prepare: str | None = None  # the script that prepares its server
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The scripts, files, inputs, --with sources and variables of a run, as they were when it began."""
+
+    built_in: Mapping[str, StoredFile]
+    by_job: Mapping[str, CheckFiles]
+    inputs: Mapping[str, str | PurePosixPath]  # by option; a path is a name in the workspace
+    input_files: Files
+    with_packages: Sequence[WithPackage]
+    environ: Mapping[str, str]
+    git: Source | None
+    root: Path
+    project_name: str  # as it is installed, if a pytest check needs to know
+
+    @classmethod
+    def take(cls, jobs: Iterable[Job], root: Path, settings: RunSettings, store: FileStore) -> Snapshot:
+        checks = {job.name: job.check for job in jobs}
+        files_at = cache(partial(project_files, results=settings.results))
+        # Every cell has the same checks, and a project can have thousands of files.
+        files_of = cache(partial(_check_files, root=root, store=store, files_at=files_at))
+        try:
+            inputs, input_files = _inputs(settings.inputs, store)
+            return cls(
+                built_in_files(store),
+                {name: files_of(check) for name, check in checks.items()},
+                inputs,
+                input_files,
+                read_with_packages(settings, root, store),
+                dict(os.environ),
+                checkout_state(root, ignoring=settings.results),
+                root,
+                Project(root).name if any(check.pytest for check in checks.values()) else "",
+            )
+        except OSError as error:
+            raise UsageError(f"Could not read {error.filename}: {error.strerror}. Nothing was launched.") from None
+
+    def of(self, job: Job) -> CheckFiles:
+        return self.by_job[job.name]
+
+    def digest_for(self, job: Job) -> str | None:
+        """A hash of the check's script and files. A built-in check has none of its own."""
+        if not job.check.is_built_in:
+            return PurePosixPath(self.of(job).folder).name
+        return None
+
+    def files_for(self, jobs: Iterable[Job]) -> Files:
+        """All that a host needs to run these jobs."""
+        files = {**self.built_in, **self.input_files}
+        for with_package in self.with_packages:
+            files.update(with_package.files)
+        for job in jobs:
+            files.update(self.of(job).files)
+        return files
+
+    def input_folder(self, option: str) -> dict[str, StoredFile] | None:
+        """The files of the folder that an option names, by their names in it."""
+        if option not in self.inputs:
+            return None
+        prefix = f"{self.inputs[option]}/"
+        files = self.input_files.items()
+        return {name.removeprefix(prefix): file for name, file in files if file and name.startswith(prefix)}
+
+    def secrets_of(self, check: Check) -> dict[str, str]:
+        return {name: self.environ.get(name, "") for name in check.secrets}
+
+
+def built_in_files(store: FileStore) -> dict[str, StoredFile]:
+    """dlmatrix's own checks and harness."""
+    return {_built_in_name(path): store.add(path) for path in files_under(BUILT_IN_SCRIPTS)}
+
+
+def _built_in_name(path: Path) -> str:
+    return str(PurePosixPath(LIBRARY, "container_tests", path.relative_to(BUILT_IN_SCRIPTS)))
+
+
+def _check_files(check: Check, root: Path, store: FileStore, files_at: Callable[[Path], list[Path]]) -> CheckFiles:
+    """A check brings its script and its files. A pytest check brings the whole project too."""
+    script = Path(check.script)
+    prepare = Path(check.server.prepare) if check.server and check.server.prepare else None
+    own_scripts = [path for path in (script, prepare) if path and not path.is_relative_to(BUILT_IN_SCRIPTS)]
+    if not own_scripts:
+        prepare_name = _built_in_name(prepare) if prepare else None
+        return CheckFiles({"checks/none": None}, _built_in_name(script), "checks/none", "checks/none", (), prepare_name)
+    brought = [*own_scripts, *map(Path, check.files)]
+    if check.pytest:
+        brought.append(root)
+    stored = {path: store.add(path) for named in brought for path in files_at(named)}
+    for path in own_scripts:
+        if path in stored and path.suffix != ".py" and not (check.pytest and path == script):
+            stored[path] = store.add_bytes(_runnable(b"".join(stored[path].blocks())))
+    tests = [path for path in files_under(script) if is_test_file(path)]
+    ignored_tests = [os.path.relpath(path, root) for path in tests if path not in stored]
+    # The files keep their places below the lowest folder that holds them all.
+    top = Path(os.path.commonpath([root, *brought]))
+    relative = {path.relative_to(top).as_posix(): file for path, file in stored.items()}
+    folder = PurePosixPath("checks", digest_of(relative))
+    root_name = str(folder / root.relative_to(top))
+    files: Files = {root_name: None, **{str(folder / name): file for name, file in relative.items()}}
+
+    def name_of(path: Path) -> str:
+        return str(folder / path.relative_to(top)) if path in own_scripts else _built_in_name(path)
+
+    prepare_name = name_of(prepare) if prepare else None
+    return CheckFiles(files, name_of(script), root_name, str(folder), ignored_tests, prepare_name)
+
+
+def _runnable(script: bytes) -> bytes:
+    """The script as a shell takes it: with a #! line, and with neither a byte-order mark nor CRLF."""
+    if b"\0" in script:
+        return script
+    script = script.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    if script.startswith(b"#!"):
+        return script
+    return b"#!/bin/sh\n" + script
+
+
+def _inputs(given: Mapping[str, str | Path], store: FileStore) -> tuple[dict[str, str | PurePosixPath], Files]:
+    inputs: dict[str, str | PurePosixPath] = {}
+    files: dict[str, StoredFile | None] = {}
+    for option, value in given.items():
+        if isinstance(value, str):
+            inputs[option] = value
+            continue
+        stored = {path.relative_to(value).as_posix(): store.add(path) for path in files_under(value)}
+        name = inputs[option] = PurePosixPath("inputs", option, digest_of(stored), value.resolve().name)
+        if value.is_dir():
+            files[str(name)] = None
+        files.update({str(name / relative): file for relative, file in stored.items()})
+    return inputs, files

@@ -1,0 +1,1 @@
+"""From how a check ended, and what it recorded, to its status."""
