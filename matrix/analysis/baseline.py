@@ -16,7 +16,7 @@ from dlmatrix.matrix.results.text import count, figure
 
 FORMAT = 1
 ENOUGH_RUNS = 3
-_REMEDY = "Write one with the `baseline` session."
+_REMEDY = "Write one with the `baseline` command."
 
 
 class Key(NamedTuple):

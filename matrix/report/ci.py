@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dlmatrix.matrix.planning.shards import Shard
@@ -19,11 +19,10 @@ class Pipeline:
 
     shards: Sequence[Shard]
     runner: str
-    options: Sequence[str]  # what the user typed that every job should have too
+    options: Mapping[str, Sequence[str]]  # by command, what the user typed that every job should have too
     selection: Sequence[str]  # the globs that the report must find results for
     at_once: int
-    nox: Sequence[str] = ("nox",)
-    prefix: str = ""  # before the name of each of dlmatrix's commands
+    line: Callable[..., str]  # writes a command with its arguments
 
     def github(self) -> str:
         """The job matrix, on one line, as $GITHUB_OUTPUT needs it."""
@@ -34,6 +33,7 @@ class Pipeline:
                 "id": shard.id,
                 "max_cost": shard.max_cost,
                 "options": shlex.join(self._options(shard)),
+                "cleanup_options": shlex.join(self.options["cleanup"]),
             }
             for shard in self.shards
         ]
@@ -44,19 +44,16 @@ class Pipeline:
         return templating.yaml("gitlab.yml.jinja").render(pipeline=self)
 
     def run(self, shard: Shard) -> str:
-        return self._command("run", *(cell.name for cell in shard.cells), *self._options(shard), "--on", self.runner)
+        return self.line("run", *(cell.name for cell in shard.cells), *self._options(shard), "--on", self.runner)
 
     def cleanup(self) -> str:
-        return self._command("cleanup", *self.options, "--on", self.runner)
+        return self.line("cleanup", *self.options["cleanup"], "--on", self.runner)
 
     def report(self, *options: str) -> str:
-        return self._command("report", *self.selection, *self.options, "--on", self.runner, *options)
+        return self.line("report", *self.selection, *self.options["report"], "--on", self.runner, *options)
 
     def _options(self, shard: Shard) -> list[str]:
-        return [*self.options, "--max-cost", f"{shard.max_cost:.2f}"]
-
-    def _command(self, session: str, *arguments: str) -> str:
-        return shlex.join([*self.nox, "-s", self.prefix + session, "--", *arguments])
+        return [*self.options["run"], "--max-cost", f"{shard.max_cost:.2f}"]
 
 
 def github_workflow(history: bool = False, publish: bool = False, cells: Sequence[str] = (), prefix: str = "") -> str:

@@ -1,1 +1,1 @@
-"""The command line: the nox glue, and one module for each session."""
+"""The command line: the `dlmatrix` command, the nox glue, and one module for each command."""

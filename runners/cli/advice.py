@@ -20,7 +20,7 @@ def hardware_advice(command: CommandLine, specs: Iterable[CellSpec], allocation:
         seconds = Lifetime.of(allocation.jobs, boot_seconds=0).expected_seconds
         cost = allocation.count * usd(cheapest.usd_per_hour, seconds)
         cells = list(dict.fromkeys(job.cell.name for job in allocation.jobs))
-        session_and_cells = cells if len(cells) == 1 else [f"{command.prefix}run", *cells]
+        session_and_cells = cells if len(cells) == 1 else ["run", *cells]
         model = ["--accelerator", allocation.jobs[0].model] if allocation.jobs[0].model else []
         line = command.line(*session_and_cells, "--on", "ec2", *model)
         advice.append(f"On EC2 it takes a {cheapest.name} ({cheapest.hardware}), about ${cost:.2f}: `{line}`.")

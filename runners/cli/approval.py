@@ -24,6 +24,8 @@ def approved_runs(invocation: Invocation, sessions: Sequence[str]) -> dict[str, 
     if invocation.parent:
         return _approved_in_parent(invocation, sessions)
     os.environ.pop(_APPROVED, None)
+    if invocation.settings.dry_run:
+        return {}
     choice = select_runner(invocation.settings)
     if invocation.settings.on != "auto" or not RUNNERS[choice.runner].costs_money or not _is_a_terminal():
         return {}
@@ -72,4 +74,4 @@ def _ask(runs: Sequence[PlannedRun]) -> None:
     with suppress(KeyboardInterrupt):
         if sys.stdin.readline().strip().lower() in ("y", "yes"):
             return
-    raise UsageError("Nothing was launched. Add `-- --on local` to run on this machine.")
+    raise UsageError("Nothing was launched. Add the option --on local to run on this machine.")

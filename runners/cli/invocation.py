@@ -1,4 +1,4 @@
-"""One nox command, once its options are read."""
+"""What the user typed, once its options are read."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ import os
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.model.selection import select_cells
 from dlmatrix.runners.cli.advice import hardware_advice
+from dlmatrix.runners.cli.registration import Registration
 from dlmatrix.runners.config.command_line import CommandLine
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.config.load import read_settings, split_arguments
@@ -23,9 +24,6 @@ from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.progress import Progress
 from dlmatrix.runners.support.redaction import Redactor
 
-if TYPE_CHECKING:
-    from nox._options import NoxConfig
-
 BUILT_IN_NOXFILE = Path(__file__).with_name("templates") / "built_in_noxfile.py"
 PROGRAM_VARIABLE = "_DLMATRIX_PROGRAM"
 # What nox's own process hands on to its children under -j.
@@ -33,9 +31,33 @@ _SHARED_ID = "_DLMATRIX_INVOCATION"
 _PARENT = "_DLMATRIX_PARENT"
 
 
+class Typed(NamedTuple):
+    """A command line, as nox or the `dlmatrix` command has received it."""
+
+    arguments: Sequence[str]  # after the command's name, or after nox's `--`
+    folder: Path
+    noxfile: Path
+    program: str
+    prefix: str  # that the names of our commands need as sessions of this noxfile
+    is_nox_form: bool
+    is_child: bool = False  # of nox, under -j
+
+    @property
+    def root(self) -> Path:
+        """The project's folder: the noxfile's, unless that is the built-in one."""
+        return self.folder.resolve() if self.noxfile == BUILT_IN_NOXFILE.resolve() else self.noxfile.parent
+
+    def command_line(self, flags: Sequence[Sequence[str]] = (), run_id: str | None = None) -> CommandLine:
+        program = [self.program]
+        if self.noxfile not in (BUILT_IN_NOXFILE.resolve(), self.folder.resolve() / "noxfile.py"):
+            program += ["-f", str(self.noxfile)]
+        command_id = _command_id(self.is_child)
+        return CommandLine(command_id, run_id or command_id, flags, program, self.prefix, self.is_nox_form)
+
+
 @dataclass(frozen=True)
 class Invocation:
-    """What a session is given. It stays in the command line's own modules, which hand on only its parts."""
+    """What a command is given. It stays in the command line's own modules, which hand on only its parts."""
 
     settings: Settings
     command: CommandLine
@@ -46,25 +68,19 @@ class Invocation:
     parent: int | None = None  # nox's own process, under -j
 
     @classmethod
-    def read(cls, config: NoxConfig, specs: Mapping[str, CellSpec], defaults: Mapping[str, object]) -> Invocation:
-        """Reads nox's command line. `defaults` are the options that the noxfile gives."""
-        folder, noxfile = Path(config.invoked_from), Path(config.noxfile)
-        program = [os.environ.get(PROGRAM_VARIABLE, "nox")]
-        root = folder.resolve()
-        if noxfile not in (BUILT_IN_NOXFILE.resolve(), root / "noxfile.py"):
-            root = noxfile.parent
-            program += ["-f", str(noxfile)]
-        flags, patterns = split_arguments(config.posargs)
-        settings = read_settings(flags, os.environ, root, folder, defaults)
-        command_id = _command_id(config.parallel_worker)
-        command = CommandLine(command_id, settings.run_id or command_id, flags, program)
-        return cls(settings, command, patterns, specs, folder, root, _parent_process(config.parallel_worker))
+    def read(cls, typed: Typed, registration: Registration) -> Invocation:
+        flags, patterns = split_arguments(typed.arguments)
+        settings = read_settings(flags, os.environ, typed.root, typed.folder, registration.options)
+        settings = replace(settings, expect=registration.matrix.expected(settings.expect))
+        specs = registration.matrix.specs(settings.expect)  # --expect can bring cells into being
+        command = typed.command_line(flags, settings.run_id)
+        return cls(settings, command, patterns, specs, typed.folder, typed.root, _parent_process(typed.is_child))
 
     def selected(self, default: str | None = None) -> list[CellSpec]:
         """The cells that the arguments name."""
         if not (self.patterns or default):
             example = self.command.line("run", "pytorch-2.*-cpu-*")
-            raise UsageError(f"Name the cells after `--`, as in: {example}")
+            raise UsageError(f"Name the cells to run, as in: {example}")
         cells = [spec.cell for spec in self.specs.values()]
         return [self.specs[name] for name in select_cells(cells, self.patterns or [str(default)])]
 

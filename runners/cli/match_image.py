@@ -13,6 +13,7 @@ from dlmatrix.matrix.model.image_name import cuda_in, has_word
 from dlmatrix.matrix.model.image_uri import Reference
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.hosts.workspace import Workspace
@@ -27,7 +28,7 @@ from dlmatrix.runners.support.errors import NoVerdict
 from dlmatrix.runners.support.files import FileStore
 
 
-def cells_for_image(uri: str, specs: Sequence[CellSpec], resolver: ImageResolver, run_id: str) -> list[str]:
+def cells_for_image(uri: str, specs: Sequence[CellSpec], resolver: ImageResolver, context: Context) -> list[str]:
     """The cells of the declared image that has this name, or else of the one that the name or the contents fit."""
     images = list(dict.fromkeys(spec.image for spec in specs))
     found = [image for image in images if image.uri == uri]
@@ -37,7 +38,7 @@ def cells_for_image(uri: str, specs: Sequence[CellSpec], resolver: ImageResolver
         if found and not claims_about(uri, found[0]).is_plain and resolver.on_this_machine(uri):
             found = []
     if not found:
-        found = by_contents(images, uri, _contents_of(uri, resolver, run_id, images))
+        found = by_contents(images, uri, _contents_of(uri, resolver, context, images))
     return [spec.cell.name for spec in specs if spec.image in found]
 
 
@@ -108,18 +109,21 @@ def _processor_of(probed: ProbeResult, claimed: str | None) -> str:
     return "cpu"
 
 
-def _contents_of(uri: str, resolver: ImageResolver, run_id: str, images: Sequence[Image]) -> Contents:
-    if not resolver.local_engine:
+def _contents_of(uri: str, resolver: ImageResolver, context: Context, images: Sequence[Image]) -> Contents:
+    if context.settings.dry_run or not resolver.local_engine:
+        obstacle = "--dry-run starts no container" if context.settings.dry_run else "there is no Docker here"
         raise UsageError(
-            f"The name {uri} does not tell its cell, and there is no Docker here to look inside it. "
-            "Name the cells, as in: dlmatrix run 'pytorch-2.0-gpu-*' --image URI"
+            f"The name {uri} does not tell its cell, and {obstacle} to look inside it. "
+            f"Name the cells, as in: {context.command.line('run', 'pytorch-2.0-gpu-*', '--image', uri)}"
         )
     machine = Machine.discover(LocalHost(), NEVER)
     workspace = Workspace(machine.host, tempfile.gettempdir())
     try:
         with FileStore() as store:
             workspace.create(built_in_files(store), NEVER)
-        container = pulled_container(machine, workspace, uri, resolver, run_id, NEVER, prefer_present=True)
+        container = pulled_container(
+            machine, workspace, uri, resolver, context.command.run_id, NEVER, prefer_present=True
+        )
         try:
             container.prepare("cpu", (), NEVER)
             return look_inside(container, images, NEVER)

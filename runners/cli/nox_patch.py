@@ -1,4 +1,7 @@
-"""The one place that reaches into nox, to mend how it selects sessions."""
+"""The one place that reaches into nox, which has no hook between selecting sessions and running them.
+
+Without one, `-s CELL -t cell` would run every cell, and no single approval could cover several sessions.
+"""
 
 from __future__ import annotations
 
@@ -31,14 +34,12 @@ class Hooks(Protocol):
     def before_selecting(self, config: NoxConfig) -> None:
         """Registers more sessions, now that the command line is known."""
 
-    def before_running(self, config: NoxConfig, sessions: list[str]) -> None: ...
+    def before_running(self, sessions: list[str]) -> None: ...
 
     def is_ours(self, session: str) -> bool: ...
 
-    def registered_as(self, session: str) -> str: ...
-
-    def selected_by(self, name: str) -> list[str]:
-        """Those of our sessions that the name stands for."""
+    def sessions_for(self, name: str) -> list[str]:
+        """The sessions that a typed name stands for. Any name that is not ours stands for itself."""
 
     def runs_last(self, session: str) -> bool: ...
 
@@ -63,22 +64,11 @@ def install(hooks: Hooks) -> None:
             _exit_unless_present(self, ["_queue", "_consumed", "_config"])
 
         def filter_by_name(self, specified_sessions: Iterable[str], *args: Any, **kwargs: Any) -> None:
-            everything, chosen = self._queue, []
-            by_name = {session.name: session for session in everything}
-            for name in dict.fromkeys(map(hooks.registered_as, specified_sessions)):
-                if ours := hooks.selected_by(name):
-                    # Before 2026.12, nox compares names as Python expressions, in which 2.1 and 2.10 are equal.
-                    chosen += [by_name[own] for own in ours]
-                    continue
-                self._queue = [session for session in everything if not hooks.is_ours(session.name)]
-                try:
-                    super().filter_by_name([name], *args, **kwargs)
-                except KeyError:
-                    self._queue = []
-                if not self._queue:
-                    raise KeyError(_not_found(name, [session.name for session in everything]))
-                chosen += self._queue
-            self._queue = list(dict.fromkeys(chosen))
+            names = list(dict.fromkeys(own for name in specified_sessions for own in hooks.sessions_for(name)))
+            for name in names:
+                if not hooks.is_ours(name) and name not in self:
+                    raise KeyError(_not_found(name, [session.name for session in self._queue]))
+            super().filter_by_name(names, *args, **kwargs)
 
         def add_dependencies(self, *args: Any, **kwargs: Any) -> None:
             """This is nox's last step of selecting, and so ours."""
@@ -91,7 +81,7 @@ def install(hooks: Hooks) -> None:
             self._queue.sort(key=lambda session: hooks.runs_last(session.name))
             super().add_dependencies(*args, **kwargs)
             if not (self._config.list_sessions or self._config.usage):
-                hooks.before_running(self._config, [session.name for session in self._queue])
+                hooks.before_running([session.name for session in self._queue])
 
     nox.tasks.Manifest = Manifest  # type: ignore[attr-defined, assignment]
 
@@ -99,12 +89,6 @@ def install(hooks: Hooks) -> None:
 def _is_the_noxfiles_exclusion(keywords: str | None) -> bool:
     """Whether bare `nox` goes by a default such as "not slow", which every one of our sessions would match."""
     return keywords is not None and keywords == nox.options.keywords and keywords.lstrip("( ").startswith("not ")
-
-
-def config_of(session: nox.Session) -> NoxConfig:
-    _exit_unless_present(session, ["_runner"])
-    _exit_unless_present(session._runner, ["global_config"])
-    return session._runner.global_config
 
 
 def _require_known_internals() -> None:
@@ -115,11 +99,6 @@ def _require_known_internals() -> None:
             inspect.signature(getattr(nox.manifest.Manifest, name)).bind(*[None] * arguments)
         except (AttributeError, TypeError):
             raise UsageError(_changed(f"Manifest.{name}")) from None
-    # An override that nox no longer calls would let one name select two cells.
-    for task, used in (("discover_manifest", "Manifest"), ("filter_manifest", "filter_by_name")):
-        function = getattr(nox.tasks, task, None)
-        if function is None or used not in function.__code__.co_names:
-            raise UsageError(_changed(f"tasks.{task}"))
 
 
 def _exit_unless_present(internal: object, names: Iterable[str]) -> None:

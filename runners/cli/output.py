@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
 
 from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.runners.config.commands import COMMANDS
 from dlmatrix.runners.config.settings import OutputSettings
 
 
-def chosen_format(settings: OutputSettings, session: str, formats: Sequence[str]) -> str:
-    """The format that --format names, or else the first of `formats`."""
+def chosen_format(settings: OutputSettings, command: str) -> str:
+    """The format that --format names, or else the command's usual one."""
+    formats = COMMANDS[command].formats
     style = settings.format or formats[0]
     if style not in formats:
-        raise UsageError(f"{session} prints {', '.join(formats)}, not {style}.{did_you_mean(style, formats)}")
+        raise UsageError(f"{command} prints {', '.join(formats)}, not {style}.{did_you_mean(style, formats)}")
     if settings.output and settings.output.is_dir():  # said now, as the work may take long
         raise UsageError(f"Cannot write {settings.output}: it is a folder. Choose another --output.")
     return style
@@ -25,18 +26,23 @@ def wants_colour(settings: OutputSettings) -> bool:
     return settings.output is None and sys.stdout.isatty() and not plain
 
 
+def print_output(text: str) -> None:
+    """Prints to standard output, which may be a pipe that closes early."""
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "replace").decode(encoding), flush=True)
+    except OSError as error:
+        # Or Python would try again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader such as `head` has just seen enough.
+        if not isinstance(error, BrokenPipeError):
+            raise UsageError(f"Cannot write to standard output: {error.strerror}. Try --output FILE.") from None
+
+
 def write_output(settings: OutputSettings, text: str) -> None:
     """Writes to --output, or else to standard output."""
     if settings.output is None:
-        encoding = sys.stdout.encoding or "utf-8"
-        try:
-            print(text.encode(encoding, "replace").decode(encoding), flush=True)
-        except OSError as error:
-            # Or Python would try again as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            # A reader such as `head` has just seen enough.
-            if not isinstance(error, BrokenPipeError):
-                raise UsageError(f"Cannot write to standard output: {error.strerror}. Try --output FILE.") from None
+        print_output(text)
         return
     try:
         settings.output.parent.mkdir(parents=True, exist_ok=True)

@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.planning.cost import cents_up
 from dlmatrix.matrix.planning.plan import Plan
 from dlmatrix.runners.cli import rerun_failed
 from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.output import print_output
 from dlmatrix.runners.cli.select_runner import make_runner, select_runner
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.executor.runner import Runner
+from dlmatrix.runners.support.errors import Skipped
 
 
 class PlannedRun(NamedTuple):
@@ -23,6 +26,23 @@ class PlannedRun(NamedTuple):
     plan: Plan
     runner: Runner
     context: Context
+
+    def text(self, style: str) -> str:
+        """The plan with its cost, as a table or as JSON."""
+        report, cap = self.runner.report(self.plan), self.context.settings.max_cost
+        if style == "json":
+            return report.json()
+        lines = [f"{self.runner.plan_heading()} Nothing is launched.", "", report.table()]
+        if report.worst_usd > cap:
+            needed = cents_up(report.worst_usd)
+            lines.append(f"\nThe worst case is over --max-cost {cap:g}: `run` needs --max-cost {needed}.")
+        return "\n".join(lines)
+
+    def stop_if_dry(self, style: str = "table") -> None:
+        """Under --dry-run, prints the plan and raises Skipped. It leaves --output alone, which is for a real answer."""
+        if self.context.settings.dry_run:
+            print_output(self.context.redactor.redact(self.text(style)))
+            raise Skipped("nothing was run, because of --dry-run")
 
 
 def plan_session(invocation: Invocation, session: str) -> PlannedRun:
@@ -47,7 +67,7 @@ def one_cell_on_one_host(invocation: Invocation, command: str, *example: str) ->
         raise UsageError(f"{command} takes exactly one cell, as in: {line}")
     settings = replace(invocation.settings, reuse=False, retries=0, fail_fast=False, keep="never")
     choice = select_runner(settings)
-    if RUNNERS[choice.runner].costs_money and settings.on == "auto":
+    if RUNNERS[choice.runner].costs_money and settings.on == "auto" and not settings.dry_run:
         raise UsageError(f"This would rent a host on {choice}. To do that, add --on {choice.runner}.")
     context = replace(invocation.new_context(), settings=settings)
     return specs[0], make_runner(choice.runner, context), context

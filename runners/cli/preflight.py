@@ -1,4 +1,4 @@
-"""What is settled once for a whole nox command, before its first session."""
+"""What is settled once for a whole command line, before its first command or cell."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.image_uri import same_name
 from dlmatrix.matrix.model.selection import select
 from dlmatrix.runners.cli.invocation import Invocation
-from dlmatrix.runners.cli.select_runner import planned_runner, select_runner
+from dlmatrix.runners.cli.select_runner import named_runner, planned_runner, select_runner
+from dlmatrix.runners.config.commands import COMMANDS
+from dlmatrix.runners.config.options import stray_flags
 from dlmatrix.runners.config.runner_table import RUNNERS
-from dlmatrix.runners.support.cancellation import CancelToken
-from dlmatrix.runners.support.progress import Progress
 
 # Under `nox -v` these would print whole requests, keys and tokens included.
 _TALKATIVE = ("boto3", "botocore", "fabric", "filelock", "invoke", "s3transfer", "urllib3")
@@ -26,10 +26,13 @@ def preflight(invocation: Invocation, cells: Sequence[str], commands: Sequence[s
     for library in _TALKATIVE:
         logging.getLogger(library).setLevel(logging.ERROR)
     if invocation.patterns and not commands and not invocation.parent:
+        example = invocation.command.line("run", "CELL...")
         raise UsageError(
-            f"A cell session takes options alone, not {invocation.patterns[0]!r}. "
-            "Repeat a flag to give it several values, or name cells with `nox -s run -- CELL...`."
+            f"A cell takes options alone, not {invocation.patterns[0]!r}. "
+            f"Repeat a flag to give it several values, or name cells with `{example}`."
         )
+    if not invocation.parent:
+        _warn_of_what_has_no_effect(invocation, list(dict.fromkeys([*commands, "run"] if cells else commands)))
     _check_names(invocation)
     if invocation.settings.image and (cells or {"run", "plan", "bisect", "supported"} & set(commands)):
         invocation = _knowing_the_image(invocation, invocation.settings.image, commands)
@@ -38,25 +41,34 @@ def preflight(invocation: Invocation, cells: Sequence[str], commands: Sequence[s
     return invocation
 
 
+def _warn_of_what_has_no_effect(invocation: Invocation, commands: Sequence[str]) -> None:
+    """These are not refused, as one command line often serves several commands."""
+    choice = named_runner(invocation.settings)
+    warnings = list(stray_flags(invocation.command.flags, commands, choice.runner if choice else None))
+    if invocation.patterns and not any(COMMANDS[command].arguments for command in commands):
+        warnings.append(f"{invocation.patterns[0]!r} has no effect on {commands[0]}, which takes options alone.")
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
 def _knowing_the_image(invocation: Invocation, uri: str, commands: Sequence[str]) -> Invocation:
     from dlmatrix.runners.cli.match_image import cells_for_image, with_image_platform
     from dlmatrix.runners.images.resolver import ImageResolver
 
-    settings, redactor = invocation.settings, invocation.redactor()
-    progress = Progress(redactor)
-    resolver = ImageResolver(progress, redactor, CancelToken())
+    settings, context = invocation.settings, invocation.new_context()
+    resolver = ImageResolver(context.progress, context.redactor, context.cancel)
     specs = list(invocation.specs.values())
     # A plan's own output may be JSON.
     with redirect_stdout(sys.stderr):
         if {"run", "plan"} & set(commands) and not invocation.patterns and not settings.failed:
             try:
-                cells = cells_for_image(uri, specs, resolver, invocation.command.run_id)
+                cells = cells_for_image(uri, specs, resolver, context)
             except UsageError:
                 # A build that is too broken to tell its cells needs a result, or the gate would go by the one before.
                 if not (cells := _cells_tested_before(invocation, uri)):
                     raise
             invocation = replace(invocation, patterns=cells)
-            progress.say(f"{uri} belongs to {', '.join(invocation.patterns)}.")
+            context.progress.say(f"{uri} belongs to {', '.join(invocation.patterns)}.")
         runner = planned_runner(settings) if "plan" in commands else select_runner(settings).runner
         if RUNNERS[runner].costs_money:
             invocation = replace(invocation, specs=with_image_platform(uri, specs, resolver))

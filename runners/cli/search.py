@@ -18,7 +18,8 @@ from dlmatrix.matrix.report.bisection import Effort
 from dlmatrix.matrix.results.text import some
 from dlmatrix.runners.cli.ending import run_to_its_end, teardown_failure
 from dlmatrix.runners.cli.invocation import Invocation
-from dlmatrix.runners.cli.planned_run import one_cell_on_one_host
+from dlmatrix.runners.cli.output import chosen_format
+from dlmatrix.runners.cli.planned_run import PlannedRun, one_cell_on_one_host
 from dlmatrix.runners.cli.select_runner import select_runner
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.config.runner_table import RUNNERS
@@ -47,12 +48,13 @@ class Finished(NamedTuple):
     problem: str | None
 
 
-def carry_out(invocation: Invocation, session: str, work: Callable[[Search], T]) -> tuple[T, Finished]:
+def carry_out(invocation: Invocation, command: str, work: Callable[[Search], T]) -> tuple[T, Finished]:
     """Runs a search. All that it prints goes to standard error, as standard output is for the answer."""
-    spec, runner, context = _one_check(invocation, session)
-    say = context.progress.say
+    spec, runner, context = _one_check(invocation, command)
+    plan, say = runner.plan([spec]), context.progress.say
+    PlannedRun(plan, runner, context).stop_if_dry(chosen_format(context.settings, command))
     with redirect_stdout(sys.stderr), FileStore() as store, tempfile.TemporaryDirectory() as scratch:
-        [job] = runner.plan([spec]).cells[0].jobs
+        [job] = plan.cells[0].jobs
         snapshot = Snapshot.take([job], invocation.root, context.settings, store)
         executor = TrialExecutor(runner, context, spec, job, snapshot)
         trials = Trials(executor.run, context.settings.confirm)
@@ -81,16 +83,16 @@ def carry_out(invocation: Invocation, session: str, work: Callable[[Search], T])
     return found, Finished(effort, problem)
 
 
-def _one_check(invocation: Invocation, session: str) -> tuple[CellSpec, Runner, Context]:
+def _one_check(invocation: Invocation, command: str) -> tuple[CellSpec, Runner, Context]:
     """The cell has the one check, which is neither tried again nor excused: a search has to see each failure."""
-    spec, runner, context = one_cell_on_one_host(invocation, session, "--check", "NAME")
+    spec, runner, context = one_cell_on_one_host(invocation, command, "--check", "NAME")
     if RUNNERS[runner.name].capabilities.refuses_with_packages:
-        raise UsageError(f"{session} needs a host, and {RUNNERS[runner.name].place} gives none. Use --on ec2.")
+        raise UsageError(f"{command} needs a host, and {RUNNERS[runner.name].place} gives none. Use --on ec2.")
     [planned] = runner.plan([spec]).cells
     checks = [job.check for job in planned.jobs]
     if len(checks) > 1:
         names = some([check.name for check in checks], 12)
-        raise UsageError(f"{session} follows one check. Name one of these with --check: {names}.")
+        raise UsageError(f"{command} follows one check. Name one of these with --check: {names}.")
     if not checks:
         wanted = [check.name for check in planned.declared if runner.plan_options.wants(check)]
         why = "".join(f" {name} is skipped: {planned.skipped[name]}." for name in wanted[:3] if name in planned.skipped)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import nox
 from nox.logger import logger
@@ -16,173 +15,149 @@ from nox.logger import logger
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.matrix import CellSpec, Matrix
 from dlmatrix.runners.cli import nox_patch
+from dlmatrix.runners.cli.registration import CALLED_TWICE, Registration, cells_named
+from dlmatrix.runners.config.commands import COMMANDS, PREFIX
 
 if TYPE_CHECKING:
     from nox._options import NoxConfig
 
-    from dlmatrix.runners.cli.invocation import Invocation
-    from dlmatrix.runners.cli.planned_run import PlannedRun
+    from dlmatrix.runners.cli.dispatch import Dispatcher
+    from dlmatrix.runners.cli.invocation import Typed
 
 _BAD_USAGE = 2
-# Before a command's name, this always means ours, although the noxfile may have a session of that name.
-PREFIX = "dlmatrix-"
-# Each is `main` in the module of that name in runners.cli.commands.
-COMMANDS = {
-    "plan": "Show what would run, on which hosts and at what cost. Launches nothing.",
-    "run": "Run many cells at once, sharing hosts: nox -s run -- 'pytorch-2.*-cpu-*'",
-    "shell": "Open a shell where a check runs, with all that it would have: nox -s shell -- CELL",
-    "bisect": "Find the release or the image that broke a check: nox -s bisect -- CELL --check NAME",
-    "supported": "Find the releases that work: nox -s supported -- CELL --check NAME --package NAME",
-    "report": "Print the compatibility report from --results.",
-    "compare": "Show what broke, was fixed or slowed: nox -s compare -- BEFORE AFTER",
-    "baseline": "Write what passing runs measured, for --baseline: nox -s baseline -- --output FILE",
-    "ci": "Print the fan-out for a CI system: nox -s ci -- --format github",
-    "cleanup": "End what earlier runs left behind: whatever has expired, or all of --run-id.",
-    "doctor": "Check credentials, permissions, quotas, network and engine. Launches nothing.",
-}
 
 
-def register(matrix: Matrix, *, options: Mapping[str, object] | None = None) -> None:
-    """Adds a session for each cell of the matrix, and the sessions that work on many cells.
-
-    Call it once, from a noxfile. Script paths count from the noxfile's folder. `options` are defaults, written as
-    under [tool.dlmatrix]: `{"with": [".[test]"], "on": "local"}`.
-    """
+def add_sessions(matrix: Matrix, options: Mapping[str, object] | None) -> None:
+    """Has nox add a session for each cell and each command, once it has read the noxfile."""
     with _refusing():
-        if not isinstance(matrix, Matrix):
-            raise UsageError(f"register() takes a Matrix, not {matrix!r}. Write Matrix(images=[...], checks=[...]).")
-        if not isinstance(options or {}, Mapping):
-            raise UsageError(f'register() takes options like {{"with": ["."]}}, not {options!r}.')
         if nox_patch.is_waiting():
-            raise UsageError("register() was called twice. Call it once, with both: register(one + other).")
-        # nox has changed to the noxfile's folder.
-        matrix = matrix.rooted(Path.cwd())
-        matrix.validate()
-        nox_patch.install(_Sessions(matrix, options or {}))
-
-
-class _Started(NamedTuple):
-    invocation: Invocation
-    approved: dict[str, PlannedRun]  # by session
+            raise UsageError(CALLED_TWICE)
+        nox_patch.install(_Sessions(Registration.of(matrix, options)))
 
 
 class _Sessions:
     """The sessions of one matrix, and the hooks through which nox selects and starts them."""
 
-    def __init__(self, matrix: Matrix, options: Mapping[str, object]) -> None:
-        self._matrix = matrix
-        self._options = options
-        self._specs = matrix.specs()
+    _config: NoxConfig
+
+    def __init__(self, registration: Registration) -> None:
+        self._registration = registration
+        self._specs: Mapping[str, CellSpec] = {}
         self._commands: dict[str, str] = {}  # by session name
-        self._started: _Started | None = None
+        self._dispatcher: Dispatcher | None = None
 
     def is_ours(self, session: str) -> bool:
         return session in self._specs or session in self._commands
 
-    def registered_as(self, session: str) -> str:
-        command = session.removeprefix(PREFIX)
-        return command if self._commands.get(command) == command else session
-
-    def selected_by(self, name: str) -> list[str]:
-        if self.is_ours(name):
-            return [name]
+    def sessions_for(self, name: str) -> list[str]:
+        command = name.removeprefix(PREFIX)
+        if self._commands.get(command) == command:
+            return [command]
         if name in nox.registry.get():
-            return []
-        return [own for own, spec in self._specs.items() if name in spec.cell.names]
+            return [name]
+        return cells_named(name, self._specs) or [name]
 
     def runs_last(self, session: str) -> bool:
         return self._commands.get(session) == "report"
 
     def before_selecting(self, config: NoxConfig) -> None:
-        all_theirs = config.sessions and set(config.sessions) <= set(nox.registry.get())
-        if {"--help", "-h"} & set(config.posargs) and not all_theirs:
-            from dlmatrix.runners.config.load import help_text
-
-            print(help_text())
-            sys.exit(0)
+        self._config = config
+        theirs = set(nox.registry.get())
+        # The user's own sessions keep their names.
+        self._commands = {PREFIX + name if name in theirs else name: name for name in COMMANDS if name != "init"}
         with _refusing():
             if config.sessions and (config.tags or config.keywords):
                 raise UsageError("nox would ignore -s beside -t or -k, and run every match. Give one or the other.")
-            if config.sessions or config.posargs:
-                # --expect can bring cells into being. A bad option is reported once it is known to be ours.
-                with suppress(UsageError, ImportError):
-                    self._specs = self._matrix.specs(self._read(config).settings.expect)
+            self._specs = self._specs_with_expected() or self._registration.matrix.specs()
+            if clash := theirs.intersection(self._specs):
+                raise UsageError(f"Your session {min(clash)} has the name of a cell. Rename it.")
             self._add_sessions()
+            if {"--help", "-h"} & set(config.posargs) and not (config.sessions and set(config.sessions) <= theirs):
+                self._print_help()
+                sys.exit(0)
 
-    def before_running(self, config: NoxConfig, sessions: list[str]) -> None:
-        if not config.install_only and any(map(self.is_ours, sessions)):
-            self._started = self._start(config, sessions)
+    def before_running(self, sessions: list[str]) -> None:
+        ours = list(filter(self.is_ours, sessions))
+        if ours and not self._config.install_only:
+            self._dispatcher = self._start(ours)
 
-    def _start(self, config: NoxConfig, sessions: list[str]) -> _Started:
+    def _specs_with_expected(self) -> Mapping[str, CellSpec] | None:
+        """--expect can bring cells into being. A bad option is reported later, once it is known to be ours."""
+        if self._config.sessions or self._config.posargs:
+            with suppress(UsageError, ImportError):
+                from dlmatrix.runners.cli.invocation import Invocation
+
+                return Invocation.read(self._typed(), self._registration).specs
+        return None
+
+    def _typed(self) -> Typed:
+        from dlmatrix.runners.cli.invocation import PROGRAM_VARIABLE, Typed
+
+        config = self._config
+        return Typed(
+            config.posargs,
+            Path(config.invoked_from),
+            Path(config.noxfile),
+            os.environ.get(PROGRAM_VARIABLE, "nox"),
+            prefix=PREFIX if any(name.startswith(PREFIX) for name in self._commands) else "",
+            is_nox_form=True,
+            is_child=config.parallel_worker,
+        )
+
+    def _print_help(self) -> None:
+        from dlmatrix.runners.cli.help import command_help, every_option
+        from dlmatrix.runners.cli.output import print_output
+
+        named = [session for name in self._config.sessions or () for session in self.sessions_for(name)]
+        commands = {self._commands.get(session, "run") for session in named if self.is_ours(session)}
+        if len(commands) == 1:
+            print_output(command_help(commands.pop(), self._typed().command_line().line))
+        else:
+            print_output(every_option())
+
+    def _start(self, sessions: Sequence[str]) -> Dispatcher:
         from dlmatrix.runners.cli.bootstrap import ensure_dependencies
+        from dlmatrix.runners.cli.system import require_unix
 
         with _refusing():
-            ensure_dependencies(Path(config.invoked_from))
-            from dlmatrix.runners.cli.preflight import preflight
+            require_unix()
+            ensure_dependencies(Path(self._config.invoked_from))
+            from dlmatrix.runners.cli.dispatch import Dispatcher
+            from dlmatrix.runners.cli.invocation import Invocation
 
-            commands = [self._commands[name] for name in sessions if name in self._commands]
-            invocation = preflight(self._read(config), [name for name in sessions if name in self._specs], commands)
-            if running := [name for name in sessions if self._runs_cells(name)]:
-                from dlmatrix.runners.cli.approval import approved_runs
-
-                return _Started(invocation, approved_runs(invocation, running))
-        return _Started(invocation, {})
-
-    def _runs_cells(self, session: str) -> bool:
-        return session in self._specs or self._commands.get(session) == "run"
-
-    def _read(self, config: NoxConfig) -> Invocation:
-        from dlmatrix.runners.cli.invocation import Invocation
-
-        invocation = Invocation.read(config, self._specs, self._options)
-        expected = self._matrix.expected(invocation.settings.expect)
-        command = invocation.command
-        if any(name.startswith(PREFIX) for name in self._commands):
-            command = replace(command, prefix=PREFIX)
-        return replace(invocation, settings=replace(invocation.settings, expect=expected), command=command)
+            names = [self._commands.get(session, session) for session in sessions]
+            return Dispatcher(Invocation.read(self._typed(), self._registration), names)
 
     def _add_sessions(self) -> None:
-        taken = nox.registry.get()
-        for command, description in COMMANDS.items():
-            # The user's own sessions keep their names.
-            name = PREFIX + command if command in taken else command
-            self._commands[name] = command
-            self._add(name, description)
+        for name, command in self._commands.items():
+            self._add(name, COMMANDS[command].summary)
         for name, spec in self._specs.items():
-            if name in taken:
-                raise UsageError(f"Your session {name} has the name of a cell. Rename it.")
             cell = spec.cell
             tags = ["cell", spec.image.framework, cell.framework, cell.processor, cell.backend, *cell.labels]
             self._add(name, _describe(spec), list(dict.fromkeys(tags)))
 
     def _add(self, name: str, description: str, tags: Sequence[str] = ()) -> None:
         def session_function(session: nox.Session) -> None:
-            if problem := self._run_session(name, session):
-                session.error(problem.removesuffix("."))  # nox adds its own
+            self._run_session(name, session)
 
         session_function.__doc__ = description
         # Only cells have tags. The other sessions wait for them under -j, and so `report` comes last.
         add = nox.session(name=name, venv_backend="none", default=False, tags=tags, allow_parallel=bool(tags))
         add(session_function)
 
-    def _run_session(self, name: str, session: nox.Session) -> str | None:
-        """Runs one of our sessions, and says what went wrong."""
-        from dlmatrix.runners.support.errors import CannotExist, NoVerdict
+    def _run_session(self, name: str, session: nox.Session) -> None:
+        from dlmatrix.runners.support.errors import Skipped
 
-        config = nox_patch.config_of(session)
-        if config.install_only:
+        if self._config.install_only:
             session.skip("--install-only runs nothing")
         # Unless the command line selected one of ours, a user's own session has queued this one, by `notify`.
-        invocation, approved = self._started or self._start(config, [name])
-        command = importlib.import_module(f"dlmatrix.runners.cli.commands.{self._commands.get(name, 'run')}")
-        arguments = (name, approved.get(name)) if self._runs_cells(name) else ()
+        dispatcher = self._dispatcher or self._start([name])
         try:
-            problem: str | None = command.main(invocation, *arguments)
-        except CannotExist as reason:
+            problem = dispatcher.carry_out(self._commands.get(name, name))
+        except Skipped as reason:
             session.skip(str(reason))
-        except (UsageError, NoVerdict) as error:
-            return str(error)
-        return problem
+        if problem:
+            session.error(problem.removesuffix("."))  # nox adds its own
 
 
 def _describe(spec: CellSpec) -> str:

@@ -6,11 +6,13 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_WHERE_IT_RAN = ("--on", "--region", "--host", "--ssh-config", "--kube-context", "--namespace", "--shared-folder")
+from dlmatrix.runners.config.commands import COMMANDS
+from dlmatrix.runners.config.options import OPTIONS, is_for, option_named, runners_of
+
+# These chose what to run, or how much of it, and a rerun makes its own choice.
 _NOT_FOR_A_RERUN = (
-    *("--on", "--check", "--skip-check", "--run-id", "--format", "--output"),
-    *("--failed", "--reuse", "--fail-fast", "--accelerator"),
-    *("--good", "--bad", "--package", "--confirm", "--strict"),
+    *("--on", "--check", "--skip-check", "--accelerator"),
+    *("--run-id", "--failed", "--reuse", "--fail-fast", "--dry-run"),
 )
 
 
@@ -22,20 +24,27 @@ class CommandLine:
     run_id: str  # the same, unless --run-id is given
     flags: Sequence[Sequence[str]] = ()  # as typed: each a flag, with its value if it takes one
     program: Sequence[str] = ("nox",)  # with -f where a bare call would not find the noxfile
-    prefix: str = ""  # that the names of our commands need in this noxfile
+    prefix: str = ""  # that the names of our commands need as sessions of this noxfile
+    is_nox_form: bool = True  # `-s NAME -- ARGUMENT...`, and not `NAME ARGUMENT...`
 
-    def line(self, session: str, *arguments: str) -> str:
-        """The command that runs a session with these arguments."""
-        words = [*self.program, "-s", session]
+    def line(self, name: str, *arguments: str) -> str:
+        """The line that runs a command or a cell with these arguments, in the form that the user typed."""
+        if not self.is_nox_form:
+            return shlex.join([*self.program, name, *arguments])
+        words = [*self.program, "-s", self.prefix + name if name in COMMANDS else name]
         if arguments:
             words += ["--", *arguments]
         return shlex.join(words)
 
+    def flags_for(self, command: str) -> list[Sequence[str]]:
+        """Those of the typed flags that mean something to another command."""
+        return [flag for flag in self.flags if is_for(option_named(flag[0]), command)]
+
     @property
     def cleanup(self) -> str:
         """The command that ends whatever this run has left."""
-        where = [word for flag in self.flags if flag[0] in _WHERE_IT_RAN for word in flag]
-        return self.line(f"{self.prefix}cleanup", "--run-id", self.run_id, *where)
+        where = [flag for flag in self.flags_for("cleanup") if flag[0] not in ("--run-id", "--dry-run")]
+        return self.line("cleanup", "--run-id", self.run_id, *_words(where))
 
     def rerun(
         self, cell: str, check: str, runner: str, pytest_args: Sequence[str] | None = None, model: str | None = None
@@ -46,11 +55,20 @@ class CommandLine:
     def rerun_options(
         self, check: str, runner: str, pytest_args: Sequence[str] | None = None, model: str | None = None
     ) -> list[str]:
-        flags = [flag for flag in self.flags if flag[0] not in _NOT_FOR_A_RERUN]
+        flags = [flag for flag in self.flags_for("run") if flag[0] not in _NOT_FOR_A_RERUN]
+        flags = [flag for flag in flags if runner in runners_of(option_named(flag[0]))]
         chosen = ["--check", check]
         if model:
             chosen += ["--accelerator", model]
         if pytest_args:
             flags = [flag for flag in flags if flag[0] != "--pytest-args"]
             chosen += ["--pytest-args", shlex.join(pytest_args)]
-        return ["--on", runner, *(word for flag in flags for word in flag), *chosen]
+        return ["--on", runner, *_words(flags), *chosen]
+
+
+def _words(flags: Sequence[Sequence[str]]) -> list[str]:
+    """The flags as they have to be typed. A switch takes its value only after an equals sign."""
+    words: list[str] = []
+    for flag in flags:
+        words += flag if OPTIONS[option_named(flag[0])].metavar else ["=".join(flag)]
+    return words

@@ -4,32 +4,25 @@ from __future__ import annotations
 
 import re
 import shlex
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.runners.config.options import OPTIONS, flag, is_list, option_named, runners_of
 from dlmatrix.runners.config.parsers import RelativeTo
 from dlmatrix.runners.config.project import read_toml
+from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.config.settings import (
-    ClusterSettings,
-    KubernetesSettings,
-    Option,
     Settings,
-    SlurmSettings,
-    SshSettings,
 )
 
 _PREFIX = "DLMATRIX_"
-_OPTIONS: dict[str, Option] = {field.name: field.metadata["option"] for field in fields(Settings)}
-_DEFAULTS = {field.name: field.default for field in fields(Settings)}
 
 
 class Arguments(NamedTuple):
-    """What follows `--` on the command line."""
+    """What follows the command's name, or nox's `--`."""
 
     flags: list[list[str]]  # each a flag, with its value if it takes one
     patterns: list[str]
@@ -50,12 +43,12 @@ def split_arguments(words: Sequence[str]) -> Arguments:
             arguments.patterns.append(word)
             continue
         typed, equals, value = word.partition("=")
-        name = _known(typed.lstrip("-"), f"There is no option {typed}.", "--")
-        if _OPTIONS[name].metavar and not equals:
+        name = option_named(typed)
+        if OPTIONS[name].metavar and not equals:
             value = next(remaining, "--")
             if value == "--" or (value.startswith("--") and name not in ("pytest_args", "sbatch_args")):
-                raise UsageError(f"{flag(name)} needs a value: {flag(name)} {_OPTIONS[name].metavar}")
-        arguments.flags.append([flag(name), value] if equals or _OPTIONS[name].metavar else [flag(name)])
+                raise UsageError(f"{flag(name)} needs a value: {flag(name)} {OPTIONS[name].metavar}")
+        arguments.flags.append([flag(name), value] if equals or OPTIONS[name].metavar else [flag(name)])
     return arguments
 
 
@@ -83,69 +76,28 @@ def read_settings(
 
 def _refuse_cluster_flags(flags: Sequence[Sequence[str]]) -> None:
     """`auto` picks no cluster, and would rent hosts or run on the login node itself for one who forgot --on."""
-    typed = {words[0] for words in flags}
-    shared = {option.name for group in (ClusterSettings, SshSettings) for option in fields(group)}
-    for runner, group in {"kubernetes": KubernetesSettings, "slurm": SlurmSettings}.items():
-        for option in fields(group):
-            if option.name not in shared and flag(option.name) in typed:
-                raise UsageError(f"{flag(option.name)} is for a cluster: add --on {runner}.")
-
-
-def flag(name: str) -> str:
-    return "--" + name.rstrip("_").replace("_", "-")
-
-
-def described_options() -> Iterator[tuple[str, str]]:
-    """How each option is typed, and what it does."""
-    for name, option in _OPTIONS.items():
-        usage = f"{flag(name)} {option.metavar}".strip() + ("..." if _is_list(name) else "")
-        default = _DEFAULTS[name]
-        shown = f"{default:g}" if isinstance(default, float) else default
-        yield usage, f"{option.help} Default: {shown}." if default else option.help
-
-
-def help_text() -> str:
-    intro = (
-        "Options follow `--`. Each can also be set as DLMATRIX_NAME, or under [tool.dlmatrix] in pyproject.toml.\n"
-        "A flag beats a variable, which beats the file. Repeat a flag marked ... to give several values.\n"
-    )
-    indent = " " * 6
-    entries = (
-        f"  {usage}\n{textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=indent)}"
-        for usage, text in described_options()
-    )
-    return "\n".join([intro, *entries])
-
-
-def _known(typed: str, complaint: str, prefix: str = "") -> str:
-    by_key = {flag(name)[2:]: name for name in _OPTIONS}
-    key = typed.lower().replace("_", "-")
-    if key not in by_key:
-        hint = did_you_mean(prefix + key, (prefix + known for known in by_key)) or " `nox -- --help` lists the options."
-        raise UsageError(complaint + hint)
-    return by_key[key]
-
-
-def _is_list(name: str) -> bool:
-    return _DEFAULTS[name] == ()
+    for typed, *_ in flags:
+        runners = runners_of(option_named(typed))
+        if len(runners) == 1 and RUNNERS[runners[0]].is_cluster:
+            raise UsageError(f"{typed} is for a cluster: add --on {runners[0]}.")
 
 
 def _from_flags(flags: Sequence[Sequence[str]]) -> dict[str, _Given]:
     given: dict[str, _Given] = {}
     for typed, *value in flags:
-        name = _known(typed[2:], f"There is no option {typed}.")
+        name = option_named(typed)
         given.setdefault(name, _Given(typed, [])).texts.extend(value or ["true"])
     return given
 
 
 def _from_variables(environ: Mapping[str, str]) -> Iterator[tuple[str, _Given]]:
-    names = {name.rstrip("_").upper(): name for name in _OPTIONS}
+    names = {name.rstrip("_").upper(): name for name in OPTIONS}
     for variable, text in environ.items():
         # CI systems set a variable to nothing where they have no value for it.
         if not variable.startswith(_PREFIX) or not text.strip():
             continue
         if name := names.get(variable.removeprefix(_PREFIX)):
-            yield name, _Given(variable, _words(variable, text) if _is_list(name) else [text])
+            yield name, _Given(variable, _words(variable, text) if is_list(name) else [text])
         elif close := get_close_matches(variable.removeprefix(_PREFIX), names, n=1, cutoff=0.85):
             raise UsageError(f"There is no variable {variable}. Did you mean {_PREFIX}{close[0]}?")
 
@@ -159,11 +111,11 @@ def _words(variable: str, text: str) -> list[str]:
 
 def _from_table(table: Mapping[str, object], place: str) -> Iterator[tuple[str, _Given]]:
     for key, value in table.items():
-        name = _known(key, f"There is no setting {key} for {place}.")
+        name = option_named(key, f"There is no setting {key} for {place}.", prefix="")
         if isinstance(value, dict):
             value = [f"{key}={text}" for key, text in value.items()]
         values = value if isinstance(value, list | tuple) else [value]
-        if len(values) != 1 and not _is_list(name):
+        if len(values) != 1 and not is_list(name):
             raise UsageError(f"{key} in {place} takes one value, not a list.")
         yield name, _Given(f"{key} in {place}", list(map(str, values)))
 
@@ -176,7 +128,7 @@ def _table(path: Path) -> dict[str, Any]:
 
 
 def _read(name: str, given: _Given, folder: Path) -> Any:
-    option = _OPTIONS[name]
+    option = OPTIONS[name]
 
     def read(text: str) -> object:
         try:
@@ -189,7 +141,7 @@ def _read(name: str, given: _Given, folder: Path) -> Any:
             shown = re.sub(r"[^/\s]+:[^/\s]+@", "[hidden]@", text)
             raise UsageError(f"{given.source} cannot be {shown!r}. {error}") from None
 
-    if not _is_list(name):
+    if not is_list(name):
         return read(given.texts[-1])
     texts = [part for text in given.texts for part in (text.strip(",").split(",") if option.commas else [text])]
     return tuple(dict.fromkeys(map(read, texts)))

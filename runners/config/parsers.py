@@ -178,7 +178,7 @@ def baseline(text: str, folder: Path) -> Baseline:
 
 def read_baseline(file: Path) -> Baseline:
     if not file.is_file():
-        raise ValueError(f"There is no file {file}. Write one with the `baseline` session.")
+        raise ValueError(f"There is no file {file}. Write one with the `baseline` command.")
     if file.stat().st_size > _MOST_BASELINE_MIB * 2**20:
         raise ValueError(f"It has over {_MOST_BASELINE_MIB} MiB, which is too large for a baseline.")
     try:

@@ -28,7 +28,7 @@ def reproduction(executor: TrialExecutor, stack: Stack, cells: Collection[str]) 
         # A cell refuses another minor version of its framework, and only a search can lift that.
         framework = next(f"{name}=={pins[name]}" for name in executor.framework if name in pins)
         options = replace(command, flags=flags).rerun_options(executor.job.check.name, runner.name)
-        return command.line(f"{command.prefix}supported", executor.spec.cell.name, *options, "--package", framework)
+        return command.line("supported", executor.spec.cell.name, *options, "--package", framework)
     if stack.base == NOTHING:
         flags = [*without(["--python", "--image"]), ["--python", _FOLDER]]
         index = ["--default-index", url] if (url := executor.context.settings.package_index) else []

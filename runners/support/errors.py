@@ -29,5 +29,9 @@ class CannotExist(Exception):
     """A cell's axes do not fit together, so there is nothing to test: the checks end as `skipped`."""
 
 
+class Skipped(Exception):
+    """A command has run nothing, and that is no failure. The message says why."""
+
+
 class Cancelled(Exception):
     """Something else has gone wrong, or a signal came. Clear up and leave the explaining to the cause."""

@@ -77,13 +77,14 @@ def bisect_command(streak: Streak, check: str) -> str | None:
         return None
     try:
         words = shlex.split(rerun)
-        start = words.index("-s")
+        at = words.index(failure.cell)
     except ValueError:
         return None
-    if words[start : start + 3] != ["-s", failure.cell, "--"]:
-        return None
     ends = ["--good", streak.last_pass.result.run_id, "--bad", failure.run_id]
-    return shlex.join([*words[:start], "-s", "bisect", "--", failure.cell, *words[start + 3 :], *ends])
+    program, options = words[:at], words[at + 1 :]
+    if program[-1:] == ["-s"]:  # as nox takes it, with `--` before the options
+        return shlex.join([*program, "bisect", "--", failure.cell, *options[1:], *ends])
+    return shlex.join([*program, "bisect", failure.cell, *options, *ends])
 
 
 def _result(verdict: MergedCheck) -> CellResult:

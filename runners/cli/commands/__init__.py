@@ -1,1 +1,1 @@
-"""One module a session. `main` returns what went wrong, or None."""
+"""One module a command. `main` returns what went wrong, or None."""

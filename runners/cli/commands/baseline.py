@@ -1,4 +1,4 @@
-"""The `baseline` session."""
+"""The `baseline` command."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from dlmatrix.runners.store.reader import ResultFolder
 def main(invocation: Invocation) -> None:
     """Writes what the passing runs measured. An --output that exists keeps its figures for all else."""
     settings = invocation.settings
-    chosen_format(settings, "baseline", ["json"])
+    chosen_format(settings, "baseline")
     earlier = _earlier_baseline(settings.output)
     folder = ResultFolder.read(settings.results, invocation.folder)
     samples = samples_of(_runs(folder, invocation))

@@ -1,4 +1,4 @@
-"""The `bisect` session: from a red check to the release or the image that broke it."""
+"""The `bisect` command: from a red check to the release or the image that broke it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class _Found(NamedTuple):
 
 def main(invocation: Invocation) -> str | None:
     """Prints the answer. It fails only if there is none."""
-    style = chosen_format(invocation.settings, "bisect", ["table", "json"])
+    style = chosen_format(invocation.settings, "bisect")
     found, finished = carry_out(invocation, "bisect", partial(_find, invocation))
     report = BisectReport(found.answer, found.unit, finished.effort, found.reproduce)
     write_output(invocation.settings, report.json() if style == "json" else report.text())

@@ -1,10 +1,11 @@
-"""The `ci` session. It needs no credentials, and its standard output is for a program."""
+"""The `ci` command. It needs no credentials, and its standard output is for a program."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.cell import Cell
@@ -14,37 +15,33 @@ from dlmatrix.matrix.results.text import count, some
 from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.output import chosen_format, write_output
 from dlmatrix.runners.cli.select_runner import make_runner, planned_cells, planned_runner
+from dlmatrix.runners.config.options import goes_to_ci_jobs, option_named
 from dlmatrix.runners.config.runner_table import RUNNERS
-
-# Each job has its own of these, or they are about this command alone.
-_NOT_FOR_JOBS = (
-    *("--on", "--format", "--output", "--job-per", "--max-cost", "--run-id", "--results"),
-    *("--strict", "--latest", "--history", "--publish"),
-)
 
 
 def main(invocation: Invocation) -> None:
     settings = invocation.settings
-    style = chosen_format(settings, "ci", ["github", "gitlab", "github-workflow"])
+    style = chosen_format(settings, "ci")
     if style == "github-workflow":
         write_output(settings, _workflow(invocation))
         return
-    if any(flag in ("--history", "--publish") for flag, *_ in invocation.command.flags):
+    typed = {flag for flag, *_ in invocation.command.flags}
+    if (settings.history and "--history" in typed) or (settings.publish and "--publish" in typed):
         raise UsageError("--history and --publish change only the GitHub workflow. Add --format github-workflow.")
     if settings.failed:
-        raise UsageError("ci takes no --failed, as its jobs start without results. Use `run -- --failed`.")
-    options = _options_for_jobs(invocation)
-    nox = list(invocation.command.program)
-    if "-f" in nox:
-        nox[-1] = os.path.relpath(nox[-1], invocation.folder)  # each job has its own checkout
+        raise UsageError("ci takes no --failed, as its jobs start without results. Give it to run.")
+    command = invocation.command
+    if "-f" in command.program:  # each job has its own checkout
+        *program, noxfile = command.program
+        command = replace(command, program=[*program, os.path.relpath(noxfile, invocation.folder)])
+    options = {name: _options_for(name, invocation) for name in ("run", "cleanup", "report")}
     pipeline = Pipeline(
         _shards(invocation),
         planned_runner(settings),
         options,
         selection=invocation.patterns or ["*"],
         at_once=settings.most_hosts,
-        nox=nox,
-        prefix=invocation.command.prefix,
+        line=command.line,
     )
     write_output(settings, pipeline.github() if style == "github" else pipeline.gitlab())
 
@@ -76,14 +73,15 @@ def _pricer(invocation: Invocation) -> Callable[[Sequence[Cell]], float]:
     return lambda cells: runner.estimate(runner.plan([invocation.specs[cell.name] for cell in cells])).worst_usd
 
 
-def _options_for_jobs(invocation: Invocation) -> list[str]:
+def _options_for(command: str, invocation: Invocation) -> list[str]:
+    """The typed flags that a job gives to this command."""
     redactor = invocation.redactor()
     words = []
-    for flag, *values in invocation.command.flags:
+    for flag, *values in invocation.command.flags_for(command):
         if any(redactor.redact(value) != value for value in values):
             variable = "DLMATRIX_" + flag[2:].upper().replace("-", "_")
             raise UsageError(f"{flag} holds a secret, which ci would print. Set {variable} in the jobs instead.")
-        if flag not in _NOT_FOR_JOBS:
+        if goes_to_ci_jobs(option_named(flag)):
             # With an equals sign, a switch can have a value too.
             words.append("=".join([flag, *values]))
     return words

@@ -1,4 +1,4 @@
-"""The `cleanup` session."""
+"""The `cleanup` command."""
 
 from __future__ import annotations
 

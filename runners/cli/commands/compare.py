@@ -1,4 +1,4 @@
-"""The `compare` session."""
+"""The `compare` command."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _FORMATS = {"table": formats.table, "markdown": formats.in_markdown, "json": for
 def main(invocation: Invocation) -> str | None:
     """Prints what changed between two folders, and returns the conclusion if that holds a regression."""
     settings = invocation.settings
-    style = chosen_format(settings, "compare", list(_FORMATS))
+    style = chosen_format(settings, "compare")
     if len(invocation.patterns) < 2:
         example = invocation.command.line("compare", "results/last-week", "results/today")
         raise UsageError(f"Name two result folders, the earlier first, and then any cell globs: {example}")

@@ -1,4 +1,4 @@
-"""The `doctor` session."""
+"""The `doctor` command."""
 
 from __future__ import annotations
 

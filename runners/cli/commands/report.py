@@ -1,4 +1,4 @@
-"""The `report` session."""
+"""The `report` command."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _collector_paused() -> Iterator[None]:
 def main(invocation: Invocation) -> str | None:
     """Prints the report. Under --strict, returns why the gate is closed, if it is."""
     settings = invocation.settings
-    style = chosen_format(settings, "report", ["table", *_FORMATS])
+    style = chosen_format(settings, "report")
     report = _report(invocation)
     if style == "table":
         write_output(settings, terminal.render(report, wants_colour(settings)))

@@ -1,4 +1,4 @@
-"""The `run` session, and so every cell's: a cell session is `run` with one cell."""
+"""The `run` command, and so every cell's: a cell session is `run` with one cell."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from dlmatrix.runners.executor.run import RunOutcome, run_plan
 from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.support import logfile
 from dlmatrix.runners.support.cancellation import CancelToken
-from dlmatrix.runners.support.errors import CannotExist
+from dlmatrix.runners.support.errors import Skipped
 from dlmatrix.runners.support.files import FileStore, write_atomically
 
 
@@ -39,6 +39,7 @@ def main(invocation: Invocation, session: str = "run", approved: PlannedRun | No
     if not plan.cells:
         context.progress.say(f"Nothing to repeat: no check failed, or had no verdict, in {settings.results}.")
         return None
+    run.stop_if_dry()
     context.progress.say(f"Running on {select_runner(settings)}.")
     wanted = {cell.model or value_on(ACCELERATOR, cell.cell.axes) for cell in plan.cells}
     if unused := [model for model in settings.accelerator if model not in wanted]:
@@ -61,7 +62,7 @@ def _skip_if_none_can_exist(checks: Sequence[CheckResult]) -> None:
     """Skips the session, as a matrix that has such holes must not turn a CI job red."""
     reasons = [check.reason for check in checks if check.skipped_by == BY_AXES]
     if reasons and all(check.status is Status.SKIPPED for check in checks):
-        raise CannotExist(f"it {reasons[0]}")
+        raise Skipped(f"it {reasons[0]}")
 
 
 def _require_affordable(report: PlanReport, cap: float) -> None:

@@ -1,4 +1,4 @@
-"""The `shell` session: a shell where a check runs, with all that the check would have."""
+"""The `shell` command: a shell where a check runs, with all that the check would have."""
 
 from __future__ import annotations
 
@@ -27,7 +27,9 @@ from dlmatrix.runners.support.files import FileStore
 
 def main(invocation: Invocation) -> str | None:
     """Opens the shell. What happens in it is no verdict, so its results are thrown away."""
-    plan, runner, context = _plan(invocation)
+    planned = _plan(invocation)
+    planned.stop_if_dry()
+    plan, runner, context = planned
     context.progress.say(f"Running on {select_runner(invocation.settings)}.")
     with tempfile.TemporaryDirectory() as scratch, FileStore() as store:
         snapshot = Snapshot.take(plan.jobs, invocation.root, context.settings, store)

@@ -1,4 +1,4 @@
-"""The `supported` session: the oldest and the newest releases of a package with which a check passes."""
+"""The `supported` command: the oldest and the newest releases of a package with which a check passes."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class _Found(NamedTuple):
 def main(invocation: Invocation) -> str | None:
     """Prints the range. It fails if there is none, and under --strict if the declared range does not hold."""
     settings = invocation.settings
-    style = chosen_format(settings, "supported", ["table", "json"])
+    style = chosen_format(settings, "supported")
     if not settings.package:
         raise UsageError("supported needs the package whose releases it is to try, as in: --package torch")
     if settings.good or settings.bad:

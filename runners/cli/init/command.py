@@ -15,7 +15,7 @@ from dlmatrix.matrix.results.text import some
 from dlmatrix.runners.cli.init.survey import Survey, survey
 from dlmatrix.runners.cli.init.workflow import TEMPLATES, UNKNOWN_SOURCE, local_workflow, own_requirement
 from dlmatrix.runners.cli.invocation import imports_dlmatrix
-from dlmatrix.runners.cli.sessions import PREFIX
+from dlmatrix.runners.config.commands import PREFIX
 from dlmatrix.runners.config.load import split_arguments
 
 _WORKFLOW = ".github/workflows/dlmatrix.yml"
@@ -43,14 +43,14 @@ register(
 def init(folder: Path, arguments: Sequence[str]) -> None:
     """Writes a noxfile for the project's own tests, or a starter where it finds none, and a workflow."""
     try:
-        runner = _runner(arguments)
+        runner, is_dry = _options(arguments)
         found = survey(folder)
         files = _project_files(found, runner) if found else _starter_files(runner)
     except UsageError as error:
         sys.exit(str(error))
     except OSError as error:
         sys.exit(f"Cannot read {error.filename}: {error.strerror}. Run this in a folder of your own.")
-    written = [_write(folder, name, text) for name, text in files.items()]
+    written = [_write(folder, name, text, is_dry) for name, text in files.items()]
     if found:
         print(f"found  tests in {', '.join(found.tests)}, for {_versions(found)}")
         if found.other_tests:
@@ -58,6 +58,8 @@ def init(folder: Path, arguments: Sequence[str]) -> None:
     else:
         print("found  no tests that use PyTorch, TensorFlow or Chainer, so this is a starter to fill in")
     print("\n".join(written))
+    if is_dry:
+        return
     if UNKNOWN_SOURCE in files[_WORKFLOW]:
         print(f"\nIn {_WORKFLOW}, set MATRIX_REQUIREMENT to where CI can install dlmatrix from.")
     if not imports_dlmatrix(folder / "noxfile.py"):
@@ -76,11 +78,13 @@ def snippet(noxfile: str) -> str:
     return f'import importlib.util\n\nif importlib.util.find_spec("dlmatrix"):\n{textwrap.indent(code, "    ")}'
 
 
-def _runner(arguments: Sequence[str]) -> str:
-    flags, patterns = split_arguments([word for word in arguments if word != "--"])
-    if patterns or flags not in ([], [["--on", "local"]], [["--on", "ec2"]]):
-        raise UsageError(f"init takes --on local or --on ec2, and nothing else. Drop {' '.join(arguments)}.")
-    return flags[0][1] if flags else "local"
+def _options(arguments: Sequence[str]) -> tuple[str, bool]:
+    """The values of --on and --dry-run."""
+    flags, patterns = split_arguments(arguments)
+    others = [flag for flag in flags if flag != ["--dry-run"]]
+    if patterns or others not in ([], [["--on", "local"]], [["--on", "ec2"]]):
+        raise UsageError(f"init takes --on local or --on ec2, --dry-run, and nothing else. Drop {' '.join(arguments)}.")
+    return others[0][1] if others else "local", others != flags
 
 
 def _versions(found: Survey) -> str:
@@ -126,8 +130,10 @@ def _workflow(cells: str, runner: str) -> str:
     return github_workflow(cells=[cells], prefix=PREFIX).replace(UNKNOWN_SOURCE, own_requirement()) + "\n"
 
 
-def _write(folder: Path, name: str, text: str) -> str:
+def _write(folder: Path, name: str, text: str, is_dry: bool) -> str:
     """Writes a file unless it exists, and gives a line that says which."""
+    if is_dry:
+        return f"would keep {name}" if os.path.lexists(folder / name) else f"would write {name}"
     try:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with (folder / name).open("x", encoding="utf-8") as file:

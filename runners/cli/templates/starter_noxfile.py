@@ -1,6 +1,6 @@
 """Our compatibility matrix.
 
-Runs on a laptop:  dlmatrix -s pytorch-2.13-cpu-single -- --on local
+Runs on a laptop:  dlmatrix pytorch-2.13-cpu-single --on local
 """
 
 from dlmatrix import CATALOG, Check, Matrix, register

@@ -1,0 +1,118 @@
+"""The one table of commands. Each but `init` is a nox session too, and is `main` in its module in cli/commands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+# Before a command's name, this always means ours, although the noxfile may have a session of that name.
+PREFIX = "dlmatrix-"
+_CELL = "pytorch-2.13-cpu-single"
+_BEAR_ON_SKIPS = (
+    *("--python", "--with", "--with-requirements", "--group", "--host"),
+    *("--mnist", "--habana-suite", "--bucket", "--s3-endpoint", "--instance-profile"),
+)
+
+
+class Command(NamedTuple):
+    """What a command does, and what it takes besides options. Each option names its commands itself."""
+
+    summary: str
+    arguments: str
+    example: Sequence[str]
+    formats: Sequence[str] = ()  # the default first
+    own_help: Mapping[str, str] = {}  # for the options that mean something particular here
+
+
+COMMANDS = {
+    "init": Command(
+        "Write a noxfile and a CI workflow for the project in this folder.",
+        "",
+        ["--on", "ec2"],
+        own_help={
+            "--on": "Where the cells will run: local or ec2. Default: local.",
+            "--dry-run": "Say what would be written, and write nothing.",
+        },
+    ),
+    "list": Command("List the cells, one a line.", "[CELL...]", ["pytorch-2.*-gpu-*"]),
+    "plan": Command(
+        "Show what would run, on which hosts and at what cost.",
+        "[CELL...]",
+        ["pytorch-2.0-gpu-*", "--max-cost", "20"],
+        ["table", "json"],
+        {"--on": "Where the cells would run. By default, on EC2."},
+    ),
+    "doctor": Command("Check credentials, permissions, quotas, network and engine.", "[CELL...]", ["--on", "ec2"]),
+    "run": Command("Run many cells at once, sharing hosts.", "CELL...", ["pytorch-2.*-cpu-*", "--on", "local"]),
+    "shell": Command("Open a shell where a check runs, with all that it would have.", "CELL", [_CELL, "--on", "local"]),
+    "report": Command(
+        "Print the compatibility report. With --strict, it is the gate.",
+        "[CELL...]",
+        ["*", "--strict"],
+        ["table", "markdown", "html", "junit", "json", "grid", "badge"],
+        {
+            "--on": "Count the checks that apply on this runner. By default, those on EC2.",
+            "--image": "Report only the results of this image.",
+            **dict.fromkeys(_BEAR_ON_SKIPS, "Count the checks that apply to a run with this option."),
+            "--check": "Report only these checks.",
+            "--expect": "Require this check, or this package's checks, as a run with this option has them.",
+            "--accelerator": "With --strict, require a pass on each of these models, such as T4 or A100.",
+            "--baseline": "Do not count a pass whose metrics are worse than this file's.",
+            "--strict": "Be the release gate: fail unless every check that applies has passed.",
+        },
+    ),
+    "compare": Command(
+        "Show what broke, was fixed or slowed between two result folders.",
+        "BEFORE AFTER [CELL...]",
+        ["results/last-week", "results/today"],
+        ["table", "markdown", "json"],
+        {"--strict": "Also fail for a check that has vanished or slowed."},
+    ),
+    "baseline": Command(
+        "Write what passing runs measured, for --baseline.",
+        "[CELL...]",
+        ["--output", "baseline.json"],
+        ["json"],
+        {
+            "--image": "Take only the results of this image.",
+            "--check": "Take only these checks.",
+            "--output": "Write to this file. If it is a baseline already, its other figures are kept.",
+        },
+    ),
+    "bisect": Command(
+        "Find the release or the image that broke a check.",
+        "CELL",
+        [_CELL, "--check", "mnist", "--good", "2026-06-01"],
+        ["table", "json"],
+        {"--check": "The check to follow, if the cell has several."},
+    ),
+    "supported": Command(
+        "Find the releases of a package with which a check passes.",
+        "CELL",
+        [_CELL, "--check", "mnist", "--package", "numpy"],
+        ["table", "json"],
+        {
+            "--check": "The check to follow, if the cell has several.",
+            "--strict": "Fail if the project's declared range takes in a release that does not work.",
+        },
+    ),
+    "ci": Command(
+        "Divide cells among CI jobs, which get any options of run.",
+        "[CELL...]",
+        ["pytorch-2.13-*", "--format", "github"],
+        ["github", "gitlab", "github-workflow"],
+        {"--on": "Where the jobs run their cells. By default, on EC2."},
+    ),
+    "cleanup": Command(
+        "End what earlier runs left: what has expired, or all of --run-id.",
+        "",
+        ["--on", "ec2", "--dry-run"],
+        own_help={
+            "--on": "Where to look. By default, in EC2 and SageMaker.",
+            "--region": "Regions to look in. By default your AWS profile's, else us-west-2.",
+            "--bucket": "Also look for SageMaker's files in this S3 bucket.",
+            "--run-id": "End all that this run has left, whether or not it has expired.",
+            "--dry-run": "Show what would be ended, and end nothing.",
+        },
+    ),
+}
