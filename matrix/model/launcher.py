@@ -43,6 +43,7 @@ class Capabilities:
     flavour: str | None = None  # it runs this flavour of an image, and takes an --image to be of it
     # Whether script mode's hosts are containers on one machine, where each can have any name and port.
     emulates_script_mode: bool = True
-    runs_wheels: bool = False
+    runs_wheels: bool = True  # and not only container images
+    prefers_wheels: bool = False  # to pulling a cell's image
     quickest_first: bool = False  # somebody is waiting for each verdict, and no host is billed
     refuses_with_packages: str | None = None  # why it cannot install --with

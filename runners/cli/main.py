@@ -46,10 +46,9 @@ def _answer(arguments: list[str], folder: Path) -> int:
     if words == ["--version"]:
         print_output(f"dlmatrix {metadata.version('dlmatrix')}")
         return 0
-    if name.partition("=")[0] in _NOT_NOXS_FLAGS:
-        raise UsageError(
-            f"Options follow the command or the cell, as in: dlmatrix run CELL {name.partition('=')[0]} ..."
-        )
+    option = name.partition("=")[0]
+    if option in _NOT_NOXS_FLAGS:
+        raise UsageError(f"Options follow the command or the cell, as in: dlmatrix run CELL {option} ...")
     if name.startswith("-"):
         return _hand_to_nox(arguments, folder)
     rest = [word for word in words[1:] if word != "--"]

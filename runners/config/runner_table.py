@@ -34,7 +34,7 @@ RUNNERS = {
     "local": RunnerKind(
         "this machine",
         "dlmatrix.runners.local:LocalRunner",
-        Capabilities(_ONLY_ON_SAGEMAKER, runs_wheels=True, quickest_first=True),
+        Capabilities(_ONLY_ON_SAGEMAKER, prefers_wheels=True, quickest_first=True),
     ),
     "ec2": RunnerKind(
         "EC2", "dlmatrix.runners.ec2.runner:Ec2Runner", Capabilities(_ONLY_ON_SAGEMAKER), costs_money=True
@@ -47,6 +47,7 @@ RUNNERS = {
             {**_ONLY_ON_A_HOST, "serve": "runs the image's `serve` on a host: use --on ec2"},
             flavour="sagemaker",
             emulates_script_mode=False,
+            runs_wheels=False,
             refuses_with_packages="SageMaker runs the image as it is. Drop --with, or use --on ec2.",
         ),
         costs_money=True,
@@ -54,7 +55,7 @@ RUNNERS = {
     "kubernetes": RunnerKind(
         "Kubernetes",
         "dlmatrix.runners.kubernetes.runner:KubernetesRunner",
-        Capabilities(_NOT_ON_A_CLUSTER),
+        Capabilities(_NOT_ON_A_CLUSTER, runs_wheels=False),
         is_cluster=True,
     ),
     "slurm": RunnerKind(

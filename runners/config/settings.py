@@ -236,7 +236,7 @@ class PlanSettings(InputSettings, PackageSettings, ImageSettings):
         """None where it depends on which images the machine has, or where the cell's own wheels stand in."""
         if isinstance(self.python, Path):
             return "wheels"
-        if self.image or not runner.runs_wheels:
+        if self.image or not runner.prefers_wheels:
             return "image"
         return None
 
@@ -427,19 +427,17 @@ class Settings(
             return "--python and --image each say what to test. Give one of them."
         if isinstance(self.python, Path) and self.on not in ("auto", "local"):
             return f"--python names an interpreter on this machine. Drop it, or drop --on {self.on}."
-        refusal = self.on in RUNNERS and RUNNERS[self.on].capabilities.refuses_with_packages
-        if self.python and refusal:
+        runner = RUNNERS[self.on].capabilities if self.on in RUNNERS else Capabilities()
+        if self.python and not runner.runs_wheels:
             return f"--on {self.on} runs container images alone, and no wheels. Drop --python, or use --on ec2."
-        if self.has_with_packages and refusal:
-            return refusal
+        if self.has_with_packages and runner.refuses_with_packages:
+            return runner.refuses_with_packages
         if self.fail_fast and self.keep != "never":
             return "--fail-fast ends the hosts that --keep would leave up. Give one of them."
         if self.on == "ssh" and not self.host:
             return "--on ssh needs a server: add --host [USER@]HOST[:PORT]."
         if self.on == "slurm" and len(self.host) > 1:
             return "--on slurm takes one --host, the login node."
-        if self.on == "kubernetes" and self.python:
-            return "--on kubernetes runs container images alone, and no wheels. Drop --python, or give an --image."
         if self.is_on_cluster and self.keep != "never":
             return "A job on a cluster ends with its check, so there is nothing to --keep. Use the shell command."
         if self.key_name and not self.ssh_key:

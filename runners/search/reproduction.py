@@ -19,6 +19,7 @@ def reproduction(executor: TrialExecutor, stack: Stack, cells: Collection[str]) 
     """`cells` are the names that the noxfile has."""
     runner, command, pins = executor.runner, executor.context.command, dict(stack.pins)
     flags = [flag for flag in command.flags if not (flag[0] == "--with" and indexed_name_in(flag[1]) in pins)]
+    where = runner.name
     cell, before = executor.spec_for(stack).cell.name, []
 
     def without(options: Collection[str]) -> list[list[str]]:
@@ -30,6 +31,7 @@ def reproduction(executor: TrialExecutor, stack: Stack, cells: Collection[str]) 
         options = replace(command, flags=flags).rerun_options(executor.job.check.name, runner.name)
         return command.line("supported", executor.spec.cell.name, *options, "--package", framework)
     if stack.base == NOTHING:
+        where = "local"  # as that is where the environment is made
         flags = [*without(["--python", "--image"]), ["--python", _FOLDER]]
         index = ["--default-index", url] if (url := executor.context.settings.package_index) else []
         before = [
@@ -40,7 +42,7 @@ def reproduction(executor: TrialExecutor, stack: Stack, cells: Collection[str]) 
         if stack.image:
             flags = [*without(["--python", "--image"]), ["--image", stack.image]]
         flags += [["--with", requirement] for requirement in stack.requirements]
-    line = replace(command, flags=flags).rerun(cell, executor.job.check.name, runner.name)
+    line = replace(command, flags=flags).rerun(cell, executor.job.check.name, where)
     return " && ".join([*before, line])
 
 

@@ -17,6 +17,7 @@ from packaging.version import Version
 from dlmatrix.matrix.analysis.search.outcome import NOTHING, THE_CELL, Packages, Stack
 from dlmatrix.matrix.errors import UsageError, did_you_mean
 from dlmatrix.matrix.results.result import CellResult
+from dlmatrix.runners.packages.environment_spec import environment_spec
 from dlmatrix.runners.packages.index import Index, Unresolvable
 from dlmatrix.runners.packages.requirements import indexed_name_in
 from dlmatrix.runners.packages.resolver import Platform, Resolver
@@ -24,7 +25,7 @@ from dlmatrix.runners.packages.resolver_input import ResolverInput
 from dlmatrix.runners.packages.uv_host import LocalUv
 from dlmatrix.runners.search.stacks import LayeredStacks, ResolvedStacks
 from dlmatrix.runners.search.trials import TrialExecutor
-from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.errors import CannotExist, NoVerdict
 
 _SAME_TIME = timedelta(days=7)  # within which the packages that go with a release come out
 
@@ -55,7 +56,7 @@ class StackBuilder:
         if not self.is_built_from_wheels:
             raise UsageError(
                 f"{name} is the framework, which nothing on top of an image or of --python can replace. "
-                "Use a cell that has wheels, with --on local, or bisect two tags of the image."
+                "Run the cell on its wheels, with --on local or --python VERSION, or bisect two tags of the image."
             )
         return next((own for own in framework if own in self.usual.packages), name)
 
@@ -89,6 +90,8 @@ class StackBuilder:
             self.index, self.resolver_input, job.image.wheels, companions, executor.framework, is_for_cpu
         )
         if self.is_built_from_wheels:
+            with suppress(NoVerdict, CannotExist):  # that it does not resolve today may be the very fault to find
+                resolved.only_binary = environment_spec(job.image, self.index.resolver).only_binary
             return resolved
         moving = {*self.resolver_input.named, self.package} - set(executor.framework)
         held = {*executor.look(bare=True).packages, *executor.framework} - moving

@@ -35,6 +35,7 @@ class ResolvedStacks:
     is_for_cpu: bool
     base: str = NOTHING
     held: Collection[str] = ()  # what the base has already, and keeps
+    only_binary: Collection[str] = ()  # the packages that an ordinary run never builds from source
 
     @property
     def named(self) -> set[str]:
@@ -124,6 +125,7 @@ class ResolvedStacks:
         def freeing(names: Collection[str]) -> dict[str, str]:
             return self.index.resolve(
                 [*unpinned(wheels, names), *on_top],
+                only_binary=self.only_binary,
                 constraints=self.resolver_input.constraints,
                 preferred=preferred,
                 ignored=self.held,

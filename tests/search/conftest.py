@@ -18,8 +18,8 @@ def index(tmp_path):
 def ask(project, index):
     """Runs bisect or supported, and gives its JSON with the exit code and the progress among the keys."""
 
-    def ask(session, *flags):
-        arguments = "-s", session, "--", CELL, "--format", "json", "--confirm", "1", *flags
+    def ask(session, *flags, cell=CELL):
+        arguments = "-s", session, "--", cell, "--format", "json", "--confirm", "1", *flags
         done = project.nox(*arguments, env=index.env, stderr=subprocess.PIPE)
         assert done.stdout, done.stderr
         return {**json.loads(done.stdout), "code": done.returncode, "said": done.stderr}

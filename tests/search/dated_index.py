@@ -1,6 +1,7 @@
 """A package index on loopback that tells upload times, as the real one does."""
 
 import json
+import tarfile
 from pathlib import Path
 
 from tests.lab.web import Handler, WebServer
@@ -25,6 +26,16 @@ class DatedIndex:
 
     def add(self, name, version, day=LONG_AGO, **more):
         self.days[Path(make_wheel(self.folder, name, version, **more)).name] = day
+
+    def add_source(self, name, version, day=LONG_AGO):
+        """A release that has no wheel. Its metadata can be read without a build."""
+        path = self.folder / f"{name}-{version}.tar.gz"
+        (self.folder / "PKG-INFO").write_text(f"Metadata-Version: 2.2\nName: {name}\nVersion: {version}\n")
+        (self.folder / "setup.py").write_text("raise SystemExit('this does not build')")
+        with tarfile.open(path, "w:gz") as archive:
+            for file in ("PKG-INFO", "setup.py"):
+                archive.add(self.folder / file, f"{name}-{version}/{file}")
+        self.days[path.name] = day
 
     def close(self):
         self._server.close()

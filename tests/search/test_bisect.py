@@ -195,3 +195,22 @@ def test_it_warns_of_a_pin_that_is_not_enough_and_a_list_that_rules_the_culprit_
 
     assert "The pin alone does not make it pass" in by_days["warnings"][0]
     assert "To reproduce it, first take `left==2.1` out of needs.txt." in by_releases["warnings"]
+
+
+@pytest.mark.parametrize("unsuitable", ["a release candidate", "a source distribution"])
+def test_a_run_and_a_search_agree_on_what_latest_is(project, index, history, ask, unsuitable):
+    if unsuitable == "a release candidate":
+        index.add("toy", "2.0rc1")
+    else:
+        index.add_source("toy", "2.0")
+    cell = "toy-latest-cpu-single"
+    project.images = [f'Image("toy", "latest", "cpu", wheels=["toy", "left"], index="{index.url}")']
+    project.check("tell", "import left, toy\nprint('toy is', toy.version)\nassert left.version < '2'", ".py")
+    project.nox("-s", cell, "--", "--check", "tell", env=index.env)
+    found = ask("bisect", "--check", "tell", *JUNE, cell=cell)
+
+    assert project.result()["version"] == "1.0.0"
+    assert found["culprits"] == [LEFT]
+    logs = list(project.folder.parent.glob(".cache/dlmatrix/searches/**/output.log"))
+    assert len(logs) == found["runs"]
+    assert {log.read_text().splitlines()[0] for log in logs} == {"toy is 1.0.0"}
