@@ -10,6 +10,9 @@ from pathlib import Path
 
 import nox
 
+if not Path(__file__).with_name("dlmatrix").joinpath("matrix").is_dir():
+    sys.exit("dlmatrix runs on Linux and macOS, from a clone with symbolic links, so on Windows clone it inside WSL.")
+
 # nox does not put this folder on the path.
 sys.path.insert(0, str(Path(__file__).parent))
 
@@ -28,6 +31,11 @@ def _install(session: nox.Session, group: str) -> None:
     session.install(*project["project"]["dependencies"], *nox.project.dependency_groups(project, group))
 
 
+def _install_system(session: nox.Session, *parts: str) -> None:
+    for part in parts:
+        session.run(f".ci/install-{part}", external=True)
+
+
 def _pytest(session: nox.Session, *selection: str, workers: int, shared_by: str = "loadfile") -> None:
     """Runs these tests. With `--cover` among the session's arguments, it measures them for `nox -s coverage`."""
     _install(session, "test")
@@ -44,22 +52,34 @@ def tests(session: nox.Session) -> None:
     _pytest(session, "--no-skips", workers=3)
 
 
+@nox.session(default=False, python="3.10", reuse_venv=False)
+def floors(session: nox.Session) -> None:
+    """Run the quick tests on the oldest Python, and the oldest release of each dependency, that are declared."""
+    _install_system(session, "lab", "report-tools")
+    project = nox.project.load_toml("pyproject.toml")
+    oldest = [requirement.replace(">=", "==") for requirement in project["project"]["dependencies"]]
+    session.install(*oldest, *nox.project.dependency_groups(project, "test"))
+    session.run("pytest", "--no-skips", *(session.posargs or ["-n", "3", "--dist", "loadfile"]))
+
+
 @nox.session(default=False)
 def lab(session: nox.Session) -> None:
-    """Run the tests on real hosts, real torch and a real browser. Needs root, and what .ci/install-* install."""
+    """Run the tests on real hosts, real torch and a real browser. Needs root, on Debian."""
+    _install_system(session, "lab", "report-tools")
     _pytest(session, "--no-skips", "-m", "lab and not slow and not frameworks", workers=3)
 
 
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
-    """Run the tests that take minutes each: long outages, real images and real projects. Needs root."""
+    """Run the tests that take minutes each: long outages, real images and real projects. Needs root, on Debian."""
+    _install_system(session, "lab", "report-tools", "frameworks")
     _pytest(session, "--no-skips", "-m", "slow", workers=2)
 
 
 @nox.session(default=False)
 def clusters(session: nox.Session) -> None:
     """Run the tests on a real Kubernetes and a real Slurm, which it installs. Needs root, on Debian."""
-    session.run(".ci/install-clusters", external=True)
+    _install_system(session, "clusters")
     _pytest(session, "--no-skips", "-m", "clusters", "tests/clusters", workers=2, shared_by="loadgroup")
 
 
@@ -83,21 +103,24 @@ def coverage(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def frameworks(session: nox.Session) -> None:
-    """Run and sabotage the checks on every real framework. Takes long, and many gigabytes."""
+    """Run and sabotage the checks on every real framework. Needs root, on Debian, and many gigabytes."""
+    _install_system(session, "frameworks")
     _install(session, "test")
     session.run("pytest", "-m", "frameworks or not frameworks", "-k", "frameworks", *session.posargs)
 
 
 @nox.session(default=False)
 def chaos(session: nox.Session) -> None:
-    """Run 200 cells in the lab, each with random faults and a signal. Needs root."""
+    """Run 200 cells in the lab, each with random faults and a signal. Needs root, on Debian."""
+    _install_system(session, "lab")
     _install(session, "test")
     session.run("python", "-m", "benchmarks.chaos", *session.posargs)
 
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Measure dlmatrix's overhead in the lab, beside the alternatives. Needs root."""
+    """Measure dlmatrix's overhead in the lab, beside the alternatives. Needs root, on Debian."""
+    session.run(".ci/install-clusters", "rsync", external=True)
     _install(session, "bench")
     session.run("python", "-m", "benchmarks.speed", *session.posargs)
 

@@ -26,7 +26,7 @@ def listing(folder):
         return lambda: timed(lambda: subprocess.run(command, cwd=place, capture_output=True, check=True))
 
     seconds = in_rounds(15, list_in(REPOSITORY), list_in(folder))
-    yield "nox -l, against an empty noxfile", Comparison(*seconds).at_most(1.5)
+    yield "nox -l, against an empty noxfile", Comparison(*seconds).at_most(1.4)
 
 
 def larger_plan(_folder):

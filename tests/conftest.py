@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
@@ -10,6 +12,14 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--examples", type=int, help="how many examples the long property tests try")
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+def pytest_configure():
+    # `nohup` and a shell's `&` ignore these, and every process that a test starts would inherit that.
+    # A signal that has a handler is back at its default in a child.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(wrapper=True)

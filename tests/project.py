@@ -9,6 +9,9 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[1]
 CELL = "toy-1.0-cpu-single"
+NOX = (sys.executable, "-m", "nox")
+# As with an installed command, the current folder is not on the path.
+DLMATRIX = (sys.executable, "-c", "import sys; del sys.path[0]; import dlmatrix; dlmatrix.main()")
 
 
 def coverage_variables():
@@ -54,9 +57,9 @@ class Project:
         path.write_text(textwrap.dedent(text))
         return path
 
-    def start(self, *arguments, env=None, cwd=None, **options):
+    def start(self, *arguments, program=NOX, env=None, cwd=None, **options):
         self._write_noxfile()
-        command = [sys.executable, "-m", "nox", *map(str, arguments)]
+        command = [*program, *map(str, arguments)]
         env, cwd = {"PYTHONPATH": str(REPOSITORY), **(env or {})}, cwd or self.folder
         if self.lab:
             return self.lab.spawn(*command, cwd=cwd, env=env, **options)
@@ -67,6 +70,9 @@ class Project:
 
     def nox(self, *arguments, **options):
         return self.finish(self.start(*arguments, **options))
+
+    def dlmatrix(self, *arguments, **options):
+        return self.nox(*arguments, program=DLMATRIX, **options)
 
     def run(self, *flags, cell=CELL, **options):
         """Runs a cell: in the lab if there is one, else on this interpreter."""

@@ -129,7 +129,7 @@ def test_the_guide_to_your_library(installed, folder):
 
 
 def test_help(installed, folder):
-    assert "--max-cost USD" in shell("dlmatrix --help", installed, folder)
+    assert "--max-cost USD" in shell("dlmatrix run --help", installed, folder)
 
 
 @pytest.mark.parametrize("command", ["dlmatrix", "python -m nox -s"])

@@ -170,3 +170,22 @@ def test_days_and_supported_releases_on_top_of_an_image(lab, project, index):
     assert (found["first_bad"], found["pins"]) == ("2024-06-16", ["left<2.0"])
     assert "works with left>=1.0,<2.0\n" in done.stdout
     assert len(lab.instances) == 2
+
+
+def pass_and_failure_on_wheels(project, index, run):
+    """Two runs of a cell that has no image, between which `left` has had two releases."""
+    project.images = ['Image("toy", "1.0.0", "cpu", wheels=["toy", "left"])']
+    project.check("works", "import left\nassert left.version < '2'", ".py", memory_gib=0.1)
+    index.add("pip", "1.0")
+    assert run("--run-id", "good", "--with", "left==1.0").returncode == 0
+    assert run("--run-id", "bad").returncode == 1
+
+
+@pytest.mark.parametrize("where", [("--host", "box"), pytest.param(("--on", "ec2"), marks=pytest.mark.slow)])
+def test_between_two_runs_on_wheels(lab, project, index, where):
+    add_server(lab, "box")
+    where = *where, "--package-index", index.url
+    pass_and_failure_on_wheels(project, index, lambda *flags: project.run(*where, *flags, env=index.env))
+    found = answer(project, *where, "--good", "good", "--bad", "bad", env=index.env)
+
+    assert found["culprits"] == [{"package": "left", "good": "1.1", "bad": "2.0", "left_open": []}]

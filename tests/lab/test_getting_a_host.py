@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.lab.shell import wait_for
+from tests.project import CELL
 
 ONE_TYPE = ("--instance-type", "c5.large")
 
@@ -177,3 +178,13 @@ def test_a_type_outside_the_bundled_table(lab, project):
 
     assert project.run("--instance-type", "R6i.Large").returncode == 0
     assert project.result()["hosts"][0]["instance_type"] == "r6i.large"
+
+
+@pytest.mark.parametrize("command", [["run", CELL], [CELL], ["shell", CELL], ["bisect", CELL, "--good", "1"]])
+def test_a_dry_run_rents_nothing(lab, project, command):
+    project.check("hello", "true")
+    done = project.dlmatrix(*command, "--on", "ec2", "--dry-run")
+
+    assert (done.returncode, "Nothing is launched" in done.stdout) == (0, True), done.stdout
+    assert not lab.calls_to("RunInstances")
+    assert not lab.leftovers()

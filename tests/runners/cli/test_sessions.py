@@ -159,7 +159,7 @@ def test_a_terminal_shows_live_progress(project):
     [
         "del nox.manifest.Manifest.add_dependencies",
         "nox.manifest.Manifest.filter_by_name = lambda self, names, exactly: None",
-        "nox.tasks.filter_manifest = lambda manifest, global_config: manifest",
+        "del nox.tasks.Manifest",
     ],
 )
 def test_a_nox_whose_internals_have_changed_runs_nothing(project, change):

@@ -4,8 +4,10 @@ import re
 import pytest
 
 from dlmatrix.matrix.errors import UsageError
-from dlmatrix.runners.config.load import described_options, read_settings, split_arguments
+from dlmatrix.runners.config.load import read_settings, split_arguments
+from dlmatrix.runners.config.options import OPTIONS, flag
 from tests.project import REPOSITORY
+from tools import options_page
 
 
 @pytest.fixture
@@ -69,9 +71,11 @@ def test_bad_input_names_the_cause(read, words, given, message):
 
 
 def test_the_reference_has_every_option():
-    documented = re.findall(r"^\| `(--[\w-]+)", (REPOSITORY / "docs/options.md").read_text(), re.MULTILINE)
+    page = (REPOSITORY / "docs/options.md").read_text()
+    documented = re.findall(r"^\| `(--[\w-]+)", page, re.MULTILINE)
 
-    assert documented == [usage.split()[0] for usage, _ in described_options()]
+    assert sorted(documented) == sorted(map(flag, OPTIONS))
+    assert page == options_page.render(), "run: python -m tools.options_page"
 
 
 def test_the_noxfiles_options_come_last_and_count_from_its_folder(tmp_path):
