@@ -2,7 +2,7 @@
 
 from tests.clusters.sites import only_on
 from tests.lab import images
-from tests.lab.test_bisect import index, pass_and_failure_on_wheels  # noqa: F401
+from tests.lab.test_bisect import dated_index, pass_and_failure_on_wheels
 from tests.lab.test_wheels import serving
 from tests.libraries.toys import Wheelhouse
 from tests.project import CELL
@@ -108,11 +108,13 @@ def test_more_checks_run_at_once_than_one_ssh_connection_has_channels(site, proj
     assert not project.has_logged("mux")
 
 
-def test_bisect_between_two_runs_on_wheels(site, project, index):
+def test_bisect_between_two_runs_on_wheels(site, project):
     site.move_to_the_login_node()
-    flags = "--package-index", index.url
-    pass_and_failure_on_wheels(project, index, lambda *more: site.run(*flags, *more, env=index.env))
-    done = site.run(CELL, *flags, "--good", "good", "--bad", "bad", "--confirm", "1", session="bisect", env=index.env)
+    with dated_index(site.lab) as index:
+        flags = "--package-index", index.url
+        pass_and_failure_on_wheels(project, index, lambda *more: site.run(*flags, *more, env=index.env))
+        ends = "--good", "good", "--bad", "bad", "--confirm", "1"
+        done = site.run(CELL, *flags, *ends, session="bisect", env=index.env)
 
     assert "left 2.0 broke" in done.stdout, done.stdout
     assert not site.leftovers()

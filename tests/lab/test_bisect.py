@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -121,8 +121,8 @@ def test_two_runs_of_a_tag_that_has_moved_on_this_machine(lab, project):
     assert (found["last_good"], found["first_bad"], found["outside_packages"]) == ("fine", "broken", True)
 
 
-@pytest.fixture
-def index(lab):
+@contextmanager
+def dated_index(lab):
     (lab.home / ".cache/dlmatrix/uv").mkdir(parents=True, exist_ok=True)
     shutil.copy(static_uv(platform.machine(), None, NEVER), lab.home / ".cache/dlmatrix/uv")
     with lab.sandbox.entered():
@@ -131,6 +131,12 @@ def index(lab):
         for version, day in {"1.0": "01-01", "1.1": "06-16", "2.0": "06-16", "2.1": "06-20"}.items():
             index.add(name, version, f"2024-{day}")
     with closing(index):
+        yield index
+
+
+@pytest.fixture
+def index(lab):
+    with dated_index(lab) as index:
         yield index
 
 

@@ -15,7 +15,7 @@ from dlmatrix.matrix.results.result_set import ResultSet
 from dlmatrix.runners.store.reader import ResultFolder
 from tests.matrix.report.tools import tool
 from tests.matrix.samples import DAY, DIGEST, WHEELS, check, minute, nightly, report_of, result_file
-from tests.release.recorded import RESULTS
+from tests.release.recorded import FIRST
 
 pytestmark = pytest.mark.lab
 
@@ -367,7 +367,7 @@ def test_the_panel_shows_recent_runs_since_when_it_fails_and_plots(show):
 
 
 def test_stored_runs_on_the_labs_ec2_and_with_a_library(show):
-    folder = ResultFolder.read(RESULTS, RESULTS)
+    folder = ResultFolder.read(FIRST.results, FIRST.results)
     results = {file.result.cell: file.result for file in folder.files}
     page = show(html.render(Report(ResultSet.of(folder.files), folder.log_tail)), viewport=DESKTOP)
     expect(page.locator("#leftovers")).to_be_in_viewport()

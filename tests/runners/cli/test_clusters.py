@@ -57,7 +57,7 @@ def test_a_cell_with_only_wheels_is_warned_of_on_kubernetes(project, bare):
     [
         ("--host login --partition gpu", "--partition is for a cluster: add --on slurm"),
         ("--namespace checks", "add --on kubernetes"),
-        ("--on slurm --keep failed", "Use the shell session"),
+        ("--on slurm --keep failed", "Use the shell command"),
         ("--on slurm --host a --host b", "takes one --host"),
         ("--on kubernetes --python 3.12", "Drop --python"),
         ("--on kubernetes --namespace My_Team", "like my-name"),

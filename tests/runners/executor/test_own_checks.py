@@ -65,4 +65,4 @@ def test_a_secret_reaches_the_check_and_nothing_else(project):
     assert "hf_123456789" not in run.stdout + project.result_files()[0].read_text()
 
     project.run()
-    assert project.result()["reason"] == "It needs the secret TOKEN. Set that variable where nox runs."
+    assert project.result()["reason"] == "It needs the secret TOKEN. Set that variable where dlmatrix runs."
