@@ -87,7 +87,7 @@ class Project:
                 process.kill()
         # The lines that quote a check's own log may hold its traceback.
         own = [line for line in f"{stdout}{stderr}".splitlines() if not line.startswith("  | ")]
-        assert not any("Traceback (most" in line for line in own), stdout
+        assert not any("Traceback (most" in line for line in own), f"{stdout}{stderr}"
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
     def result_files(self, cell="*"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass, field
 
 from dlmatrix.matrix.model.validation import TEXT, Kind, bad_choices, bad_types
 
@@ -23,11 +23,11 @@ class Metric:
     """A number in the check's metrics.json. It has to be there, and near enough to its baseline and its limit."""
 
     name: str
-    _: KW_ONLY
-    better: str = ""  # higher or lower. It has to be given: a guess could pass a slowdown
-    tolerance: float = 0.1  # how much worse than the baseline it may be, as a fraction of that
-    limit: float | None = None  # the worst that it may be on any hardware
-    unit: str = ""
+    # Not KW_ONLY, whose annotation cattrs cannot read on Python 3.10.
+    better: str = field(default="", kw_only=True)  # higher or lower. It has to be given: a guess could pass a slowdown
+    tolerance: float = field(default=0.1, kw_only=True)  # how much worse than the baseline it may be, as a fraction
+    limit: float | None = field(default=None, kw_only=True)  # the worst that it may be on any hardware
+    unit: str = field(default="", kw_only=True)
 
     def is_past_tolerance(self, value: float, reference: float) -> bool:
         return self._is_worse(value, reference - self._sign * self.tolerance * abs(reference))
