@@ -85,8 +85,9 @@ def clusters(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def properties(session: nox.Session) -> None:
-    """Try 2,000 generated pytest suites on the verdict, 10,000 histories on the gate, and 8,000 on bisect."""
+    """Try 500 generated projects, 2,000 pytest suites, 10,000 histories on the gate, and 8,000 on bisect."""
     _install(session, "test")
+    session.run("pytest", "tests/libraries/test_generated_projects.py", "-m", "lab", "-n", "2", "--examples=500")
     session.run("pytest", "tests/runners/verdict/test_generated_suites.py", "--examples=2000")
     session.run("pytest", "tests/matrix/analysis/test_gate_histories.py", "--examples=10000")
     session.run("pytest", "tests/matrix/analysis/search/test_simulation.py", "--examples=1000")

@@ -64,7 +64,7 @@ class LocalRunner(Runner):
     def doctor_checks(self, plan: Plan, every_cell: bool) -> Iterator[DoctorCheck]:
         cancel = self._context.cancel
         yield DoctorCheck("this machine", lambda: str(Machine.discover(LocalHost(), cancel).hardware))
-        yield DoctorCheck("cache", lambda: str(cache_folder("environments")))
+        yield DoctorCheck("cache", lambda: str(cache_folder("")))
         yield DoctorCheck(
             "container engine", lambda: Engine.on(LocalHost(), cancel).program, required=bool(self._settings.image)
         )
@@ -94,4 +94,4 @@ class LocalRunner(Runner):
         if not image.wheels:
             remedy = f"`--image {declared}`, " if (declared := image_uri(image, self._settings)) else "--image, "
             raise NoVerdict(f"{image} has no wheels to stand in for its image. Use {remedy}--python or --on ec2.")
-        return built_wheels(image, self._settings, lease_log, machine, workspace, cancel)
+        return built_wheels(image, self._uv_settings, lease_log, machine, workspace, cancel)

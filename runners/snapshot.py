@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
@@ -13,12 +13,16 @@ from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check, is_test_file
 from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.result import Source
-from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.config.project import Project, settings_above
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.hosts.workspace import LIBRARY, Files
+from dlmatrix.runners.packages.mirror import MIRROR, Mirror
+from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.packages.with_packages import WithPackage, read_with_packages
 from dlmatrix.runners.support.files import FileStore, StoredFile, digest_of, files_under
 from dlmatrix.runners.support.git import checkout_state, project_files
+
+_NOT_ENTERED = ("__pycache__", "build", "dist", "node_modules", "venv", "results")
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class CheckFiles:
     script: str
     root: str  # where the project's root is among them
     folder: str  # that holds them all
+    top: Path = Path()  # what that folder is a copy of
     ignored_tests: Sequence[str] = ()  # test files in its folder that stay at home, because git ignores them
     prepare: str | None = None  # the script that prepares its server
 
@@ -42,14 +47,16 @@ class Snapshot:
     inputs: Mapping[str, str | PurePosixPath]  # by option; a path is a name in the workspace
     input_files: Files
     with_packages: Sequence[WithPackage]
+    uv_files: Files  # the user's settings for uv, and what those name
     environ: Mapping[str, str]
     git: Source | None
     root: Path
     project_name: str  # as it is installed, if a pytest check needs to know
 
     @classmethod
-    def take(cls, jobs: Iterable[Job], root: Path, settings: RunSettings, store: FileStore) -> Snapshot:
+    def take(cls, jobs: Sequence[Job], root: Path, settings: RunSettings, store: FileStore) -> Snapshot:
         checks = {job.name: job.check for job in jobs}
+        installs = settings.has_with_packages or any(job.check.companions or job.image.wheels for job in jobs)
         files_at = cache(partial(project_files, results=settings.results))
         # Every cell has the same checks, and a project can have thousands of files.
         files_of = cache(partial(_check_files, root=root, store=store, files_at=files_at))
@@ -61,6 +68,7 @@ class Snapshot:
                 inputs,
                 input_files,
                 read_with_packages(settings, root, store),
+                _uv_files(UvSettings(settings, root), settings.results, store) if installs else {},
                 dict(os.environ),
                 checkout_state(root, ignoring=settings.results),
                 root,
@@ -78,9 +86,11 @@ class Snapshot:
             return PurePosixPath(self.of(job).folder).name
         return None
 
-    def files_for(self, jobs: Iterable[Job]) -> Files:
+    def files_for(self, jobs: Sequence[Job]) -> Files:
         """All that a host needs to run these jobs."""
         files = {**self.built_in, **self.input_files}
+        if self.with_packages or any(job.check.companions or job.image.is_wheels_only for job in jobs):
+            files.update(self.uv_files)  # which may hold an index's password, and so go only where uv runs
         for with_package in self.with_packages:
             files.update(with_package.files)
         for job in jobs:
@@ -101,30 +111,45 @@ class Snapshot:
 
 def built_in_files(store: FileStore) -> dict[str, StoredFile]:
     """dlmatrix's own checks and harness."""
-    return {_built_in_name(path): store.add(path) for path in files_under(BUILT_IN_SCRIPTS)}
+    # An installer need not keep their modes.
+    return {
+        _built_in_name(path): store.add(path)._replace(is_executable=True) for path in files_under(BUILT_IN_SCRIPTS)
+    }
+
+
+def _uv_files(settings: UvSettings, results: Path, store: FileStore) -> Files:
+    mirror = Mirror(settings.root, results, store)
+    mirror.add_settings(settings.root, with_members=False)
+    for paths in settings.lists.values():
+        for path in paths:
+            if "://" not in path:
+                mirror.add_requirements(Path(path))
+    if settings.config_file:
+        mirror.add(settings.config_file)
+    return {f"{MIRROR}{settings.root}": None, **mirror.files}
 
 
 def _built_in_name(path: Path) -> str:
     return str(PurePosixPath(LIBRARY, "container_tests", path.relative_to(BUILT_IN_SCRIPTS)))
 
 
-def _check_files(check: Check, root: Path, store: FileStore, files_at: Callable[[Path], list[Path]]) -> CheckFiles:
-    """A check brings its script and its files. A pytest check brings the whole project too."""
+def _check_files(check: Check, root: Path, store: FileStore, files_at: Callable[[Path], dict[Path, str]]) -> CheckFiles:
+    """A check brings its script and its files. A pytest check brings the whole project, and the settings above it."""
     script = Path(check.script)
     prepare = Path(check.server.prepare) if check.server and check.server.prepare else None
     own_scripts = [path for path in (script, prepare) if path and not path.is_relative_to(BUILT_IN_SCRIPTS)]
     if not own_scripts:
         prepare_name = _built_in_name(prepare) if prepare else None
-        return CheckFiles({"checks/none": None}, _built_in_name(script), "checks/none", "checks/none", (), prepare_name)
+        none = "checks/none"
+        return CheckFiles({none: None}, _built_in_name(script), none, none, prepare=prepare_name)
     brought = [*own_scripts, *map(Path, check.files)]
     if check.pytest:
-        brought.append(root)
-    stored = {path: store.add(path) for named in brought for path in files_at(named)}
+        brought = [root, *settings_above(root), *brought]
+    stored = store.add_all(_all_files(brought, files_at))
     for path in own_scripts:
         if path in stored and path.suffix != ".py" and not (check.pytest and path == script):
-            stored[path] = store.add_bytes(_runnable(b"".join(stored[path].blocks())))
-    tests = [path for path in files_under(script) if is_test_file(path)]
-    ignored_tests = [os.path.relpath(path, root) for path in tests if path not in stored]
+            stored[path] = store.add_bytes(_runnable(b"".join(stored[path].blocks())))._replace(is_executable=True)
+    ignored_tests = [os.path.relpath(path, root) for path in _tests_under(script) if path not in stored]
     # The files keep their places below the lowest folder that holds them all.
     top = Path(os.path.commonpath([root, *brought]))
     relative = {path.relative_to(top).as_posix(): file for path, file in stored.items()}
@@ -136,7 +161,30 @@ def _check_files(check: Check, root: Path, store: FileStore, files_at: Callable[
         return str(folder / path.relative_to(top)) if path in own_scripts else _built_in_name(path)
 
     prepare_name = name_of(prepare) if prepare else None
-    return CheckFiles(files, name_of(script), root_name, str(folder), ignored_tests, prepare_name)
+    return CheckFiles(files, name_of(script), root_name, str(folder), top, ignored_tests, prepare_name)
+
+
+def _all_files(paths: Sequence[Path], files_at: Callable[[Path], dict[Path, str]]) -> dict[Path, str]:
+    files: dict[Path, str] = {}
+    for path in paths:
+        # A link that something else lies behind travels as a folder.
+        for link in [folder for folder in (path, *path.parents) if files.get(folder)]:
+            del files[link]
+            files |= files_at(link)
+        files |= files_at(path)
+    return files
+
+
+def _tests_under(path: Path) -> Iterator[Path]:
+    """The test files that pytest would come to by hand, whether or not git ignores them."""
+    for parent, subfolders, files in os.walk(path):
+        folder = Path(parent)
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if not (name.startswith(".") or name in _NOT_ENTERED or (folder / name / "pyvenv.cfg").exists())
+        ]
+        yield from filter(is_test_file, (folder / name for name in sorted(files)))
 
 
 def _runnable(script: bytes) -> bytes:

@@ -105,7 +105,7 @@ class SshRunner(Runner):
     ) -> Runtime:
         workspace.label(self._context.command.run_id, cancel)
         if uri is None:
-            return built_wheels(image, self._settings, lease_log, machine, workspace, cancel)
+            return built_wheels(image, self._uv_settings, lease_log, machine, workspace, cancel)
         with lease_log.phase("pull", f"pulling {uri} on {machine.host.name}"):
             return pulled_container(machine, workspace, uri, self._resolver, self._context.command.run_id, cancel)
 

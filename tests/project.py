@@ -116,3 +116,14 @@ class Project:
             f"register(Matrix(images=[{', '.join(self.images)}], checks=[{', '.join(self.checks)}]){across})\n"
             + textwrap.dedent(self.extra)
         )
+
+
+class OwnNoxfile(Project):
+    """A folder that is there already, and whose noxfile is its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.lab = None
+
+    def _write_noxfile(self):
+        pass

@@ -61,7 +61,7 @@ TRACKED = {
         # Until 2.21, TensorBoard imports pkg_resources, which setuptools 82 dropped.
         lambda version: ["setuptools<82"] if version < Version("2.21") else [],
     ),
-    "jax": Tracked("jax", "0.9", wheels.jax_builds),
+    "jax": Tracked("jax", "0.4", wheels.jax_builds),
 }
 
 

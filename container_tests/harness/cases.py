@@ -1,4 +1,4 @@
-"""cases.py PATH ARGUMENT...: runs pytest, and records what it collects and what each case does, as it happens.
+"""cases.py ARGUMENT...: runs pytest, and records what it collects and what each case does, as it happens.
 
 The verdict is drawn from that record, outside this process, since any case can end the process with any code.
 """
@@ -7,6 +7,7 @@ import faulthandler
 import os
 import re
 import signal
+import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ import pytest
 _DIRECT_CAUSE = "The above exception was the direct cause of the following exception:"
 # The lines of pytest's messages that repeat what the test's source says.
 _FROM_THE_SOURCE = re.compile(r"^ *(\+ +(where|and) |(Expected regex|Regex): ).*\n?", re.MULTILINE)
+_LISTING = "DLMATRIX_JOB_LISTING"
 _LONGEST_TEXT = 100000
 _BEFORE_THE_KILL_SECONDS = 1.2  # job.sh counts in whole seconds
 
@@ -34,13 +36,29 @@ class Recorder:
         self._session: Any = None
         self._counted_for_cases = 0
         self._have_raised: Set[str] = set()
+        self._root = self._start = os.getcwd()  # noqa: PTH109
 
     def record(self, event: str, **fields: Any) -> None:
+        if "name" in fields:
+            fields["name"] = self.name_of(fields["name"])
         if getpid() == self._process:  # and not a child that a case has forked
             write(self._file, (self._encode(dict(fields, event=event)) + "\n").encode())
 
+    def name_of(self, nodeid: str) -> str:
+        """A case's name as it is typed in the project's folder. pytest's own counts from where its settings are."""
+        path, separator, rest = nodeid.partition("::")
+        if self._root == self._start or not path:
+            return nodeid
+        return os.path.relpath(os.path.join(self._root, path), self._start) + separator + rest  # noqa: PTH118
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_load_initial_conftests(self) -> None:
+        # pytest has put its own finder first, which would load a library's module that is named as tests are.
+        sys.meta_path.sort(key=lambda finder: type(finder).__module__ != "_dlmatrix_import_guard")
+
     def pytest_sessionstart(self, session: Any) -> None:
         self._session = session
+        self._root = str(getattr(session.config, "rootpath", None) or session.config.rootdir)
 
     def pytest_unconfigure(self) -> None:
         # As pytest-cov does for too little coverage.
@@ -54,11 +72,11 @@ class Recorder:
         self._counted_for_cases += self._session.testsfailed - before
 
     def pytest_collection_finish(self, session: Any) -> None:
-        self.record("collected", names=[item.nodeid for item in session.items])
+        self.record("collected", names=[self.name_of(item.nodeid) for item in session.items])
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        self.record("collected", names=list(ids))
+        self.record("collected", names=list(map(self.name_of, ids)))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collectreport(self, report: Any) -> Any:
@@ -172,11 +190,22 @@ def show_stacks_before_timeout(seconds: float) -> None:
     os.system("(sleep {:.1f}; kill -s URG {}) </dev/null >/dev/null 2>&1 &".format(max(left, 0), getpid()))
 
 
+def list_whole_suite() -> None:
+    """Records what pytest collects without PYTEST_ADDOPTS, which shows whether that variable leaves cases out."""
+    environ = {**os.environ, "PYTEST_ADDOPTS": "", "DLMATRIX_JOB_SECONDS": "", _LISTING: "yes"}
+    command = [sys.executable, __file__, *sys.argv[1:], "--collect-only"]
+    subprocess.call(command, env=environ, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
 def main() -> int:
     node = os.environ.get("DLMATRIX_JOB_NODE")  # where no launcher has given this process a rank
     rank = node or os.environ.get("RANK", "0")
-    recorder = Recorder("{}/cases-{}.jsonl".format(os.environ["DLMATRIX_JOB_OUTPUT"], rank))
-    arguments = ["--rootdir", os.environ["DLMATRIX_JOB_FILES"], *sys.argv[1:]]
+    is_listing = bool(os.environ.pop(_LISTING, None))
+    record = "{}/{}-{}.jsonl".format(os.environ["DLMATRIX_JOB_OUTPUT"], "whole" if is_listing else "cases", rank)
+    recorder = Recorder(record)
+    arguments = sys.argv[1:]
+    if os.environ.get("PYTEST_ADDOPTS", "").strip() and not os.environ.get("DLMATRIX_JOB_OWN_ADDOPTS"):
+        list_whole_suite()
     has_known_issues = bool(os.environ.get("DLMATRIX_JOB_KNOWN_ISSUES"))
     is_one_of_several = os.environ.get("DLMATRIX_JOB_HOSTS" if node else "WORLD_SIZE", "1") != "1"
     if os.environ.get("DLMATRIX_JOB_SECONDS"):

@@ -1,5 +1,6 @@
-"""What is installed in some folders, and stubs that tell uv so."""
+"""What is installed in some folders."""
 
+import hashlib
 import re
 import sys
 import zipfile
@@ -33,18 +34,15 @@ class Distribution(NamedTuple):
     def stem(self) -> str:
         return "{}-{}".format(self.name.replace("-", "_"), self.version.replace("-", "."))
 
-    def stub_files(self) -> Dict[str, str]:
-        """Metadata with no code, by path. It requires nothing, so that uv leaves alone what an image overrode."""
+    @property
+    def stub_metadata(self) -> str:
         lines = ["Metadata-Version: 2.1", "Name: " + self.name, "Version: " + self.version]
-        lines += filter(_ABOUT_EXTRAS.match, self.headers)
-        folder = self.stem + ".dist-info/"
-        files = {
-            folder + "METADATA": "\n".join(lines) + "\n",
-            folder + "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            folder + "STUB": "",
-        }
-        files[folder + "RECORD"] = "".join(name + ",,\n" for name in [*files, folder + "RECORD"])
-        return files
+        lines += [line for line in self.headers if line.startswith(("Provides-Extra:", "Requires-Dist:"))]
+        return "\n".join(lines) + "\n"
+
+    def needing_nothing(self) -> "Distribution":
+        """The package with only what its extras require, so that uv leaves alone what an image overrode."""
+        return self._replace(headers=list(filter(_ABOUT_EXTRAS.match, self.headers)))
 
 
 def canonical(name: str) -> str:
@@ -88,3 +86,11 @@ def own_site_folders() -> List[Path]:
 def site_folder(prefix: Path) -> Path:
     """Where the packages of a layer or a virtual environment are."""
     return prefix / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"
+
+
+def file_hash(path: Path) -> str:
+    found = hashlib.sha256()
+    with path.open("rb") as file:
+        for block in iter(lambda: file.read(2**20), b""):
+            found.update(block)
+    return found.hexdigest()

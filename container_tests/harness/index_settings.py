@@ -1,26 +1,30 @@
-"""Prints this machine's Python version, and where its pip and uv settings say that packages come from."""
+"""Prints this machine's Python version, and the variables that uv is to be given there.
+
+Its input is JSON: the user's own variables for uv.
+"""
 
 import json
 import os
 import platform
 import sys
-from typing import Any, Dict, Mapping
+from pathlib import Path
+from typing import Any, Dict, Mapping, Optional
 
-from .pip_config import sources_in, uv_has_an_index, uv_variables
+from .pip_config import sources_in, uv_variables, wanted_defaults
 
 
-def index_settings(environ: Mapping[str, str]) -> Dict[str, Any]:
-    variables = uv_variables(environ, None)
+def index_settings(environ: Mapping[str, str], defaults: Mapping[str, str], project: Optional[Path]) -> Dict[str, Any]:
+    variables = uv_variables(environ, project)
+    variables.update(wanted_defaults(defaults, {**environ, **variables}, project))
     whole = {**environ, **variables}
     return {
         "python": platform.python_version(),
         "interpreter": sys.executable,
         "variables": variables,
         "sources": sources_in(whole),
-        "has_own_index": uv_has_an_index(whole),
         "is_offline": "UV_OFFLINE" in whole,
     }
 
 
 if __name__ == "__main__":
-    print("dlmatrix settings", json.dumps(index_settings(os.environ)))
+    print("dlmatrix settings", json.dumps(index_settings(os.environ, json.load(sys.stdin), None)))

@@ -1,121 +1,109 @@
 """Makes an environment with packages on top of this interpreter's own, and changes none of those.
 
+uv makes one lock, and exactly that is installed, in layers: folders that the environment sees before the interpreter's.
 runners/prepare/installer.py is the other end.
 """
 
-import json
-import os
 import re
-import subprocess
 import sys
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Mapping, Optional
+from typing import Any, Dict, List, Mapping, Optional, Sequence
 
-from container_tests.harness import environment
-from container_tests.harness.build_wheel import build_wheel
-from container_tests.harness.distributions import Distribution, canonical, in_wheel, installed_in, site_folder
-from container_tests.harness.install_request import ANSWER, REQUEST_VARIABLE, Request
-from container_tests.harness.layers import Layers, Problem, say
+from . import overlay
+from .cache import digest
+from .distributions import Distribution, canonical, file_hash, installed_in, own_site_folders, site_folder
+from .install_request import Base, Packages
+from .lock import Lock, Locked, contents_of, lock_text, read_lock
+from .locking import Locker
+from .stubs import stub_requirements
+from .uv_commands import Problem, Uv, answer, say
 
 
-def install(request: Request) -> Dict[str, Any]:
-    """Makes the environment, and says what it has that was not there before."""
-    folder, lower = Path(request.folder), [Path(layer) for layer in request.layers]
+def install(uv: Uv, target: str, *request: Sequence[Any]) -> Dict[str, Any]:
+    """Makes the environment in the `target` folder, and says what it has that was not there before."""
+    packages, base, folder = Packages(*request[0]), Base(*request[1]), Path(target)
+    lower = [Path(layer) for layer in base.layers]
     below = installed_in([*map(site_folder, lower), *map(Path, filter(None, sys.path))])
-    framework = [below.get(name, Distribution(name, version, [])) for name, version in request.framework.items()]
-    layers = Layers(request.uv, Path(request.cache), framework, request.package_index)
+    framework = [below.get(name, Distribution(name, version, [])) for name, version in base.framework.items()]
+    build_options = _prepare_builds(uv, framework)
 
-    files = {str(build_wheel(source, layers)): source.extras for source in request.packages.builds}
-    files.update(request.packages.wheels)
-    wheels = {path + extras: in_wheel(path) for path, extras in files.items()}
-    new = [_dependencies(request, wheels, below, layers)]
-    if files:
+    locker = Locker(uv, packages, base, {**below, **{one.name: one for one in framework}})
+    lock = locker.lock(build_options)
+    unknown_extras = re.findall(r"package `([\w.-]+)[^`]*` does not have an extra named `(.*?)`", uv.said)
+    if base.cell_environment:
+        lock = _without(lock, read_lock(Path(base.cell_environment, "pylock.toml")))
+    own = {name: package.local_path for name, package in lock.items() if _is_own(package.local_path)}
+    dependencies = [package for name, package in lock.items() if name not in own]
+
+    new = [_layer_of(uv, dependencies, framework, build_options)] if dependencies else []
+    if own:
         # Apart from their dependencies, as they change with every edit.
-        layers.pip("install", folder / "wheels", ["--no-deps", *files])
-        new.insert(0, folder / "wheels")
-    environment.create(folder / "environment", [*new, *lower])
+        python = overlay.create(uv.scratch / "for-builds", [*new, *lower])
+        wheels = [_wheel_of(uv, Path(str(path)), python, build_options) for path in own.values()]
+        into = ["--python", sys.executable, "--prefix", str(folder / "own")]
+        uv.run(["pip", "install", *into, "--no-config", "--no-cache", "--no-deps", *wheels])
+        new.insert(0, folder / "own")
+    overlay.create(folder / "environment", [*new, *lower])
 
-    in_new_layers = installed_in(map(site_folder, new))
-    added = {name: found.version for name, found in in_new_layers.items()}
-    named = [wheel.name + text.rpartition(".whl")[2] for text, wheel in wheels.items() if wheel]
+    added = {name: found.version for name, found in installed_in(map(site_folder, new)).items()}
     say("On top: " + (" ".join("{}=={}".format(*pair) for pair in sorted(added.items())) or "nothing"))
+    stored = [package.with_paths(lambda path: locker.copied_wheels.get(path, path)) for package in lock.values()]
     return {
         "layers": [str(layer) for layer in new],
         "added": added,
         "replaced": {name: below[name].version for name in added if name in below},
-        "wheels": [wheel.name for wheel in wheels.values() if wheel],
-        "unknown_extras": list(_unknown_extras([*request.packages.requirements, *named], {**below, **in_new_layers})),
+        "wheels": sorted(own),
+        "unknown_extras": sorted({"{}[{}]".format(canonical(name), extra) for name, extra in unknown_extras}),
+        "lock": lock_text(package.with_paths(uv.on_users_machine).to_store() for package in stored),
     }
 
 
-def _unknown_extras(requirements: List[str], installed: Mapping[str, Distribution]) -> Iterator[str]:
-    """The extras that were asked for and that their package does not have, as NAME[EXTRA]. uv passes over those."""
-    for requirement in requirements:
-        match = re.match(r"([\w.-]+) *\[(.*?)\]", requirement)
-        if match and canonical(match.group(1)) in installed:
-            package = installed[canonical(match.group(1))]
-            for extra in re.findall(r"[\w.-]+", match.group(2)):
-                if canonical(extra) not in package.extras:
-                    yield "{}[{}]".format(package.name, extra)
+def _is_own(path: Optional[Path]) -> bool:
+    return path is not None and (path.is_dir() or path.suffix == ".whl")
 
 
-def _dependencies(
-    request: Request,
-    wheels: Mapping[str, Optional[Distribution]],
-    below: Mapping[str, Distribution],
-    layers: Layers,
-) -> Path:
-    """A layer with the requirements, and with what the wheels require."""
-    arguments = [*request.packages.requirements, *wheels]
-    for option, lines in request.packages.listed.items():
-        name = option.strip("-") + ".txt"
-        (layers.scratch / name).write_text("\n".join(lines), encoding="utf-8")
-        arguments += [option, name]
+def _without(lock: Lock, installed: Mapping[str, Locked]) -> Lock:
+    """The packages whose very files are not installed yet."""
+    there = {package.contents for package in installed.values()}
+    return {name: package for name, package in lock.items() if package.contents not in there}
 
+
+def _identity(framework: Sequence[Distribution]) -> List[object]:
+    """All that a package which is built from source depends on, besides its own files."""
+    records = [site / (one.stem + ".dist-info/RECORD") for one in framework for site in own_site_folders()]
+    builds = [file_hash(record) for record in records if record.exists()]
+    return [sys.version, sys.base_prefix, [one.stem for one in framework], builds]
+
+
+def _prepare_builds(uv: Uv, framework: Sequence[Distribution]) -> List[str]:
+    """Lets what uv builds from source see this interpreter's framework, in place of one from the index."""
+    lines = ["import site", *("site.addsitedir({!a})".format(str(folder)) for folder in own_site_folders())]
+    uv.environ["PYTHONPATH"] = str(Path(uv.write("site/sitecustomize.py", lines)).parent)
+    # uv keeps what it builds, and would use that again beside another framework.
+    uv.environ["UV_CACHE_DIR"] = str(uv.cache.open_folder("downloads", digest(_identity(framework))))
+    stubs = stub_requirements([one.needing_nothing() for one in framework], uv.cache)
+    return uv.list_option("--build-constraints", sorted(stubs.values()))
+
+
+def _layer_of(uv: Uv, packages: List[Locked], framework: Sequence[Distribution], build_options: List[str]) -> Path:
     def fill(layer: Path) -> None:
-        layers.install(layer, arguments, below, request.held)
-        if wheels:
-            layers.pip("uninstall", layer, [wheel.name for wheel in wheels.values() if wheel])
+        uv.install(packages, ["--python", sys.executable, "--prefix", str(layer), *build_options])
 
-    wanted = [
-        request.packages.requirements,
-        request.packages.listed,
-        [_needs(text, wheel) for text, wheel in wheels.items()],
-    ]
-    # A URL can give other code at any moment.
-    if request.packages.afresh or "://" in repr(wanted):
-        layer = Path(request.folder, "dependencies")
-        fill(layer)
-        return layer
-    recipe = [wanted, request.held, sorted(found.stem for found in below.values())]
-    return layers.cached("Dependencies", recipe, fill)
+    key = digest([_identity(framework), contents_of(packages)])
+    return uv.cache.entry("layers", key, " ".join(package.name for package in packages), fill)
 
 
-def _needs(requirement: str, wheel: Optional[Distribution]) -> List[str]:
-    """All of a wheel that bears on what is installed with it."""
-    if not wheel:
-        return []
-    release = re.split(r"\.dev|\+", wheel.version)[0]
-    extras = requirement.rpartition(".whl")[2]
-    return [wheel.name, release, extras, *(line for line in wheel.headers if line.startswith("Requires-"))]
-
-
-def _require_uv(path: str) -> None:
+def _wheel_of(uv: Uv, path: Path, python: Path, build_options: List[str]) -> str:
+    """The wheel itself, or one that is built from the folder."""
+    if not path.is_dir():
+        return str(path)
+    built = uv.scratch / "built" / digest(str(path))
     try:
-        subprocess.run([path, "--version"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise Problem("uv", str(error)) from None
-
-
-def main() -> None:
-    request = Request.from_json(os.environ.pop(REQUEST_VARIABLE))
-    try:
-        _require_uv(request.uv)
-        answer = install(request)
+        uv.run(["build", "--wheel", "--python", str(python), "--out-dir", str(built), *build_options, str(path)])
     except Problem as problem:
-        answer = {"problem": problem.kind, "said": str(problem)[-20000:]}
-    say("\n" + ANSWER + json.dumps(answer))
+        raise Problem(problem.kind if problem.kind == "unreachable" else "build", str(problem)) from None
+    return str(next(built.glob("*.whl")))
 
 
 if __name__ == "__main__":
-    main()
+    answer(sys.stdin.read(), install)

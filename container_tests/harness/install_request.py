@@ -1,51 +1,60 @@
-"""What `install.py` is asked, and what it answers. Both sides load this file, and send its values as JSON."""
+"""What `install.py` and `cell_environment.py` are asked. Both sides load this file, and send its values as JSON."""
 
 import json
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, NamedTuple, Optional, Sequence
 
-REQUEST_VARIABLE = "DLMATRIX_JOB_INSTALL"
+REQUEST_FILE = "request.json"  # beside the output folder, for install.py
+REQUEST_VARIABLE = "DLMATRIX_JOB_INSTALL"  # for cell_environment.py
 ANSWER = "dlmatrix installed "  # begins the last line printed
 
 
-class Build(NamedTuple):
-    """How to build a source folder."""
+class Setup(NamedTuple):
+    """How uv is run. A path of the user's machine is found below `mirror`."""
 
-    top: str  # what to copy
-    folder: str  # the project, below that
-    extras: str
-    requires: Sequence[str]
-    backend: str
-    backend_path: Sequence[str]
-    settings: str  # a hash of the files that may ask for more build tools
+    uv: str
+    cache: str
+    most_cache_bytes: int
+    workspace: str  # what is taken from the cache stays for as long as this folder does
+    mirror: str
+    root: str  # the project's folder on the user's machine, in which uv is run
+    variables: Dict[str, str]  # these beat the runtime's own settings
+    defaults: Dict[str, str]  # the user's settings, which do not
+    lists: Dict[str, Sequence[str]]  # the user's files of constraints and the like, by uv's option for them
+    config_home: str  # the user's, if that has a uv.toml
+    is_users_machine: bool  # the runtime's own settings are the user's
+
+
+class CellWheels(NamedTuple):
+    """A cell's own environment."""
+
+    requirements: Sequence[str]
+    only_binary: Sequence[str]
+    prefers_cpu_torch: bool
+    follows_index: bool  # what uv remembers of the index will not do
 
 
 class Packages(NamedTuple):
-    """What to install."""
+    """What to install on top. Paths are those of the user's machine."""
 
-    requirements: List[str]
-    wheels: Dict[str, str]  # extras, by the wheel's path
-    builds: List[Build]
-    listed: Dict[str, List[str]]  # the lines of a file, by the option of uv's that takes the file
-    afresh: bool  # no cached layer will do
+    requirements: Sequence[str]
+    paths: Dict[str, str]  # the extras of each source folder and wheel
+    requirement_files: Sequence[str]
+    groups: Sequence[str]
+    constraints: Sequence[str]
+    overrides: Sequence[str]
+    hashes: Dict[str, Sequence[str]]  # that the requirement files allow, by package
+    with_sources: Sequence[str]  # the packages for which the project names a source
 
 
-class Request(NamedTuple):
-    """One install. Its paths are as the runtime sees them."""
+class Base(NamedTuple):
+    """What the packages go on top of."""
 
-    packages: Packages
-    folder: str  # for the new environment
-    uv: str
-    package_index: Optional[str]
-    cache: str
-    layers: Sequence[str]  # that are there already, the uppermost first
     framework: Dict[str, str]  # the versions that the cell's name speaks of
     held: Sequence[str]  # further packages that nothing may replace
+    layers: Sequence[str]  # that are there already, the uppermost first
+    cell_environment: Optional[str]  # the cache's entry, if the cell's own wheels are to be resolved with the packages
+    cell_wheels: Sequence[str]
 
-    def to_json(self) -> str:
-        return json.dumps(self)
 
-    @classmethod
-    def from_json(cls, text: str) -> "Request":
-        request = cls(*json.loads(text))
-        packages = Packages(*request.packages)
-        return request._replace(packages=packages._replace(builds=[Build(*build) for build in packages.builds]))
+def as_json(*parts: Any) -> str:
+    return json.dumps(parts)

@@ -7,24 +7,41 @@ shift
 # In a container, the image's user is seldom the host's, who has to read and remove these files.
 [ -n "$DLMATRIX_JOB_ID" ] || trap 'chmod -R a+rwX "$DLMATRIX_JOB_OUTPUT" 2>/dev/null' EXIT
 
-if [ -n "$DLMATRIX_JOB_COMMANDS" ]; then
-    export PATH="$DLMATRIX_JOB_COMMANDS:$PATH" DLMATRIX_JOB_PYTHON="$DLMATRIX_JOB_COMMANDS/python"
-fi
-
 if [ "${PYTHONOPTIMIZE:-0}" != 0 ]; then
     echo "PYTHONOPTIMIZE is set, so Python ran no assert statement." >>"$DLMATRIX_JOB_OUTPUT/warnings.txt"
 fi
 
+use_environment() {
+    export PATH="$1/bin:$PATH" DLMATRIX_JOB_PYTHON="$1/bin/python" VIRTUAL_ENV="$1"
+}
+
+# What a check installs stays in its own copy of our environment. overlay.py makes those.
+enter_environment() {
+    [ -z "$DLMATRIX_JOB_COMMANDS" ] || use_environment "${DLMATRIX_JOB_COMMANDS%/bin}"
+    [ -f "${DLMATRIX_JOB_PYTHON%/bin/*}/dlmatrix-overlay" ] || return 0
+    cp -RP "${DLMATRIX_JOB_PYTHON%/bin/*}" "$DLMATRIX_JOB_ENVIRONMENT" && use_environment "$DLMATRIX_JOB_ENVIRONMENT"
+}
+
 # A pytest check starts in its own copy of the project, and any other in an empty folder.
 enter_work_folder() {
-    mkdir -p "$TMPDIR/work" && cd "$TMPDIR/work" || return
+    mkdir -p "$dlmatrix_scratch/work" && cd "$dlmatrix_scratch/work" || return
     [ -n "$DLMATRIX_JOB_PROJECT" ] || return 0
-    cp -R "$DLMATRIX_JOB_PROJECT/." . && cd ".${DLMATRIX_JOB_FILES#"$DLMATRIX_JOB_PROJECT"}" || return
+    export DLMATRIX_JOB_COPY="$PWD/${DLMATRIX_JOB_ORIGINAL##*/}"
+    mkdir -p "$DLMATRIX_JOB_COPY" && cp -RP "$DLMATRIX_JOB_PROJECT/." "$DLMATRIX_JOB_COPY" || return
+    cd "$DLMATRIX_JOB_COPY${DLMATRIX_JOB_FILES#"$DLMATRIX_JOB_PROJECT"}" || return
     export DLMATRIX_JOB_FILES="$PWD"
-    [ -z "$DLMATRIX_JOB_OWN_PACKAGES" ] ||
-        "$DLMATRIX_JOB_PYTHON" "$DLMATRIX_JOB_HARNESS/use_installed.py" "$DLMATRIX_JOB_OWN_PACKAGES"
+    [ -n "$DLMATRIX_JOB_OWN_PACKAGES" ] || return 0
+    # From elsewhere, or the project's modules could hide Python's own.
+    # shellcheck disable=SC2086
+    (cd / && "$DLMATRIX_JOB_PYTHON" -m container_tests.harness.use_installed $DLMATRIX_JOB_OWN_PACKAGES) || return
+    [ ! -d "$DLMATRIX_JOB_ENVIRONMENT" ] || use_environment "$DLMATRIX_JOB_ENVIRONMENT"
 }
-[ -n "$DLMATRIX_JOB_IN_SHELL" ] || enter_work_folder || exit
+
+if [ -z "$DLMATRIX_JOB_IN_SHELL" ]; then
+    mkdir -p "$TMPDIR" && dlmatrix_scratch=$(cd -P "$TMPDIR" && pwd) || exit
+    export DLMATRIX_JOB_ENVIRONMENT="$dlmatrix_scratch/dlmatrix-environment"
+    enter_environment && enter_work_folder || exit
+fi
 
 # The interface of the narrowest route that holds this IPv4 address, or the address of this name. Few images have `ip`.
 interface_of() {
@@ -121,3 +138,9 @@ launch_shell() {
 # Without this mark, an exit code is the engine's or our own, and no verdict.
 : >"${DLMATRIX_JOB_OUTPUT%/*}/started"
 "launch_$dlmatrix_launcher" "$@"
+dlmatrix_code=$?
+if [ -n "$DLMATRIX_JOB_PROJECT$DLMATRIX_JOB_OUTPUTS" ] && [ -z "$DLMATRIX_JOB_IN_SHELL" ]; then
+    "$DLMATRIX_JOB_PYTHON" -I -S "$DLMATRIX_JOB_HARNESS/outputs.py" "$DLMATRIX_JOB_OUTPUTS" 2>/dev/null ||
+        echo "Some of the files that the check wrote could not be brought back." >>"$DLMATRIX_JOB_OUTPUT/warnings.txt"
+fi
+exit $dlmatrix_code

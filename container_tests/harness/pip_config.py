@@ -1,4 +1,4 @@
-"""Handing pip's index settings on to uv, which reads none of them. In an image, they are the image's own."""
+"""Handing pip's settings on to uv, which reads none of them, and finding out what uv's own say of indexes."""
 
 import configparser
 import os
@@ -6,7 +6,7 @@ import re
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Dict, Iterator, Mapping, Optional
+from typing import Dict, Iterator, List, Mapping, Optional
 
 # pip's name: uv's variable, and what separates its values.
 _TRANSLATIONS = {
@@ -19,26 +19,66 @@ _TRANSLATIONS = {
     "proxy": ("ALL_PROXY", " "),
 }
 _SOURCES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_NO_INDEX", "UV_TORCH", "UV_EXCLUDE")
+_YES = ("1", "true", "yes", "on")
+# The variables that name files of requirements, by uv's option for such a file.
+LIST_VARIABLES = {
+    "--constraints": "UV_CONSTRAINT",
+    "--build-constraints": "UV_BUILD_CONSTRAINT",
+    "--overrides": "UV_OVERRIDE",
+    "--excludes": "UV_EXCLUDE",
+}
+_DEFAULT_INDEX = re.compile(r"^\s*index-url\s*=|\bdefault\s*=\s*true", re.MULTILINE)
+_ANY_INDEX = re.compile(r"^\s*((extra-)?index(-url)?|find-links)\s*=|^\s*\[\[(tool\.uv\.)?index\]\]", re.MULTILINE)
 
 
-def uv_variables(environ: Mapping[str, str], package_index: Optional[str]) -> Dict[str, str]:
-    """What to add to `environ`. --package-index beats uv's own settings, which beat pip's."""
+def uv_variables(environ: Mapping[str, str], project: Optional[Path] = None) -> Dict[str, str]:
+    """What to add to `environ`. uv's own settings, which include the project's, beat pip's."""
     pip = pip_settings(environ)
     variables = {
         variable: separator.join(pip[name].split())
         for name, (variable, separator) in _TRANSLATIONS.items()
         if pip.get(name) and variable not in environ
     }
-    if uv_has_an_index(environ):
+    if _has_default_index(environ, project):
         variables.pop("UV_DEFAULT_INDEX", None)
-    elif pip.get("no-index", "").lower() in ("1", "true", "yes", "on"):
+    elif pip.get("no-index", "").lower() in _YES:
         variables["UV_OFFLINE"] = "1"
-    if "UV_EXTRA_INDEX_URL" in variables and "UV_INDEX_STRATEGY" not in environ:
+    if pip.get("pre", "").lower() in _YES and "UV_PRERELEASE" not in environ:
+        variables["UV_PRERELEASE"] = "allow"
+    has_own_order = {"UV_INDEX", "UV_INDEX_STRATEGY"} & set(environ) or _ANY_INDEX.search(_uv_files(environ, project))
+    if "UV_EXTRA_INDEX_URL" in variables and not has_own_order:
         # pip looks in every index, where uv would stop at the first that knows the name.
         variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
-    if package_index:
-        variables["UV_DEFAULT_INDEX"] = package_index
     return variables
+
+
+def wanted_defaults(defaults: Mapping[str, str], environ: Mapping[str, str], project: Optional[Path]) -> Dict[str, str]:
+    """Those of the user's variables for which a host or an image has no setting of its own."""
+    taken = set(environ)
+    if "UV_DEFAULT_INDEX" in environ or _has_default_index(environ, project):
+        taken |= {"UV_DEFAULT_INDEX", "UV_INDEX_URL"}
+    return {name: value for name, value in defaults.items() if name not in taken}
+
+
+def list_files(environ: Mapping[str, str]) -> Dict[str, List[str]]:
+    """The files of constraints and the like that uv's and pip's settings name, by uv's option for them."""
+    pip = pip_settings(environ)
+    files = {option: environ.get(variable, "").split() for option, variable in LIST_VARIABLES.items()}
+    files["--constraints"] += pip.get("constraint", "").split()
+    files["--build-constraints"] += pip.get("build-constraint", "").split()
+    return files
+
+
+def binary_options(environ: Mapping[str, str]) -> List[str]:
+    """pip's choice between wheels and source distributions, for which uv has no variable."""
+    pip = pip_settings(environ)
+    options = ("no-binary", "only-binary")
+    return ["--{}={}".format(one, name) for one in options for name in pip.get(one, "").replace(",", " ").split()]
+
+
+def names_a_source(environ: Mapping[str, str], project: Optional[Path]) -> bool:
+    """Whether any of uv's settings says where packages come from."""
+    return bool(sources_in(environ) or "UV_OFFLINE" in environ or _has_default_index(environ, project))
 
 
 def sources_in(environ: Mapping[str, str]) -> Dict[str, str]:
@@ -68,20 +108,33 @@ def _pip_files(environ: Mapping[str, str]) -> Iterator[Path]:
     yield from (Path(folder, "pip/pip.conf") for folder in environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":"))
     yield from (Path("/etc/pip.conf"), Path("/Library/Application Support/pip/pip.conf"))
     yield from (home / ".pip/pip.conf", home / "Library/Application Support/pip/pip.conf")
-    yield from (_config_home(environ) / "pip/pip.conf", Path(sys.prefix, "pip.conf"))
+    yield from (config_home(environ) / "pip/pip.conf", Path(sys.prefix, "pip.conf"))
     if chosen:
         yield Path(chosen)
 
 
-def uv_has_an_index(environ: Mapping[str, str]) -> bool:
+def _has_default_index(environ: Mapping[str, str], project: Optional[Path]) -> bool:
     """Whether uv's own settings name an index in place of the usual one."""
-    files = [Path("uv.toml"), _config_home(environ) / "uv/uv.toml", Path("/etc/uv/uv.toml")]
-    if environ.get("UV_CONFIG_FILE"):
-        files.append(Path(environ["UV_CONFIG_FILE"]))
-    texts = (path.read_text(errors="replace") for path in files if path.is_file())
-    sets_default = re.compile(r"^\s*(index-url\s*=|default\s*=\s*true)", re.MULTILINE)
-    return "UV_INDEX_URL" in environ or any(map(sets_default.search, texts))
+    return "UV_INDEX_URL" in environ or bool(_DEFAULT_INDEX.search(_uv_files(environ, project)))
 
 
-def _config_home(environ: Mapping[str, str]) -> Path:
+def _uv_files(environ: Mapping[str, str], project: Optional[Path]) -> str:
+    """The text of all the settings that uv may read."""
+    folders = [project, *project.parents] if project else []
+    files = [folder / "uv.toml" for folder in [*folders, config_home(environ) / "uv", Path("/etc/uv")]]
+    files += [Path(name) for name in [environ.get("UV_CONFIG_FILE")] if name]
+    texts = [_text_of(path) for path in files]
+    for folder in folders:
+        texts += re.findall(r"(?ms)^\[+tool\.uv\b.*?(?=^\[|\Z)", _text_of(folder / "pyproject.toml"))
+    return "\n".join(texts)
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def config_home(environ: Mapping[str, str]) -> Path:
     return Path(environ.get("XDG_CONFIG_HOME") or Path(environ.get("HOME", "/"), ".config"))

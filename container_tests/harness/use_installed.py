@@ -1,82 +1,123 @@
-"""use_installed.py REQUEST: in this copy of a project, puts the installed build in the place of its sources.
+"""use_installed.py PACKAGE...: makes these installed packages what the tests in this copy of a project import.
 
-pytest puts a project's folders on sys.path in many ways, and then those sources would be tested, not the build.
-REQUEST is JSON: the `packages` that are the project's, the `folders` that hold their sources, and the `tests`.
+pytest puts a project's folders on sys.path in many ways, and then the sources would be tested in place of the build.
+So the build's files are written over their sources, and `import_guard.py` keeps other modules from being imported.
+The job's environment gets a link to each file, so coverage and doctests find the code at the project's own paths.
 """
 
 import csv
+import filecmp
 import json
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
-from typing import Container, Dict, List
+from typing import Dict, Iterable, List, Optional, Set, Tuple
 
-_LAYOUTS = ("", "src", "lib", "python")
-_OF_TESTS = re.compile(r"tests?|testdata|test_.*|.*_tests?(\.py)?|conftest\.py")
+from . import import_guard, overlay
+from .distributions import canonical, site_folder
+
 # A careless setup.py installs these too, without the data that the project's tests read from them.
 _NO_PART_OF_A_LIBRARY = {"benchmarks", "docs", "examples", "scripts", "test", "tests", "tools", ".."}
+Files = Dict[Path, Path]  # installed files, by their names in the wheel
 
 
-def installed_files(package: str) -> Dict[Path, Path]:
-    """The files of the distribution that an import finds, by their names in its wheel."""
+def installed_files(package: str) -> Optional[Files]:
+    """The files of the distribution that an import finds. None if there is none, or if it is an editable install."""
     for folder in map(Path, sys.path[1:]):
         for record in folder.glob("*.dist-info/RECORD"):
-            if re.sub(r"[_.]+", "-", record.parent.name.partition("-")[0]).lower() == package:
-                rows = csv.reader(record.read_text(encoding="utf-8").splitlines())
-                names = [Path(row[0]) for row in rows if row and "__pycache__" not in row[0]]
-                return {name: folder / name for name in names if not name.is_absolute()}
-    return {}
+            if canonical(record.parent.name.partition("-")[0]) != package:
+                continue
+            origin = record.with_name("direct_url.json")
+            if origin.exists() and json.loads(origin.read_text()).get("dir_info", {}).get("editable"):
+                return None
+            rows = csv.reader(record.read_text(encoding="utf-8").splitlines())
+            names = [Path(row[0]) for row in rows if row and "__pycache__" not in row[0]]
+            return {name: folder / name for name in names if _is_of_the_library(name) and (folder / name).is_file()}
+    return None
 
 
-def replace(package: Path, installed: Dict[Path, Path], tests: Path) -> None:
-    """Makes one top-level package or module of the sources hold what was installed, and its own tests."""
-    for path in sorted([package, *package.rglob("*")], reverse=True):
-        is_test = any(map(_OF_TESTS.fullmatch, path.relative_to(package).parts))
-        is_named = package in tests.parents and tests in (path, *path.parents)
-        if is_test or is_named:
-            continue
-        if not path.is_dir():
-            path.unlink()
-        elif not any(path.iterdir()):
-            path.rmdir()  # or it would still import, as a namespace package
-    own = {package.parent / name: target for name, target in installed.items() if name.parts[0] == package.name}
-    if not package.exists():
-        # One link for the whole, so that `--cov=PACKAGE` measures the same files however they are imported.
-        path, target = next(iter(own.items()))
-        package.symlink_to([target, *target.parents][len(path.relative_to(package).parts)])
-        return
-    warn_of_helpers(package, own)
-    for path, target in own.items():
-        if path.exists():
-            continue
+def _is_of_the_library(name: Path) -> bool:
+    top = name.parts[0]
+    return not (name.is_absolute() or top in _NO_PART_OF_A_LIBRARY or top.endswith((".dist-info", ".pth")))
+
+
+def source_folders(copy: Path, tops: Dict[str, Files]) -> Dict[str, Path]:
+    """The folder that holds the sources of each top-level package or module: the one that is most like the build."""
+    best: Dict[str, Tuple[Tuple[int, int, int], Path]] = {}
+    for name, subfolders, files in os.walk(str(copy)):
+        folder = Path(name)
+        for top in tops.keys() & {*subfolders, *files}:
+            pairs = [(str(folder / name), str(file)) for name, file in tops[top].items() if (folder / name).is_file()]
+            likeness = sum(filecmp.cmp(*pair, shallow=False) for pair in pairs), len(pairs), -len(folder.parts)
+            if pairs and (top not in best or likeness > best[top][0]):
+                best[top] = likeness, folder
+    return {top: folder for top, (_, folder) in best.items()}
+
+
+def write_over(folder: Path, files: Files) -> None:
+    """Puts the build's files in the place of their sources."""
+    for name, installed in files.items():
+        path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.suffix == ".py":
-            shutil.copyfile(str(target), str(path))  # coverage would follow a link out of the package
-        else:
-            path.symlink_to(target)
+        if path.exists() and filecmp.cmp(str(path), str(installed), shallow=False):
+            continue
+        if os.path.lexists(str(path)):
+            path.unlink()
+        shutil.copy(str(installed), str(path))
 
 
-def warn_of_helpers(package: Path, installed: Container[Path]) -> None:
-    """Names each subpackage that was kept for being called `test`, but holds no test, and is not in the wheel."""
-    for marker in sorted(package.rglob("__init__.py")):
-        folder = marker.parent
-        has_tests = any(folder.rglob("test_*.py")) or any(folder.rglob("*_test.py"))
-        if folder.name in ("test", "tests") and not has_tests and marker not in installed:
-            with Path(os.environ["DLMATRIX_JOB_OUTPUT"], "warnings.txt").open("a", encoding="utf-8") as warnings:
-                warnings.write(
-                    "{} is not in the installed build, so the tests took it from the sources.\n".format(folder)
-                )
+def remove_unpackaged_data(package: Path, built: Set[Path]) -> None:
+    """Removes the data files that the build lacks. Whatever may be a test, or a test's data, stays."""
+    built_folders = {folder for path in built for folder in path.parents}
+    for name, subfolders, files in os.walk(str(package)):
+        folder = Path(name)
+        subfolders[:] = [child for child in subfolders if not import_guard.is_of_tests(child)]
+        if folder not in built_folders and any(folder.rglob("*.py")):
+            subfolders.clear()
+            continue
+        for path in (folder / file for file in files if not import_guard.is_of_tests(file)):
+            if path not in built and path.suffix not in (".py", ".ipynb") and not _has_doctests(path):
+                path.unlink()
 
 
-def use_installed(packages: List[str], folders: List[str], tests: str) -> None:
-    installed = {name: path for package in packages for name, path in installed_files(package).items()}
-    tops = {name.parts[0] for name in installed} - _NO_PART_OF_A_LIBRARY
-    for source in {Path(folder, layout, top) for folder in folders for layout in _LAYOUTS for top in tops}:
-        if source.exists():
-            replace(source, installed, Path(tests))
+def _has_doctests(path: Path) -> bool:
+    return path.is_file() and b">>> " in path.read_bytes()
+
+
+def link_into(site: Path, targets: Iterable[Tuple[Path, Path]]) -> None:
+    for name, target in targets:
+        (site / name).parent.mkdir(parents=True, exist_ok=True)
+        (site / name).symlink_to(target)
+
+
+def use_installed(packages: List[str], copy: Path, environment: Path) -> None:
+    tops: Dict[str, Files] = {}
+    guarded = set()
+    for package in packages:
+        files = installed_files(package)
+        if files == {}:
+            guarded.add(package.replace("-", "_"))  # the build has forgotten all of it
+        for name, file in (files or {}).items():
+            tops.setdefault(name.parts[0], {})[name] = file
+    if not (tops or guarded):
+        return
+    if not environment.exists():
+        overlay.create(environment, [])
+    site, folders = site_folder(environment), source_folders(copy, tops)
+    built = {file for files in tops.values() for file in files.values()}
+    for top, files in tops.items():
+        if top in folders:
+            write_over(folders[top], files)
+            built.update(folders[top] / name for name in files)
+            remove_unpackaged_data(folders[top] / top, built)
+            link_into(site, ((name, folders[top] / name) for name in files))
+        elif top.endswith(".libs"):  # compiled modules look for these beside their own package
+            for folder in {site, *folders.values()}:
+                link_into(folder, files.items())
+    guarded.update(top.partition(".")[0] for top in tops)
+    import_guard.write_into(site, guarded, built, [str(copy), os.environ["DLMATRIX_JOB_ORIGINAL"]])
 
 
 if __name__ == "__main__":
-    use_installed(**json.loads(sys.argv[1]))
+    use_installed(sys.argv[1:], Path(os.environ["DLMATRIX_JOB_COPY"]), Path(os.environ["DLMATRIX_JOB_ENVIRONMENT"]))

@@ -8,7 +8,7 @@ from dlmatrix.matrix.catalog.releases import declare_releases
 from dlmatrix.matrix.catalog.wheels import jax_builds
 from dlmatrix.matrix.model.check import Check
 
-_VERSIONS = ">=0.9"  # JAX's interfaces change quickly, and the scripts have met no earlier one
+_VERSIONS = ">=0.4.38"  # JAX's interfaces change quickly, and the scripts have met no earlier one
 _check = partial(common.builtin_check, "jax", versions=_VERSIONS)
 
 

@@ -5,6 +5,8 @@ share. The tables here say only what a row of `images.tsv` cannot: which Pythons
 image's build chose by itself. Without those, an installer takes today's NumPy, protobuf or setuptools.
 """
 
+from packaging.version import Version
+
 from dlmatrix.matrix.catalog.published import PublishedImage, Wheels, name_of
 from dlmatrix.matrix.model.axis import LATEST, version_order
 
@@ -121,7 +123,8 @@ def tensorflow_builds(version: str, processor: str) -> list[str]:
 
 def jax_builds(version: str, processor: str) -> list[str]:
     """The requirement for JAX itself, which brings the jaxlib that suits it."""
-    extra = "[cuda13]" if processor == "gpu" else ""
+    cuda = 12 if version != LATEST and Version(version) < Version("0.7") else 13
+    extra = f"[cuda{cuda}]" if processor == "gpu" else ""
     return [f"jax{extra}{_pin(version)}"]
 
 

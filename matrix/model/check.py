@@ -67,7 +67,7 @@ class KnownIssue(Condition):
 _KINDS = {
     **dict.fromkeys(["name", "framework", "versions"], TEXT),
     **dict.fromkeys(["description", "package", "launcher", "accelerator"], OPTIONAL_TEXT),
-    **dict.fromkeys(["processors", "backends", "programs", "needs_input", "secrets", "companions"], TEXTS),
+    **dict.fromkeys(["processors", "backends", "programs", "needs_input", "secrets", "companions", "outputs"], TEXTS),
     **dict.fromkeys(["pytest", "alone", "first"], SWITCH),
     **dict.fromkeys(["env", "companion_by_version"], Kind((MappingProxyType,), 'a dict, such as {"NAME": "value"}')),
     "script": PATH,
@@ -107,6 +107,7 @@ class Check:
     env: Mapping[str, str | None] = field(default_factory=dict, hash=False)  # None unsets a variable
     secrets: Sequence[str] = ()  # names of variables to hand on from the user's environment
     files: Sequence[str | os.PathLike[str]] = ()
+    outputs: Sequence[str] = ()  # globs of the files that it writes in its folder, and that come back
     pytest: bool | None = None  # by default, for a folder or a file named as pytest's are
     companions: Sequence[str] = ()
     companion_by_version: Mapping[str, str] = field(default_factory=dict, hash=False)  # by major.minor
@@ -128,7 +129,7 @@ class Check:
 
     def __post_init__(self) -> None:
         freeze_lists(self, "processors", "backends", "unless", "needs_input", "args", "companions", "known_issue")
-        freeze_lists(self, "secrets", "files", "programs", "untried_on", "metrics", "ampere_for")
+        freeze_lists(self, "secrets", "files", "programs", "untried_on", "metrics", "ampere_for", "outputs")
         for name in ("env", "companion_by_version"):
             with suppress(TypeError, ValueError):  # `type_problems` names what is no mapping
                 object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name) or {})))
@@ -172,7 +173,7 @@ class Check:
     @property
     def needs_python(self) -> bool:
         """Whether any of dlmatrix's own Python scripts has a part in running it."""
-        if self.pytest or self.companions or self.uses_script_mode:
+        if self.pytest or self.companions or self.outputs or self.uses_script_mode:
             return True
         return str(self.script).endswith(".py") and (self.is_built_in or bool(self.known_issue))
 
@@ -193,7 +194,9 @@ class Check:
             return self
         script, *files = (Path(os.path.normpath(folder / path)) for path in (self.script, *self.files))
         if self.pytest is None and (script.is_dir() or is_test_file(script)):
-            return replace(self, pytest=True).rooted(folder)
+            # Only pytest=True makes the project's own folder stand for bare `pytest`.
+            args = [".", *self.args] if script == folder else self.args
+            return replace(self, pytest=True, args=args).rooted(folder)
         has_pytest = any(re.match(r"pytest(?![\w.-])", companion) for companion in self.companions)
         companions = list(self.companions)
         if self.pytest and not has_pytest:

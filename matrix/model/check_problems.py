@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +14,9 @@ from dlmatrix.matrix.model.launcher import LAUNCHERS
 from dlmatrix.matrix.model.metric import metric_problems
 from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.matrix.model.validation import bad_choices, bad_name, bad_range, bad_requirements
+
+_DOCUMENTS = {".md", ".markdown", ".rst", ".txt", ".html", ".ipynb", ".json", ".toml", ".yaml", ".yml", ".ini", ".cfg"}
+_NO_GLOB_BELOW = re.compile(r"^[./]*$|^/|(^|/)\.\.(/|$)|[^/]\*\*|\*\*[^/]|\n")
 
 
 def check_problems(check: Check) -> Iterator[str]:
@@ -44,6 +49,13 @@ def check_problems(check: Check) -> Iterator[str]:
             yield "A Server runs on one host, through the image's entrypoint. Drop hosts, or the launcher."
     if not (Path(check.script).is_file() or (check.pytest and Path(check.script).is_dir())):
         yield f"there is no script {check.script}. Paths count from the noxfile."
+    elif not check.pytest and _is_a_document(Path(check.script)):
+        yield f'{check.script} is no program. To have pytest collect it, add pytest=True. For all tests, name ".".'
+    for glob in check.outputs:
+        if _NO_GLOB_BELOW.search(glob):
+            yield f'outputs names {glob!r}. Give a glob below the check\'s folder, like "plots/**/*.png".'
+    if check.outputs and check.uses_script_mode:
+        yield f"launcher={check.launcher!r} has no folder to take outputs from. Drop outputs."
     for path in check.files:
         if not Path(path).exists():
             yield f"files names {path}, which does not exist. Paths count from the noxfile."
@@ -60,3 +72,11 @@ def check_problems(check: Check) -> Iterator[str]:
     ):
         if not isinstance(number, int) or number < least:
             yield f"{name}={number!r} is not usable. Give a whole number, {least} or more."
+
+
+def _is_a_document(script: Path) -> bool:
+    """Whether `sh` would be handed text that was never meant for it."""
+    if script.suffix.lower() not in _DOCUMENTS:
+        return False
+    with script.open("rb") as file:
+        return not file.read(5).removeprefix(codecs.BOM_UTF8).startswith(b"#!")

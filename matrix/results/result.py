@@ -254,6 +254,7 @@ class CellResult:
     follows: tuple[str, ...] = ()  # runs whose results were there before this began, although they are dated later
     cell_parts: Cell | None = field(default=None, compare=False)  # `cell` as fields; storing a result fills it
     accelerator: str | None = None  # the model that --accelerator asked for
+    lock: str | None = None  # a hash of the files that dlmatrix installed, which pylock.toml lists
 
     @property
     def status(self) -> Status:

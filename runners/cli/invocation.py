@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from dlmatrix.container_tests.harness.pip_config import pip_settings
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.model.selection import select_cells
@@ -88,12 +89,13 @@ class Invocation:
         """What one run is given. Each has its own, so that cancelling one run leaves the next alone."""
         redactor = self.redactor()
         advice = partial(hardware_advice, self.command, self.specs.values())
-        return Context(self.settings, self.command, Progress(redactor), redactor, CancelToken(), advice)
+        return Context(self.settings, self.command, Progress(redactor), redactor, CancelToken(), self.root, advice)
 
     def redactor(self) -> Redactor:
         """A redactor that knows the secrets of the environment, the options and the declarations."""
         redactor = Redactor(os.environ)
         specs = self.specs.values()
+        redactor.add_urls(" ".join(pip_settings(os.environ).values()))
         for text in (self.settings.package_index, *self.settings.with_, *{spec.image.index for spec in specs}):
             redactor.add_urls(str(text or ""))
         for companion in {companion for spec in specs for check in spec.checks for companion in check.companions}:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from dlmatrix.container_tests.harness.cache import Cache
 from dlmatrix.matrix.analysis.search.trials import Trials
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.matrix import CellSpec
@@ -24,8 +25,10 @@ from dlmatrix.runners.cli.select_runner import select_runner
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.executor.runner import Runner
+from dlmatrix.runners.search.requirement_lines import as_lines
 from dlmatrix.runners.search.trials import TrialExecutor
 from dlmatrix.runners.snapshot import Snapshot
+from dlmatrix.runners.support.cache_dir import cache_folder
 from dlmatrix.runners.support.errors import Cancelled, NoVerdict
 from dlmatrix.runners.support.files import FileStore
 
@@ -56,7 +59,9 @@ def carry_out(invocation: Invocation, command: str, work: Callable[[Search], T])
     with redirect_stdout(sys.stderr), FileStore() as store, tempfile.TemporaryDirectory() as scratch:
         [job] = plan.cells[0].jobs
         snapshot = Snapshot.take([job], invocation.root, context.settings, store)
-        executor = TrialExecutor(runner, context, spec, job, snapshot)
+        lines = as_lines(snapshot.with_packages, invocation.root, context.settings.results, store)
+        executor = TrialExecutor(runner, context, spec, job, replace(snapshot, with_packages=lines))
+        Cache(cache_folder(""), scratch).take(executor.journal.folder)
         trials = Trials(executor.run, context.settings.confirm)
         seconds = int(_RUNS_ON_ONE_HOST * Lifetime.of([job], boot_seconds=0).expected_seconds)
 

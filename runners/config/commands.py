@@ -103,6 +103,7 @@ COMMANDS = {
         ["github", "gitlab", "github-workflow"],
         {"--on": "Where the jobs run their cells. By default, on EC2."},
     ),
+    "cache": Command("Show what is cached on this machine, with sizes.", "", ["--prune"]),
     "cleanup": Command(
         "End what earlier runs left: what has expired, or all of --run-id.",
         "",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from dlmatrix.matrix.planning.plan import Allocation
 from dlmatrix.runners.config.command_line import CommandLine
@@ -22,4 +23,5 @@ class Context:
     progress: Progress
     redactor: Redactor
     cancel: CancelToken  # ends the whole run
+    root: Path  # the project's folder
     hardware_advice: Callable[[Allocation], str]  # what to do when a host lacks what an allocation needs

@@ -87,6 +87,13 @@ def dollars(text: str) -> float:
     return amount
 
 
+def gibibytes(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 10**6:
+            return float(text)
+    raise ValueError("Give a number of GiB, like 20 or 0.5.")
+
+
 def cidr(text: str) -> str:
     try:
         return str(ipaddress.IPv4Network(text, strict=False))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import configparser
+import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,27 @@ from typing import Any
 from dlmatrix.matrix.errors import UsageError, did_you_mean
 
 SETTINGS_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+
+
+# What pytest, coverage, uv and build back ends look for in the folders above a project.
+_READ_FROM_ABOVE = (
+    *("pyproject.toml", "uv.toml", "setup.cfg", "tox.ini", ".coveragerc", ".gitignore"),
+    *("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "conftest.py", "__init__.py"),
+)
+_SHARED_IN_A_CHECKOUT = ("README*", "LICEN[CS]E*", "VERSION*")
+
+
+def settings_above(folder: Path) -> list[Path]:
+    """The files above a folder that hold for it too, as in a monorepo."""
+    in_checkout = any((parent / ".git").exists() for parent in folder.parents) and not (folder / ".git").exists()
+    found = []
+    for parent in folder.parents:
+        names = _READ_FROM_ABOVE if in_checkout else [name for name in _READ_FROM_ABOVE if name != ".gitignore"]
+        found += [parent / name for name in names]
+        if in_checkout:
+            found += [path for pattern in _SHARED_IN_A_CHECKOUT for path in sorted(parent.glob(pattern))]
+        in_checkout = in_checkout and not (parent / ".git").exists()
+    return [path for path in found if os.path.isfile(path)]  # noqa: PTH113  # pathlib's raises in a closed folder
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -40,7 +62,10 @@ class Project:
 
     @cached_property
     def pyproject(self) -> dict[str, Any]:
-        path = self.folder / "pyproject.toml"
+        return self.toml("pyproject.toml")
+
+    def toml(self, name: str) -> dict[str, Any]:
+        path = self.folder / name
         try:
             return read_toml(path)
         except (OSError, ValueError) as error:
@@ -73,8 +98,14 @@ class Project:
 
     @property
     def is_installable(self) -> bool:
-        """Whether it is a package. A pyproject.toml may hold no more than some tools' settings."""
+        """Whether it can be built. A pyproject.toml may hold no more than some tools' settings."""
         return (self.folder / "setup.py").is_file() or bool(self.table("project") or self.table("build-system"))
+
+    @property
+    def is_a_package(self) -> bool:
+        """Whether it is meant to be installed. An application may have a [project] table only for its dependencies."""
+        said = self.table("tool", "uv").get("package"), self.table("tool", "poetry").get("package-mode")
+        return self.is_installable and False not in said
 
     @property
     def name(self) -> str:
@@ -83,7 +114,14 @@ class Project:
 
     @property
     def requires_python(self) -> str:
-        return str(self.table("project").get("requires-python") or self._from_setuptools("options", "python_requires"))
+        if declared := self.table("project").get("requires-python"):
+            return str(declared)
+        if for_poetry := self.table("tool", "poetry", "dependencies").get("python"):
+            from poetry.core.constraints.version import parse_constraint
+
+            with suppress(ValueError):
+                return str(parse_constraint(str(for_poetry)))
+        return self._from_setuptools("options", "python_requires")
 
     def group(self, name: str) -> Sequence[str]:
         """The requirements of a dependency group, with those of the groups that it includes."""

@@ -26,6 +26,8 @@ _PLANNING = (*_LAUNCHING, "plan")
 _SELECTING = (*_PLANNING, "report")  # those that work out which checks apply
 _PRINTING = ("plan", "report", "compare", "baseline", "ci", *_SEARCHING)
 
+_CACHE_GIB = 30
+
 _Settings = TypeVar("_Settings", bound=type)
 
 
@@ -170,6 +172,12 @@ class PackageSettings:
         "Install this dependency group, from the pyproject.toml beside the noxfile, on top of each cell.")
     package_index: str | None = _option(None, "URL", parsers.matching(r"(https?|file)://\S+", "https://host/simple"),
         _RUNNING, "Install Python packages from this index.")
+    max_cache: float | None = _option(None, "GIB", parsers.gibibytes, [*_RUNNING, "cache"],
+        f"Keep the cache of environments and packages under this size, on each machine. Default: {_CACHE_GIB}.")
+
+    @property
+    def most_cache_bytes(self) -> int:
+        return int(2**30 * (_CACHE_GIB if self.max_cache is None else self.max_cache))
 
     @property
     def has_with_packages(self) -> bool:
@@ -278,11 +286,12 @@ class RunSettings(KeepSettings, InputSettings, PackageSettings):
 @_group("Leftovers")
 @dataclass(frozen=True)
 class CleanupSettings(RunnerSettings):
-    """What `cleanup` may end."""
+    """What `cleanup` may end, and `cache` remove."""
 
     run_id: str | None = _option(None, "ID", parsers.matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", "nightly-17"),
         [*_RUNNING, "cleanup"],
         "Names this run's results and tags its resources. By default, the time and a random suffix.")
+    prune: bool = _switch(["cache"], "Remove all that no run is using, or with --max-cache as much as it takes.")
     any_owner: bool = _switch(["cleanup"], "Also end what other IAM users and roles left behind.")
 
 

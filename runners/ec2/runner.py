@@ -107,7 +107,7 @@ class Ec2Runner(Runner):
         with self._holder.lend(rent, allocation, lease_log) if self._holder else rent() as rental:
             provisioner, candidate, machines = rental
             runtime: Callable[[Machine, Workspace, CancelToken], Runtime]
-            runtime = partial(built_wheels, image, self._settings, lease_log)
+            runtime = partial(built_wheels, image, self._uv_settings, lease_log)
             if not self.builds_wheels(image):
                 uri = required_uri(image, self._settings, candidate.region)
                 lease_log.aiming_at(Tested(image=uri))

@@ -15,7 +15,6 @@ from dlmatrix.matrix.results.result import CheckResult, RanOn
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.executor.artifacts import AttemptArtifacts
 from dlmatrix.runners.executor.job_command import Placement, declaration_warnings, job_commands
-from dlmatrix.runners.executor.pytest_arguments import may_leave_cases_out
 from dlmatrix.runners.executor.script_mode.emulator import emulator_commands
 from dlmatrix.runners.executor.server import CheckServer
 from dlmatrix.runners.executor.slots import ports_in_use, reserved_ports
@@ -78,22 +77,7 @@ class Attempt:
         result = self._artifacts.result(verdict, log, describe(hosts), ran_on(hosts), kind_of(hosts))
         companions = dict(placement.environments[hosts[0]].added)
         result = replace(result, companions=companions, scripts=self._snapshot.digest_for(self._job))
-        if warning := self._inherited_selection(hosts[0]):
-            return replace(result, partial=True, warnings=(*result.warnings, warning))
-        return replace(result, partial=is_partial(self._job, self._settings))
-
-    def _inherited_selection(self, host: PreparedHost) -> str | None:
-        """A warning, if the user's own PYTEST_ADDOPTS has reached the check and may have left cases out."""
-        check = self._job.check
-        if not check.pytest or host.runtime.kind != "wheels" or "PYTEST_ADDOPTS" in check.env:
-            return None
-        options = self._snapshot.environ.get("PYTEST_ADDOPTS", "")
-        if not may_leave_cases_out(options.split(), self._snapshot.root):
-            return None
-        return (
-            f"Your PYTEST_ADDOPTS ({options}) may leave cases out, so this result is partial. "
-            "If that is the whole check, move it to the check's args."
-        )
+        return replace(result, partial=verdict.is_partial or is_partial(self._job, self._settings))
 
     def _run_as_client(self, host: PreparedHost, command: Command, cancel: CancelToken) -> tuple[Verdict, Path]:
         """Runs the check against its server. Gives the verdict, and the log of whichever of the two is to blame."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import posixpath
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -53,6 +52,7 @@ def job_commands(
         "OMP_NUM_THREADS": str(grant.threads),
         "DLMATRIX_JOB_KNOWN_ISSUES": "yes" if job.known_issues else "",
         "DLMATRIX_JOB_UNCHECKED": " ".join(job.unchecked),
+        "DLMATRIX_JOB_OUTPUTS": "\n".join(job.check.outputs),
         "DLMATRIX_JOB_PORT": str(port),
         "DLMATRIX_JOB_RANKS": str(job.check.ranks_on(job.cell.backend)),
         "DLMATRIX_JOB_HOSTS": str(len(hosts)),
@@ -119,16 +119,12 @@ def _project_variables(job: Job, snapshot: Snapshot, host: PreparedHost, install
         return {"DLMATRIX_JOB_PROJECT": ""}
     brought = snapshot.of(job)
     names = dict.fromkeys([*installed.wheels, canonicalize_name(snapshot.project_name)])
-    sources = [with_package.source for with_package in snapshot.with_packages if with_package.source]
-    folders = [str(source.relative_to(snapshot.root)) for source in sources if source.is_relative_to(snapshot.root)]
-    own_packages = {
-        "packages": [name for name in names if name in host.probed.packages or name in installed.added],
-        "folders": [".", *folders],
-        "tests": posixpath.relpath(brought.script, brought.root),
-    }
+    own_packages = [name for name in names if name in host.probed.packages or name in installed.added]
     return {
         "DLMATRIX_JOB_PROJECT": f"{host.runtime.files}/{brought.folder}",
-        "DLMATRIX_JOB_OWN_PACKAGES": json.dumps(own_packages) if own_packages["packages"] else "",
+        "DLMATRIX_JOB_ORIGINAL": str(brought.top),
+        "DLMATRIX_JOB_OWN_PACKAGES": " ".join(own_packages),
+        "DLMATRIX_JOB_OWN_ADDOPTS": "yes" if "PYTEST_ADDOPTS" in job.check.env else "",
         "DLMATRIX_JOB_SECONDS": str(job.check.timeout),
     }
 

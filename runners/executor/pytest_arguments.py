@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,14 +14,14 @@ _TAKE_A_VALUE = (
     *("-c", "-k", "-m", "-o", "-p", "--basetemp", "--confcutdir", "--cov", "--cov-config", "--deselect"),
     *("--ignore", "--ignore-glob", "--junitxml", "--junit-xml", "--rootdir"),
 )
-_SELECTS = re.compile(r"-[km]|--(deselect|ignore|lf|last-failed|sw|stepwise)")
 _MOST_CASES_IN_A_LINE = 30
 
 
 def pytest_arguments(tests: str, declared: Sequence[str], given: Sequence[str], root: Path) -> list[str]:
     """pytest's command line. Files or cases that the user has given take the place of the check's own."""
     if options_among(given, root) == list(given):
-        return [tests, *declared, *given]
+        # The project's own folder stands for bare `pytest`, which goes by its `testpaths`.
+        return [*([] if tests == "." else [tests]), *declared, *given]
     return [*options_among(declared, root), *given]
 
 
@@ -35,10 +34,6 @@ def options_among(words: Sequence[str], root: Path) -> list[str]:
         return "::" in word or os.path.exists(root / word)  # noqa: PTH110  # pathlib's raises on a long name
 
     return [word for before, word in zip(["", *words], words, strict=False) if not selects(word, before)]
-
-
-def may_leave_cases_out(words: Sequence[str], root: Path) -> bool:
-    return any(map(_SELECTS.match, words)) or options_among(words, root) != list(words)
 
 
 def for_failed_cases(result: CheckResult | None, given: Sequence[str], root: Path) -> list[str] | None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
-
-from packaging.requirements import Requirement
 
 from dlmatrix.matrix.model.cell import Cell
 from dlmatrix.matrix.planning.plan import Allocation, Job
@@ -112,6 +111,7 @@ class Reuse:
         def is_alike(then: CellResult, check: CheckResult) -> bool:
             return (
                 (then.tested.identity, then.packages) == (current.tested.identity, current.packages)
+                and then.lock == current.lock
                 and check.ran_on is not None
                 and replace(check.ran_on, hosts=()) == replace(hardware, hosts=())
                 and ran_on_like_hosts(then, check)
@@ -127,10 +127,8 @@ class Reuse:
     def _doubt(self, job: Job, host: PreparedHost) -> str | None:
         """What may have changed in a way that we cannot see."""
         for with_package in self._with_packages:
-            if not with_package.is_fixed:
-                return f"--with {with_package.label} can mean other code from one day to the next"
-        if any(Requirement(companion).url for companion in job.check.companions):
-            return f"a companion of {job.check.name} comes from a URL, whose contents can change"
+            if any(re.search(r"file://\S*(?<!\.whl)(\s|$)", line) for line in with_package.requirements):
+                return f"--with {with_package.label} can mean other code from one run to the next"
         if self._last_change(host) == float("inf"):
             return f"{host.runtime.name} imports code from an editable install or a folder outside itself"
         return None

@@ -37,7 +37,7 @@ def run_plan(
     """Carries out exactly this plan on the runner, and stores the results. `attempt_type` runs a job on hosts."""
     jobs = plan.jobs
     for with_package in snapshot.with_packages:
-        context.redactor.add_urls(" ".join(with_package.listed))
+        context.redactor.add_urls(" ".join([*with_package.requirements, *with_package.texts]))
     if context.settings.pytest_args and not any(job.check.pytest for job in jobs):
         context.progress.say("--pytest-args changes nothing, as none of these checks runs under pytest.")
     writer = _begin_results(plan, runner, context, snapshot)

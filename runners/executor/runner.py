@@ -21,6 +21,7 @@ from dlmatrix.runners.executor.jobs import JobExecutor
 from dlmatrix.runners.executor.reuse import ReuseKey
 from dlmatrix.runners.images.names import image_uri
 from dlmatrix.runners.images.resolver import ImageResolver
+from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.store.lease_log import LeaseLog
 from dlmatrix.runners.support.cancellation import CancelToken
 
@@ -116,6 +117,10 @@ class Runner(ABC):
     def builds_wheels(self, image: Image) -> bool:
         """Whether a host gets the image's wheels, as there is no container image to pull or --python asks for them."""
         return bool(self._settings.python) or (image.is_wheels_only and not self._settings.image)
+
+    @property
+    def _uv_settings(self) -> UvSettings:
+        return UvSettings(self._settings, self._context.root)
 
     @property
     def _settings(self) -> Settings:

@@ -34,6 +34,7 @@ _NEVER_READY = 75  # from `harness/client.sh`
 _KILLED = 137
 _DYING_SECONDS = 3  # a client may notice a crash before the engine does
 _FOLDER_VARIABLE = re.compile(r"\$\{?(DLMATRIX_JOB_(?:FILES|MODEL))\b\}?")
+_OF_THE_CLIENT = ("DLMATRIX_JOB_PROJECT", "DLMATRIX_JOB_KNOWN_ISSUES", "DLMATRIX_JOB_OUTPUTS")
 
 
 class CheckServer:
@@ -82,7 +83,7 @@ class CheckServer:
         """Runs the `prepare` script if there is one. If that fails, gives the verdict and its log."""
         if not self._prepare_script:
             return None
-        variables = {**self._check.variables, "DLMATRIX_JOB_PROJECT": "", "DLMATRIX_JOB_KNOWN_ISSUES": ""}
+        variables = {**self._check.variables, **dict.fromkeys(_OF_THE_CLIENT, "")}
         script = f"{self._runtime.files}/{self._prepare_script}"
         command = replace(self._check, arguments=["none", script], variables=variables)
         scripts = replace(self._runtime.scripts(self._preparing, command), folders=["model"])

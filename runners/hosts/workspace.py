@@ -36,6 +36,8 @@ class Workspace:
         self._numbers = itertools.count(1)
 
     def create(self, files: Files, cancel: CancelToken) -> None:
+        if ":" in self.path:
+            raise NoVerdict(f"{self.path} has a colon, which cannot be put on PATH. Set TMPDIR to another folder.")
         with tempfile.TemporaryFile() as file:
             with Archive(file) as archive:
                 archive.add_stored(files)
@@ -59,7 +61,7 @@ class Workspace:
 
     def remove(self) -> bool:
         """Removes the folder, and says whether all of it went."""
-        return not self.host.run(shlex.join(["rm", "-rf", self.path])).code
+        return not self.host.run(_script("remove", self.path)).code
 
 
 class FoundWorkspace(NamedTuple):

@@ -3,6 +3,7 @@
 #
 #   create DIR PROGRAM   unpack the tar on stdin into DIR/files; exit with 126 if PROGRAM in it could not be run
 #   label DIR RUN_ID     note whose it is, for `cleanup`
+#   remove DIR
 #   list FOLDER...       print "RUN_ID live|abandoned DIR" for each of this user's labelled workspaces
 #   stop DIR             end its jobs
 action=$1
@@ -15,6 +16,8 @@ case $action in
         mkdir -p "$1/jobs" && mkdir -pm 777 "$1/files" && tar -xpf - -C "$1/files" || exit 1
         [ -x "$1/files/$2" ] || exit 126
         ;;
+    # A check may have made a folder read-only.
+    remove) rm -rf "$1" 2>/dev/null || { chmod -R u+rwX "$1" 2>/dev/null; rm -rf "$1"; } ;;
     label) mkdir -p "$1" && echo "$2" >"$1/run-id" ;;
     list)
         for folder in "$@" "${TMPDIR:-/tmp}"; do

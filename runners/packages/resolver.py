@@ -12,6 +12,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from dlmatrix.container_tests.harness.pip_config import LIST_VARIABLES
 from dlmatrix.matrix.model.axis import LATEST
 from dlmatrix.matrix.model.cell import NIGHTLY
 from dlmatrix.matrix.model.image import Image, series_of
@@ -160,7 +161,9 @@ class Resolver:
         return options
 
     def _run(self, script: str) -> Reply:
-        reply = self.host.run(script, self._variables)
+        # What a cell means does not depend on the user's constraints. They hold when it is installed.
+        unset = " ".join([*LIST_VARIABLES.values(), "UV_RESOLUTION"])
+        reply = self.host.run(f"unset {unset}\n{script}", self._variables)
         if reply.code:
             require_reachable(reply.output, self.host.name)
         return reply

@@ -13,10 +13,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from dlmatrix.container_tests.harness.distributions import Distribution, in_wheel
+from dlmatrix.container_tests.harness.stubs import write_stub
 from dlmatrix.matrix.analysis.search.outcome import Packages
-from dlmatrix.runners.config.parsers import split_extras
 from dlmatrix.runners.config.project import Project
 from dlmatrix.runners.packages.index import Index
+from dlmatrix.runners.packages.mirror import MIRROR
 from dlmatrix.runners.packages.requirements import (
     REQUIRES,
     indexed_name_in,
@@ -26,17 +27,19 @@ from dlmatrix.runners.packages.requirements import (
     unpinned,
 )
 from dlmatrix.runners.packages.with_packages import WithPackage
+from dlmatrix.runners.support.files import write_out
+
+_FIXED = re.compile(r"[\w.\[\],-]+ *== *[\w.+!-]+|.*git\+.*@[0-9a-f]{40}(#.*)?")
 
 
 def without(with_packages: Iterable[WithPackage], names: Collection[str]) -> list[WithPackage]:
-    """The with_packages, less all that they ask or forbid of these packages."""
+    """The --with packages, less all that they ask or forbid of these packages."""
     kept = []
     for with_package in with_packages:
-        listed = [line for line in with_package.listed if indexed_name_in(line) not in names]
+        requirements = [line for line in with_package.requirements if indexed_name_in(line) not in names]
         constraints = [line for line in with_package.constraints if indexed_name_in(line) not in names]
-        is_asked_for = with_package.requirement and indexed_name_in(with_package.requirement) not in names
-        if with_package.files or is_asked_for or listed:
-            kept.append(replace(with_package, listed=listed, constraints=constraints))
+        if with_package.path or requirements:
+            kept.append(replace(with_package, requirements=requirements, constraints=constraints))
     return kept
 
 
@@ -59,18 +62,18 @@ class ResolverInput:
             read.constraints += [
                 line for line in with_package.constraints if not package or indexed_name_in(line) != package
             ]
-            if with_package.files:
-                extras = with_package.build.extras if with_package.build else split_extras(with_package.requirement)[1]
-                read._add_own(with_package.label, _local_metadata(with_package, index, found), extras, package, stubs)
+            if with_package.path:
+                own = _local_metadata(with_package, with_package.path, index, found)
+                read._add_own(with_package.label, own, with_package.extras, package, stubs)
                 continue
-            for line in with_package.listed or [with_package.requirement]:
+            for line in with_package.requirements:
                 line = re.sub(r"^(-e|--editable)[ =]*", "", line)
                 requirement = parsed(line)
                 # A library at one version is the subject of `supported`, just as a folder would be.
                 is_subject = (
                     package
-                    and line == with_package.requirement
-                    and with_package.is_fixed
+                    and line == with_package.label
+                    and _FIXED.fullmatch(line)
                     and indexed_name_in(line) != package
                 )
                 if line.startswith("-") or (indexed_name_in(line) and not is_subject):
@@ -90,32 +93,21 @@ class ResolverInput:
             self.unread.append(label)
             return
         self.own.append(own)
-        files = own.stub_files()
         headers = [f"{REQUIRES} {line}" for line in unpinned(requirements_of(own), [package or ""])]
         headers += [line for line in own.headers if line.startswith("Provides-Extra:")]
-        head = ["Metadata-Version: 2.1", f"Name: {own.name}", f"Version: {own.version}"]
-        files[f"{own.stem}.dist-info/METADATA"] = "\n".join([*head, *headers, ""])
         path = stubs / f"{own.stem}-py3-none-any.whl"
-        with zipfile.ZipFile(path, "w") as wheel:
-            for name, text in files.items():
-                wheel.writestr(name, text)
+        write_stub(own._replace(headers=headers), path)
         self.lines.append(f"{own.name}{extras} @ {path.as_uri()}")
 
 
-def _local_metadata(with_package: WithPackage, index: Index, found: Packages) -> Distribution | None:
-    if with_package.source:
-        project = Project(with_package.source)
-        if static := static_metadata(project, found.get(canonicalize_name(project.name), "0")):
-            return static
+def _local_metadata(with_package: WithPackage, path: Path, index: Index, found: Packages) -> Distribution | None:
+    project = Project(path)
+    if path.is_dir() and (static := static_metadata(project, found.get(canonicalize_name(project.name), "0"))):
+        return static
     # From a copy, as a build leaves files where it ran.
     with tempfile.TemporaryDirectory() as scratch:
-        for name, stored in with_package.files.items():
-            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
-            with Path(scratch, name).open("wb") as file:
-                file.writelines(stored.blocks())
-        if with_package.build:
-            return index.metadata(str(Path(scratch, with_package.build.top, with_package.build.folder)))
-        path = str(Path(scratch, split_extras(with_package.requirement)[0]))
+        write_out(with_package.files, Path(scratch))
+        copy = f"{scratch}/{MIRROR}{path}"
         with suppress(zipfile.BadZipFile):
-            return in_wheel(path) if path.endswith(".whl") else index.metadata(path)
+            return in_wheel(copy) if copy.endswith(".whl") else index.metadata(copy)
     return None

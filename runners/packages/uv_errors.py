@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import re
+from typing import Any
 
-from dlmatrix.container_tests.harness.layers import NO_SOLUTION, UNREACHABLE_SIGNS
+from dlmatrix.container_tests.harness.install_request import ANSWER
+from dlmatrix.container_tests.harness.uv_commands import NO_SOLUTION, UNREACHABLE_SIGNS
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.support.errors import NoVerdict
 
 _LONGEST_ACCOUNT = 1000
 _LONGEST_REASON = 600
+
+
+def answer_in(output: str) -> dict[str, Any] | None:
+    """What a script of the harness that runs uv has answered."""
+    answers = re.findall(f"^{ANSWER}(.+)$", output, re.MULTILINE)
+    return dict(json.loads(answers[-1])) if answers else None
 
 
 def require_reachable(said: str, machine: str) -> None:

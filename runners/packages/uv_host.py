@@ -8,19 +8,21 @@ import re
 import shlex
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from dlmatrix.container_tests.harness.index_settings import index_settings
-from dlmatrix.container_tests.harness.pip_config import sources_in
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS
 from dlmatrix.matrix.planning.cost import PULL_SECONDS
 from dlmatrix.runners.hosts.base import Reply, explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.hosts.workspace import LIBRARY, Workspace
+from dlmatrix.runners.packages.mirror import MIRROR
 from dlmatrix.runners.packages.uv_program import own_uv, sent_uvs
+from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.support.cache_dir import cache_folder
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import NoVerdict
@@ -28,7 +30,7 @@ from dlmatrix.runners.support.waiting import Stopwatch
 
 _SURVEY = """
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/dlmatrix
-(umask 077 && mkdir -p "$cache/environments" "$cache/layers") || exit
+(umask 077 && mkdir -p "$cache") || exit
 echo "dlmatrix cache $cache"
 PYTHONPATH=$1 python3 -B -m container_tests.harness.index_settings
 exit 0
@@ -50,7 +52,6 @@ class IndexSettings:
     interpreter: str | None = None  # its path
     variables: Mapping[str, str] = field(default_factory=dict)  # pip's settings, as uv takes them
     sources: Mapping[str, str] = field(default_factory=dict)
-    has_own_index: bool = False
     is_offline: bool = False
 
 
@@ -59,6 +60,9 @@ class UvHost(ABC):
 
     name: str
     program: str
+    cache: str  # dlmatrix's own, there
+    library: str  # the folder that holds container_tests
+    mirror = ""  # below which the user's own paths are
     is_linux = True
 
     def __init__(self, settings: IndexSettings, package_index: str | None, cancel: CancelToken) -> None:
@@ -66,82 +70,51 @@ class UvHost(ABC):
         self._chosen = {"UV_DEFAULT_INDEX": package_index} if package_index else {}
         self._cancel = cancel
 
-    def sources(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Where packages come from, for a script that is given these variables."""
-        return sources_in({**self.settings.sources, **self._chosen, **variables})
-
     def _variables(self, own: Mapping[str, str]) -> dict[str, str]:
         plain = {"UV_NO_WRAP": "1", "NO_COLOR": "1"}
         return {**self.settings.variables, **self._chosen, **own, **plain, "UV": self.program}
 
     @abstractmethod
-    def cache(self, name: str) -> str:
-        """A folder in dlmatrix's cache there."""
-
-    @abstractmethod
-    def run(self, script: str, variables: Mapping[str, str], lock: str | None = None) -> Reply:
-        """Runs the script with both of its streams as `output`. Scripts with the same `lock` file take turns."""
+    def run(self, script: str, variables: Mapping[str, str]) -> Reply:
+        """Runs the script with both of its streams as `output`."""
 
 
 class LocalUv(UvHost):
-    """uv on this machine."""
+    """uv on this machine. `root` is the project whose settings hold."""
 
     name = LocalHost.name
+    library = str(BUILT_IN_SCRIPTS.parent)
     is_linux = sys.platform == "linux"
 
-    def __init__(self, package_index: str | None, cancel: CancelToken) -> None:
-        super().__init__(IndexSettings(**index_settings(os.environ)), package_index, cancel)
+    def __init__(self, package_index: str | None, cancel: CancelToken, root: Path | None = None) -> None:
+        super().__init__(IndexSettings(**index_settings(os.environ, {}, root)), package_index, cancel)
         self.program = own_uv()
+        self.cache = str(cache_folder(""))
 
-    def cache(self, name: str) -> str:
-        return str(cache_folder(name))
-
-    def run(self, script: str, variables: Mapping[str, str], lock: str | None = None) -> Reply:
-        host = LocalHost(self._variables(variables))
-        with self._locked(lock):
-            return host.run(f"exec 2>&1\n{_WITH_PYENV}\n{script}", cancel=self._cancel)
-
-    @contextmanager
-    def _locked(self, path: str | None) -> Iterator[None]:
-        from filelock import FileLock, Timeout
-
-        if path is None:
-            yield
-            return
-        lock = FileLock(path)
-        while not lock.is_locked:
-            try:
-                lock.acquire(timeout=0.2)
-            except Timeout:
-                self._cancel.check()
-        try:
-            yield
-        finally:
-            lock.release()
+    def run(self, script: str, variables: Mapping[str, str]) -> Reply:
+        return LocalHost(self._variables(variables)).run(f"exec 2>&1\n{_WITH_PYENV}\n{script}", cancel=self._cancel)
 
 
 class RemoteUv(UvHost):
     """Our uv, sent to a host. Its scripts run as jobs do, so they outlast a dropped connection but not our death."""
 
-    def __init__(self, machine: Machine, workspace: Workspace, package_index: str | None, cancel: CancelToken) -> None:
+    def __init__(self, machine: Machine, workspace: Workspace, own: UvSettings, cancel: CancelToken) -> None:
         self.name = machine.host.name
+        self.library = f"{workspace.files}/{LIBRARY}"
+        self.mirror = f"{workspace.files}/{MIRROR}"
         self._workspace = workspace
-        survey = f"set -- {shlex.quote(f'{workspace.files}/{LIBRARY}')}{_SURVEY}"
-        said = machine.host.check_output("make dlmatrix's cache folder", survey, cancel=cancel)
+        survey, defaults = f"set -- {shlex.quote(self.library)}{_SURVEY}", json.dumps(own.variables).encode()
+        said = machine.host.check_output("make dlmatrix's cache folder", survey, defaults, cancel)
         found = dict(re.findall(r"^dlmatrix (cache|settings) (.+)$", said, re.MULTILINE))
-        super().__init__(IndexSettings(**json.loads(found.get("settings", "{}"))), package_index, cancel)
-        self._cache = found["cache"]
-        self.program = self._working_uv(machine, package_index)
+        settings = json.loads(found["settings"]) if "settings" in found else {"variables": own.variables}
+        super().__init__(IndexSettings(**settings), own.options.package_index, cancel)
+        self.cache = found["cache"]
+        self.program = self._working_uv(machine, own.options.package_index)
         self._stopwatch = Stopwatch()
 
-    def cache(self, name: str) -> str:
-        return f"{self._cache}/{name}"
-
-    def run(self, script: str, variables: Mapping[str, str], lock: str | None = None) -> Reply:
+    def run(self, script: str, variables: Mapping[str, str]) -> Reply:
         process, output = DetachedProcess(self._workspace), bytearray()
         lines = [f"export {name}={shlex.quote(value)}" for name, value in self._variables(variables).items()]
-        if lock:
-            lines.append(f"exec 9>{shlex.quote(lock)} && flock 9 || exit")
         # As `inside`, which goes when a job is abandoned: an index's address may hold a password.
         inside = "\n".join([*lines, _WITH_PYENV, script])
         scripts = Scripts(run=shlex.join([".", f"{process.shared}/inside.sh"]), inside=inside)

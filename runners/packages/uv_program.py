@@ -8,12 +8,12 @@ import platform
 import shlex
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 
 from dlmatrix.container_tests.harness.pip_config import uv_variables
-from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.hosts.base import Reply, explain
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.hosts.workspace import Workspace
@@ -30,6 +30,12 @@ def own_uv() -> str:
     from uv import find_uv_bin
 
     return find_uv_bin()
+
+
+def run_own_uv(arguments: Sequence[str], folder: Path) -> Reply:
+    """Runs uv on this machine, in this folder, with the user's settings."""
+    script = f"cd {shlex.quote(str(folder))} && exec {shlex.join([own_uv(), *arguments])}"
+    return LocalHost({**uv_variables(os.environ, folder), "NO_COLOR": "1", "UV_NO_WRAP": "1"}).run(script)
 
 
 def sent_uvs(workspace: Workspace, machine: Machine, package_index: str | None, cancel: CancelToken) -> Iterator[str]:
@@ -49,7 +55,8 @@ def static_uv(arch: str, package_index: str | None, cancel: CancelToken) -> Path
     with tempfile.TemporaryDirectory(dir=program.parent) as folder:
         target = ["--target", folder, "--python", sys.executable, "--python-platform", f"{arch}-unknown-linux-musl"]
         command = [own_uv(), "pip", "install", *target, "--only-binary=:all:", f"uv=={version}"]
-        reply = LocalHost(uv_variables(os.environ, package_index)).run(shlex.join(command), cancel=cancel)
+        index = {"UV_DEFAULT_INDEX": package_index} if package_index else {}
+        reply = LocalHost(uv_variables(os.environ) | index).run(shlex.join(command), cancel=cancel)
         if reply.code:
             raise NoVerdict(
                 f"Could not fetch uv {version} for Linux on {arch}, which installs packages on the host: "

@@ -6,106 +6,95 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from dlmatrix.container_tests.harness.install_request import Build
+from packaging.utils import canonicalize_name
+
+from dlmatrix.container_tests.harness.install_request import Packages
 from dlmatrix.runners.config.parsers import split_extras
-from dlmatrix.runners.config.project import SETTINGS_FILES, Project
+from dlmatrix.runners.config.project import Project
 from dlmatrix.runners.config.settings import RunSettings
-from dlmatrix.runners.packages.requirement_files import RequirementsFile
-from dlmatrix.runners.support.files import FileStore, StoredFile, digest_of
-from dlmatrix.runners.support.git import archival_file, project_files, top_of_checkout
+from dlmatrix.runners.packages.mirror import Mirror
+from dlmatrix.runners.support.files import FileStore, StoredFile
 
-_FIXED = re.compile(r"[\w.\[\],-]+ *== *[\w.+!-]+|.*git\+.*@[0-9a-f]{40}(#.*)?")
 _VERSION_IN_A_FILE_NAME = re.compile(r"-\d[^-]*?(?=-|\.tar\.gz$|\.zip$)")
-# Git does not travel. These tools read a file in its place, and the others do not.
-_READS_ARCHIVAL = re.compile(r"setuptools.scm|hatch.vcs|flit.scm|vcs.versioning|use_scm_version")
-_NEEDS_GIT = re.compile(r"versioneer|versioningit|dynamic.versioning|git.versioning|\bpbr\b|source *= *.scm")
+_HASHED = re.compile(r"^ *([\w.-]+)[^\n#;]*--hash[^\n#]*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class WithPackage:
-    """One thing to install on top. It is a requirement, a file, a source folder or a list of requirements."""
+    """One thing to install on top: a requirement, a wheel, a source folder, a group or a requirements file."""
 
     label: str  # as results name it
     origin: str  # the same for every revision of one file or folder
-    requirement: str = ""  # for uv; with `files`, a path below the workspace's files
-    files: Mapping[str, StoredFile] = field(default_factory=dict)  # by their names in the workspace
-    build: Build | None = None  # its `top` is below the workspace's files
-    source: Path | None = None  # the folder that is built, on this machine
-    listed: Sequence[str] = ()  # lines of a requirements file
+    requirements: Sequence[str] = ()
+    path: Path | None = None  # of the wheel or the folder
+    extras: str = ""
+    group: str = ""
+    requirements_file: Path | None = None
     constraints: Sequence[str] = ()
     overrides: Sequence[str] = ()  # versions that hold whatever any package requires
-    warning: str | None = None
-
-    @property
-    def is_fixed(self) -> bool:
-        """Whether its label always means the same code. A branch or a range moves."""
-        if self.listed:
-            # What these resolve to is among the result's packages. That does not tell two commits apart.
-            return all(_FIXED.fullmatch(line) for line in self.listed if "://" in line)
-        return bool(self.files or not self.requirement or _FIXED.fullmatch(self.requirement))
+    files: Mapping[str, StoredFile] = field(default_factory=dict)  # all that uv may read, by name in the workspace
+    texts: Sequence[str] = ()  # of its requirement files
+    with_sources: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
 def read_with_packages(settings: RunSettings, root: Path, store: FileStore) -> list[WithPackage]:
     """Reads all that is to be installed on top."""
-    given, lists = list(settings.with_), []
+    found = [with_package(given, root, settings.results, store) for given in dict.fromkeys(settings.with_)]
     for name in settings.group:
-        lists.append(_list(f"group {name}", Project(root).group(name), []))
+        mirror = Mirror(root, settings.results, store)
+        mirror.add_settings(root)
+        digest = hashlib.sha256(repr([Project(root).group(name), []]).encode()).hexdigest()[:16]
+        found.append(_with_files(WithPackage(f"group {name} ({digest})", f"group {name}", group=name), mirror))
     for path in settings.with_requirements:
-        file = RequirementsFile.read(path, root)
-        given += file.paths
-        lists.append(_list(os.path.relpath(path, root), file.requirements, file.constraints))
-    return [*(_package(value, root, settings.results, store) for value in dict.fromkeys(given)), *lists]
+        mirror, name = Mirror(root, settings.results, store), os.path.relpath(path, root)
+        mirror.add_requirements(path)
+        found.append(_with_files(WithPackage(f"{name} ({mirror.digest(root)})", name, requirements_file=path), mirror))
+    return found
 
 
-def _list(name: str, lines: Sequence[str], constraints: Sequence[str]) -> WithPackage:
-    digest = hashlib.sha256(repr([lines, constraints]).encode()).hexdigest()[:16]
-    return WithPackage(f"{name} ({digest})", name, listed=lines, constraints=constraints)
-
-
-def _package(given: str | Path, root: Path, results: Path, store: FileStore) -> WithPackage:
+def with_package(given: str | Path, root: Path, results: Path, store: FileStore) -> WithPackage:
+    """What one value of --with stands for."""
     if isinstance(given, str):
-        return WithPackage(given, given, given)
+        return WithPackage(given, given, [given])
     location, extras = split_extras(str(given))
-    path = Path(location)
-    origin = (path.name if path == root else os.path.relpath(path, root)) + extras
+    path, mirror = Path(location), Mirror(root, results, store)
+    mirror.add(path)
     if path.is_dir():
-        return _source_folder(Project(path), extras, origin, results, store)
-    file = store.add(path)
-    digest = digest_of({path.name: file})
-    name = f"with/{digest}/{path.name}"
-    origin = _VERSION_IN_A_FILE_NAME.sub("-*", path.name, count=1) + extras  # a later version is a later revision
-    return WithPackage(f"{path.name}{extras} ({digest})", origin, name + extras, {name: file})
-
-
-def _source_folder(project: Project, extras: str, origin: str, results: Path, store: FileStore) -> WithPackage:
-    source = project.folder
-    settings = "\n".join(map(project.text, SETTINGS_FILES))
-    checkout = top_of_checkout(source) if _READS_ARCHIVAL.search(settings) else None
-    # A project below the top of its checkout looks for its version up there.
-    folder = PurePosixPath(source.relative_to(checkout.parent) if checkout else source.name)
-    sent = {str(folder / path.relative_to(source)): store.add(path) for path in project_files(source, results)}
-    if checkout and (archival := archival_file(checkout)):
-        sent[f"{checkout.name}/.git_archival.txt"] = store.add_bytes(archival.encode())
-    digest = digest_of(sent)
-    system = project.table("build-system")
-    build = Build(
-        f"with/{digest}",
-        str(folder),
-        extras,
-        system.get("requires", ["setuptools>=40.8.0"]),
-        system.get("build-backend", "setuptools.build_meta:__legacy__"),
-        system.get("backend-path", []),
-        hashlib.sha256(settings.encode()).hexdigest(),
+        digest, origin = mirror.digest(path), path.name if path == root else os.path.relpath(path, root)
+    else:  # a later version is a later revision
+        digest, origin = mirror.digest(path.parent), _VERSION_IN_A_FILE_NAME.sub("-*", path.name, count=1)
+    return _with_files(
+        WithPackage(f"{path.name}{extras} ({digest})", origin + extras, path=path, extras=extras), mirror
     )
-    warning = None
-    if not checkout and (tool := _NEEDS_GIT.search(settings)):
-        warning = (
-            f"{source.name} is built without its git history, so it may get another version than by hand "
-            f"(its settings have {tool[0]!r}). If that matters, give --with a wheel."
-        )
-    files = {f"with/{digest}/{name}": file for name, file in sent.items()}
-    label = f"{source.name}{extras} ({digest})"
-    return WithPackage(label, origin, files=files, build=build, source=source, warning=warning)
+
+
+def _with_files(package: WithPackage, mirror: Mirror) -> WithPackage:
+    with_sources = sorted(map(canonicalize_name, mirror.with_sources))
+    return replace(package, files=mirror.files, texts=mirror.texts, with_sources=with_sources, warnings=mirror.warnings)
+
+
+def as_request(with_packages: Sequence[WithPackage]) -> Packages:
+    """The packages, as a runtime is asked for them."""
+    extras: dict[str, list[str]] = {}
+    hashes: dict[str, list[str]] = {}
+    for package in with_packages:
+        if package.path:
+            extras.setdefault(str(package.path), []).extend(re.findall(r"[\w.-]+", package.extras))
+        # uv holds a file to its hashes when it installs from that file, but not when it locks it.
+        for text in package.texts:
+            for line in _HASHED.finditer(re.sub(r"\\\r?\n", " ", text)):
+                hashes.setdefault(canonicalize_name(line[1]), []).extend(re.findall(r"sha256:(\w+)", line[0]))
+    return Packages(
+        requirements=[line for package in with_packages for line in package.requirements],
+        paths={path: f"[{','.join(names)}]" if names else "" for path, names in extras.items()},
+        requirement_files=[str(package.requirements_file) for package in with_packages if package.requirements_file],
+        groups=[package.group for package in with_packages if package.group],
+        constraints=[line for package in with_packages for line in package.constraints],
+        overrides=[line for package in with_packages for line in package.overrides],
+        hashes={name: found for name, found in hashes.items() if found},
+        with_sources=[name for package in with_packages for name in package.with_sources],
+    )

@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import itertools
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dlmatrix.container_tests.harness.install_request import ANSWER, REQUEST_VARIABLE, Packages, Request
+from dlmatrix.container_tests.harness.install_request import ANSWER, REQUEST_FILE, Base, Packages, Setup, as_json
 from dlmatrix.matrix.catalog import distributions_of
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.planning.cost import INSTALL_SECONDS
-from dlmatrix.runners.config.parsers import split_extras
-from dlmatrix.runners.config.settings import PackageSettings
 from dlmatrix.runners.hosts.base import Sink, explain
 from dlmatrix.runners.hosts.detached import DetachedProcess
 from dlmatrix.runners.hosts.inventory import Machine
-from dlmatrix.runners.packages.uv_errors import account_in, found_no_solution
-from dlmatrix.runners.packages.with_packages import WithPackage
+from dlmatrix.runners.packages.mirror import MIRROR
+from dlmatrix.runners.packages.uv_errors import account_in, answer_in, found_no_solution
+from dlmatrix.runners.packages.uv_settings import UvSettings
+from dlmatrix.runners.packages.with_packages import WithPackage, as_request
 from dlmatrix.runners.prepare.probe import ProbeResult
 from dlmatrix.runners.runtimes.base import Command, Runtime
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import Incompatible, NoVerdict
 
-_ANSWER = re.compile(f"^{ANSWER}(.+)$".encode(), re.MULTILINE)
+_ANSWER = f"\n{ANSWER}".encode()
 _COMMANDS = "/environment/bin"
 
 
@@ -40,6 +39,8 @@ class Installed:
     replaced: Mapping[str, str] = field(default_factory=dict)  # the versions that those hide
     wheels: Sequence[str] = ()  # the packages that came from the user's own files
     unknown_extras: Sequence[str] = ()  # as NAME[EXTRA]
+    lock: str = ""  # of what is in its own layers
+    warnings: Sequence[str] = ()
 
     @property
     def folders(self) -> list[str]:
@@ -63,7 +64,7 @@ class Installer:
         runtime: Runtime,
         image: Image,
         probed: ProbeResult,
-        settings: PackageSettings,
+        settings: UvSettings,
         open_log: Callable[[str], AbstractContextManager[Sink]],
         cancel: CancelToken,
     ) -> None:
@@ -71,65 +72,81 @@ class Installer:
         self._runtime = runtime
         self._python = runtime.python
         self._framework = _held(image, probed)
-        self._index = settings.package_index
+        self._settings = settings
         self._open_log = open_log
         self._cancel = cancel
         # A build looks for the GPUs to compile for.
         devices = () if image.processor == "cpu" else machine.devices
         self._command = Command("install.sh", processor=image.processor, devices=devices, writes_files=True)
-        self._other_uvs: Iterator[str] = runtime.uv_candidates(machine, settings.package_index, cancel)
-        self._uv: str | None = None
+        self._other_uvs: Iterator[str] = runtime.uv_candidates(machine, settings.options.package_index, cancel)
+        self._uv = ""
         self._numbers = itertools.count(1)
 
     def install_with_packages(self, with_packages: Sequence[WithPackage]) -> Installed:
         """Installs --with, for all the jobs that the runtime goes on to run."""
         what = " ".join(with_package.label for with_package in with_packages)
-        self.with_packages = self._install(what, _packages(with_packages, self._runtime.files))
+        built = self._runtime.built
+        base = Base(self._framework, (), (), built.entry if built else None, built.wheels if built else ())
+        self.with_packages = self._install(what, as_request(with_packages), base, {})
         self._runtime.use(f"{self.with_packages.commands}/python")
         return self.with_packages
 
     def install_companions(self, requirements: Sequence[str]) -> Installed:
         """Installs companions above --with, for the jobs that are given this environment."""
-        packages = Packages(sorted(requirements), {}, [], {}, afresh=False)
-        return replace(self._install(" ".join(requirements), packages), wheels=self.with_packages.wheels)
+        what, below = " ".join(requirements), self.with_packages
+        base = Base(self._framework, below.wheels, below.layers, None, ())
+        # The user's choice of the oldest releases is about their own dependencies, and not about pytest.
+        variables = {"UV_RESOLUTION": "highest"}
+        installed = self._install(what, as_request([WithPackage(what, what, sorted(requirements))]), base, variables)
+        return replace(installed, wheels=below.wheels)
 
-    def _install(self, what: str, packages: Packages) -> Installed:
+    def _install(self, what: str, packages: Packages, base: Base, variables: Mapping[str, str]) -> Installed:
         runtime = self._runtime
         if not self._python:
             raise NoVerdict(f"{runtime.name} has no Python 3.6 or later to install {what} into.")
         folder = f"{runtime.files}/installed/{next(self._numbers)}"
-        below = self.with_packages
         with self._open_log(what) as log:
             self._uv = self._uv or next(self._other_uvs, "")
-            request = Request(
-                packages, folder, self._uv, self._index, runtime.layers, below.layers, self._framework, below.wheels
-            )
-            answer = self._ask(what, request, log)
+            answer = self._ask(what, as_json(self._setup(variables), folder, packages, base), log)
             while answer.get("problem") == "uv" and (other := next(self._other_uvs, None)):
                 self._uv = other
-                answer = self._ask(what, request._replace(uv=other), log)
+                answer = self._ask(what, as_json(self._setup(variables), folder, packages, base), log)
         if "problem" in answer:
             raise _problem(what, answer["problem"], answer["said"])
         return Installed(folder + _COMMANDS, **answer)
 
-    def _ask(self, what: str, request: Request, log: Sink) -> dict[str, Any]:
+    def _setup(self, variables: Mapping[str, str]) -> Setup:
+        runtime = self._runtime
+        variables = {**(runtime.built.variables if runtime.built else {}), **variables}
+        if "UV_INDEX_STRATEGY" in variables:
+            # An index of the framework's nightlies also has old releases of common packages.
+            variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
+        mirror = f"{runtime.files}/{MIRROR}"
+        return self._settings.setup(self._uv, runtime.cache, runtime.files, mirror, variables, runtime.is_users_machine)
+
+    def _ask(self, what: str, request: str, log: Sink) -> dict[str, Any]:
         runtime, output = self._runtime, bytearray()
+        logged = 0
 
         def take(data: bytes) -> None:
+            """Logs whole lines, up to the answer."""
+            nonlocal logged
             output.extend(data)
-            log(data)
+            end = output.find(_ANSWER, max(0, logged - 1)) + 1 or output.rfind(b"\n") + 1
+            log(bytes(output[logged:end]))
+            logged = max(logged, end)
 
-        # In a variable, as the request may hold an index's password.
-        variables = {REQUEST_VARIABLE: request.to_json()}
-        command = replace(self._command, arguments=[str(self._python)], variables=variables)
+        # In a file, as it may hold an index's password, and be longer than a variable may be.
         process = DetachedProcess(runtime.workspace)
-        ending = process.run(runtime.scripts(process, command), take, self._cancel, setup=INSTALL_SECONDS)
+        scripts = runtime.scripts(process, replace(self._command, arguments=[str(self._python)]))
+        scripts = replace(scripts, files={REQUEST_FILE: request.encode()})
+        ending = process.run(scripts, take, self._cancel, setup=INSTALL_SECONDS)
         if ending.why == "timeout":
             raise NoVerdict(f"Installing {what} took over {INSTALL_SECONDS} s. Give a wheel that is built already.")
-        answers = _ANSWER.findall(output)
-        if not (ending.succeeded and answers):
-            raise NoVerdict(f"Could not install {what} in {runtime.name}: {explain(output.decode(errors='replace'))}")
-        return dict(json.loads(answers[-1]))
+        said = output.decode(errors="replace")
+        if not (ending.succeeded and (answer := answer_in(said))):
+            raise NoVerdict(f"Could not install {what} in {runtime.name}: {explain(said)}")
+        return answer
 
 
 def _held(image: Image, probed: ProbeResult) -> dict[str, str]:
@@ -143,31 +160,6 @@ def _held(image: Image, probed: ProbeResult) -> dict[str, str]:
     return on_axes | dict.fromkeys([*probed.framework, *distributions_of(image)], probed.version)
 
 
-def _packages(with_packages: Sequence[WithPackage], files: str) -> Packages:
-    """What to install, for a runtime that sees the workspace's files in this folder."""
-    requirements, wheels, builds, afresh = [], {}, [], False
-    listed: dict[str, list[str]] = {}
-    for package in with_packages:
-        path, extras = split_extras(f"{files}/{package.requirement}")
-        if package.build:
-            builds.append(package.build._replace(top=f"{files}/{package.build.top}"))
-        elif package.files and path.endswith(".whl"):
-            wheels[path] = extras
-        elif package.requirement:
-            requirements.append(path + extras if package.files else package.requirement)
-            # Whoever names a range means its newest release, even one of an hour ago.
-            afresh |= bool(package.files) or not package.is_fixed
-        by_option = {
-            "--requirements": package.listed,
-            "--constraints": package.constraints,
-            "--overrides": package.overrides,
-        }
-        for option, lines in by_option.items():
-            if lines:
-                listed.setdefault(option, []).extend(lines)
-    return Packages(requirements, wheels, builds, listed, afresh)
-
-
 def _problem(what: str, kind: str, said: str) -> Incompatible | NoVerdict:
     if kind == "unreachable":
         return NoVerdict(
@@ -178,6 +170,7 @@ def _problem(what: str, kind: str, said: str) -> Incompatible | NoVerdict:
         return Incompatible(f"{what} conflicts with what is under test: {account_in(said)}")
     if kind == "build":
         errors = [line for line in said.splitlines() if re.search(r"\berror:|Error:", line)]
+        errors = [line for line in errors if "Failed to build" not in line] or errors
         # A compiler's first error says more than the traceback that follows it.
         first_and_last = dict.fromkeys([*errors[:1], *errors[-1:]])
         return NoVerdict(f"Could not build {what}: {explain(chr(10).join(first_and_last) or said)}")

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
-from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+from dlmatrix.container_tests.harness.lock import Lock, contents_of, parse_lock
 from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.result import CheckResult, Failure, Status
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.hosts.base import Sink
 from dlmatrix.runners.hosts.inventory import Machine
+from dlmatrix.runners.packages.requirements import name_in
+from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.packages.with_packages import WithPackage
 from dlmatrix.runners.prepare.host import PreparedHost
 from dlmatrix.runners.prepare.installer import Installed, Installer
@@ -56,10 +60,11 @@ class LeaseInstaller:
     def install_with_packages(self, machine: Machine, runtime: Runtime, probed: ProbeResult) -> bool:
         """Installs them for every job, and says whether there were any."""
         if not self._with_packages:
+            self._store_lock(runtime)
             return False
         for with_package in self._with_packages:
-            if with_package.warning:
-                self._lease_log.warn(with_package.warning)
+            for warning in with_package.warnings:
+                self._lease_log.warn(warning)
         labels = " ".join(with_package.label for with_package in self._with_packages)
         try:
             with self._lease_log.phase("install", f"installing {labels}"):
@@ -71,11 +76,38 @@ class LeaseInstaller:
                 self._writer.note_log(job, INSTALL_LOG)
             cause.args = (f"{cause} The whole output is in {INSTALL_LOG}, beside the result.",)
             raise
-        if installed.changes:
-            self._lease_log.warn(f"What was installed on top replaced {', '.join(installed.changes)}.")
+        self._store_lock(runtime, installed)
+        for warning in installed.warnings:
+            self._lease_log.warn(warning)
+        if changes := self._changes_to_name(runtime, installed):
+            self._lease_log.warn(f"What was installed on top replaced {', '.join(changes)}.")
         for extra in installed.unknown_extras:
-            self._lease_log.warn(f"--with asks for {extra}, but the package has no such extra.")
+            if self._asks_for(extra):
+                self._lease_log.warn(f"--with asks for {extra}, but the package has no such extra.")
         return True
+
+    def _changes_to_name(self, runtime: Runtime, installed: Installed) -> list[str]:
+        """What a cell's own wheels merely bring along is the resolver's to choose, as it is by hand."""
+        if not runtime.built:
+            return installed.changes
+        named = set(map(name_in, runtime.built.wheels))
+        return [change for change in installed.changes if change.split()[0] in named]
+
+    def _asks_for(self, extra: str) -> bool:
+        """Whether --with itself names this NAME[EXTRA], and not some package that it brings."""
+        asked = re.findall(r"\[(.*?)\]", " ".join(with_package.label for with_package in self._with_packages))
+        names = {canonicalize_name(name) for name in re.findall(r"[\w.-]+", ",".join(asked))}
+        return canonicalize_name(extra.partition("[")[2][:-1]) in names
+
+    def _store_lock(self, runtime: Runtime, *installed: Installed, job: Job | None = None) -> None:
+        """Puts all that dlmatrix has installed beside the result, or with a `job` beside that check's logs."""
+        packages: Lock = {}
+        for text in [runtime.built.lock if runtime.built else "", *(one.lock for one in installed)]:
+            packages |= parse_lock(text)
+        if not packages:
+            return
+        for one in [job] if job else {one.title: one for one in self._jobs}.values():
+            self._writer.store_lock(one, list(packages.values()), is_for_the_check=job is not None)
 
     def with_packages_on(self, host: PreparedHost) -> Installed:
         """What --with has installed on the host."""
@@ -97,7 +129,11 @@ class LeaseInstaller:
             return CheckResult(job.check.name, verdict.status, verdict.reason, log=INSTALL_LOG, failure=verdict.failure)
         if isinstance(outcome, NoVerdict):
             return CheckResult(job.check.name, Status.ERROR, str(outcome), log=INSTALL_LOG)
-        if changes := outcome[hosts[0]].changes:
+        first = hosts[0]
+        self._store_lock(first.runtime, self.with_packages_on(first), outcome[first], job=job)
+        for warning in outcome[first].warnings:
+            self._lease_log.warn(warning)
+        if changes := outcome[first].changes:
             self._lease_log.warn(f"For {job.check.name} alone, its companions replaced {', '.join(changes)}.")
         return outcome
 
@@ -125,7 +161,7 @@ class LeaseInstaller:
                 runtime,
                 self._jobs[0].image,
                 probed,
-                self._context.settings,
+                UvSettings(self._context.settings, self._context.root),
                 lambda what: self._open_log(f"Installing {what} on {machine.host.name}"),
                 self._cancel,
             )
@@ -155,5 +191,5 @@ def with_resolved_companions(job: Job, installed: Installed) -> Job:
     if not installed.commands:
         return job
     pins = [f"{name}=={version}" for name, version in sorted(installed.added.items())]
-    by_url = [companion for companion in job.check.companions if Requirement(companion).url]
-    return replace(job, check=replace(job.check, companions=[*pins, *by_url]))
+    # A source folder has no hash, so such a companion never looks the same twice.
+    return replace(job, check=replace(job.check, companions=[*pins, contents_of(parse_lock(installed.lock).values())]))

@@ -16,6 +16,7 @@ from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import HARNESS, LIBRARY, Workspace
 from dlmatrix.runners.packages.uv_program import sent_uvs
+from dlmatrix.runners.packages.venv_cache import CellEnvironment
 from dlmatrix.runners.support.cancellation import CancelToken
 
 MODEL_FOLDER = "/dlmatrix-model"
@@ -67,6 +68,7 @@ class Runtime(ABC):
     name: str  # what messages call it
     from_aws = False
     python: str | None = None  # until the probe has found one, a container's is not known
+    built: CellEnvironment | None = None  # if it is a cell's own wheels
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -97,9 +99,14 @@ class Runtime(ABC):
         return (f"{self.files}/{name}" for name in sent_uvs(self.workspace, machine, package_index, cancel))
 
     @property
-    def layers(self) -> str:
+    def cache(self) -> str:
         """Where what is installed on top is kept, seen from inside. By default it goes with the workspace."""
-        return f"{self.files}/layers"
+        return f"{self.files}/cache"
+
+    @property
+    def is_users_machine(self) -> bool:
+        """Whether it has the user's own variables and settings already."""
+        return False
 
     @property
     @abstractmethod
@@ -127,7 +134,7 @@ class Runtime(ABC):
         if not keep_files:
             self.workspace.remove()
 
-    def _inside(self, shared: str, command: Command, variables: Mapping[str, str]) -> str:
+    def _inside(self, shared: str, command: Command, variables: Mapping[str, str], first: str = "") -> str:
         """The script that starts the command. Variables travel in it, as a command line is no place for a secret."""
         harness = f"{self.files}/{HARNESS}"
         exported = {
@@ -146,6 +153,7 @@ class Runtime(ABC):
             *variable_lines(exported, command.unset),
             f'export PYTHONPATH={library}"${{PYTHONPATH:+:$PYTHONPATH}}"',
             "export PATH=" + ":".join([*map(shlex.quote, self._bin_folders), '"$PATH"']),
+            *filter(None, [first]),
             shlex.join(["exec", "sh", f"{harness}/{command.script}", *command.arguments]),
         ]
         return "\n".join(lines) + "\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,48 +13,64 @@ from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
-from dlmatrix.runners.packages.uv_host import UvHost
+from dlmatrix.runners.packages.uv_host import LocalUv
 from dlmatrix.runners.packages.uv_program import own_uv
+from dlmatrix.runners.packages.venv_cache import CellEnvironment
 from dlmatrix.runners.runtimes.base import Command, Runtime
 from dlmatrix.runners.support.cache_dir import cache_folder
 from dlmatrix.runners.support.cancellation import CancelToken
 
+# A socket's path may have 104 bytes, and Python's multiprocessing puts its own some 35 below TMPDIR.
+_LONGEST_TMPDIR = 50
+
 
 class Venv(Runtime):
-    """An interpreter on a host. `builder` made its environment from a cell's wheels, unless it is the user's own."""
+    """An interpreter on a host: the user's own, or that of an environment which was `built` from a cell's wheels."""
 
     kind = "wheels"
 
-    def __init__(self, workspace: Workspace, python: Path, *, builder: UvHost | None = None) -> None:
+    def __init__(self, workspace: Workspace, python: Path, built: CellEnvironment | None = None) -> None:
         super().__init__(workspace)
-        # The user's own would turn off every `assert`.
-        self._variables = {"PYTHONOPTIMIZE": ""}
-        if builder:
-            # Without stored bytecode, every rank of every check would compile the framework again.
-            self._variables["PYTHONDONTWRITEBYTECODE"] = ""
-        self._builder = builder
+        self.built = built
         self.name = str(python)
         self.use(self.name)
+        # The user's own would turn off every `assert`.
+        self._variables = {"PYTHONOPTIMIZE": ""}
+        if built:
+            # Without stored bytecode, every rank of every check would compile the framework again.
+            self._variables["PYTHONDONTWRITEBYTECODE"] = ""
+            self.use(built.overlay_python)
 
     @property
     def files(self) -> str:
         return self.workspace.files
 
+    @property
+    def is_users_machine(self) -> bool:
+        return not self.built or isinstance(self.built.host, LocalUv)
+
     def uv_candidates(self, machine: Machine, package_index: str | None, cancel: CancelToken) -> Iterator[str]:
-        yield self._builder.program if self._builder else own_uv()
+        yield self.built.host.program if self.built else own_uv()
 
     @property
-    def layers(self) -> str:
-        return self._builder.cache("layers") if self._builder else str(cache_folder("layers"))
+    def cache(self) -> str:
+        return self.built.host.cache if self.built else str(cache_folder(""))
 
     def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
-        variables = {"DLMATRIX_JOB_ID": process.name, "TMPDIR": f"{process.folder}/tmp"}
+        scratch = f"{process.folder}/tmp"
+        start = ""
+        end = f'[ "$1" = last ] || {shlex.join(["sh", f"{self.files}/{HARNESS}/sweep.sh", process.name])}'
+        if len(os.fsencode(scratch)) > _LONGEST_TMPDIR and "TMPDIR" not in command.variables:
+            # The files stay on the disk that the user chose. A host with no /tmp to write to keeps the long path.
+            link = f"/tmp/{process.name}"
+            start = f'mkdir -p "$TMPDIR" && ln -sn "$TMPDIR" {link} 2>/dev/null && TMPDIR={link}'
+            end += f"\nrm -f {link}"
+        variables = {"DLMATRIX_JOB_ID": process.name, "TMPDIR": scratch}
         variables |= PROCESSORS[command.processor].device_variables(command.devices)
-        sweep = shlex.join(["sh", f"{self.files}/{HARNESS}/sweep.sh", process.name])
         return Scripts(
             run=shlex.join([".", f"{process.shared}/inside.sh"]),
-            end=f'[ "$1" = last ] || {sweep}',
-            inside=self._inside(process.shared, command, self._variables | variables),
+            end=end,
+            inside=self._inside(process.shared, command, self._variables | variables, start),
         )
 
     def tested(self, python_version: str | None, packages: Mapping[str, str]) -> Tested:

@@ -19,6 +19,7 @@ from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.packages.environment_spec import environment_spec
 from dlmatrix.runners.packages.resolver import Platform, Resolver
 from dlmatrix.runners.packages.uv_host import LocalUv, RemoteUv, UvHost
+from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.packages.venv_cache import environment_on, share_a_python
 from dlmatrix.runners.runtimes.venv import Venv
 from dlmatrix.runners.store.lease_log import LeaseLog
@@ -27,29 +28,29 @@ from dlmatrix.runners.support.errors import CannotExist, NoVerdict
 
 
 def built_wheels(
-    image: Image,
-    settings: PackageSettings,
-    lease_log: LeaseLog,
-    machine: Machine,
-    workspace: Workspace,
-    cancel: CancelToken,
+    image: Image, own: UvSettings, lease_log: LeaseLog, machine: Machine, workspace: Workspace, cancel: CancelToken
 ) -> Venv:
     """The image's wheels, installed on the machine or found in its cache. A remote one needs its files first."""
+    settings = own.options
     pythons = _pythons(image, settings)
     with lease_log.phase("install", f"preparing {' '.join(image.wheels)} (cached after the first time)"):
         host: UvHost
         if isinstance(machine.host, LocalHost):
-            host = LocalUv(settings.package_index, cancel)
+            host = LocalUv(settings.package_index, cancel, own.root)
         else:
-            host = RemoteUv(machine, workspace, settings.package_index, cancel)
+            host = RemoteUv(machine, workspace, own, cancel)
         try:
-            python = environment_on(host, image, pythons, lease_log.say)
+            built = environment_on(host, image, pythons, own, workspace.path)
         except CannotExist as why:
             if not settings.python or value_on(PYTHON, image.axes):
                 raise
             # The flag has ruled it out, which says nothing of the cell.
             raise NoVerdict(f"With --python {settings.python} it {why}. Drop --python.") from None
-        return Venv(workspace, Path(python), builder=host)
+    for note in built.notes:
+        lease_log.say(note)
+    for warning in built.warnings:
+        lease_log.warn(warning)
+    return Venv(workspace, Path(built.python), built)
 
 
 def require_possible(image: Image, settings: PackageSettings, lease_log: LeaseLog, cancel: CancelToken) -> None:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import shutil
-import time
 from collections import Counter
 from contextlib import suppress
 
@@ -17,7 +15,6 @@ from dlmatrix.matrix.results.result import Status
 from dlmatrix.runners.support.cache_dir import cache_folder
 from dlmatrix.runners.support.files import write_atomically
 
-_KEPT_SECONDS = 7 * 86400
 _converter = make_converter()
 
 
@@ -26,11 +23,6 @@ class Journal:
 
     def __init__(self, subject: object) -> None:
         """`subject` is all that an outcome rests on, apart from its stack."""
-        searches = cache_folder("searches")
-        for folder in searches.iterdir():
-            with suppress(OSError):
-                if folder.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                    shutil.rmtree(folder)
         self.folder = cache_folder(f"searches/{_digest(subject)}")
         self._path = self.folder / "journal.json"
         self._outcomes: dict[str, list[Outcome]] = {}

@@ -50,7 +50,8 @@ def clashes(executor: TrialExecutor, stack: Stack) -> Iterator[str]:
     """A sentence for each of the user's lists that rules out what the command installs."""
     pins = dict(stack.pins)
     for with_package in executor.snapshot.with_packages:
-        for line in (*with_package.listed, *with_package.constraints):
+        listed = [line for line in with_package.requirements if line != with_package.label]  # a flag is replaced
+        for line in (*listed, *with_package.constraints):
             version = pins.get(indexed_name_in(line) or "")
             if version and not Requirement(line).specifier.contains(version, prereleases=True):
                 yield f"To reproduce it, first take `{line}` out of {with_package.origin}."

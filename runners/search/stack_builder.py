@@ -67,7 +67,7 @@ class StackBuilder:
             raise UsageError(f"{self.usual.tested.image or self.usual.cell} has no Python, and so no packages.")
         is_here = executor.runner.name == "local" and not self.usual.tested.digest
         image = executor.job.image
-        uv = LocalUv(self._settings.package_index, executor.context.cancel)
+        uv = LocalUv(self._settings.package_index, executor.context.cancel, executor.context.root)
         # A search resolves dozens of times, and each would try the download again.
         resolver = Resolver(uv, image, None if is_here else Platform(image.arch), downloads_python=False)
         return Index(resolver, self._python, executor.context.cancel)

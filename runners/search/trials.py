@@ -163,7 +163,7 @@ class TrialExecutor:
             searched = name_in(self.context.settings.package) if self.context.settings.package else None
             listed, overrides = stack.requirements, [f"{searched}=={pins[searched]}"] if searched in pins else []
         if listed or (kept and overrides):
-            kept.append(WithPackage("the pins", "the pins", listed=listed, overrides=overrides))
+            kept.append(WithPackage("the pins", "the pins", listed, overrides=overrides))
         return kept
 
     def _check_in(self, result: CellResult) -> CheckResult:

@@ -14,6 +14,7 @@ from dlmatrix.runners.cluster.node_host import NodeHost
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import Files, Workspace
 from dlmatrix.runners.images.resolver import ImageResolver
+from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.runtimes.base import Runtime
 from dlmatrix.runners.runtimes.wheels import built_wheels
 from dlmatrix.runners.slurm.apptainer import Apptainer
@@ -26,12 +27,13 @@ from dlmatrix.runners.support.errors import NoVerdict
 class SlurmLease(ClusterLease):
     """Converts the image, or installs the wheels, on the login node: compute nodes often reach no network."""
 
-    def __init__(self, terms: LeaseTerms, uri: str | None, resolver: ImageResolver) -> None:
+    def __init__(self, terms: LeaseTerms, uri: str | None, resolver: ImageResolver, uv_settings: UvSettings) -> None:
         """With no `uri`, the cell's wheels are run."""
         super().__init__(terms)
         assert isinstance(terms.queue.scheduler, Slurm)
         self._slurm = terms.queue.scheduler
         self._uri = uri
+        self._uv_settings = uv_settings
         self._resolver = resolver
         self._shared = Workspace(self._slurm.gateway, self._slurm.runs_folder, terms.id)
         self._arch = ""  # that the runtime is built for
@@ -67,7 +69,7 @@ class SlurmLease(ClusterLease):
         image, uri = self._terms.allocation.image, self._uri
         self._arch = login.hardware.arch
         if uri is None:
-            return built_wheels(image, self._settings, self._log, login, self._shared, cancel)
+            return built_wheels(image, self._uv_settings, self._log, login, self._shared, cancel)
         if not (digest := self._resolver.published_digest(uri)):
             raise NoVerdict(
                 f"This machine could not ask the registry what {uri} is, so no result could name what was tested. "

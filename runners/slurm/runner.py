@@ -58,7 +58,7 @@ class SlurmRunner(ClusterRunner):
             raise
 
     def _new_lease(self, terms: LeaseTerms) -> SlurmLease:
-        return SlurmLease(terms, self._uri_of(terms.allocation.image), self._resolver)
+        return SlurmLease(terms, self._uri_of(terms.allocation.image), self._resolver, self._uv_settings)
 
     def _uri_of(self, image: Image) -> str | None:
         return None if self.builds_wheels(image) else required_uri(image, self._settings)

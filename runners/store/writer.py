@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +11,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
+from dlmatrix.container_tests.harness.lock import Locked, contents_of, lock_text
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.axis import ACCELERATOR, Axis
 from dlmatrix.matrix.model.check import Check
@@ -23,6 +25,7 @@ from dlmatrix.runners.support.progress import Progress
 from dlmatrix.runners.support.redaction import Redactor
 
 RESULT_FILE = "result.json"
+LOCK_FILE = "pylock.toml"
 # A result is written whole, which takes longer the more checks it has. So a write for a check's sake waits until
 # this many times the last one's duration has passed. What the file lacks meanwhile reads as "did not finish".
 _PAUSE_PER_WRITE = 100
@@ -127,6 +130,17 @@ class ResultWriter:
             file = self._files[job.title]
             file.head = change(file.head)
             self._write(file)
+
+    def store_lock(self, job: Job, packages: Sequence[Locked], is_for_the_check: bool) -> None:
+        """Writes the lock of the job's cell, or of its check alone. The user's own files are named from there."""
+        folder = self.folder(job) / "checks" / job.check.name if is_for_the_check else self.folder(job)
+        folder.mkdir(parents=True, exist_ok=True)
+        text = lock_text(one.with_paths(lambda path: os.path.relpath(path, folder.resolve())) for one in packages)
+        write_atomically(folder / LOCK_FILE, self._redactor.redact(text))
+        if not is_for_the_check:
+            # What is built from a folder is named by `tested.added`.
+            contents = contents_of(package for package in packages if not package.is_a_folder)
+            self.change(job, lambda result: replace(result, lock=contents))
 
     def warn(self, job: Job, sentence: str) -> None:
         """Adds a warning to the result of the job's cell, once."""

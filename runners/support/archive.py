@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import shutil
 import tarfile
 import tempfile
@@ -27,7 +28,7 @@ class Archive:
     def __init__(self, file: IO[bytes]) -> None:
         self._tar = tarfile.TarFile(fileobj=file, mode="w", format=tarfile.GNU_FORMAT)
         self._folders: set[PurePosixPath] = {PurePosixPath()}
-        self._large: dict[str, str] = {}  # names, by digest
+        self._large: dict[tuple[str, int], str] = {}  # names, by digest and mode
 
     def __enter__(self) -> Archive:
         return self
@@ -44,36 +45,47 @@ class Archive:
             entry.type = tarfile.DIRTYPE
             self._tar.addfile(entry)
 
-    def add_bytes(self, name: str, data: bytes) -> None:
-        self._tar.addfile(self._file_entry(name, len(data)), io.BytesIO(data))
+    def add_bytes(self, name: str, data: bytes, mode: int = 0o755) -> None:
+        self._tar.addfile(self._file_entry(name, len(data), mode), io.BytesIO(data))
 
     def add_stored(self, files: Mapping[str, StoredFile | None]) -> None:
         """Adds files by name. None stands for a folder, which may be empty."""
         for name, file in files.items():
             if file is None:
                 self.add_folder(name)
+            elif file.is_link:
+                self._add_link(name, tarfile.SYMTYPE, os.fsdecode(b"".join(file.blocks())), _mode_of(file))
             elif file.size < _LINKED_FROM_BYTES:
-                self.add_bytes(name, b"".join(file.blocks()))
+                self.add_bytes(name, b"".join(file.blocks()), _mode_of(file))
             else:
                 self._add_large(name, file)
 
     def _add_large(self, name: str, file: StoredFile) -> None:
-        if file.digest in self._large:
-            link = self._file_entry(name, 0)
-            link.type, link.linkname = tarfile.LNKTYPE, self._large[file.digest]
-            self._tar.addfile(link)
+        mode = _mode_of(file)
+        if same := self._large.get((file.digest, mode)):
+            self._add_link(name, tarfile.LNKTYPE, same, mode)
             return
-        self._large[file.digest] = name
+        self._large[file.digest, mode] = name
         with tempfile.TemporaryFile() as data:
             data.writelines(file.blocks())
             data.seek(0)
-            self._tar.addfile(self._file_entry(name, file.size), data)
+            self._tar.addfile(self._file_entry(name, file.size, mode), data)
 
-    def _file_entry(self, name: str, size: int) -> tarfile.TarInfo:
+    def _add_link(self, name: str, kind: bytes, target: str, mode: int) -> None:
+        link = self._file_entry(name, 0, mode)
+        link.type, link.linkname = kind, target
+        self._tar.addfile(link)
+
+    def _file_entry(self, name: str, size: int, mode: int) -> tarfile.TarInfo:
         self.add_folder(PurePosixPath(name).parent)
-        entry = _entry(name, 0o755)
+        entry = _entry(name, mode)
         entry.size = size
         return entry
+
+
+def _mode_of(file: StoredFile) -> int:
+    """Anyone may write, as a build may rewrite one of the project's files."""
+    return 0o777 if file.is_executable else 0o666
 
 
 def _entry(name: str, mode: int) -> tarfile.TarInfo:

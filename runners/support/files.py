@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+import stat
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -42,6 +43,8 @@ class StoredFile(NamedTuple):
     size: int
     store: IO[bytes]
     offset: int
+    is_executable: bool = False
+    is_link: bool = False  # its contents are then the path that it leads to
 
     def blocks(self) -> Iterator[bytes]:
         for start in range(0, self.size, _BLOCK_BYTES):
@@ -68,8 +71,16 @@ class FileStore:
                     f"With {path}, the files to send come to over 2 GiB. Put large data in the image, or in S3."
                 )
             with path.open("rb") as source:
-                self._by_path[path] = self._copy(source)
+                is_executable = bool(os.fstat(source.fileno()).st_mode & stat.S_IXUSR)
+                self._by_path[path] = self._copy(source)._replace(is_executable=is_executable)
         return self._by_path[path]
+
+    def add_all(self, files: Mapping[Path, str]) -> dict[Path, StoredFile]:
+        """Adds files as `project_files` gives them: each with where it leads, if it is to stay a link."""
+        stored = {}
+        for path, link in files.items():
+            stored[path] = self.add_bytes(os.fsencode(link))._replace(is_link=True) if link else self.add(path)
+        return stored
 
     def add_bytes(self, data: bytes) -> StoredFile:
         return self._copy(io.BytesIO(data))
@@ -85,6 +96,21 @@ class FileStore:
 
 
 def digest_of(files: Mapping[str, StoredFile]) -> str:
-    """A short hash of these files' names and contents."""
-    listing = "".join(f"{name}\0{files[name].digest}\0" for name in sorted(files))
+    """A short hash of these files' names, contents and kinds."""
+    listing = ""
+    for name, file in sorted(files.items()):
+        listing += f"{name}\0{file.digest}{'x' * file.is_executable}{'l' * file.is_link}\0"
     return hashlib.sha256(os.fsencode(listing)).hexdigest()[:16]
+
+
+def write_out(files: Mapping[str, StoredFile], folder: Path) -> None:
+    """Makes the files again, below a folder."""
+    for name, stored in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if stored.is_link:
+            path.symlink_to(os.fsdecode(b"".join(stored.blocks())))
+            continue
+        with path.open("wb") as file:
+            file.writelines(stored.blocks())
+        path.chmod(0o755 if stored.is_executable else 0o644)

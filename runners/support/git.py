@@ -1,17 +1,20 @@
-"""Asking git about a folder. It need not be a checkout, and git need not be installed."""
+"""Asking git about a folder. It need not be a checkout, and then git need not be installed."""
 
 from __future__ import annotations
 
 import os
 import re
 import subprocess
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.results.result import Source
 from dlmatrix.runners.support.files import NEVER_SENT, files_under
 
-_BUILT = re.compile(r"^build/(lib|temp|bdist|scripts)[./-]|\.egg-info/")
+# What an earlier build left would get into the next.
+_BUILT = re.compile(r"^build/(lib|temp|bdist|scripts)[./-]|\.egg-info/|(^|/)\.coverage(\.[^/]+)?$")
 
 
 def git_output(folder: Path, *arguments: str) -> str:
@@ -55,23 +58,73 @@ def archival_file(checkout: Path) -> str | None:
     return f"{commit}describe-name: {described}"
 
 
-def project_files(path: Path, results: Path) -> list[Path]:
-    """The files at or below a path that git does not ignore, or all of them if it ignores the path itself.
+def project_files(path: Path, results: Path, _above: frozenset[Path] = frozenset()) -> dict[Path, str]:
+    """The files at or below a path that git has or would add, or all of them if it ignores the path itself.
 
-    Never our results, which change with every run, nor what an earlier build left, which would get into the next.
+    A link that stays among them is given with where it leads. Any other is followed, as its target would not travel.
     """
     if not path.is_dir():
-        return list(files_under(path))
-    names = git_output(path, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")[:-1]
-    left_out = (f"{results.resolve()}/", f"{os.path.normpath(results)}/")
-    environments = tuple(name.removesuffix("pyvenv.cfg") for name in names if name.endswith("/pyvenv.cfg"))
-    files = [] if names else list(files_under(path))
-    for name in dict.fromkeys(names):
-        if name.startswith(environments) or not NEVER_SENT.isdisjoint(name.split("/")):
-            continue
-        if (path / name).is_file():
-            files.append(path / name)
-        elif (path / name).is_dir() and not path.resolve().is_relative_to((path / name).resolve()):
-            files += project_files(path / name, results)  # a submodule, or a link
-    start = len(str(path)) + 1
-    return [file for file in files if not str(file).startswith(left_out) and not _BUILT.search(str(file)[start:])]
+        return dict.fromkeys(files_under(path), "")
+    names = _names_below(path, results)
+    there = {*names, *(str(folder) for name in names for folder in PurePosixPath(name).parents)}
+    above, files = _above | {path.resolve()}, {}
+    for name in names:
+        child = path / name
+        if child.is_symlink() and _stays_among(child, name, there):
+            files[child] = os.fspath(child.readlink())
+        elif child.is_file():
+            files[child] = ""
+        elif child.is_dir() and not any(folder.is_relative_to(child.resolve()) for folder in above):
+            files |= project_files(child, results, above)  # a submodule, or a link
+    return files
+
+
+def _stays_among(link: Path, name: str, there: Collection[str]) -> bool:
+    target = os.path.normpath(PurePosixPath(name).parent / link.readlink())
+    return target in there or not link.exists()
+
+
+def _names_below(folder: Path, results: Path) -> list[str]:
+    """All that git tracks. Of the rest, not our results, which change with every run, nor what tools have left."""
+    tracked: list[str] = []
+    others: list[str] = []
+    for line in _listed_by_git(folder):
+        (others if line.startswith("?") else tracked).append(line[2:].removesuffix("/"))
+    if not (tracked or others):
+        others = list(_walk(folder))
+    left_out = [name.removesuffix("pyvenv.cfg") for name in others if name.endswith("/pyvenv.cfg")]
+    left_out.append(os.path.relpath(results.resolve(), folder.resolve()) + "/")
+    for name in others:
+        if not (name.startswith(tuple(left_out)) or _BUILT.search(name) or NEVER_SENT.intersection(name.split("/"))):
+            tracked.append(name)
+    return list(dict.fromkeys(tracked))
+
+
+def _listed_by_git(folder: Path) -> list[str]:
+    """Each file that git has or would add, after a letter for its state. Outside a checkout there is none."""
+    checkout = next((one for one in [folder.resolve(), *folder.resolve().parents] if (one / ".git").exists()), None)
+    if not checkout:
+        return []
+    command = ["git", "--no-optional-locks", "ls-files", "-tz", "--cached", "--others", "--exclude-standard"]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+    except OSError:
+        problem = "git is not installed. Install it."
+    else:
+        if not done.returncode:
+            return os.fsdecode(done.stdout).split("\0")[:-1]
+        problem = " ".join(os.fsdecode(done.stderr).split())
+    raise UsageError(f"Only git can tell which files of {checkout} are to be sent, so nothing was launched: {problem}")
+
+
+def _walk(top: Path) -> Iterator[str]:
+    """The files and the links below a folder."""
+    for parent, subfolders, files in os.walk(top):
+        folder = Path(parent)
+        links = [name for name in subfolders if (folder / name).is_symlink()]
+        subfolders[:] = [
+            name
+            for name in sorted(subfolders)
+            if name not in NEVER_SENT and not (folder / name / "pyvenv.cfg").exists()
+        ]
+        yield from (os.path.relpath(folder / name, top) for name in sorted([*files, *links]))

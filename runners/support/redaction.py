@@ -28,7 +28,9 @@ class Redactor:
         for name, value in environ.items():
             if name in _VARIABLES:
                 self.add_keys(value)
-            elif name.upper().endswith(("INDEX_URL", "INDEX", "_PROXY")):
+            elif name.startswith("UV_INDEX_") and name.endswith("_PASSWORD"):
+                self.add(value)
+            elif name.upper().endswith(("INDEX_URL", "INDEX", "_PROXY", "FIND_LINKS")):
                 self.add_urls(value)
 
     def add(self, secret: str) -> None:

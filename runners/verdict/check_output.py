@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dlmatrix.matrix.results.text import some
 
-_RECORD = re.compile(r"metrics\.json|warnings\.txt|cases-\d+\.jsonl|rank-\d+\.(exit|error)")
+_RECORD = re.compile(r"metrics\.json|warnings\.txt|(cases|whole)-\d+\.jsonl|rank-\d+\.(exit|error)")
 _MOST_METRICS = 10_000
 _MOST_WARNINGS = 50
 

@@ -36,6 +36,7 @@ class Verdict(NamedTuple):
     failure: Failure | None = None
     cases: tuple[Case, ...] = ()
     warnings: tuple[str, ...] = ()
+    is_partial: bool = False  # not all of the check's cases were asked for
 
 
 def judge(job: Job, ending: Exit, log: Path, output: CheckOutput, runtime: Runtime) -> Verdict:
@@ -86,6 +87,12 @@ def judge_suite(job: Job, ending: Exit, log: Path, output: CheckOutput) -> Verdi
     if suite.is_complete or (crashed and not suite.never_started):
         verdict = against_known_issues(job, verdict, errors)
     verdict = noting_near_misses(job, verdict, log)._replace(cases=suite.cases)
+    if left_out := suite.left_out_by_addopts:
+        warning = (
+            f"PYTEST_ADDOPTS left out {some(left_out, 3)}, so this result is partial. "
+            "If the rest is the whole check, move that selection to the check's args."
+        )
+        verdict = verdict._replace(warnings=(*verdict.warnings, warning), is_partial=True)
     if suite.failures and "OMP_NUM_THREADS" not in job.check.env and logfile.contains(log, "NUM_THREADS"):
         return verdict._replace(warnings=(*verdict.warnings, _OUR_THREADS))
     return verdict

@@ -65,6 +65,7 @@ class Suite:
     """What happened to each case of one pytest check."""
 
     ranks: list[_Rank] = field(default_factory=list)
+    whole: _Rank | None = None  # what pytest collects without PYTEST_ADDOPTS, where that is set
 
     @classmethod
     def read(cls, output: CheckOutput, ranks: int) -> Suite:
@@ -72,10 +73,23 @@ class Suite:
         suite = cls()
         for number in range(ranks):
             suite.ranks.append(rank := _Rank())
-            for line in output.text(f"cases-{number}.jsonl").split("\n"):
-                with suppress(ValueError, TypeError, KeyError):
-                    suite._take(json.loads(line), rank, output.redact)
+            suite._take_all(output, f"cases-{number}.jsonl", rank)
+        if "whole-0.jsonl" in output.records:
+            suite.whole = _Rank()
+            suite._take_all(output, "whole-0.jsonl", suite.whole)
         return suite
+
+    @property
+    def left_out_by_addopts(self) -> list[str]:
+        """The cases, and the modules that do not import, which only PYTEST_ADDOPTS kept from this run."""
+        if not self.whole:
+            return []
+        if self.whole.collected is None:
+            return ["whatever keeps pytest from collecting without it"]
+        seen = {*(self.ranks[0].collected or ()), *self.ranks[0].cases}
+        return [
+            name for name in [*self.whole.collected, *(one.case for one in self.whole.failures)] if name not in seen
+        ]
 
     @property
     def failures(self) -> list[CaseFailure]:
@@ -129,6 +143,11 @@ class Suite:
             return False
         # A launcher gives 1 for any rank's failure.
         return any(rank.exit_code in _ORDINARY_CODES and (rank.failures or rank.exit_code != 1) for rank in self.ranks)
+
+    def _take_all(self, output: CheckOutput, file: str, rank: _Rank) -> None:
+        for line in output.text(file).split("\n"):
+            with suppress(ValueError, TypeError, KeyError):
+                self._take(json.loads(line), rank, output.redact)
 
     def _take(self, event: dict[str, Any], rank: _Rank, redact: Callable[[str], str]) -> None:
         kind = event["event"]

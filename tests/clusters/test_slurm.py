@@ -35,8 +35,6 @@ def test_a_job_may_have_another_tmpdir_than_its_steps(site, project):
 
 def test_wheels_run_through_host_in_another_shared_folder(site, project, cluster):
     wheelhouse = Wheelhouse(project)
-    next(wheelhouse.folder.glob("pip-*")).unlink()
-    wheelhouse.add("pip", "1.0")
     project.check("imports", "import toy; print(toy.__file__)", ".py", **SMALL)
     folder = cluster.user_home / "my 100% scratch"
     with serving(site.lab, wheelhouse.folder) as index:

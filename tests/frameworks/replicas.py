@@ -56,7 +56,7 @@ def write_noxfile(cell, folder):
 @cache
 def _resolve(requirements, python, date):
     variables = environment()
-    variables |= uv_variables(variables, None)
+    variables |= uv_variables(variables)
     command = [find_uv_bin(), "pip", "compile", "-", "--no-header", "--no-annotate"]
     command += ["--python-version", python, "--exclude-newer", f"{date}T23:59:59Z"]
     resolved = subprocess.run(command, input=requirements, env=variables, capture_output=True, text=True)

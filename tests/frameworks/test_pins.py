@@ -53,7 +53,7 @@ def test_the_pins_resolve(python, requirements):
         "torch,tensorflow,tensorflow-cpu,opencv-python-headless",
     ]
     variables = environment()
-    variables |= uv_variables(variables, None)
+    variables |= uv_variables(variables)
 
     resolved = subprocess.run(command, input="\n".join(requirements), env=variables, capture_output=True, text=True)
 

@@ -182,7 +182,6 @@ def test_a_type_outside_the_bundled_table(lab, project):
 
 @pytest.mark.parametrize("command", [["run", CELL], [CELL], ["shell", CELL], ["bisect", CELL, "--good", "1"]])
 def test_a_dry_run_rents_nothing(lab, project, command):
-    project.check("hello", "true")
     done = project.dlmatrix(*command, "--on", "ec2", "--dry-run")
 
     assert (done.returncode, "Nothing is launched" in done.stdout) == (0, True), done.stdout

@@ -40,9 +40,6 @@ def serving(lab, wheels):
 def index(lab, project):
     """It has the toy framework, and digits 1 and 2."""
     wheelhouse = Wheelhouse(project)
-    # uv refuses to stream the wheel of pip that comes with some Pythons, and nothing here calls pip.
-    next(wheelhouse.folder.glob("pip-*")).unlink()
-    wheelhouse.add("pip", "1.0")
     wheelhouse.add("digits", "1.0")
     wheelhouse.add("digits", "2.0", requires="toy>=2")
     with serving(lab, wheelhouse.folder) as option:
@@ -76,7 +73,7 @@ def test_a_server_needs_no_docker_and_keeps_only_its_cache(lab, project, index):
     assert run.returncode == 0, run.stdout
     assert project.result()["packages"]["digits"] == "1.0"
     assert server.run(FOLDERS) == ""
-    assert len(server.run("ls /home/*/.cache/dlmatrix/environments/*/complete").split()) == 1
+    assert len(server.run("ls /home/*/.cache/dlmatrix/environments/*/seal.json").split()) == 1
     for session in ("doctor", "cleanup"):
         run = project.nox("-s", session, "--", "--host", "box")
         assert run.returncode == 0, run.stdout

@@ -1,12 +1,14 @@
 """What `dlmatrix init` reads in a project, and what it writes."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 import yaml
 
-from dlmatrix.runners.cli.init.command import init, snippet
+from dlmatrix.runners.cli.init.command import init
+from dlmatrix.runners.cli.init.noxfile_text import snippet
 from dlmatrix.runners.cli.init.survey import survey
 from dlmatrix.runners.cli.init.workflow import local_workflow
 
@@ -18,67 +20,165 @@ PYPROJECT = """
     optional-dependencies = {dev = ["ruff"], test = ["six"]}
 """
 SETUP_CFG = "[options]\ninstall_requires =\n  tensorflow-cpu==2.19.*\n[tool:pytest]\ntestpaths = qa"
+PLAIN = "[project]\nname = 'a'\nversion = '1'\n"
+POETRY = (
+    "build-system.requires = ['poetry-core']\n[tool.poetry]\nname = 'a'\n[tool.poetry.dependencies]\npython = '^3.10'\n"
+)
+BY_SYSTEM = ["torch<2.3; os_name == 'nt'", "torch==2.12.*; os_name != 'nt'"]
+THREE_EXTRAS = "optional-dependencies = {j = ['jax==0.9.*'], t = ['torch==2.8.*'], f = ['tensorflow==2.19.*']}"
+TOX = "[testenv]\nextras = fast\ndeps =\n  pytest-cov  # ours\n  -r{toxinidir}/more.txt\n  old: numpy<2"
 
 
-def versions(found):
-    return [cell.split("-")[1] for cell in found.cells]
+def surveyed(project, files):
+    for name, text in {"tests/test_a.py": "", **files}.items():
+        project.write(name, text)
+    return survey(project.folder)
+
+
+def cells(found):
+    return [cell.removesuffix("-cpu-single") for one in found.covered for cell in one.versions.cells]
+
+
+def series(framework, *versions):
+    return [f"{framework}-{version}" for version in versions]
 
 
 @pytest.mark.parametrize(
-    ("files", "framework", "series", "tests", "options"),
+    ("files", "covered", "options"),
     [
+        ({"pyproject.toml": PYPROJECT}, series("pytorch", "2.10", "2.11", "2.12"), {"with": [".[test]"]}),
         (
-            {"pyproject.toml": PYPROJECT, "tests/unit/test_a.py": ""},
-            *("pytorch", ["2.10", "2.11", "2.12"], ["tests"], {"with": [".[test]"]}),
+            {"pyproject.toml": PYPROJECT + "    [dependency-groups]\n    test = ['torch>=2.11']"},
+            *(series("pytorch", "2.11", "2.12"), {"with": [".[test]"], "group": ["test"]}),
+        ),
+        pytest.param(
+            {"setup.py": "import setuptools; setuptools.setup()", "setup.cfg": SETUP_CFG, "requirements/test.txt": ""},
+            *(["tensorflow-2.19"], {"with": ["."], "with-requirements": ["requirements/test.txt"]}),
+            marks=pytest.mark.lab,
+        ),
+        ({"requirements.txt": "torch==2.8.0  # pinned"}, ["pytorch-2.8"], {"with-requirements": ["requirements.txt"]}),
+        (
+            {
+                "pyproject.toml": POETRY + "torch = {version = '>=2.8,<2.10', source = 'cpu'}\n"
+                "[tool.poetry.group.test.dependencies]\nsix = '^1.16'"
+            },
+            *(series("pytorch", "2.8", "2.9"), {"with": [".", "six<2.0,>=1.16"]}),
         ),
         (
-            {"pyproject.toml": PYPROJECT + "    [dependency-groups]\n    test = []", "mylib/tests/test_a.py": ""},
-            *("pytorch", ["2.10", "2.11", "2.12"], ["mylib/tests"], {"with": ["."], "group": ["test"]}),
+            {"pyproject.toml": PLAIN + "dependencies = ['jax>=0.4.30,<0.7']", "tox.ini": TOX},
+            *(
+                series("jax", "0.4", "0.5", "0.6"),
+                {"with": [".[fast]", "pytest-cov"], "with-requirements": ["more.txt"]},
+            ),
         ),
         (
-            {"setup.py": "", "setup.cfg": SETUP_CFG, "qa/check.py": "", "requirements/test.txt": ""},
-            *("tensorflow", ["2.19"], ["qa"], {"with": ["."], "with-requirements": ["requirements/test.txt"]}),
+            {"pyproject.toml": f"{PLAIN}dependencies = {BY_SYSTEM}"},
+            *(["pytorch-2.12"], {"with": ["."]}),
         ),
         (
-            {"requirements.txt": "torch==2.8.0  # pinned", "test_a.py": ""},
-            *("pytorch", ["2.8"], ["."], {"with-requirements": ["requirements.txt"]}),
+            {"pyproject.toml": PLAIN + THREE_EXTRAS},
+            *(["jax-0.9", "pytorch-2.8", "tensorflow-2.19"], {"with": ["."]}),
+        ),
+        (
+            {"pyproject.toml": PLAIN + "dependencies = ['jax==0.9.*']\n[tool.uv]\npackage = false"},
+            *(["jax-0.9"], {"with-requirements": ["pyproject.toml"]}),
         ),
     ],
-    ids=["an extra", "a group", "setup.cfg", "no package"],
+    ids=[
+        "an extra",
+        "a group",
+        "setup.cfg",
+        "no package",
+        "Poetry",
+        "tox",
+        "markers",
+        "three extras",
+        "an application",
+    ],
 )
-def test_it_reads_the_framework_its_range_the_tests_and_what_they_need(
-    project, files, framework, series, tests, options
-):
-    for name, text in files.items():
-        project.write(name, text)
-    found = survey(project.folder)
+def test_it_reads_the_frameworks_their_ranges_and_what_the_tests_need(project, files, covered, options):
+    found = surveyed(project, files)
 
-    assert (found.framework.name, versions(found), found.tests, found.options) == (framework, series, tests, options)
+    assert (cells(found), found.options) == (covered, options)
 
 
-@pytest.mark.parametrize(("dynamic", "installed"), [([], "."), (["optional-dependencies"], ".[testing]")])
-def test_an_extra_in_setup_py_counts_only_if_the_build_reads_it(project, dynamic, installed):
-    project.write("pyproject.toml", f"[project]\nname = 'a'\ndependencies = ['torch']\ndynamic = {dynamic}")
-    project.write("setup.py", "setup(extras_require={'testing': ['six']})")
-    project.write("tests/test_a.py", "")
+def test_a_range_for_each_python_gives_a_cell_the_python_that_allows_it(library):
+    needs = ["jax>=0.9,<0.10; python_version < '3.12'", "jax>=0.9,<0.11; python_version >= '3.12'"]
+    library.write("pyproject.toml", f"{PLAIN}dependencies = {needs}")
+    init(library.folder, [])
 
-    assert survey(project.folder).options == {"with": [installed]}
+    plain, with_a_python = library.dlmatrix("list").stdout.split()
+    assert plain == "jax-0.9-cpu-single"
+    assert re.fullmatch(r"jax-0.10-cpu-single-py3.1[2-9]", with_a_python)
+
+
+def test_keras_is_run_on_each_of_its_back_ends_and_an_extra_brings_its_other_packages(project):
+    found = surveyed(project, {"pyproject.toml": PLAIN + "dependencies = ['keras>=3']"})
+    assert [one.env["KERAS_BACKEND"] for one in found.covered] == ["jax", "torch", "tensorflow"]
+
+    extras = "optional-dependencies = {all = ['jax', 'flax', 'six'], jax = ['jax', 'flax']}"
+    assert [one.companions for one in surveyed(project, {"pyproject.toml": PLAIN + extras}).covered] == [["flax"]]
+
+
+def test_a_framework_that_comes_with_a_dependency_or_that_has_no_cell_is_found_on_the_index(library, wheelhouse):
+    wheelhouse.add("flax", "1.0", requires="jax")
+    wheelhouse.add("jax", "0.3.25")
+    for needs, cell in {"flax": "jax-0.12-cpu-single", "jax<0.4": "jax-0.3-cpu-single"}.items():
+        library.write("pyproject.toml", f"{PLAIN}dependencies = ['{needs}']")
+        (library.folder / "noxfile.py").unlink(missing_ok=True)
+        library.dlmatrix("init", env=wheelhouse.env)
+
+        assert cell in library.dlmatrix("list").stdout
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize(("declared", "installed"), [("", "."), ("'optional-dependencies'", ".[testing]")])
+def test_the_build_back_end_says_what_setup_py_declares(project, declared, installed):
+    arguments = "install_requires=['tor' + 'ch==2.8.*'], extras_require={'testing': ['six']}"
+    code = f"import setuptools; setuptools.setup({arguments})"
+    found = surveyed(project, {"pyproject.toml": f"{PLAIN}dynamic = ['dependencies', {declared}]", "setup.py": code})
+
+    assert (cells(found), found.options) == (["pytorch-2.8"], {"with": [installed]})
+    assert not list(project.folder.glob("*.egg-info"))
 
 
 def test_a_framework_that_is_only_imported_gets_its_two_newest_versions(project):
-    project.write("tests/test_a.py", "def test_a():\n    import torch")
-    newest = versions(survey(project.folder))
-    project.write("requirements.txt", "torch>=1")
+    newest = cells(surveyed(project, {"tests/test_a.py": "def test_a():\n    import torch"}))
 
-    assert newest == versions(survey(project.folder))[-2:]
+    assert newest == cells(surveyed(project, {"requirements.txt": "torch>=1"}))[-2:]
 
 
-def test_versions_that_need_a_python_which_the_project_refuses_are_left_out(project):
-    project.write("setup.py", "setup(install_requires=['torch>=1.10'], python_requires='>=3.12')")
-    project.write("tests/test_a.py", "")
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ("requires-python = '>=3.12'\ndependencies = ['torch>=2']", "PyTorch 2.0, 2.1, with no wheels for a Python"),
+        ("dependencies = ['torch>=1.4']", "PyTorch before 1.10"),
+        ("dependencies = ['torch']", "older versions of PyTorch"),
+        ("dependencies = ['torch>=2.12']\noptional-dependencies.export = ['jax']", "JAX, which only the extra export"),
+        ("dependencies = ['torch>=2.12']\n[tool.tox.env_run_base]\ndeps = ['old: numpy']", "'old: numpy' of tox's"),
+    ],
+)
+def test_it_says_what_it_leaves_out(library, capsys, settings, said):
+    library.write("pyproject.toml", PLAIN + settings)
+    init(library.folder, [])
 
-    assert "2.0" not in versions(survey(project.folder))
-    assert "2.8" in versions(survey(project.folder))
+    assert f"left   out {said}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("settings", ["dependencies = [{name = 'torch'}]", "dependencies = 'torch'"])
+def test_requirements_of_the_wrong_type_are_named(library, settings):
+    library.write("pyproject.toml", PLAIN + settings)
+
+    with pytest.raises(SystemExit, match="Write a list of requirements"):
+        init(library.folder, [])
+
+
+def test_the_starter_rents_nothing(library):
+    (library.folder / "tests/test_a.py").unlink()
+    init(library.folder, [])
+    planned = library.dlmatrix("run", "*", "--dry-run", env={"CI": "true"}).stdout
+
+    assert ("--on local" in planned, "-cpu-" in planned, "-gpu-" in planned) == (True, True, False), planned
 
 
 @pytest.fixture
@@ -87,13 +187,6 @@ def library(project):
     project.write("tests/test_a.py", "")
     project._write_noxfile = lambda: None
     return project
-
-
-def test_it_names_the_tests_that_it_leaves_out(library, capsys):
-    library.write("integration/test_whole.py", "")
-    init(library.folder, [])
-
-    assert "left   out integration/test_whole.py" in capsys.readouterr().out
 
 
 def test_the_noxfile_has_just_the_projects_tests_and_its_workflow_needs_no_aws(library):

@@ -10,12 +10,8 @@ import pytest
 from uv import find_uv_bin
 
 from dlmatrix.runners.packages.venv_cache import share_a_python
-from tests.libraries.toys import make_library, make_wheel
+from tests.libraries.toys import make_library, make_wheel, run
 from tests.project import CELL
-
-
-def run(project, wheelhouse, *flags):
-    return project.nox("-s", CELL, "--", *flags, env=wheelhouse.env)
 
 
 def install_log(project):
@@ -81,9 +77,10 @@ def test_companions_are_installed_once_and_a_missing_one_is_an_error(project, wh
     assert project.statuses() == {"one": "passed", "two": "passed", "lost": "error"}
     assert "nowhere was not found" in project.outcome("lost")["reason"]
     assert install_log(project).count("+ friend==1.0") == 1
-    shutil.move(wheel, project.folder)
     assert run(project, wheelhouse, "--check", "one").returncode == 0
-    assert "installed earlier today" in install_log(project)
+    assert "+ friend==1.0" not in install_log(project)
+    shutil.move(wheel, project.folder)
+    assert run(project, wheelhouse, "--check", "one").returncode == 1
 
 
 def test_extras_groups_and_requirements_files(project, wheelhouse):
@@ -100,7 +97,7 @@ def test_extras_groups_and_requirements_files(project, wheelhouse):
     done = run(project, wheelhouse, "--group", "test", "--with-requirements", "needs/test.txt")
 
     assert done.returncode == 0, done.stdout
-    assert project.result()["tested"]["added_from"] == ["my projéct[test]", "group test", "needs/test.txt"]
+    assert project.result()["tested"]["added_from"] == ["group test", "needs/test.txt"]
     assert "Did you mean test?" in run(project, wheelhouse, "--group", "tests").stdout
     assert len(project.result_files()) == 1
 
@@ -112,7 +109,7 @@ def test_an_extra_that_does_not_exist_is_a_warning(project, wheelhouse):
     run(project, wheelhouse, "--with", ".[for-tests,tset]", "--with", "other[all]")
 
     asked = [warning.split()[3] for warning in project.result()["warnings"] if "no such extra" in warning]
-    assert asked == ["other[all],", "mylib[tset],"]
+    assert asked == ["mylib[tset],", "other[all],"]
 
 
 RECORD_TOY = "!import toy; wheel.writestr('mylib.py', f'built_against = {toy.version!r}')"
@@ -131,7 +128,7 @@ def test_a_folder_is_built_against_the_cells_framework(project, wheelhouse, requ
 
 
 def test_a_source_distribution_from_the_index_is_built_for_each_framework(project, wheelhouse):
-    make_library(project, [RECORD_TOY], requires=["toy"], settings="dynamic = ['version']")
+    make_library(project, [RECORD_TOY], requires=["toy"])
     with tarfile.open(wheelhouse.folder / "mylib-1.0.tar.gz", "w:gz") as archive:
         archive.add(project.folder, "mylib-1.0")
     project.images.append('Image("toy", "2.0.0", "cpu", wheels="toy==2.0.0")')

@@ -5,12 +5,22 @@ import subprocess
 import zipfile
 from pathlib import Path
 
+from tests.project import CELL
+
 # It packs what wheel.txt lists. A line that starts with "!" is Python to run first.
 BACKEND = """
 import pathlib, re, zipfile
 
 def get_requires_for_build_wheel(config_settings=None):
     return {asks_for!r}
+
+def prepare_metadata_for_build_wheel(folder, config_settings=None):
+    info = pathlib.Path(folder, "mylib-1.0.dist-info")
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\\nName: mylib\\nVersion: 1.0\\n" + {metadata!r})
+    return info.name
+
+prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
 
 def build_wheel(folder, config_settings=None, metadata_directory=None):
     with zipfile.ZipFile(f"{{folder}}/mylib-1.0-py3-none-any.whl", "w") as wheel:
@@ -47,7 +57,10 @@ class Wheelhouse:
         self.add("toy", "1.0.0", command="toyrun")
         self.add("toy", "2.0.0")
         [pip] = Path(ensurepip.__file__).parent.glob("_bundled/pip-*.whl")
-        (self.folder / pip.name).write_bytes(pip.read_bytes())
+        # Packed anew, as uv refuses to stream the file that comes with some Pythons.
+        with zipfile.ZipFile(pip) as theirs, zipfile.ZipFile(self.folder / pip.name, "w") as ours:
+            for name in theirs.namelist():
+                ours.writestr(name, theirs.read(name))
         project.images = ['Image("toy", "1.0.0", "cpu", wheels="toy==1.0.0")']
         settings = self.folder.with_name("pip.conf")
         settings.write_text(f"[global]\nno-index = true\nfind-links = {self.folder}\n")
@@ -62,7 +75,21 @@ def make_library(project, packed, requires=(), asks_for=(), metadata="", setting
     project.write("backend/toy_backend.py", BACKEND.format(asks_for=list(asks_for), metadata=metadata))
     project.write("wheel.txt", "\n".join(packed))
     system = f"requires = {list(requires)}\nbuild-backend = 'toy_backend'\nbackend-path = ['backend']"
-    project.write("pyproject.toml", f"[build-system]\n{system}\n[project]\nname = 'mylib'\n{settings}")
+    dynamic = "dynamic = ['version', 'dependencies', 'optional-dependencies']"
+    project.write("pyproject.toml", f"[build-system]\n{system}\n[project]\nname = 'mylib'\n{dynamic}\n{settings}")
+
+
+def make_package(folder, name, version="1.0", settings="", code=""):
+    """A project of one module, which uv builds by itself."""
+    (folder / "src" / name).mkdir(parents=True, exist_ok=True)
+    (folder / "src" / name / "__init__.py").write_text(code)
+    system = "build-system = {requires = ['uv_build'], build-backend = 'uv_build'}"
+    (folder / "pyproject.toml").write_text(f"{system}\n[project]\nname = '{name}'\nversion = '{version}'\n{settings}")
+
+
+def run(project, wheelhouse, *flags, **variables):
+    """Runs the cell on its own wheels."""
+    return project.dlmatrix(CELL, *flags, env={**wheelhouse.env, **variables})
 
 
 def git(folder, *arguments):

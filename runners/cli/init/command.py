@@ -2,42 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.report.ci import github_workflow
-from dlmatrix.matrix.results.text import some
+from dlmatrix.runners.cli.init.noxfile_text import noxfile_text, snippet
 from dlmatrix.runners.cli.init.survey import Survey, survey
 from dlmatrix.runners.cli.init.workflow import TEMPLATES, UNKNOWN_SOURCE, local_workflow, own_requirement
 from dlmatrix.runners.cli.invocation import imports_dlmatrix
 from dlmatrix.runners.config.commands import PREFIX
 from dlmatrix.runners.config.load import split_arguments
+from dlmatrix.runners.support.errors import NoVerdict
 
 _WORKFLOW = ".github/workflows/dlmatrix.yml"
-_SECONDS_FOR_A_SUITE = 3600
-_NOXFILE = '''\
-"""Our tests, on {versions}.
-
-Run them all:     dlmatrix run '*'
-See the verdict:  dlmatrix report '*' --strict
-"""
-
-from dlmatrix import CATALOG, Check, Matrix, register
-
-tests = Check("tests", {first}, framework={framework}, timeout={seconds}{more})
-
-register(
-    Matrix(CATALOG.images, [tests]).only(
-{cells}
-    ),
-    options={options},
-)
-'''
 
 
 def init(folder: Path, arguments: Sequence[str]) -> None:
@@ -46,17 +26,21 @@ def init(folder: Path, arguments: Sequence[str]) -> None:
         runner, is_dry = _options(arguments)
         found = survey(folder)
         files = _project_files(found, runner) if found else _starter_files(runner)
-    except UsageError as error:
+    except (UsageError, NoVerdict) as error:
         sys.exit(str(error))
     except OSError as error:
         sys.exit(f"Cannot read {error.filename}: {error.strerror}. Run this in a folder of your own.")
     written = [_write(folder, name, text, is_dry) for name, text in files.items()]
     if found:
-        print(f"found  tests in {', '.join(found.tests)}, for {_versions(found)}")
-        if found.other_tests:
-            print(f"left   out {some(found.other_tests, 3)}; to run those too, add them to the check's args")
+        print(f"found  tests, for {' and '.join(one.versions.title for one in found.covered)}")
+        if found.needs_from:
+            print(f"found  what the tests need in {' and '.join(found.needs_from)}")
+        else:
+            print("found  no list of what the tests need, so they get the project's own requirements and pytest")
+        for what in found.left_out:
+            print(f"left   out {what}")
     else:
-        print("found  no tests that use PyTorch, TensorFlow or Chainer, so this is a starter to fill in")
+        print("found  no tests that use PyTorch, TensorFlow, JAX or Chainer, so this is a starter to fill in")
     print("\n".join(written))
     if is_dry:
         return
@@ -69,13 +53,7 @@ def init(folder: Path, arguments: Sequence[str]) -> None:
     if found:
         print("\nNext: dlmatrix run '*'\nThen: dlmatrix report '*' --strict")
     else:
-        print(f"\nNext: dlmatrix pytorch-2.13-cpu-single --on {runner}")
-
-
-def snippet(noxfile: str) -> str:
-    """The noxfile's code, for another noxfile that has to load where dlmatrix is not installed."""
-    code = noxfile.split('"""\n', 1)[1].strip()
-    return f'import importlib.util\n\nif importlib.util.find_spec("dlmatrix"):\n{textwrap.indent(code, "    ")}'
+        print("\nNext: dlmatrix pytorch-2.13-cpu-single")
 
 
 def _options(arguments: Sequence[str]) -> tuple[str, bool]:
@@ -87,40 +65,21 @@ def _options(arguments: Sequence[str]) -> tuple[str, bool]:
     return others[0][1] if others else "local", others != flags
 
 
-def _versions(found: Survey) -> str:
-    if found.declared:
-        return f"{found.framework.title} {found.declared}"
-    return f"the newest versions of {found.framework.title}"
-
-
 def _project_files(found: Survey, runner: str) -> dict[str, str]:
-    if not found.cells:
+    if uncovered := [one.versions.title for one in found.covered if not one.versions.cells]:
         raise UsageError(
-            f"dlmatrix has no CPU cell for {_versions(found)} on a Python that this project accepts. "
-            "Write a noxfile with an Image of your own: the manual's page your-matrix.md shows how."
+            f"Neither dlmatrix nor the package index has wheels of {uncovered[0]} for a Python that this project "
+            "accepts. Write a noxfile with an Image of your own: the manual's page your-matrix.md shows how."
         )
-
-    def literal(value: object) -> str:
-        return json.dumps(value, ensure_ascii=False)
-
-    first, *others = found.tests
-    noxfile = _NOXFILE.format(
-        versions=_versions(found),
-        first=literal(first),
-        framework=literal(found.framework.name),
-        seconds=_SECONDS_FOR_A_SUITE,
-        more=f", args={literal(others)}" if others else "",
-        cells="\n".join(f"        {literal(cell)}," for cell in found.cells),
-        options=literal({"on": runner, **found.options}),
-    )
-    return {"noxfile.py": noxfile, _WORKFLOW: _workflow("*", runner)}
+    return {"noxfile.py": noxfile_text(found, runner), _WORKFLOW: _workflow("*", runner)}
 
 
 def _starter_files(runner: str) -> dict[str, str]:
+    noxfile = (TEMPLATES / "starter_noxfile.py").read_text(encoding="utf-8")
     return {
-        "noxfile.py": (TEMPLATES / "starter_noxfile.py").read_text(encoding="utf-8"),
+        "noxfile.py": noxfile.replace('"on": "local"', f'"on": "{runner}"'),
         "checks/smoke.py": (TEMPLATES / "starter_check.py").read_text(encoding="utf-8"),
-        _WORKFLOW: _workflow("*-cpu-*" if runner == "local" else "*", runner),
+        _WORKFLOW: _workflow("*", runner),
     }
 
 

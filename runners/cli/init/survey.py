@@ -1,164 +1,129 @@
-"""What `init` finds out about a project: its tests, its framework and the versions of it, and what its tests need."""
+"""What `init` finds out about a project: its frameworks, their versions, and what its tests need."""
 
 from __future__ import annotations
 
-import os
+import platform
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from dlmatrix.matrix.catalog import FRAMEWORKS
 from dlmatrix.matrix.catalog.framework import Framework
-from dlmatrix.matrix.model.check import is_test_file
-from dlmatrix.matrix.model.validation import bad_range
+from dlmatrix.runners.cli.init.metadata import Metadata
+from dlmatrix.runners.cli.init.needs import Needs
+from dlmatrix.runners.cli.init.versions import Versions
 from dlmatrix.runners.config.project import Project
-from dlmatrix.runners.packages.venv_cache import share_a_python
+from dlmatrix.runners.packages.resolver import Resolver
+from dlmatrix.runners.packages.uv_host import LocalUv
+from dlmatrix.runners.support.cancellation import NEVER
+from dlmatrix.runners.support.errors import NoVerdict
 from dlmatrix.runners.support.git import project_files
 
-_FOR_TESTS = ("test", "tests", "testing")
-_VERSIONS_WITHOUT_A_RANGE = 2
+_PYTEST_SETTINGS = ("pyproject.toml", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "setup.cfg")
+_KERAS_BACKENDS = {"jax": "jax", "pytorch": "torch", "tensorflow": "tensorflow"}
+
+
+@dataclass(frozen=True)
+class Covered:
+    """One framework that the tests are run on."""
+
+    versions: Versions
+    companions: Sequence[str]  # the rest of the extra that names it
+    env: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Survey:
     """A project that has tests, and that uses a framework."""
 
-    framework: Framework
-    declared: str  # the range of its versions, if the project gives one
-    cells: Sequence[str]
-    tests: Sequence[str]  # folders or files
+    covered: Sequence[Covered]
     options: dict[str, list[str]]  # what to install
-    other_tests: Sequence[str]  # test files outside `tests`
+    needs_from: Sequence[str]  # where the tests' requirements were found
+    left_out: Sequence[str]
 
 
 def survey(folder: Path) -> Survey | None:
     """None if the folder has no tests, or shows no sign of a framework that dlmatrix knows."""
     project = Project(folder)
-    sources = [path for path in project_files(folder, folder / "results") if path.suffix == ".py"]
-    tests = _tests(project, sources)
-    found = _declared_framework(project) or _imported_framework(sources)
-    if not (tests and found):
+    sources = [path for path in project_files(folder, folder / "results") if path.suffix == ".py" and path.is_file()]
+    if not _has_tests(project, sources):
         return None
-    framework, declared = found
-    test_files = [path.relative_to(folder) for path in sources if is_test_file(path)]
-    others = [str(path) for path in test_files if not any(map(path.is_relative_to, tests))]
-    return Survey(framework, str(declared), _cells(framework, declared, project), tests, _options(project), others)
+    metadata, resolver = Metadata.of(project), Resolver(LocalUv(None, NEVER, folder), None, downloads_python=False)
+    needs = Needs.of(project, metadata)
+    always = [*metadata.requirements, *needs.requirements(project, metadata)]
+    extras = _extra_for_each_framework(metadata)
+    uses_keras = _uses_keras_3(always)
+    frameworks = _named_in(metadata.requirements) or [*dict.fromkeys([*_named_in(always), *extras])]
+    frameworks = frameworks or list(_KERAS_BACKENDS) * uses_keras or _brought_by(always, resolver) or _imported(sources)
+    if not frameworks:
+        return None
+
+    covered = []
+    for name in frameworks:
+        optional = () if name in _named_in(metadata.requirements) else metadata.extras.get(extras.get(name, ""), ())
+        declared = _about(FRAMEWORKS[name], [*always, *optional])
+        versions = Versions.of(FRAMEWORKS[name], declared, metadata.pythons, resolver)
+        companions = [str(one) for one in optional if one not in declared and one not in always]
+        env = {"KERAS_BACKEND": _KERAS_BACKENDS[name]} if uses_keras and name in _KERAS_BACKENDS else {}
+        covered.append(Covered(versions, companions, env))
+    left_out = [line for one in covered for line in one.versions.left_out] + needs.left_out
+    for name in sorted(extras.keys() - set(frameworks)):
+        left_out.append(f"{FRAMEWORKS[name].title}, which only the extra {extras[name]} asks for")
+    if metadata.problem:
+        left_out.append(f"the project's own requirements, since its build back end did not run: {metadata.problem}")
+    return Survey(covered, needs.options(project), needs.places, left_out)
 
 
-def _tests(project: Project, sources: Sequence[Path]) -> list[str]:
-    """pytest's `testpaths`, or else the folder that holds the test files."""
-    paths = project.table("tool", "pytest", "ini_options").get("testpaths")
-    paths = paths or project.table("tool", "pytest").get("testpaths")
-    for name, section in (("pytest.ini", "pytest"), ("tox.ini", "pytest"), ("setup.cfg", "tool:pytest")):
-        paths = paths or project.ini(name).get(section, "testpaths", fallback=None)
-    if isinstance(paths, str):
-        paths = paths.split()
-    if existing := [path for path in paths or () if (project.folder / path).exists()]:
-        return existing
-    files = [path.relative_to(project.folder) for path in sources if is_test_file(path)]
-    for name in ("tests", "test"):
-        if any(file.parts[0] == name for file in files):
-            return [name]
-    return [os.path.commonpath([file.parent for file in files]) or "."] if files else []
+def _has_tests(project: Project, sources: Sequence[Path]) -> bool:
+    """Whether pytest may find any. Which ones is left to pytest."""
+    if any("test" in str(path.relative_to(project.folder)).lower() for path in sources):
+        return True
+    return any(re.search("testpaths|python_files|--doctest", project.text(name)) for name in _PYTEST_SETTINGS)
 
 
-def _requirements(project: Project) -> Iterator[str]:
-    """Lines that may be requirements, those that say most about the project first."""
-    yield from project.table("project").get("dependencies", ())
-    for name, wanted in project.table("tool", "poetry", "dependencies").items():
-        yield f"{name}{_from_poetry(wanted)}"
-    yield from project.setup_cfg.get("options", "install_requires", fallback="").splitlines()
-    for listed in re.findall(r"install_requires *= *\[(.*?)\]", project.text("setup.py"), re.DOTALL):
-        yield from re.findall(r"['\"]([^'\"]+)['\"]", listed)
-    for name in ("requirements.txt", "requirements/base.txt"):
-        yield from project.text(name).splitlines()
-    for listed in project.table("project", "optional-dependencies").values():
-        yield from listed
+def _about(framework: Framework, requirements: Iterable[Requirement]) -> list[Requirement]:
+    return [one for one in requirements if canonicalize_name(one.name) in framework.distributions]
 
 
-def _from_poetry(wanted: object) -> str:
-    """Poetry's range as pip writes it. One of another form counts as none."""
-    if caret := re.fullmatch(r"\^([1-9]\d*)([\d.]*)", str(wanted)):
-        return f">={caret[1]}{caret[2]},<{int(caret[1]) + 1}"
-    return "" if any(bad_range("range", str(wanted))) else str(wanted)
+def _named_in(requirements: Sequence[Requirement]) -> list[str]:
+    return [name for name, framework in FRAMEWORKS.items() if _about(framework, requirements)]
 
 
-def _declared_framework(project: Project) -> tuple[Framework, SpecifierSet] | None:
-    for line in _requirements(project):
-        with suppress(InvalidRequirement):
-            requirement = Requirement(line.partition("#")[0].strip())
-            for framework in FRAMEWORKS.values():
-                if canonicalize_name(requirement.name) in framework.distributions:
-                    return framework, requirement.specifier
-    return None
+def _extra_for_each_framework(metadata: Metadata) -> dict[str, str]:
+    """The smallest extra that names it, and so not `all`. Those for documentation do not count."""
+    found: dict[str, str] = {}
+    for extra, requirements in sorted(metadata.extras.items(), key=lambda pair: len(pair[1])):
+        if not extra.startswith("doc"):
+            for name in _named_in(requirements):
+                found.setdefault(name, extra)
+    return found
 
 
-def _imported_framework(sources: Sequence[Path]) -> tuple[Framework, SpecifierSet] | None:
-    """The one that is imported most often."""
+def _uses_keras_3(requirements: Sequence[Requirement]) -> bool:
+    keras = [one for one in requirements if canonicalize_name(one.name) == "keras"]
+    return bool(keras) and all("3.99" in one.specifier or "2.15" not in one.specifier for one in keras)
+
+
+def _brought_by(requirements: Sequence[Requirement], resolver: Resolver) -> list[str]:
+    """The frameworks that the requirements depend on in turn, as flax does on JAX."""
+    with suppress(NoVerdict):
+        if lines := [str(one) for one in requirements if not one.url]:
+            pins = resolver.attempt(lines, platform.python_version(), [":all:"]).pins
+            return _named_in([Requirement(name) for name in pins])
+    return []
+
+
+def _imported(sources: Sequence[Path]) -> list[str]:
+    """The framework that is imported most often."""
     code = b"\n".join(path.read_bytes() for path in sources)
 
-    def imports(framework: Framework) -> int:
-        return len(re.findall(rf"(?m)^\s*(?:import|from) {framework.module}\b".encode(), code))
+    def imports(name: str) -> int:
+        return len(re.findall(rf"(?m)^\s*(?:import|from) {FRAMEWORKS[name].module}\b".encode(), code))
 
-    framework = max(FRAMEWORKS.values(), key=imports)
-    return (framework, SpecifierSet()) if imports(framework) else None
-
-
-def _cells(framework: Framework, declared: SpecifierSet, project: Project) -> list[str]:
-    """Those that run without a GPU or Docker, on a Python that the project accepts."""
-    pythons = project.requires_python
-    if any(bad_range("python", pythons)):
-        pythons = ""
-    images = [
-        image
-        for image in framework.images
-        if image.processor == "cpu" and image.wheels and not (image.variant or image.is_moving)
-        if image.version in declared
-        if share_a_python(image.python, pythons)
-    ]
-    images.sort(key=lambda image: Version(image.version))
-    cells = list(dict.fromkeys(image.cell("single").name for image in images))
-    has_lower_bound = any(part.operator in (">", ">=", "==", "~=") for part in declared)
-    return cells if has_lower_bound else cells[-_VERSIONS_WITHOUT_A_RANGE:]
-
-
-def _options(project: Project) -> dict[str, list[str]]:
-    """The project itself, and the first thing that it declares for its tests, or else for its developers."""
-    extras = _extras(project)
-    options = {"with": ["."]} if project.is_installable else {}
-    if not project.is_installable and (project.folder / "requirements.txt").is_file():
-        options["with-requirements"] = ["requirements.txt"]
-    for name in (*_FOR_TESTS, "dev"):
-        if name in project.table("dependency-groups"):
-            return {**options, "group": [name]}
-        if name in extras and project.is_installable:
-            return {**options, "with": [f".[{name}]"]}
-        for file in _requirement_files(name):
-            if (project.folder / file).is_file():
-                return {**options, "with-requirements": [*options.get("with-requirements", ()), file]}
-    return options
-
-
-def _extras(project: Project) -> list[str]:
-    """The names of the project's extras. setuptools' own files count only where pyproject.toml leaves it to them."""
-    declared = project.table("project")
-    if declared and "optional-dependencies" not in declared.get("dynamic", ()):
-        return list(declared.get("optional-dependencies", ()))
-    extras = list(project.table("tool", "setuptools", "dynamic", "optional-dependencies"))
-    if project.setup_cfg.has_section("options.extras_require"):
-        extras += project.setup_cfg.options("options.extras_require")
-    in_setup_py = project.text("setup.py").partition("extras_require")[2].partition("}")[0]
-    return [*extras, *re.findall(r"['\"](\w+)['\"] *:", in_setup_py)]
-
-
-def _requirement_files(name: str) -> list[str]:
-    """The usual names of a file that lists what is needed for tests, or for dev."""
-    in_a_folder = [f"requirements/{name}.txt", f"requirements/_{name}.txt", f"{name}/requirements.txt"]
-    return [f"requirements-{name}.txt", f"requirements_{name}.txt", f"{name}-requirements.txt", *in_a_folder]
+    most = max(FRAMEWORKS, key=imports)
+    return [most] if imports(most) else []

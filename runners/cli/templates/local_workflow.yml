@@ -68,11 +68,12 @@ jobs:
         run: pip install --quiet "$MATRIX_REQUIREMENT"
       - id: week
         run: echo "number=$(date +%G-%V)" >> "$GITHUB_OUTPUT"
-      # The cell's environment, the Python that uv fetched for it, and the downloads. Each week starts afresh.
+      # What uv has downloaded and built, and the Python that it fetched. Each week starts afresh.
       - uses: actions/cache@v5
         with:
           path: |
-            ~/.cache/dlmatrix
+            ~/.cache/dlmatrix/downloads
+            ~/.cache/uv
             ~/.local/share/uv/python
           key: dlmatrix-${{ matrix.name }}-${{ steps.week.outputs.number }}
       - name: Run

@@ -1,21 +1,34 @@
-"""A virtual environment that holds nothing itself, and sees some layers and then this interpreter's packages."""
+"""An overlay: a virtual environment with no packages of its own, which sees some layers and then this interpreter's.
+
+It works from any folder. Each job runs in its own copy, so what a check installs reaches no other.
+"""
 
 import re
 import shlex
+import shutil
+import sys
 import sysconfig
 import venv
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Sequence
 
-from container_tests.harness.distributions import own_site_folders, site_folder
+from .distributions import own_site_folders, site_folder
 
+MARK = "dlmatrix-overlay"  # launch.sh looks for this file
 # An installer writes the second form where the interpreter's path is long, or has a space.
 _PYTHON_SCRIPT = re.compile(rb"#!(/bin/sh\n'''exec' )?[^\n]*\bpython(?!2)")
+_WRAPPER = '#!/bin/sh\nexec "${0%/*}/python" '
+
+
+class _Builder(venv.EnvBuilder):
+    def setup_scripts(self, context: Any) -> None:
+        """Writes no `activate`, which would lead from a copy back to the original."""
 
 
 def create(folder: Path, layers: Sequence[Path]) -> Path:
     """Makes the environment, and gives its interpreter. An earlier layer hides a later one."""
-    venv.create(str(folder), symlinks=True)
+    _Builder(symlinks=True).create(str(folder))
+    (folder / MARK).touch()
     sites = [*map(site_folder, layers), *own_site_folders()]
     lines = ["import site; site.addsitedir({!a})\n".format(str(site)) for site in sites]
     (site_folder(folder) / "underneath.pth").write_text("".join(lines))
@@ -32,17 +45,24 @@ def _add_commands(source: Path, python: Path, with_binaries: bool) -> None:
         ours = python.with_name(command.name)
         if ours.exists():
             continue
-        if _is_python_script(command):
-            line = '#!/bin/sh\nexec {} {} "$@"\n'.format(shlex.quote(str(python)), shlex.quote(str(command)))
+        start = _start_of(command)
+        if start.startswith(_WRAPPER.encode()):
+            shutil.copy(str(command), str(ours))
+        elif _PYTHON_SCRIPT.match(start):
+            line = '{}{} "$@"\n'.format(_WRAPPER, shlex.quote(str(command)))
             ours.write_text(line, encoding="utf-8", errors="surrogateescape")
             ours.chmod(0o755)
-        elif with_binaries:
+        elif with_binaries or (source.parent / MARK).exists():
             ours.symlink_to(command)
 
 
-def _is_python_script(path: Path) -> bool:
+def _start_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return bool(_PYTHON_SCRIPT.match(file.read(1024)))
+            return file.read(1024)
     except OSError:
-        return False
+        return b""
+
+
+if __name__ == "__main__":
+    create(Path(sys.argv[1]), [])

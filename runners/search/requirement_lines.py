@@ -1,16 +1,37 @@
-"""Reading a requirements file, with all that it includes, so that nothing in it points to this machine."""
+"""Groups and requirement files as plain lines, since a search has to set aside what they say of some packages."""
 
 from __future__ import annotations
 
+import json
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.runners.config import parsers
+from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.packages.with_packages import WithPackage, with_package
+from dlmatrix.runners.support.files import FileStore
 
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[ =]*(?!.*://)(.+)")
 _LOCAL_PATH = re.compile(r"(?:(?:-e|--editable)[ =]*)?([./].*)")
+
+
+def as_lines(with_packages: Sequence[WithPackage], root: Path, results: Path, store: FileStore) -> list[WithPackage]:
+    """The same packages, with no group and no requirements file among them."""
+    found = []
+    for given in with_packages:
+        if given.group:
+            found.append(replace(given, group="", requirements=Project(root).group(given.group)))
+        elif given.requirements_file:
+            file = RequirementsFile.read(given.requirements_file, root)
+            found += [with_package(path, root, results, store) for path in file.paths]
+            lines = replace(given, requirements=file.requirements, constraints=file.constraints)
+            found.append(replace(lines, requirements_file=None, texts=()))
+        else:
+            found.append(given)
+    return found
 
 
 @dataclass
@@ -24,6 +45,8 @@ class RequirementsFile:
     @classmethod
     def read(cls, path: Path, root: Path) -> RequirementsFile:
         """A path in it counts from `root`, where pip would be run."""
+        if path.name == "pyproject.toml":
+            return cls(list(Project(path.parent).table("project").get("dependencies", ())))
         found = cls()
         found._take(path, root, found.requirements, set())
         return found
@@ -32,7 +55,8 @@ class RequirementsFile:
         if path.resolve() in seen:
             return
         seen.add(path.resolve())
-        text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\\\n", " ")
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data), errors="replace").replace("\\\n", " ")
         for whole_line in text.splitlines():
             line = re.sub(r"(^|\s)#.*", "", whole_line).strip()
             if include := _INCLUDE.fullmatch(line):

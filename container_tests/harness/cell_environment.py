@@ -1,0 +1,67 @@
+"""Locks a cell's own wheels, and finds the environment that holds just those files in the cache or builds it.
+
+runners/packages/venv_cache.py is the other end.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, Dict, Sequence
+
+from .cache import digest
+from .install_request import REQUEST_VARIABLE, CellWheels
+from .lock import Lock, contents_of, lock_text
+from .pip_config import names_a_source
+from .uv_commands import Problem, Uv, answer
+
+_NO_CPU_BUILD = (
+    "PyTorch's index of CPU builds could not be used. Taking the usual build, which comes with some gigabytes of CUDA."
+)
+
+
+def cell_environment(uv: Uv, request: Sequence[Any]) -> Dict[str, Any]:
+    wheels = CellWheels(*request)
+    notes = []
+    if wheels.prefers_cpu_torch and not names_a_source(uv.environ, uv.root):
+        uv.environ["UV_TORCH_BACKEND"] = "cpu"
+        try:
+            lock = _lock(uv, wheels)
+        except Problem:
+            del uv.environ["UV_TORCH_BACKEND"]
+            notes.append(_NO_CPU_BUILD)
+            lock = _lock(uv, wheels)
+    else:
+        lock = _lock(uv, wheels)
+
+    def fill(entry: Path) -> None:
+        packages = entry / "packages"
+        uv.run(["venv", "--quiet", "--no-project", "--python", sys.executable, str(packages)])
+        uv.install(lock.values(), ["--python", str(packages), *uv.list_option("--build-constraints")])
+        overlay = [str(packages / "bin/python"), "-m", "container_tests.harness.overlay", str(entry / "overlay")]
+        subprocess.run(overlay, check=True)
+        (entry / "pylock.toml").write_text(stored, encoding="utf-8")
+
+    stored = lock_text(package.to_store() for package in lock.values())
+    key = digest([sys.version, sys.base_prefix, contents_of(lock.values())])
+    contents = "{} on Python {}.{}".format(" ".join(wheels.requirements), *sys.version_info)
+    return {
+        "entry": str(uv.cache.entry("environments", key, contents, fill)),
+        "lock": stored,
+        "torch_backend": uv.environ.get("UV_TORCH_BACKEND", ""),
+        "notes": notes,
+    }
+
+
+def _lock(uv: Uv, wheels: CellWheels) -> Lock:
+    # With pip, as in the images that these wheels stand in for: a check may call it.
+    arguments = [uv.write("wheels.txt", ["pip", *wheels.requirements])]
+    arguments += ["--only-binary=" + name for name in wheels.only_binary]
+    for option in ("--constraints", "--build-constraints"):
+        arguments += uv.list_option(option)
+    # The user's choice of the oldest releases is about their own dependencies.
+    return uv.lock([*arguments, "--resolution=highest"], may_be_offline=not wheels.follows_index)
+
+
+if __name__ == "__main__":
+    answer(os.environ.pop(REQUEST_VARIABLE), cell_environment)

@@ -1,0 +1,159 @@
+"""One lock for all that goes on top of this interpreter. uv makes it, and is told here what has to stay."""
+
+import re
+import shutil
+from typing import Dict, List, Mapping, Sequence, Set
+
+from .cache import digest
+from .distributions import Distribution, canonical, file_hash
+from .install_request import Base, Packages
+from .lock import Lock, Locked
+from .pip_config import names_a_source
+from .stubs import stub_requirements
+from .uv_commands import NO_SOLUTION, Problem, Uv, say
+
+_NO_SUCH_PACKAGE = re.compile(r"not found in|no versions? of|no (usable )?wheels")
+_BUILT_FOR_ONE_TORCH = ("torchvision", "torchaudio")
+
+
+class Locker:
+    """Resolves the packages beside those that are `present`.
+
+    The cell's own wheels are resolved anew with the packages, as they would be by hand. In an image, or in the user's
+    own environment, each package stays as it is unless it is in the way. The framework stays in both.
+    """
+
+    def __init__(self, uv: Uv, packages: Packages, base: Base, present: Mapping[str, Distribution]) -> None:
+        self.copied_wheels: Dict[str, str] = {}  # the user's own path of each wheel in the cache
+        self._uv = uv
+        self._packages = packages
+        self._resolves_anew = bool(base.cell_environment)
+        self._present = {name: found for name, found in present.items() if found.has_valid_version}
+        self._held = {*base.framework, *base.held} & set(self._present)
+        self._sources = [*map(self._requirement_for, packages.paths), *packages.requirements]
+        # What is kept if it can be: a line of requirements or of constraints, by its package.
+        self._required: Dict[str, str] = {}
+        self._constrained: Dict[str, str] = {}
+        if self._resolves_anew:
+            self._stubs = stub_requirements([self._present[name] for name in self._held], uv.cache)
+            self._keep_cell_wheels(base.cell_wheels)
+        else:
+            self._stubs = stub_requirements([found.needing_nothing() for found in self._present.values()], uv.cache)
+            kept = set(self._stubs) - self._held - set(packages.with_sources)
+            self._constrained = {name: self._stubs[name] for name in kept}
+        self._released: Set[str] = set()
+
+    def lock(self, build_options: Sequence[str]) -> Lock:
+        """The lock, without the packages that stay as they are."""
+        lock = self._with_torchs_own_build(self._loosening(build_options), build_options)
+        replaced = [name for name in self._held if name in lock and not self._is_stub(lock[name])]
+        if replaced:
+            name = replaced[0]
+            said = "Because the project's settings replace {} {}".format(name, self._present[name].version)
+            raise Problem("conflict", said + ", which is held.")
+        for name, allowed in self._packages.hashes.items():
+            if name in lock and not self._is_stub(lock[name]) and set(allowed).isdisjoint(lock[name].hashes):
+                raise Problem("other", "No file of {} has a hash that the requirements file allows.".format(name))
+        return {name: package for name, package in lock.items() if not self._stays(package)}
+
+    def _keep_cell_wheels(self, wheels: Sequence[str]) -> None:
+        for line in wheels:
+            name_and_extras = re.split(r"(?<=[\w\]]) *(?=[<>=!~@;(]|$)", line)[0]
+            name = canonical(name_and_extras.partition("[")[0])
+            if name in self._held:
+                self._sources.append(name_and_extras)
+            elif re.match(r"[^;]*(==|@)", line):
+                self._required[name] = line
+            else:
+                # As a requirement, a bare `numpy` would go back to its first release under --resolution lowest.
+                self._constrained[name] = name + line[len(name_and_extras) :]
+
+    def _requirement_for(self, path: str) -> str:
+        local = self._uv.here(path)
+        if local.suffix == ".whl":
+            # uv keeps a copy of each new file that it reads, so the same wheel has to be the same file.
+            key = digest([local.name, file_hash(local)])
+            entry = self._uv.cache.entry("layers", key, local.name, lambda entry: shutil.copy(str(local), str(entry)))
+            local = entry / local.name
+            self.copied_wheels[str(local)] = path
+        return local.as_uri() + self._packages.paths[path]
+
+    def _loosening(self, options: Sequence[str], constraints: Sequence[str] = ()) -> Lock:
+        """Tries again for as long as uv blames something that may give way."""
+        while True:
+            try:
+                return self._try(options, constraints)
+            except Problem as problem:
+                in_the_way = self._in_the_way(problem)
+                self._released |= in_the_way
+                say("Trying again, without holding {}.".format(", ".join(sorted(in_the_way))))
+
+    def _try(self, options: Sequence[str], more_constraints: Sequence[str]) -> Lock:
+        uv, packages = self._uv, self._packages
+
+        def kept(lines: Mapping[str, str]) -> List[str]:
+            return [line for name, line in sorted(lines.items()) if name not in self._released]
+
+        constraints = [*packages.constraints, *more_constraints, *kept(self._constrained)]
+        constraints += [self._stubs[name] for name in sorted(self._held)]
+        arguments = [uv.write("requirements.txt", [*self._sources, *kept(self._required)])]
+        arguments += [str(uv.here(path)) for path in packages.requirement_files]
+        arguments += ["--group={}:{}".format(uv.root / "pyproject.toml", name) for name in packages.groups]
+        arguments += uv.list_option("--constraints", constraints)
+        arguments += uv.list_option("--overrides", packages.overrides)
+        arguments += uv.list_option("--excludes")
+        preferred = [self._as_locked(name) for name in self._released if not self._resolves_anew]
+        return uv.lock([*arguments, *options], preferred)
+
+    def _in_the_way(self, problem: Problem) -> Set[str]:
+        """The packages that may give way for another try. Raises if no other try can help."""
+        said = str(problem)
+        kept = {*self._required, *self._constrained} - self._released
+        if problem.kind == "build" and kept and not self._is_own_build(said):
+            return kept  # they may have led uv back to a release that is too old to build
+        if NO_SOLUTION not in said and "conflicting URLs" not in said:
+            raise problem
+        named = set(map(canonical, re.findall(r"([\w.-]+)(?:\[[^\]]*\]|\{[^}]*\})?(?:[<>=!~`]| @)", said)))
+        if named & kept:
+            return named & kept
+        if named.isdisjoint(self._held) and _NO_SUCH_PACKAGE.search(said):
+            raise problem
+        versions = ["{} {}".format(name, self._present[name].version) for name in sorted(named & self._held)]
+        raise Problem("conflict", said + "".join(" It holds {}.".format(version) for version in versions))
+
+    def _is_own_build(self, said: str) -> bool:
+        return bool(re.search(r"Failed to build `([\w.-]+ @ )?file://", said))
+
+    def _with_torchs_own_build(self, lock: Lock, options: Sequence[str]) -> Lock:
+        """Takes torchvision and torchaudio in the build that torch has, such as +cpu, since no other loads."""
+        build = self._present["torch"].version.partition("+")[2] if "torch" in self._present else ""
+        others = [lock[name] for name in _BUILT_FOR_ONE_TORCH if name in lock and lock[name].is_from_an_index]
+        others = [package for package in others if package.version.partition("+")[2] != build]
+        if not (others and re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", build)) or "UV_TORCH_BACKEND" in self._uv.environ:
+            return lock
+        pins = ["{}=={}+{}".format(package.name, package.version.partition("+")[0], build) for package in others]
+        tries = [(options, pins)]
+        if not names_a_source(self._uv.environ, self._uv.root):
+            tries.append(([*options, "--torch-backend=" + build], []))
+        for more_options, constraints in tries:
+            try:
+                return self._try(more_options, constraints)
+            except Problem:
+                continue
+        self._uv.warnings.append(
+            "The index has no {}, so another build was installed, which may not load beside this torch. "
+            "Add the index that torch came from to your uv or pip settings.".format(" and no ".join(pins))
+        )
+        return lock
+
+    def _as_locked(self, name: str) -> Locked:
+        return Locked('name = "{}"\nversion = "{}"'.format(name, self._present[name].version))
+
+    def _is_stub(self, package: Locked) -> bool:
+        path = package.local_path
+        return path is not None and self._stubs.get(package.name, "").endswith(path.as_uri())
+
+    def _stays(self, package: Locked) -> bool:
+        if package.name in self._released and not self._resolves_anew and package.is_from_an_index:
+            return package.version == self._present[package.name].version
+        return self._is_stub(package)

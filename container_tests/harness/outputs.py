@@ -1,0 +1,72 @@
+"""outputs.py GLOBS: brings the files that a check has written in its folder to its output, so that they come back.
+
+GLOBS has one on each line. Coverage data and JUnit files come without being named, and the paths in them
+become those of the user's own project.
+"""
+
+import filecmp
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Iterator, List
+
+_COVERAGE = re.compile(r"\.coverage(\..+)?|coverage\.(json|lcov)|lcov\.info")
+_XML_REPORT = re.compile(rb"<(testsuites?|coverage)\b")
+
+
+def is_report(path: Path) -> bool:
+    if path.suffix == ".xml":
+        with path.open("rb") as file:
+            return bool(_XML_REPORT.search(file.read(500)))
+    return bool(_COVERAGE.fullmatch(path.name))
+
+
+def wanted(folder: Path, globs: List[str]) -> Iterator[Path]:
+    for name, _, files in os.walk(str(folder)):
+        candidates = [Path(name, file) for file in files if file.endswith((".xml", ".info")) or "coverage" in file]
+        yield from (path for path in candidates if path.is_file() and is_report(path))
+    for glob in globs:
+        for path in folder.glob(glob):
+            yield from filter(Path.is_file, [path, *path.rglob("*")])
+
+
+def move_paths(report: Path, old: str, new: str) -> None:
+    """Makes a report speak of the user's own files, which is what lets `coverage combine` put cells together."""
+    data = report.read_bytes()
+    if not data.startswith(b"SQLite"):
+        report.write_bytes(data.replace(os.fsencode(old), os.fsencode(new)))
+        return
+    import sqlite3  # which a Python that wrote such a file has
+
+    database = sqlite3.connect(str(report))
+    try:
+        with database:
+            database.execute("UPDATE file SET path = replace(path, ?, ?)", (old, new))
+    except sqlite3.DatabaseError:
+        pass  # it is not coverage's, and comes back as it is
+    finally:
+        database.close()
+
+
+def main(globs: List[str]) -> None:
+    folder, environ = Path.cwd(), os.environ
+    output = Path(environ["DLMATRIX_JOB_OUTPUT"])
+    if environ.get("DLMATRIX_JOB_HOSTS", "1") != "1":
+        output /= "host-" + (environ.get("DLMATRIX_JOB_NODE") or environ["GROUP_RANK"])
+    copy = os.path.realpath(environ.get("DLMATRIX_JOB_COPY") or str(folder))
+    for path in set(wanted(folder, globs)):
+        if environ.get("DLMATRIX_JOB_PROJECT"):
+            sent = Path(environ["DLMATRIX_JOB_PROJECT"], os.path.relpath(str(path), copy))
+            if sent.is_file() and filecmp.cmp(str(sent), str(path), shallow=False):
+                continue
+        target = output / path.relative_to(folder)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(str(path), str(target))
+        if environ.get("DLMATRIX_JOB_PROJECT") and is_report(path):
+            move_paths(target, copy, environ["DLMATRIX_JOB_ORIGINAL"])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1].splitlines())
