@@ -31,6 +31,7 @@ class Locker:
         self._present = {name: found for name, found in present.items() if found.has_valid_version}
         self._held = {*base.framework, *base.held} & set(self._present)
         self._sources = [*map(self._requirement_for, packages.paths), *packages.requirements]
+        self._framework: List[str] = []
         # What is kept if it can be: a line of requirements or of constraints, by its package.
         self._required: Dict[str, str] = {}
         self._constrained: Dict[str, str] = {}
@@ -61,7 +62,10 @@ class Locker:
             name_and_extras = re.split(r"(?<=[\w\]]) *(?=[<>=!~@;(]|$)", line)[0]
             name = canonical(name_and_extras.partition("[")[0])
             if name in self._held:
-                self._sources.append(name_and_extras)
+                # With no name, as uv would then settle what it needs before what the project does.
+                self._framework.append(
+                    self._stubs[name].partition(" @ ")[2] + "".join(name_and_extras.partition("[")[1:])
+                )
             elif re.match(r"[^;]*(==|@)", line):
                 self._required[name] = line
             else:
@@ -98,6 +102,7 @@ class Locker:
         constraints += [self._stubs[name] for name in sorted(self._held)]
         arguments = [uv.write("requirements.txt", [*self._sources, *kept(self._required)])]
         arguments += [str(uv.here(path)) for path in packages.requirement_files]
+        arguments += [uv.write("framework.txt", self._framework)]
         arguments += ["--group={}:{}".format(uv.root / "pyproject.toml", name) for name in packages.groups]
         arguments += uv.list_option("--constraints", constraints)
         arguments += uv.list_option("--overrides", packages.overrides)

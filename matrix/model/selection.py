@@ -51,5 +51,6 @@ def select_cells(declared: Iterable[Cell], patterns: Sequence[str], others: Iter
 
 
 def _no_match(pattern: str, names: Collection[str], kind: str) -> UsageError:
-    hint = did_you_mean(pattern, names) or f" `dlmatrix -l` or `nox -l` lists the {kind}s."
+    listing = "list" if kind == "cell" else "-l"
+    hint = did_you_mean(pattern, names) or f" `dlmatrix {listing}` or `nox -l` lists the {kind}s."
     return UsageError(f"No {kind} matches {pattern!r}.{hint}")

@@ -18,10 +18,9 @@ Usage: dlmatrix [-f NOXFILE] COMMAND [CELL...] [OPTION...]
 Commands:
 {commands}
 
-`dlmatrix COMMAND --help` shows a command's options. A CELL is a name or a glob.
+`dlmatrix COMMAND --help` shows a command's options. Commands take globs too.
 The cells are those of ./noxfile.py if it imports dlmatrix, or else built in.
-nox's forms work too, as in `dlmatrix -j 4 -t cpu -- --on local`.
-`dlmatrix --version` prints the version."""
+nox's forms work too: `dlmatrix -j 4 -t cpu -- --on local`. So does --version."""
 _OTHER_SOURCES = """\
 An option can also be set as DLMATRIX_NAME, or under [tool.dlmatrix] in
 pyproject.toml. A flag beats a variable, which beats the file. Repeat a flag

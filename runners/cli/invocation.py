@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +32,13 @@ PROGRAM_VARIABLE = "_DLMATRIX_PROGRAM"
 # What nox's own process hands on to its children under -j.
 _SHARED_ID = "_DLMATRIX_INVOCATION"
 _PARENT = "_DLMATRIX_PARENT"
+_IS_IMPORTED = """
+import os, runpy, sys
+try:
+    runpy.run_path(os.path.abspath(sys.argv[1]), run_name="user_nox_module")
+finally:
+    os._exit("dlmatrix" not in sys.modules)
+"""
 
 
 class Typed(NamedTuple):
@@ -106,7 +115,14 @@ class Invocation:
 
 
 def imports_dlmatrix(noxfile: Path) -> bool:
-    return noxfile.is_file() and bool(re.search(rb"(from|import) +dlmatrix\b", noxfile.read_bytes()))
+    """Unless it plainly does, only running it can tell: it may register its matrix through another module."""
+    if not noxfile.is_file():
+        return False
+    if re.search(rb"(?m)^[^#'\"\n]*\b(from|import)\b[\w, ]* dlmatrix\b", noxfile.read_bytes()):
+        return True
+    command = [sys.executable, "-B", "-c", _IS_IMPORTED, noxfile.name]
+    done = subprocess.run(command, cwd=noxfile.parent, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    return done.returncode == 0
 
 
 def _command_id(is_child: bool) -> str:

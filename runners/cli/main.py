@@ -40,7 +40,7 @@ def main() -> None:
 def _answer(arguments: list[str], folder: Path) -> int:
     noxfile, words = _split_noxfile(arguments)
     name = words[0] if words else ""
-    if not words or (name.startswith("-") and _asks_for_help(_before_dashes(words))):
+    if words in ([], ["help"]) or (name.startswith("-") and _asks_for_help(_before_dashes(words))):
         print_output(overview())
         return 0
     if words == ["--version"]:

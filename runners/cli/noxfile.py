@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.machinery
 import os
 import sys
+import traceback
 import types
 from pathlib import Path
 
@@ -29,13 +30,23 @@ def load_noxfile(path: Path) -> Registration:
     try:
         with collecting() as registrations:
             importlib.machinery.SourceFileLoader(_MODULE, str(path)).exec_module(module)
-    except ImportError:
-        if b"# /// script" in path.read_bytes():  # nox installs the dependencies that such a block lists
-            raise NeedsNox from None
+    except UsageError:
         raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ImportError) and b"# /// script" in path.read_bytes():
+            raise NeedsNox from None  # which installs the dependencies that such a block lists
+        if isinstance(error, SystemExit) and isinstance(error.code, str):
+            raise
+        raise UsageError(_why_it_did_not_load(path, error)) from None
     if not registrations:
         raise UsageError(f"{path} does not call dlmatrix's register(). Add that call, or run its sessions with nox.")
     return registrations[0]
+
+
+def _why_it_did_not_load(path: Path, error: BaseException) -> str:
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    place = f", at line {lines[-1]}" if lines else ""  # a syntax error names its own
+    return f"{path} did not load{place}: {type(error).__name__}: {error}. `nox -l` shows the whole traceback."
 
 
 def has_own_session(name: str) -> bool:

@@ -17,7 +17,7 @@ from dlmatrix.runners.cli.select_runner import make_runner, select_runner
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.executor.runner import Runner
-from dlmatrix.runners.support.errors import Skipped
+from dlmatrix.runners.support.errors import NoVerdict, Skipped
 
 
 class PlannedRun(NamedTuple):
@@ -39,10 +39,13 @@ class PlannedRun(NamedTuple):
         return "\n".join(lines)
 
     def stop_if_dry(self, style: str = "table") -> None:
-        """Under --dry-run, prints the plan and raises Skipped. It leaves --output alone, which is for a real answer."""
+        """Under --dry-run, prints the plan and raises. It leaves --output alone, which is for a real answer."""
         if self.context.settings.dry_run:
             print_output(self.context.redactor.redact(self.text(style)))
-            raise Skipped("nothing was run, because of --dry-run")
+            if any(flag[0] == "--dry-run" for flag in self.context.command.flags):
+                raise Skipped("nothing was run, because of --dry-run")
+            # A setting that someone has forgotten must not turn a pipeline green.
+            raise NoVerdict("Nothing was run, because DLMATRIX_DRY_RUN or the setting dry-run is on. Turn that off.")
 
 
 def plan_session(invocation: Invocation, session: str) -> PlannedRun:

@@ -97,7 +97,7 @@ COMMANDS = {
         },
     ),
     "ci": Command(
-        "Divide cells among CI jobs, which get any options of run.",
+        "Divide cells among CI jobs, which get the options of run.",
         "[CELL...]",
         ["pytorch-2.13-*", "--format", "github"],
         ["github", "gitlab", "github-workflow"],

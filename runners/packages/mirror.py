@@ -75,9 +75,10 @@ class Mirror:
     def add_requirements(self, path: Path) -> None:
         """Adds a requirements file, and what it names. An absolute path in it is made to lead into the mirror."""
         if path in self._seen:
-            return None
+            return
         if path.name == "pyproject.toml":
-            return self.add_settings(path.parent)
+            self.add_settings(path.parent)
+            return
         self._seen.add(path)
         data = path.read_bytes()
         text = data.decode(json.detect_encoding(data), errors="replace")

@@ -17,8 +17,11 @@ PLUGIN = """
 import json, os
 outcomes = {}
 def pytest_configure(config):
-    global name_of, is_worker
-    name_of, is_worker = config.cwd_relative_nodeid, hasattr(config, "workerinput")
+    global root, start, is_worker
+    root, start, is_worker = str(config.rootpath), os.getcwd(), hasattr(config, "workerinput")
+def name_of(nodeid):
+    path, separator, rest = nodeid.partition("::")
+    return os.path.relpath(os.path.join(root, path), start) + separator + rest
 def note(report):
     status = report.outcome
     if hasattr(report, "wasxfail") and not report.failed:

@@ -21,6 +21,7 @@ BACK_ENDS = {
     "pdm-backend": "pdm.backend",
     "uv_build": "uv_build",
 }
+OWN_INDEX = "{name = 'a', url = 'own', format = 'flat', explicit = true}"
 LIBRARY = '''
 """Doubles.
 

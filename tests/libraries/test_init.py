@@ -21,9 +21,7 @@ PYPROJECT = """
 """
 SETUP_CFG = "[options]\ninstall_requires =\n  tensorflow-cpu==2.19.*\n[tool:pytest]\ntestpaths = qa"
 PLAIN = "[project]\nname = 'a'\nversion = '1'\n"
-POETRY = (
-    "build-system.requires = ['poetry-core']\n[tool.poetry]\nname = 'a'\n[tool.poetry.dependencies]\npython = '^3.10'\n"
-)
+POETRY = "build-system.requires = ['poetry-core']\n[tool.poetry.dependencies]\npython = '^3.10'\n"
 BY_SYSTEM = ["torch<2.3; os_name == 'nt'", "torch==2.12.*; os_name != 'nt'"]
 THREE_EXTRAS = "optional-dependencies = {j = ['jax==0.9.*'], t = ['torch==2.8.*'], f = ['tensorflow==2.19.*']}"
 TOX = "[testenv]\nextras = fast\ndeps =\n  pytest-cov  # ours\n  -r{toxinidir}/more.txt\n  old: numpy<2"

@@ -14,7 +14,7 @@ from dlmatrix.runners.cli.init.survey import Survey, survey
 from dlmatrix.runners.cli.init.workflow import TEMPLATES, UNKNOWN_SOURCE, local_workflow, own_requirement
 from dlmatrix.runners.cli.invocation import imports_dlmatrix
 from dlmatrix.runners.config.commands import PREFIX
-from dlmatrix.runners.config.load import split_arguments
+from dlmatrix.runners.config.load import read_settings, split_arguments
 from dlmatrix.runners.support.errors import NoVerdict
 
 _WORKFLOW = ".github/workflows/dlmatrix.yml"
@@ -23,7 +23,7 @@ _WORKFLOW = ".github/workflows/dlmatrix.yml"
 def init(folder: Path, arguments: Sequence[str]) -> None:
     """Writes a noxfile for the project's own tests, or a starter where it finds none, and a workflow."""
     try:
-        runner, is_dry = _options(arguments)
+        runner, is_dry = _options(arguments, folder)
         found = survey(folder)
         files = _project_files(found, runner) if found else _starter_files(runner)
     except (UsageError, NoVerdict) as error:
@@ -56,13 +56,13 @@ def init(folder: Path, arguments: Sequence[str]) -> None:
         print("\nNext: dlmatrix pytorch-2.13-cpu-single")
 
 
-def _options(arguments: Sequence[str]) -> tuple[str, bool]:
-    """The values of --on and --dry-run."""
+def _options(arguments: Sequence[str], folder: Path) -> tuple[str, bool]:
+    """The value of --on, which counts only as a flag, and that of --dry-run."""
     flags, patterns = split_arguments(arguments)
-    others = [flag for flag in flags if flag != ["--dry-run"]]
+    others = [flag for flag in flags if flag[0] != "--dry-run"]
     if patterns or others not in ([], [["--on", "local"]], [["--on", "ec2"]]):
         raise UsageError(f"init takes --on local or --on ec2, --dry-run, and nothing else. Drop {' '.join(arguments)}.")
-    return others[0][1] if others else "local", others != flags
+    return others[0][1] if others else "local", read_settings(flags, os.environ, folder, folder).dry_run
 
 
 def _project_files(found: Survey, runner: str) -> dict[str, str]:

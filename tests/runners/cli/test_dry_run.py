@@ -40,10 +40,11 @@ def test_each_command_that_could_run_something(project, env, arguments):
 
 
 @pytest.mark.parametrize("selection", [["-s", CELL], ["-j", "2", "-t", "cell"]])
-def test_through_nox_and_from_a_variable(project, env, selection):
-    done = project.nox(*selection, "--", "--python", sys.executable, env={**env, "DLMATRIX_DRY_RUN": "1"})
+@pytest.mark.parametrize(("flags", "variables", "code"), [(["--dry-run"], {}, 0), ([], {"DLMATRIX_DRY_RUN": "1"}, 1)])
+def test_through_nox_and_only_the_flag_counts_as_success(project, env, selection, flags, variables, code):
+    done = project.nox(*selection, "--", "--python", sys.executable, *flags, env=env | variables)
 
-    assert (done.returncode, "Nothing is launched" in done.stdout) == (0, True), done.stdout
+    assert (done.returncode, "Nothing is launched" in done.stdout) == (code, True), done.stdout
     assert not env["MARK"].exists()
 
 
@@ -54,8 +55,9 @@ def test_on_ec2_it_shows_the_cost_and_needs_no_account(project, env):
     assert done.stdout.startswith(project.dlmatrix("plan", CELL, "--on", "ec2", env=env).stdout)
 
 
-def test_init_names_its_files_and_writes_none(project, tmp_path):
+@pytest.mark.parametrize(("flags", "variables"), [(["--dry-run"], {}), ([], {"DLMATRIX_DRY_RUN": "1"})])
+def test_init_names_its_files_and_writes_none(project, tmp_path, flags, variables):
     (folder := tmp_path / "empty").mkdir()
-    done = project.dlmatrix("init", "--dry-run", cwd=folder)
+    done = project.dlmatrix("init", *flags, cwd=folder, env=variables)
 
     assert (done.returncode, "noxfile.py" in done.stdout, list(folder.iterdir())) == (0, True, [])

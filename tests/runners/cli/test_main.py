@@ -7,7 +7,7 @@ import pytest
 
 from dlmatrix.runners.cli.invocation import BUILT_IN_NOXFILE
 from dlmatrix.runners.cli.main import nox_arguments
-from tests.project import CELL, REPOSITORY
+from tests.project import CELL, REPOSITORY, OwnNoxfile
 
 HERE = ("--python", sys.executable)
 
@@ -115,3 +115,24 @@ def test_a_clone_without_links_gets_one_sentence(project, tmp_path):
     done = project.nox("-l", cwd=clone, env={"PYTHONPATH": None})
 
     assert (done.returncode, "WSL" in done.stdout, len(done.stdout.splitlines())) == (1, True, 1), done.stdout
+
+
+@pytest.mark.parametrize("form", [["list"], ["-l"]])
+@pytest.mark.parametrize("noxfile", ["import nox, dlmatrix\n{}", "import sys; sys.path.append('.')\nimport ours"])
+def test_a_noxfile_is_ours_however_it_imports_dlmatrix(tmp_path, noxfile, form):
+    project = OwnNoxfile(tmp_path)
+    call = "dlmatrix.register(dlmatrix.CATALOG.only('jax-0.9-cpu-single'))"
+    project.write("ours.py", f"import dlmatrix\n{call}")
+    project.write("noxfile.py", noxfile.format(call))
+
+    assert re.findall(r"(?m)^\W*(\w+-\S+-single)", project.dlmatrix(*form).stdout) == ["jax-0.9-cpu-single"]
+
+
+@pytest.mark.parametrize(
+    ("line", "said"), [("import nowhere", "at line 1: ModuleNot"), ("(", "SyntaxError"), ("exit(0)", "SystemExit")]
+)
+def test_a_noxfile_that_does_not_load_is_named_and_opens_no_gate(project, line, said):
+    project.first_lines = f"{line}\n"
+    done = project.dlmatrix("report", "--strict")
+
+    assert (done.returncode, said in done.stdout) == (2, True), done.stdout
