@@ -77,6 +77,13 @@ def slow(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def projects(session: nox.Session) -> None:
+    """Run real projects from PyPI by hand and through dlmatrix, and compare. Needs root, on Debian."""
+    _install_system(session, "frameworks")
+    _pytest(session, "-m", "projects", "tests/libraries", workers=2, shared_by="load")
+
+
+@nox.session(default=False)
 def clusters(session: nox.Session) -> None:
     """Run the tests on a real Kubernetes and a real Slurm, which it installs. Needs root, on Debian."""
     _install_system(session, "clusters")

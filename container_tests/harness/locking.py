@@ -63,9 +63,8 @@ class Locker:
             name = canonical(name_and_extras.partition("[")[0])
             if name in self._held:
                 # With no name, as uv would then settle what it needs before what the project does.
-                self._framework.append(
-                    self._stubs[name].partition(" @ ")[2] + "".join(name_and_extras.partition("[")[1:])
-                )
+                extras = "".join(name_and_extras.partition("[")[1:])
+                self._framework.append(self._stubs[name].partition(" @ ")[2] + extras)
             elif re.match(r"[^;]*(==|@)", line):
                 self._required[name] = line
             else:

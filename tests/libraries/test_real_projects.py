@@ -1,40 +1,69 @@
-"""Released projects get, case for case, the outcomes that they get by hand."""
+"""Released projects get from `init` and `run` the verdict, the cases and the packages that they get by hand.
 
+Each row of real_projects.tsv is a source distribution on PyPI: the framework to try it on, what its maintainer would
+give `uv pip install`, the subset of a long suite, a variable that its tests read, and the flags that stand for an edit
+which the noxfile needs. It runs on the newest cell of that framework that `init` writes.
+"""
+
+import os
+import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
-from dlmatrix.matrix.catalog import CATALOG
-from dlmatrix.runners.cli.init.command import init
-from dlmatrix.runners.packages.venv_cache import built_environment
-from dlmatrix.runners.support.cancellation import NEVER
-from tests.libraries.by_hand import outcomes_by_hand, unpacked_sdist
-from tests.libraries.toys import cases
+from dlmatrix.matrix.tsv import read_table
+from tests.libraries.by_hand import as_recorded, by_hand, unpacked_sdist
+from tests.project import OwnNoxfile
 
-pytestmark = pytest.mark.slow
-CELL = "pytorch-2.13-cpu-single"
+pytestmark = pytest.mark.projects
+ROWS = list(read_table(Path(__file__).with_name("real_projects.tsv")))
 
 
-@pytest.mark.parametrize(
-    ("pin", "tests", "env"),
-    [
-        ("einops==0.8.2", "einops/tests/test_einsum.py", {"EINOPS_TEST_BACKENDS": "numpy,torch"}),
-        ("linear-operator==0.6.1", "test/utils/test_toeplitz.py", {}),
-        ("torch-einops-utils==0.2.11", "tests/test_shape.py", {}),
-    ],
-)
-def test_case_for_case(project, tmp_path, pin, tests, env):
-    python = built_environment(CATALOG.specs()[CELL].image, None, NEVER)
-    source = unpacked_sdist(pin, tmp_path)
-    expected = outcomes_by_hand(source, python, tmp_path, ["."], [tests], env)
+@pytest.fixture
+def env():
+    """The user's own home, for its caches and its Pythons. pip's settings would reach only one of the two sides."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "PIP_", "PYTEST_"))}
+    return env | {"PIP_CONFIG_FILE": os.devnull, "NO_GCE_CHECK": "true", "PYTHONDONTWRITEBYTECODE": ""}
 
-    shutil.copytree(source, project.folder, dirs_exist_ok=True)
-    project._write_noxfile = lambda: None
-    # The cell is named in the noxfile, whatever versions init would choose.
-    init(project.folder, [])
-    noxfile = project.folder / "noxfile.py"
-    noxfile.write_text(noxfile.read_text().replace(".only(", f".only({CELL!r},"))
-    project.nox("-s", CELL, "--", "--python", python, "--pytest-args", tests, env=env)
 
-    assert "passed" in expected.values()
-    assert cases(project, "tests") == expected
+def framework_by_hand(result, scratch):
+    """The Python of the cell, and the arguments that pin its framework."""
+    python = next(Path.home().glob(f".pyenv/versions/{result['python']}/bin/python"), result["python"])
+    name = {"pytorch": "torch", "jax": "jax", "tensorflow": "tensorflow-cpu"}[result["cell_parts"]["framework"]]
+    (scratch / "excluded.txt").write_text("tensorflow" if name == "tensorflow-cpu" else "")
+    return python, [f"{name}=={result['version']}", "numpy", "--excludes", scratch / "excluded.txt"]
+
+
+@pytest.mark.parametrize("row", ROWS, ids=[row["release"] for row in ROWS])
+def test_as_by_hand(row, env, tmp_path, tmp_path_factory):
+    env |= dict([row["variable"].split("=")] if row["variable"] else [])
+    source = unpacked_sdist(row["release"], tmp_path, env)
+    project = OwnNoxfile(shutil.copytree(source, tmp_path / "ours" / source.name))
+    (project.folder / "noxfile.py").unlink(missing_ok=True)  # beside which `init` would only print its lines
+    started = project.dlmatrix("init", env=env)
+    assert "found  tests" in started.stdout, started.stdout
+    cell = project.dlmatrix("list", f"{row['framework']}-*", env=env).stdout.split()[-1]
+    subset = ["--pytest-args", row["subset"]] if row["subset"] else []
+    done = project.dlmatrix(cell, *subset, *shlex.split(row["edit"]), env=env)
+    result = project.result()
+    found = as_recorded(result)
+
+    # Always at one path, so that the framework's bytecode is compiled once.
+    scratch = tmp_path_factory.getbasetemp() / "by-hand"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    python, pins = framework_by_hand(result, scratch)
+    env["PYTHONPYCACHEPREFIX"] = str(tmp_path_factory.getbasetemp() / "bytecode")
+    expected, printed = by_hand(
+        source, scratch, python, [*shlex.split(row["by_hand"]), *pins], env, shlex.split(row["subset"])
+    )
+
+    story = f"{started.stdout}\n{done.stdout[-3000:]}\nBy hand:\n{printed[-3000:]}"
+    print(f"{cell}: {'passed' if expected.passed else 'failed'} by hand, with {len(expected.cases)} cases")
+    assert (found.passed, found.cases) == (expected.passed, expected.cases), story
+    assert (done.returncode == 0) == expected.passed, story
+    in_both = found.packages.keys() & expected.packages.keys()
+    assert {name: found.packages[name] for name in in_both} == {name: expected.packages[name] for name in in_both}, (
+        story
+    )
