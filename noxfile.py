@@ -71,7 +71,7 @@ def lab(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
-    """Run the tests that take minutes each: long outages, real images and real projects. Needs root, on Debian."""
+    """Run the tests that take minutes each: long outages and real images. Needs root, on Debian."""
     _install_system(session, "lab", "report-tools", "frameworks")
     _pytest(session, "--no-skips", "-m", "slow", workers=2)
 

@@ -1,4 +1,4 @@
-"""A rerun of a library's small suite after a one-line edit, against tox with tox-uv doing the same."""
+"""A rerun of a real library's tests on real torch after a one-line edit, against tox with tox-uv doing the same."""
 
 import ctypes
 import itertools
@@ -6,62 +6,51 @@ import os
 import resource
 import shutil
 import subprocess
-import sys
 import time
 from contextlib import suppress
 
 from benchmarks.figures import Comparison, in_rounds, passing
-from tests.project import CELL, REPOSITORY
+from dlmatrix.container_tests.harness.pip_config import uv_variables
+from tests.libraries.by_hand import unpacked_sdist
+from tests.project import DLMATRIX, REPOSITORY
 
-# NumPy stands in for the framework, whose import would cost both sides the same and hide the difference.
+LIBRARY, MODULE, TESTS = "torch-einops-utils==0.2.11", "torch_einops_utils", "tests/test_math.py"
+CELL = "pytorch-2.13-cpu-single"
 FILES = {
-    "pyproject.toml": """
-[build-system]
-requires = ["setuptools"]
-build-backend = "setuptools.build_meta"
-[project]
-name = "doubler"
-version = "1"
-dependencies = ["numpy"]
-[dependency-groups]
-test = ["pytest"]
-""",
-    "tox.ini": """
+    "tox.ini": f"""
 [testenv]
-package = {package}
-dependency_groups = test
-commands = pytest tests
+package = {{package}}
+deps =
+    torch==2.13.0
+    numpy
+extras = test
+pass_env = UV_*
+commands = pytest {TESTS} tests/test_edit.py
 """,
-    "noxfile.py": """
-from dlmatrix import Check, Image, Matrix, register
-register(
-    Matrix([Image("toy", "1.0", "cpu", wheels="numpy")], [Check("tests", "tests")]),
-    options={{"on": "local", "with": ["."], "group": ["test"]}},
-)
+    "noxfile.py": f"""
+from dlmatrix import CATALOG, Check, Matrix, register
+tests = Check("tests", "{TESTS}", args=["tests/test_edit.py"], framework="pytorch")
+register(Matrix(CATALOG.images, [tests]).only("{CELL}"), options={{"on": "local", "with": [".[test]"]}})
 """,
-    "tests/test_double.py": """
-import pytest, doubler
-@pytest.mark.parametrize("number", range(20))
-def test_double(number): assert doubler.double(number) == 2 * number
-def test_the_edit_is_seen(): assert f"EDIT = {{doubler.EDIT}}\\n" in open("edit.txt")
+    "tests/test_edit.py": f"""
+import {MODULE}
+def test_the_edit_is_seen(): assert {MODULE}.EDIT == int(open("edit.txt").read())
 """,
 }
 _PR_SET_CHILD_SUBREAPER = 36
-LIBRARY = "import numpy\ndef double(number): return 2 * numpy.array(number)\n"
 
 
-def _rerun(folder, package, command, env):
+def _rerun(source, folder, package, command, env):
     """A function that edits the library, runs the command, and gives its seconds on the clock and on the CPU."""
+    shutil.copytree(source, folder)
     for name, text in FILES.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text.format(package=package))
-    (folder / "src").mkdir()
-    edits = itertools.count()
+        (folder / name).write_text(text.replace("{package}", package))
+    original, edits = (folder / MODULE / "__init__.py").read_text(), itertools.count()
 
     def rerun():
-        edit = f"EDIT = {next(edits)}\n"
-        (folder / "edit.txt").write_text(edit)
-        (folder / "src/doubler.py").write_text(LIBRARY + edit)
+        edit = next(edits)
+        (folder / "edit.txt").write_text(str(edit))
+        (folder / MODULE / "__init__.py").write_text(f"{original}\nEDIT = {edit}\n")
         started, used = time.monotonic(), _cpu_seconds()
         passing(subprocess.run(command, cwd=folder, env=env, text=True, stdout=subprocess.PIPE))
         seconds = time.monotonic() - started
@@ -89,21 +78,19 @@ def _wait_for_orphans():
 
 def against_tox(folder, rounds=7):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    env |= {"XDG_CACHE_HOME": str(folder / "cache"), "DOCKER_HOST": "unix:///none"}
-    tox = [shutil.which("tox"), "run", "-e", "py"]
+    env |= {**uv_variables(env), "XDG_CACHE_HOME": str(folder / "cache"), "DOCKER_HOST": "unix:///none"}
+    source = unpacked_sdist(LIBRARY, folder, env)
     ways = [
-        _rerun(folder / "ours", "", [sys.executable, "-m", "nox", "-s", CELL], {**env, "PYTHONPATH": str(REPOSITORY)}),
-        _rerun(folder / "sdist", "sdist", tox, env),
-        _rerun(folder / "wheel", "wheel", tox, env),
+        _rerun(source, folder / "ours", "", [*DLMATRIX, CELL], {**env, "PYTHONPATH": str(REPOSITORY)}),
+        _rerun(source, folder / "tox", "wheel", [shutil.which("tox"), "run", "-e", "py"], env),
     ]
     _adopt_orphans(True)
     try:
-        ours, *theirs = (list(zip(*way, strict=True)) for way in in_rounds(rounds, *ways))
+        ours, theirs = (list(zip(*way, strict=True)) for way in in_rounds(rounds, *ways))
     finally:
         _adopt_orphans(False)
-    for setting, (clock, cpu) in zip(["as it comes", "set to build only a wheel"], theirs, strict=True):
-        yield f"a rerun after an edit, against tox {setting}", Comparison(ours[0], clock).at_most(1)
-        yield f"its CPU time, against tox {setting}", Comparison(ours[1], cpu).at_most(1)
+    yield "a rerun after an edit, against tox set to build only a wheel", Comparison(ours[0], theirs[0]).at_most(1)
+    yield "the same in processor time", Comparison(ours[1], theirs[1]).at_most(1)
 
 
 MEASURES = [against_tox]

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Dict, Sequence
 
 from .cache import digest
-from .install_request import REQUEST_VARIABLE, CellWheels
+from .install_request import NOTE, REQUEST_VARIABLE, CellWheels
 from .lock import Lock, contents_of, lock_text
 from .pip_config import names_a_source
-from .uv_commands import Problem, Uv, answer
+from .uv_commands import Problem, Uv, answer, say
 
 _NO_CPU_BUILD = (
     "PyTorch's index of CPU builds could not be used. Taking the usual build, which comes with some gigabytes of CUDA."
@@ -22,14 +22,13 @@ _NO_CPU_BUILD = (
 
 def cell_environment(uv: Uv, request: Sequence[Any]) -> Dict[str, Any]:
     wheels = CellWheels(*request)
-    notes = []
     if wheels.prefers_cpu_torch and not names_a_source(uv.environ, uv.root):
         uv.environ["UV_TORCH_BACKEND"] = "cpu"
         try:
             lock = _lock(uv, wheels)
         except Problem:
             del uv.environ["UV_TORCH_BACKEND"]
-            notes.append(_NO_CPU_BUILD)
+            say(NOTE + _NO_CPU_BUILD)
             lock = _lock(uv, wheels)
     else:
         lock = _lock(uv, wheels)
@@ -49,7 +48,6 @@ def cell_environment(uv: Uv, request: Sequence[Any]) -> Dict[str, Any]:
         "entry": str(uv.cache.entry("environments", key, contents, fill)),
         "lock": stored,
         "torch_backend": uv.environ.get("UV_TORCH_BACKEND", ""),
-        "notes": notes,
     }
 
 

@@ -6,6 +6,7 @@ from typing import Any, Dict, NamedTuple, Optional, Sequence
 REQUEST_FILE = "request.json"  # beside the output folder, for install.py
 REQUEST_VARIABLE = "DLMATRIX_JOB_INSTALL"  # for cell_environment.py
 ANSWER = "dlmatrix installed "  # begins the last line printed
+NOTE = "dlmatrix note "  # begins a line that is for the user
 
 
 class Setup(NamedTuple):

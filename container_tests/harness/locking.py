@@ -122,8 +122,8 @@ class Locker:
             return named & kept
         if named.isdisjoint(self._held) and _NO_SUCH_PACKAGE.search(said):
             raise problem
-        versions = ["{} {}".format(name, self._present[name].version) for name in sorted(named & self._held)]
-        raise Problem("conflict", said + "".join(" It holds {}.".format(version) for version in versions))
+        versions = ["{}=={}".format(name, self._present[name].version) for name in sorted(named & self._held)]
+        raise Problem("conflict", said + "".join(" The cell holds {}.".format(version) for version in versions))
 
     def _is_own_build(self, said: str) -> bool:
         return bool(re.search(r"Failed to build `([\w.-]+ @ )?file://", said))

@@ -85,6 +85,7 @@ class Matrix:
         """Both together. An image of `other` takes the place of ours for the same cells."""
         if not isinstance(other, Matrix):
             raise SystemExit("Only a Matrix can be added to a Matrix. Write Matrix(images=[...], checks=[...]).")
+        other = other._without_unused(like=self.images)
         replaced = dict.fromkeys(_cells_of(other.images))
         kept = [image for image in self.images if not _is_replaced(image, replaced)]
         # Two parts of one matrix bring the very same checks.
@@ -96,6 +97,16 @@ class Matrix:
             return both
         # One side's narrowing is not meant for the other's images.
         return replace(both, cells=[*(self.cells or _cells_of(kept)), *(other.cells or replaced)])
+
+    def _without_unused(self, like: Sequence[Image]) -> Matrix:
+        """Drops the images that `only` has left no cell, where they would take the place of these."""
+        taken = dict.fromkeys(_cells_of(like))
+        backends = ["*", *(backend for check in self.checks for backend in check.backends)]
+
+        def stays(image: Image) -> bool:
+            return not _is_replaced(image, taken) or any(self._admits(image.cell(name)) for name in set(backends))
+
+        return replace(self, images=list(filter(stays, self.images))) if self.cells else self
 
     def only(self, *cells: str, checks: Sequence[str] = ()) -> Matrix:
         """The part whose cells, and whose checks if given, match these globs."""

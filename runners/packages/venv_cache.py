@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
-from dlmatrix.container_tests.harness.install_request import REQUEST_VARIABLE, CellWheels, as_json
+from dlmatrix.container_tests.harness.install_request import NOTE, REQUEST_VARIABLE, CellWheels, as_json
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.model.validation import version_range
 from dlmatrix.runners.config.settings import PackageSettings
@@ -45,7 +45,6 @@ class CellEnvironment(NamedTuple):
     lock: str
     wheels: Sequence[str]  # as they were asked for today
     variables: Mapping[str, str]  # that lead uv to the same builds
-    notes: Sequence[str]
     warnings: Sequence[str]
 
     @property
@@ -61,10 +60,12 @@ class CellEnvironment(NamedTuple):
 def built_environment(image: Image, package_index: str | None, cancel: CancelToken) -> Path:
     """The interpreter of the image's environment on this machine."""
     settings = UvSettings(PackageSettings(package_index=package_index), Path.cwd())
-    return Path(environment_on(LocalUv(package_index, cancel), image, "", settings, "").python)
+    return Path(environment_on(LocalUv(package_index, cancel), image, "", settings, "", print).python)
 
 
-def environment_on(host: UvHost, image: Image, pythons: str, settings: UvSettings, workspace: str) -> CellEnvironment:
+def environment_on(
+    host: UvHost, image: Image, pythons: str, settings: UvSettings, workspace: str, say: Callable[[str], None]
+) -> CellEnvironment:
     """The environment that holds the image's wheels. `pythons` narrows its choice of Python.
 
     It stays in the cache for as long as the `workspace` exists.
@@ -84,14 +85,14 @@ def environment_on(host: UvHost, image: Image, pythons: str, settings: UvSetting
             f"The wheels of {image} need Python {spec.python or 3}, which uv could neither find nor download on "
             f"{host.name}: {explain(reply.output)} Put such a Python on PATH there, or give --python or --image."
         )
+    for note in re.findall(f"^{NOTE}(.+)", reply.output, re.MULTILINE):
+        say(note)
     answer = answer_in(reply.output) or {"said": reply.output}
     if "said" in answer:
         raise _problem(image, answer["said"], host, settings)
     if answer["torch_backend"]:
         variables["UV_TORCH_BACKEND"] = answer["torch_backend"]
-    return CellEnvironment(
-        host, answer["entry"], answer["lock"], spec.requirements, variables, answer["notes"], answer["warnings"]
-    )
+    return CellEnvironment(host, answer["entry"], answer["lock"], spec.requirements, variables, answer["warnings"])
 
 
 def share_a_python(one: str, other: str) -> bool:

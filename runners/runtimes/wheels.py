@@ -40,14 +40,12 @@ def built_wheels(
         else:
             host = RemoteUv(machine, workspace, own, cancel)
         try:
-            built = environment_on(host, image, pythons, own, workspace.path)
+            built = environment_on(host, image, pythons, own, workspace.path, lease_log.say)
         except CannotExist as why:
             if not settings.python or value_on(PYTHON, image.axes):
                 raise
             # The flag has ruled it out, which says nothing of the cell.
             raise NoVerdict(f"With --python {settings.python} it {why}. Drop --python.") from None
-    for note in built.notes:
-        lease_log.say(note)
     for warning in built.warnings:
         lease_log.warn(warning)
     return Venv(workspace, Path(built.python), built)

@@ -121,12 +121,13 @@ def test_keras_is_run_on_each_of_its_back_ends_and_an_extra_brings_its_other_pac
 def test_a_framework_that_comes_with_a_dependency_or_that_has_no_cell_is_found_on_the_index(library, wheelhouse):
     wheelhouse.add("flax", "1.0", requires="jax")
     wheelhouse.add("jax", "0.3.25")
-    for needs, cell in {"flax": "jax-0.12-cpu-single", "jax<0.4": "jax-0.3-cpu-single"}.items():
+    wheelhouse.add("jax", "0.6.0")
+    for needs, version in {"flax": "0.12", "jax<0.4": "0.3", "jax==0.6.0": "0.6"}.items():
         library.write("pyproject.toml", f"{PLAIN}dependencies = ['{needs}']")
         (library.folder / "noxfile.py").unlink(missing_ok=True)
         library.dlmatrix("init", env=wheelhouse.env)
 
-        assert cell in library.dlmatrix("list").stdout
+        assert f"jax-{version}-cpu-single" in library.dlmatrix("list").stdout
 
 
 @pytest.mark.lab

@@ -102,7 +102,7 @@ def test_a_constraint_holds_for_the_cells_wheels_and_for_companions(project, whe
     [
         ("", {"UV_CONSTRAINT": "pins.txt"}, "error", "hold for the cell's wheels too"),
         ("dependencies = ['toy>=2']", {}, "failed", "depends on toy>=2"),
-        ("dependencies = ['toy']", {"UV_OVERRIDE": "pins.txt"}, "failed", "toy 1.0.0"),
+        ("dependencies = ['toy']", {"UV_OVERRIDE": "pins.txt"}, "failed", "toy==1.0.0"),
     ],
 )
 def test_a_conflict_with_the_framework_is_named(project, wheelhouse, settings, variables, status, said):

@@ -11,6 +11,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from platformdirs import user_cache_path
 
 from dlmatrix.matrix.tsv import read_table
 from tests.libraries.by_hand import as_recorded, by_hand, unpacked_sdist
@@ -24,6 +25,7 @@ ROWS = list(read_table(Path(__file__).with_name("real_projects.tsv")))
 def env():
     """The user's own home, for its caches and its Pythons. pip's settings would reach only one of the two sides."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "PIP_", "PYTEST_"))}
+    env["XDG_CACHE_HOME"] = str(user_cache_path())
     return env | {"PIP_CONFIG_FILE": os.devnull, "NO_GCE_CHECK": "true", "PYTHONDONTWRITEBYTECODE": ""}
 
 
@@ -55,15 +57,12 @@ def test_as_by_hand(row, env, tmp_path, tmp_path_factory):
     scratch.mkdir()
     python, pins = framework_by_hand(result, scratch)
     env["PYTHONPYCACHEPREFIX"] = str(tmp_path_factory.getbasetemp() / "bytecode")
-    expected, printed = by_hand(
-        source, scratch, python, [*shlex.split(row["by_hand"]), *pins], env, shlex.split(row["subset"])
-    )
+    install = [*shlex.split(row["by_hand"]), *pins]
+    expected, printed = by_hand(source, scratch, python, install, env, shlex.split(row["subset"]))
 
     story = f"{started.stdout}\n{done.stdout[-3000:]}\nBy hand:\n{printed[-3000:]}"
     print(f"{cell}: {'passed' if expected.passed else 'failed'} by hand, with {len(expected.cases)} cases")
     assert (found.passed, found.cases) == (expected.passed, expected.cases), story
     assert (done.returncode == 0) == expected.passed, story
     in_both = found.packages.keys() & expected.packages.keys()
-    assert {name: found.packages[name] for name in in_both} == {name: expected.packages[name] for name in in_both}, (
-        story
-    )
+    assert not [name for name in in_both if found.packages[name] != expected.packages[name]], story

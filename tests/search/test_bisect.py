@@ -134,7 +134,7 @@ def test_a_flaky_check_is_inconclusive(project, tmp_path, history, ask):
 
 def test_a_dependency_of_the_library_on_top(project, index, history, ask):
     wheels(project)
-    needs = {"metadata": "Requires-Dist: left\n", "settings": "dynamic = ['version', 'dependencies']"}
+    needs = {"metadata": "Requires-Dist: left\n"}
     make_library(project, ["!wheel.writestr('mylib.py', 'import left')"], **needs)
     project.check("uses", "import mylib\nassert mylib.left.version < '2'", ".py")
     found = ask("bisect", "--check", "uses", "--with", ".", *JUNE)

@@ -33,12 +33,14 @@ def noxfile_text(found: Survey, runner: str) -> str:
     is_one = len(found.covered) == 1
     checks = {"tests" if is_one else f"on_{one.versions.framework.name}": _check(one) for one in found.covered}
     own_images = [_image(one.versions.own_image) for one in found.covered if one.versions.own_image]
-    images = f"[*CATALOG.images, {', '.join(own_images)}]" if own_images else "CATALOG.images"
+    matrix = f"Matrix(CATALOG.images, [{', '.join(checks)}])"
+    if own_images:
+        matrix = f"({matrix} + Matrix([{', '.join(own_images)}]))"
     return _NOXFILE.format(
         versions=" and ".join(one.versions.title for one in found.covered),
         names=", ".join(["CATALOG", "Check", *["Image"] * bool(own_images), "Matrix", "register"]),
         checks="\n".join(f"{name} = {check}" for name, check in checks.items()),
-        matrix=textwrap.indent(_cells(found, f"Matrix({images}, [{', '.join(checks)}])"), "    "),
+        matrix=textwrap.indent(_cells(found, matrix), "    "),
         options=textwrap.indent(_options({"on": runner, **found.options}), "    "),
     )
 

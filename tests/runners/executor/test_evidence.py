@@ -114,9 +114,9 @@ def test_neither_the_users_variables_nor_gitignore_hide_a_failure_in_silence(pro
 
     assert project.outcome("asserts")["status"] == "failed"
     assert "ran no assert statement" in project.outcome("optimized")["warnings"][0]
-    ignored, selected = project.outcome("suite")["warnings"]
+    selected, ignored = project.outcome("suite")["warnings"]
     assert "Git ignores suite/test_results.py" in ignored
-    assert "PYTEST_ADDOPTS (-k one)" in selected
+    assert "PYTEST_ADDOPTS left out suite/test_a.py::test_two" in selected
     assert project.outcome("suite")["partial"]
 
 

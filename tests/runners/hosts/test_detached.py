@@ -11,8 +11,9 @@ import pytest
 from dlmatrix.runners.config.settings import Settings
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.local import LocalHost
-from dlmatrix.runners.hosts.workspace import JOB_SCRIPT, Workspace
+from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.runtimes.cleanup import clean_host
+from dlmatrix.runners.snapshot import built_in_files
 from dlmatrix.runners.support.cancellation import NEVER
 from dlmatrix.runners.support.files import FileStore
 from tests.lab.shell import wait_for
@@ -33,7 +34,7 @@ DetachedProcess(workspace).run(scripts, lambda data: print(data, flush=True), NE
 def new_workspace(folder, variables=None):
     workspace = Workspace(LocalHost(variables), str(folder))
     with FileStore() as store:
-        workspace.create({JOB_SCRIPT: store.add(REPOSITORY / "container_tests/harness/job.sh")}, NEVER)
+        workspace.create(built_in_files(store), NEVER)
     workspace.label("killed", NEVER)
     return workspace
 

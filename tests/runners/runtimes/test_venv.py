@@ -38,8 +38,9 @@ def test_wheels_come_from_pips_settings_are_cached_and_take_companions(project, 
     assert project.statuses() == {"with": "passed", "without": "passed", "clash": "failed", "known": "xfailed"}
     assert "rival depends on toy>=2" in project.outcome("clash")["reason"]
     assert "toy==1.0.0" in project.result()["tested"]["wheels"]
-    (wheelhouse / "toy-1.0.0-py3-none-any.whl").unlink()
+    built = list(tmp_path.glob(".cache/dlmatrix/environments/*"))
     assert project.nox("-s", CELL, "--", "--check", "without", env=env).returncode == 0
+    assert (len(built), list(tmp_path.glob(".cache/dlmatrix/environments/*"))) == (1, built)
 
 
 def test_bytecode_is_kept_in_our_own_environments_and_not_forced_on_the_users(project, wheelhouse, tmp_path):
