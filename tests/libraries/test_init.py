@@ -150,7 +150,7 @@ def test_a_framework_that_is_only_imported_gets_its_two_newest_versions(project)
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ("requires-python = '>=3.12'\ndependencies = ['torch>=2']", "PyTorch 2.0, 2.1, with no wheels for a Python"),
+        ("requires-python = '>=3.12'\ndependencies = ['torch>=2']", "PyTorch 2.0, 2.1, 2.2"),
         ("dependencies = ['torch>=1.4']", "PyTorch before 1.10"),
         ("dependencies = ['torch']", "older versions of PyTorch"),
         ("dependencies = ['torch>=2.12']\noptional-dependencies.export = ['jax']", "JAX, which only the extra export"),

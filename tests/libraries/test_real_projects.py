@@ -14,6 +14,7 @@ import pytest
 from platformdirs import user_cache_path
 
 from dlmatrix.matrix.tsv import read_table
+from dlmatrix.runners.config.project import Project
 from tests.libraries.by_hand import as_recorded, by_hand, unpacked_sdist
 from tests.project import OwnNoxfile
 
@@ -41,6 +42,8 @@ def framework_by_hand(result, scratch):
 def test_as_by_hand(row, env, tmp_path, tmp_path_factory):
     env |= dict([row["variable"].split("=")] if row["variable"] else [])
     source = unpacked_sdist(row["release"], tmp_path, env)
+    # A project's own sources may be any host.
+    assert "UV_NO_SOURCES" in env or not {"sources", "index"} & set(Project(source).table("tool", "uv"))
     project = OwnNoxfile(shutil.copytree(source, tmp_path / "ours" / source.name))
     (project.folder / "noxfile.py").unlink(missing_ok=True)  # beside which `init` would only print its lines
     started = project.dlmatrix("init", env=env)
@@ -62,6 +65,7 @@ def test_as_by_hand(row, env, tmp_path, tmp_path_factory):
 
     story = f"{started.stdout}\n{done.stdout[-3000:]}\nBy hand:\n{printed[-3000:]}"
     print(f"{cell}: {'passed' if expected.passed else 'failed'} by hand, with {len(expected.cases)} cases")
+    assert expected.packages, story
     assert (found.passed, found.cases) == (expected.passed, expected.cases), story
     assert (done.returncode == 0) == expected.passed, story
     in_both = found.packages.keys() & expected.packages.keys()

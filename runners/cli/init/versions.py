@@ -79,13 +79,13 @@ class Versions:
         title, oldest = self.framework.title, Version(images[0].series)
         if floor < oldest:
             self.left_out.append(f"{title} before {oldest}, for which dlmatrix has no cell")
-        lacking = []
+        lacking: list[str] = []
         for image in images:
             is_declared = any(image.version in self._range_on(python) for python in PYTHONS if self._names(python))
-            if is_declared and image.cell("single").name not in self.cells:
+            if is_declared and image.cell("single").name not in self.cells and image.series not in lacking:
                 lacking.append(image.series)
         if lacking:
-            self.left_out.append(f"{title} {some(lacking, 6)}, with no wheels for a Python that the project accepts")
+            self.left_out.append(f"{title} {some(lacking, 6)}, with no cell for a Python that the project accepts")
 
     def _names(self, python: str) -> bool:
         return any(_applies(one, python) for one in self.declared)
