@@ -59,6 +59,8 @@ class Guard:
         origin = os.path.realpath(spec.origin) if spec and spec.origin and spec.has_location else ""
         if origin in self._built or not self._is_source(origin):
             return None
+        if name.partition(".")[0] not in self._packages and self._lies_among_tests(origin):
+            return None  # the tests' stand-in for a dependency
         if not (is_by_library and is_statement) and self._is_test_code(name, origin, importer, importers_file):
             self._warn_unless_tests(origin)
             return None
@@ -72,6 +74,10 @@ class Guard:
     def _is_source(self, path: str) -> bool:
         is_installed = re.search(r"/(site|dist)-packages/", path) or path.startswith(os.path.dirname(os.__file__))
         return path.startswith(self._sources) and not is_installed
+
+    def _lies_among_tests(self, origin: str) -> bool:
+        below = [origin[len(folder) :] for folder in self._sources if origin.startswith(folder)]
+        return any(map(is_of_tests, below[0].split(os.sep)[:-1]))
 
     def _is_test_code(self, name: str, origin: str, importer: str, importers_file: str) -> bool:
         if _is_test_module(name) or importer in _COLLECTORS:

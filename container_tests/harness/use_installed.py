@@ -116,7 +116,14 @@ def use_installed(packages: List[str], copy: Path, environment: Path) -> None:
             for folder in {site, *folders.values()}:
                 link_into(folder, files.items())
     guarded.update(top.partition(".")[0] for top in tops)
-    import_guard.write_into(site, guarded, built, [str(copy), os.environ["DLMATRIX_JOB_ORIGINAL"]])
+    import_guard.write_into(site, guarded, built, [str(copy), *_own_folders_on_path(copy)])
+
+
+def _own_folders_on_path(copy: Path) -> List[str]:
+    """The folders of the user's own project that their PYTHONPATH names."""
+    original = Path(os.environ["DLMATRIX_JOB_ORIGINAL"], Path(os.environ["DLMATRIX_JOB_FILES"]).relative_to(copy))
+    entries = [Path(os.path.realpath(entry)) for entry in os.environ["PYTHONPATH"].split(":") if entry]
+    return [str(entry) for entry in entries if original.resolve() in (entry, *entry.parents)]
 
 
 if __name__ == "__main__":

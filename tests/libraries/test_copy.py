@@ -178,6 +178,16 @@ def test_a_wheel_with_nothing_in_it_or_without_its_data_fails(project):
     assert codes == [1, 1, 0]
 
 
+def test_the_tests_may_stand_in_for_a_dependency(project):
+    make_library(project, ["mylib.py"], settings="[tool.pytest.ini_options]\npythonpath = ['tests/fakes']")
+    project.write("mylib.py", "import heavy")
+    project.write("tests/fakes/heavy.py", "")
+    project.write("tests/test_a.py", "def test_a(): import mylib")
+    project.checks.append(BARE)
+
+    assert project.run("--with", ".").returncode == 0
+
+
 def test_tests_inside_the_package_keep_their_helpers_and_data(project):
     make_library(project, ["mylib/__init__.py"], settings="[tool.pytest.ini_options]\npython_files = '*_check.py'")
     for name in ("mylib/__init__.py", "mylib/qa/__init__.py", "mylib/qa/helper.py", "mylib/qa/data/x.csv"):
