@@ -64,7 +64,7 @@ def download(requirements, folder, kind, env, *options):
 
 
 def unpacked_sdist(pin, folder, env):
-    [archive] = download([pin], folder, "sdist", env, "--no-deps")
+    [archive] = download([pin], folder, "sdist", env, "--no-deps", "--python-version", "3.12")
     with tarfile.open(archive) as tar:
         tar.extractall(folder / "sdist", filter="data")
     [source] = (folder / "sdist").iterdir()

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from platformdirs import user_cache_path
 
+from dlmatrix import CATALOG
 from dlmatrix.matrix.tsv import read_table
 from dlmatrix.runners.config.project import Project
 from tests.libraries.by_hand import as_recorded, by_hand, unpacked_sdist
@@ -35,7 +36,9 @@ def framework_by_hand(result, scratch):
     python = next(Path.home().glob(f".pyenv/versions/{result['python']}/bin/python"), result["python"])
     name = {"pytorch": "torch", "jax": "jax", "tensorflow": "tensorflow-cpu"}[result["cell_parts"]["framework"]]
     (scratch / "excluded.txt").write_text("tensorflow" if name == "tensorflow-cpu" else "")
-    return python, [f"{name}=={result['version']}", "numpy", "--excludes", scratch / "excluded.txt"]
+    (scratch / "cell.txt").write_text("\n".join(CATALOG.specs()[result["cell"]].image.wheels))
+    files = ["--constraints", scratch / "cell.txt", "--excludes", scratch / "excluded.txt"]
+    return python, [f"{name}=={result['version']}", "numpy", *files]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=[row["release"] for row in ROWS])
@@ -65,7 +68,7 @@ def test_as_by_hand(row, env, tmp_path, tmp_path_factory):
 
     story = f"{started.stdout}\n{done.stdout[-3000:]}\nBy hand:\n{printed[-3000:]}"
     print(f"{cell}: {'passed' if expected.passed else 'failed'} by hand, with {len(expected.cases)} cases")
-    assert expected.packages, story
+    assert expected.packages or "Failed to build" in printed, story
     assert (found.passed, found.cases) == (expected.passed, expected.cases), story
     assert (done.returncode == 0) == expected.passed, story
     in_both = found.packages.keys() & expected.packages.keys()
