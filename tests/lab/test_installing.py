@@ -7,7 +7,8 @@ import pytest
 
 from dlmatrix.runners.packages.uv_program import static_uv
 from dlmatrix.runners.support.cancellation import NEVER
-from tests.libraries.toys import make_library, make_wheel
+from tests.lab.test_wheels import serving
+from tests.libraries.toys import make_library, make_package, make_wheel
 from tests.project import CELL
 
 
@@ -30,6 +31,25 @@ def test_with_needs_no_pip_on_a_rented_host(project, library):
 
     assert run.returncode == 0, run.stdout
     assert project.result()["packages"] == {"friend": "1.0", "mylib": "1.0"}
+
+
+@pytest.mark.parametrize("where", ["PIP_CONSTRAINT", "uv.toml"])
+def test_the_users_index_and_constraints_and_the_projects_sources_hold_on_a_rented_host(lab, project, library, where):
+    make_package(lab.home / "sibling", "friend", code="import dep")
+    needs = "dependencies = ['friend', 'dep']\n[tool.uv.sources]\nfriend.path = '../sibling'"
+    make_package(project.folder, "mylib", settings=needs)
+    for version in ("1.0", "2.0"):
+        make_wheel(lab.home / "wheels", "dep", version)
+    project.write("../pins.txt", "dep<2")
+    project.write("../settings/uv/uv.toml", "constraint-dependencies = ['dep<2']")
+    env = {where: lab.home / "pins.txt"} if where.isupper() else {"XDG_CONFIG_HOME": lab.home / "settings"}
+    project.check("uses", "import friend; open('seen.txt', 'w').write(friend.dep.version)", ".py", outputs="*.txt")
+    with serving(lab, lab.home / "wheels") as (_, index):
+        run = project.run("--with", ".", env={**env, "PIP_INDEX_URL": index})
+
+    assert run.returncode == 0, run.stdout
+    assert project.log("uses").with_name("files").joinpath("seen.txt").read_text() == "1.0"
+    assert 'path = "../../../../sibling"' in project.result_files()[-1].with_name("pylock.toml").read_text()
 
 
 def test_a_shell_on_a_rented_host_has_the_checks_packages_and_ends_the_host(lab, project, library):
