@@ -39,7 +39,7 @@ def project(project):
 
 def in_every_region(project):
     """An image that AWS publishes, and so one that each region has."""
-    registry = "__import__('matrix.model.image_uri').model.image_uri.DEEP_LEARNING_CONTAINERS"
+    registry = "__import__('dlmatrix').matrix.model.image_uri.DEEP_LEARNING_CONTAINERS"
     project.images = [f'Image("toy", "1.0.0", "cpu", uri="toy:1-sagemaker", registry={registry})']
 
 
