@@ -104,11 +104,16 @@ class Facts:
 def _version_in(series: str, exact: str | None, versions: str) -> bool | None:
     if exact and exact not in MOVING_VERSIONS:
         # A nightly or a vendor's build of 2.1.0 counts as 2.1.0.
-        return Version(exact).base_version in version_range(versions)
+        return _base_version(exact) in version_range(versions)
     if series in MOVING_VERSIONS:
         return None
     answers = {f"{series}.{patch}" in version_range(versions) for patch in _PATCHES}
     return answers.pop() if len(answers) == 1 else None
+
+
+@cache
+def _base_version(version: str) -> Version:
+    return Version(Version(version).base_version)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,7 +43,7 @@ class CellSpec:
     siblings: Sequence[CellSpec] = field(default=(), compare=False, repr=False)
     model: str | None = None  # the accelerator that one run wants it on, which is no part of its name
 
-    @property
+    @cached_property
     def facts(self) -> Facts:
         """What the declarations say, whichever runtime and inputs the user goes on to choose."""
         inputs = frozenset(option for check in self.checks for option in check.needs_input)
@@ -60,7 +60,7 @@ class CellSpec:
     def _applicable(self, expected: Collection[str]) -> Iterator[Check]:
         facts = self.facts
         for check in self.checks:
-            if check.lacking_in(self.image, self.cell.backend, expected):
+            if self.image.lacks and check.lacking_in(self.image, self.cell.backend, expected):
                 continue
             if check.skip_reason(facts, expected) is None:
                 yield check
@@ -228,9 +228,10 @@ class Matrix:
     def _checks_by_backend(self, image: Image, backends: Iterable[str]) -> dict[str, list[Check]]:
         """The checks that belong to each of the image's cells, for the backends that have any."""
         found = {}
+        of_framework = [check for check in self.checks if check.framework in ("", image.framework, image.family)]
         for backend in backends:
             cell = image.cell(backend)
-            if checks := [check for check in self.checks if check.belongs_to(image.framework, cell)]:
+            if checks := [check for check in of_framework if check.belongs_to(image.framework, cell)]:
                 found[backend] = checks
         return found
 
