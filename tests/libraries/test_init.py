@@ -141,6 +141,13 @@ def test_the_build_back_end_says_what_setup_py_declares(project, declared, insta
     assert not list(project.folder.glob("*.egg-info"))
 
 
+def test_tests_that_only_the_settings_above_tell_of_are_found(project):
+    project.write("../pytest.ini", "[pytest]\npython_files = *_checks.py")
+    project.write("qa/all_checks.py", "import jax")
+
+    assert survey(project.folder)
+
+
 def test_a_framework_that_is_only_imported_gets_its_two_newest_versions(project):
     newest = cells(surveyed(project, {"tests/test_a.py": "def test_a():\n    import torch"}))
 

@@ -17,7 +17,7 @@ from dlmatrix.matrix.catalog.framework import Framework
 from dlmatrix.runners.cli.init.metadata import Metadata
 from dlmatrix.runners.cli.init.needs import Needs
 from dlmatrix.runners.cli.init.versions import Versions
-from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.config.project import Project, settings_above
 from dlmatrix.runners.packages.resolver import Resolver
 from dlmatrix.runners.packages.uv_host import LocalUv
 from dlmatrix.runners.support.cancellation import NEVER
@@ -83,7 +83,8 @@ def _has_tests(project: Project, sources: Sequence[Path]) -> bool:
     """Whether pytest may find any. Which ones is left to pytest."""
     if any("test" in str(path.relative_to(project.folder)).lower() for path in sources):
         return True
-    return any(re.search("testpaths|python_files|--doctest", project.text(name)) for name in _PYTEST_SETTINGS)
+    files = [*(project.folder / name for name in _PYTEST_SETTINGS), *settings_above(project.folder)]
+    return any(re.search(rb"testpaths|python_files|--doctest", path.read_bytes()) for path in files if path.is_file())
 
 
 def _about(framework: Framework, requirements: Iterable[Requirement]) -> list[Requirement]:
