@@ -139,7 +139,7 @@ class Installer:
         # In a file, as it may hold an index's password, and be longer than a variable may be.
         process = DetachedProcess(runtime.workspace)
         scripts = runtime.scripts(process, replace(self._command, arguments=[str(self._python)]))
-        scripts = replace(scripts, files={REQUEST_FILE: request.encode()})
+        scripts = replace(scripts, files={**scripts.files, REQUEST_FILE: request.encode()})
         ending = process.run(scripts, take, self._cancel, setup=INSTALL_SECONDS)
         if ending.why == "timeout":
             raise NoVerdict(f"Installing {what} took over {INSTALL_SECONDS} s. Give a wheel that is built already.")
