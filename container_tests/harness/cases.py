@@ -4,6 +4,7 @@ The verdict is drawn from that record, outside this process, since any case can 
 """
 
 import faulthandler
+import json
 import os
 import re
 import signal
@@ -13,10 +14,13 @@ import time
 from contextlib import contextmanager
 from json import JSONEncoder
 from os import getpid, write  # a case may patch these in their modules
+from pathlib import Path
 from traceback import format_exception_only
 from typing import Any, Iterator, List, Sequence, Set
 
 import pytest
+
+from container_tests.harness.build_plugin import BuildPlugin
 
 _DIRECT_CAUSE = "The above exception was the direct cause of the following exception:"
 # The lines of pytest's messages that repeat what the test's source says.
@@ -50,11 +54,6 @@ class Recorder:
         if self._root == self._start or not path:
             return nodeid
         return os.path.relpath(os.path.join(self._root, path), self._start) + separator + rest  # noqa: PTH118
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_load_initial_conftests(self) -> None:
-        # pytest has put its own finder first, which would load a library's module that is named as tests are.
-        sys.meta_path.sort(key=lambda finder: type(finder).__module__ != "_dlmatrix_import_guard")
 
     def pytest_sessionstart(self, session: Any) -> None:
         self._session = session
@@ -215,7 +214,12 @@ def main() -> int:
         arguments += ["--continue-on-collection-errors", "--maxfail=0"]
     # This folder's own modules must not stand in for the user's.
     sys.path.pop(0)
-    code = int(pytest.main(arguments, plugins=[recorder]))
+    plugins: List[object] = [recorder]
+    sources = Path(os.environ.get("DLMATRIX_JOB_ENVIRONMENT", os.devnull), "sources.json")
+    if sources.exists():
+        plugins.append(BuildPlugin(json.loads(sources.read_text()).values()))
+    sys.argv[0] = str(Path(sys.executable).with_name("pytest"))  # by which some libraries tell that they are tested
+    code = int(pytest.main(arguments, plugins=plugins))
     recorder.record("exited", code=code)
     if has_known_issues and is_one_of_several and code == 1:
         return 0  # or the launcher would end the other ranks before their last cases

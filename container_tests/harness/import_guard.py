@@ -8,18 +8,20 @@ import json
 import os
 import re
 import sys
+from contextlib import suppress
+from fnmatch import fnmatch
 from importlib.machinery import PathFinder
 
 MODULE = "_dlmatrix_import_guard"
 _OF_TESTS = re.compile(r"(unit_?)?tests?|testdata|test_.*|.*_test(\..*)?|conftest(\.py)?")
-# Where pytest imports what it collects, and its plugins.
-_COLLECTORS = ("_pytest.pathlib", "_pytest.config", "py._path.local")
+# Where pytest imports what it collects.
+_COLLECTORS = ("_pytest.pathlib", "py._path.local")
 
 TYPE_CHECKING = False  # importing typing would slow every Python's start
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from pathlib import Path
-    from typing import Iterable, List, Optional, Sequence, Tuple
+    from typing import Dict, Iterable, List, Optional, Sequence, Tuple
 
 
 def is_of_tests(name: str) -> bool:
@@ -27,9 +29,16 @@ def is_of_tests(name: str) -> bool:
     return bool(_OF_TESTS.fullmatch(name))
 
 
-def write_into(site: "Path", packages: "Iterable[str]", built: "Iterable[Path]", sources: "List[str]") -> None:
-    """Guards an environment. `built` are the build's files, and `sources` the folders that hold the project."""
-    settings = [sorted(packages), [os.path.realpath(str(path)) for path in built], list(map(os.path.realpath, sources))]
+def write_into(
+    site: "Path", packages: "Iterable[str]", built: "Iterable[Path]", sources: "List[str]", data: "Dict[str, List[str]]"
+) -> None:
+    """Guards an environment.
+
+    `built` are the build's files, `sources` the folders that hold the project, and `data` the files among each
+    package's sources that the build lacks.
+    """
+    real_built = [os.path.realpath(str(path)) for path in built]
+    settings = [sorted(packages), real_built, list(map(os.path.realpath, sources)), data]
     with open(__file__, encoding="utf-8") as file:
         code = "{}\nsys.meta_path.insert(0, Guard(*json.loads({!a})))\n".format(file.read(), json.dumps(settings))
     (site / (MODULE + ".py")).write_text(code, encoding="utf-8")
@@ -39,10 +48,12 @@ def write_into(site: "Path", packages: "Iterable[str]", built: "Iterable[Path]",
 class Guard:
     """A finder for sys.meta_path."""
 
-    def __init__(self, packages: "List[str]", built: "List[str]", sources: "List[str]") -> None:
+    def __init__(
+        self, packages: "List[str]", built: "List[str]", sources: "List[str]", data: "Dict[str, List[str]]"
+    ) -> None:
         self._packages = set(packages)
         self._built = set(built)
-        self._built_folders = set(map(os.path.dirname, built))
+        self._data = data
         self._sources = tuple(folder + os.sep for folder in sources)
 
     def find_spec(
@@ -57,12 +68,18 @@ class Guard:
             return None
         spec = None if name in sys.builtin_module_names else PathFinder.find_spec(name, path)
         origin = os.path.realpath(spec.origin) if spec and spec.origin and spec.has_location else ""
-        if origin in self._built or not self._is_source(origin):
+        if not self._is_source(origin):
+            return None
+        if origin in self._built:
+            # The package is being imported from among its sources, where only now it could find such files.
+            for file in self._data.pop(name.partition(".")[0], ()):
+                with suppress(OSError):
+                    os.unlink(file)
             return None
         if name.partition(".")[0] not in self._packages and self._lies_among_tests(origin):
             return None  # the tests' stand-in for a dependency
-        if not (is_by_library and is_statement) and self._is_test_code(name, origin, importer, importers_file):
-            self._warn_unless_tests(origin)
+        if not (is_by_library and is_statement) and _is_test_code(name, origin, importer):
+            _warn_unless_tests(origin)
             return None
         elsewhere = [entry for entry in path or sys.path if not self._is_source(os.path.realpath(entry) + os.sep)]
         spec = PathFinder.find_spec(name, elsewhere)
@@ -79,30 +96,29 @@ class Guard:
         below = [origin[len(folder) :] for folder in self._sources if origin.startswith(folder)]
         return any(map(is_of_tests, below[0].split(os.sep)[:-1]))
 
-    def _is_test_code(self, name: str, origin: str, importer: str, importers_file: str) -> bool:
-        if _is_test_module(name) or importer in _COLLECTORS:
-            return True
-        if importers_file in self._built:
-            return False
-        # A helper beside a test that is not in the build either.
-        unbuilt = self._unbuilt_part(origin)
-        return importers_file.startswith(unbuilt + os.sep) or origin.endswith("_tests.py")
 
-    def _unbuilt_part(self, origin: str) -> str:
-        """The outermost folder above this file that the build has nothing of, or else the file itself."""
-        while os.path.dirname(origin) not in self._built_folders:
-            if not os.path.exists(os.path.join(os.path.dirname(origin), "__init__.py")):
-                break
-            origin = os.path.dirname(origin)
-        return origin
+def _is_test_code(name: str, origin: str, importer: str) -> bool:
+    """Whether a module that is not in the build is the tests' own: by its name, or by what pytest was told."""
+    if _is_test_module(name) or origin.endswith("_tests.py") or importer == "_pytest.config":
+        return True
+    patterns, paths = json.loads(os.environ.get("DLMATRIX_JOB_TESTS", "[[], []]"))
+    if any(fnmatch(os.path.basename(origin), pattern) for pattern in patterns):
+        return True
+    if any((origin + os.sep).startswith(path + os.sep) for path in paths):
+        return True
+    # A package that holds nothing itself, on the way to a test below it.
+    return importer in _COLLECTORS and origin.endswith("__init__.py") and not os.path.getsize(origin)
 
-    def _warn_unless_tests(self, origin: str) -> None:
-        part = self._unbuilt_part(origin)
-        files = [file for _, _, files in os.walk(part) for file in files] or [os.path.basename(part)]
-        if not any("test" in file for file in files) and "DLMATRIX_JOB_OUTPUT" in os.environ:
-            shown = os.path.relpath(part, os.path.realpath(os.environ["DLMATRIX_JOB_FILES"]))
-            with open(os.path.join(os.environ["DLMATRIX_JOB_OUTPUT"], "warnings.txt"), "a", encoding="utf-8") as file:
-                file.write("{} is not in the installed build, so the tests took it from the sources.\n".format(shown))
+
+def _warn_unless_tests(origin: str) -> None:
+    """Names a package that is called `test`, but holds none."""
+    folder = os.path.dirname(origin)
+    if os.path.basename(origin) != "__init__.py" or os.path.basename(folder) not in ("test", "tests"):
+        return
+    if not any(is_of_tests(file) for _, _, files in os.walk(folder) for file in files):
+        with suppress(KeyError), open(os.environ["DLMATRIX_JOB_OUTPUT"] + "/warnings.txt", "ab") as file:
+            shown = os.path.relpath(folder, os.environ["DLMATRIX_JOB_FILES"])
+            file.write(os.fsencode(shown) + b" is not in the installed build, so the tests took it from the sources.\n")
 
 
 def _is_test_module(name: str) -> bool:

@@ -5,12 +5,13 @@ become those of the user's own project.
 """
 
 import filecmp
+import json
 import os
 import re
 import shutil
 import sys
 from pathlib import Path
-from typing import Iterator, List
+from typing import Dict, Iterator, List
 
 _COVERAGE = re.compile(r"\.coverage(\..+)?|coverage\.(json|lcov)|lcov\.info")
 _XML_REPORT = re.compile(rb"<(testsuites?|coverage)\b")
@@ -43,11 +44,17 @@ def move_paths(report: Path, old: str, new: str) -> None:
     database = sqlite3.connect(str(report))
     try:
         with database:
-            database.execute("UPDATE file SET path = replace(path, ?, ?)", (old, new))
+            database.execute("UPDATE OR IGNORE file SET path = replace(path, ?, ?)", (old, new))
     except sqlite3.DatabaseError:
         pass  # it is not coverage's, and comes back as it is
     finally:
         database.close()
+
+
+def _sources() -> Dict[str, str]:
+    """Where the sources of each installed package of the project's are, as `use_installed.py` has noted."""
+    path = Path(os.environ["DLMATRIX_JOB_ENVIRONMENT"], "sources.json")
+    return json.loads(path.read_text()) if path.exists() else {}
 
 
 def main(globs: List[str]) -> None:
@@ -65,6 +72,8 @@ def main(globs: List[str]) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(str(path), str(target))
         if environ.get("DLMATRIX_JOB_PROJECT") and is_report(path):
+            for installed, source in _sources().items():
+                move_paths(target, installed, source)
             move_paths(target, copy, environ["DLMATRIX_JOB_ORIGINAL"])
 
 

@@ -3,6 +3,7 @@
 It works from any folder. Each job runs in its own copy, so what a check installs reaches no other.
 """
 
+import os
 import re
 import shlex
 import shutil
@@ -36,7 +37,21 @@ def create(folder: Path, layers: Sequence[Path]) -> Path:
     for layer in layers:
         _add_commands(layer / "bin", python, with_binaries=True)
     _add_commands(Path(sysconfig.get_path("scripts")), python, with_binaries=False)
+    for name in ("etc", "share"):  # where wheels put their data files
+        _merge(folder / name, [prefix / name for prefix in [*layers, Path(sys.prefix)]])
     return python
+
+
+def _merge(ours: Path, theirs: Sequence[Path]) -> None:
+    """Makes one path show all of these, with as few links as it takes. An earlier file hides a later one."""
+    there = [path for path in theirs if os.path.exists(str(path))]  # noqa: PTH110
+    folders = [path for path in there if path.is_dir() and os.access(str(path), os.R_OK | os.X_OK)]
+    if len(folders) > 1:
+        ours.mkdir()
+        for name in {child.name for folder in folders for child in folder.iterdir()}:
+            _merge(ours / name, [folder / name for folder in folders])
+    elif there:
+        ours.symlink_to(there[0])
 
 
 def _add_commands(source: Path, python: Path, with_binaries: bool) -> None:

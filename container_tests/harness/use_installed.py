@@ -1,8 +1,7 @@
 """use_installed.py PACKAGE...: makes these installed packages what the tests in this copy of a project import.
 
 pytest puts a project's folders on sys.path in many ways, and then the sources would be tested in place of the build.
-So the build's files are written over their sources, and `import_guard.py` keeps other modules from being imported.
-The job's environment gets a link to each file, so coverage and doctests find the code at the project's own paths.
+So the build's files are written over their sources, and `import_guard.py` keeps the rest of those from being used.
 """
 
 import csv
@@ -12,7 +11,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Dict, Iterable, List, Optional, Set, Tuple
+from typing import Dict, Iterator, List, Optional, Set, Tuple
 
 from . import import_guard, overlay
 from .distributions import canonical, site_folder
@@ -67,8 +66,8 @@ def write_over(folder: Path, files: Files) -> None:
         shutil.copy(str(installed), str(path))
 
 
-def remove_unpackaged_data(package: Path, built: Set[Path]) -> None:
-    """Removes the data files that the build lacks. Whatever may be a test, or a test's data, stays."""
+def unpackaged_data(package: Path, built: Set[Path]) -> Iterator[str]:
+    """The data files that the build lacks, but for whatever may be a test or a test's data."""
     built_folders = {folder for path in built for folder in path.parents}
     for name, subfolders, files in os.walk(str(package)):
         folder = Path(name)
@@ -78,17 +77,11 @@ def remove_unpackaged_data(package: Path, built: Set[Path]) -> None:
             continue
         for path in (folder / file for file in files if not import_guard.is_of_tests(file)):
             if path not in built and path.suffix not in (".py", ".ipynb") and not _has_doctests(path):
-                path.unlink()
+                yield str(path)
 
 
 def _has_doctests(path: Path) -> bool:
     return path.is_file() and b">>> " in path.read_bytes()
-
-
-def link_into(site: Path, targets: Iterable[Tuple[Path, Path]]) -> None:
-    for name, target in targets:
-        (site / name).parent.mkdir(parents=True, exist_ok=True)
-        (site / name).symlink_to(target)
 
 
 def use_installed(packages: List[str], copy: Path, environment: Path) -> None:
@@ -104,19 +97,24 @@ def use_installed(packages: List[str], copy: Path, environment: Path) -> None:
         return
     if not environment.exists():
         overlay.create(environment, [])
-    site, folders = site_folder(environment), source_folders(copy, tops)
+    folders = source_folders(copy, tops)
     built = {file for files in tops.values() for file in files.values()}
+    data, places = {}, {}
     for top, files in tops.items():
         if top in folders:
             write_over(folders[top], files)
             built.update(folders[top] / name for name in files)
-            remove_unpackaged_data(folders[top] / top, built)
-            link_into(site, ((name, folders[top] / name) for name in files))
+            data[top] = list(unpackaged_data(folders[top] / top, built))
+            name, file = next(iter(files.items()))
+            places[os.path.realpath(str(file.parents[len(name.parts) - 1] / top))] = str(folders[top] / top)
         elif top.endswith(".libs"):  # compiled modules look for these beside their own package
-            for folder in {site, *folders.values()}:
-                link_into(folder, files.items())
+            for folder in set(folders.values()):
+                write_over(folder, files)
     guarded.update(top.partition(".")[0] for top in tops)
-    import_guard.write_into(site, guarded, built, [str(copy), *_own_folders_on_path(copy)])
+    sources = [str(copy), *_own_folders_on_path(copy)]
+    import_guard.write_into(site_folder(environment), guarded, built, sources, data)
+    # Where the sources of each installed package are, for cases.py and outputs.py.
+    (environment / "sources.json").write_text(json.dumps(places))
 
 
 def _own_folders_on_path(copy: Path) -> List[str]:

@@ -110,7 +110,9 @@ def _script_and_arguments(job: Job, snapshot: Snapshot, pytest_args: Sequence[st
     if not job.check.pytest:
         return [f"{files}/{brought.script}", *declared]
     tests = posixpath.relpath(brought.script, brought.root)
-    return [f"{files}/{HARNESS}/cases.py", *pytest_arguments(tests, declared, pytest_args, snapshot.root)]
+    # --doctest-modules would import it, where there is no dlmatrix.
+    ignored = ["--ignore=noxfile.py"] if tests == "." else []
+    return [f"{files}/{HARNESS}/cases.py", *ignored, *pytest_arguments(tests, declared, pytest_args, snapshot.root)]
 
 
 def _project_variables(job: Job, snapshot: Snapshot, host: PreparedHost, installed: Installed) -> dict[str, str]:

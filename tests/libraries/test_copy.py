@@ -78,7 +78,7 @@ def test_a_monorepos_settings_hold_and_cases_keep_their_own_names(tmp_path, is_a
     [
         ("testpaths = ['README.md', 'tests']\naddopts = '--doctest-glob=*.md'", ["README.md", "tests/test_a.py"]),
         (
-            "addopts = '--doctest-modules --ignore=noxfile.py'",
+            "addopts = '--doctest-modules'",
             ["other/test_b.py", "src/mylib/__init__.py", "tests/test_a.py"],
         ),
         ("python_files = ['*_tests.py']", ["tests/my_tests.py"]),
@@ -178,6 +178,41 @@ def test_a_wheel_with_nothing_in_it_or_without_its_data_fails(project):
     assert codes == [1, 1, 0]
 
 
+@pytest.mark.parametrize("test", ["mylib/layers/dense_test.py", "mylib/layers/tests/test_dense.py"])
+def test_a_test_beside_a_forgotten_module_does_not_bring_it(project, test):
+    make_library(project, ["mylib/__init__.py"])
+    for name in ("mylib/__init__.py", "mylib/layers/__init__.py", "mylib/layers/dense.py", "conftest.py"):
+        project.write(name, "")
+    project.write(test, "def test_a(): import mylib.layers.dense")
+    project.checks.append(BARE)
+    project.run("--with", ".")
+
+    assert cases(project) == {f"{test}::test_a": "failed"}
+
+
+def test_the_build_is_where_an_install_puts_it_with_its_data_files(project):
+    shared = "!wheel.writestr('mylib-1.0.data/data/share/mylib/k.txt', '')"
+    make_library(project, ["src/mylib/__init__.py", shared])
+    for name in ("src/mylib/__init__.py", "src/mylib/kernel.cu", "configs/default.yaml"):
+        project.write(name, "")
+    project.write(
+        "tests/test_a.py",
+        """
+        import importlib.metadata, pathlib, sys, mylib
+        file = pathlib.Path(mylib.__file__)
+        def test_no_way_back(): assert not (file.resolve().parents[2] / "configs").exists()
+        def test_located(): assert importlib.metadata.distribution("mylib").locate_file("mylib").samefile(file.parent)
+        def test_shared(): assert pathlib.Path(sys.prefix, "share/mylib/k.txt").exists()
+        def test_sources(): assert pathlib.Path("src/mylib/kernel.cu").exists()
+        def test_program(): assert sys.argv[0].endswith("pytest")
+        """,
+    )
+    project.checks.append(BARE)
+    done = project.run("--with", ".")
+
+    assert list(cases(project).values()) == ["passed"] * 5, done.stdout
+
+
 def test_the_tests_may_stand_in_for_a_dependency(project):
     make_library(project, ["mylib.py"], settings="[tool.pytest.ini_options]\npythonpath = ['tests/fakes']")
     project.write("mylib.py", "import heavy")
@@ -189,7 +224,8 @@ def test_the_tests_may_stand_in_for_a_dependency(project):
 
 
 def test_tests_inside_the_package_keep_their_helpers_and_data(project):
-    make_library(project, ["mylib/__init__.py"], settings="[tool.pytest.ini_options]\npython_files = '*_check.py'")
+    settings = "[tool.pytest.ini_options]\npython_files = '*_check.py'\ntestpaths = 'mylib/qa'"
+    make_library(project, ["mylib/__init__.py"], settings=settings)
     for name in ("mylib/__init__.py", "mylib/qa/__init__.py", "mylib/qa/helper.py", "mylib/qa/data/x.csv"):
         project.write(name, "")
     project.write("mylib/qa/a_check.py", "from mylib.qa import helper\ndef test_a(): open('mylib/qa/data/x.csv')")
@@ -199,11 +235,12 @@ def test_tests_inside_the_package_keep_their_helpers_and_data(project):
     assert cases(project) == {"mylib/qa/a_check.py::test_a": "passed"}
 
 
-@pytest.mark.parametrize("measured", ["--cov=src", "--cov=mylib -n 1"])
+@pytest.mark.parametrize("measured", ["--cov=src", "--cov", "--cov=mylib -n 1"])
 def test_coverage_is_as_by_hand_and_comes_back_with_the_projects_paths(project, measured):
     options = f"{measured} --cov-fail-under=70 --cov-report=xml --junitxml=reports/out.xml"
     code = "def one():\n    return 1\ndef two():\n    return 2\n"
     make_package(project.folder, "mylib", settings=f"[tool.pytest.ini_options]\naddopts = '{options}'", code=code)
+    project.write(".coveragerc", "[run]\nsource = src" * (measured == "--cov"))
     project.write("junit-of-last-year.xml", "<testsuite/>")
     for name in ("one", "two"):
         project.write(f"tests/test_{name}.py", f"import mylib\ndef test_it(): mylib.{name}()")
@@ -214,6 +251,7 @@ def test_coverage_is_as_by_hand_and_comes_back_with_the_projects_paths(project, 
     files = project.log("one").with_name("files")
     back = {str(path.relative_to(files)) for path in files.rglob("*") if path.is_file()}
     assert back == {".coverage", "coverage.xml", "reports/out.xml", "cases-0.jsonl"}
+    assert "/site-packages" not in (files / "coverage.xml").read_text()
     assert str(project.folder) in (files / "coverage.xml").read_text()
     with closing(sqlite3.connect(files / ".coverage")) as data:
         assert data.execute("SELECT path FROM file").fetchall() == [(str(project.folder / "src/mylib/__init__.py"),)]

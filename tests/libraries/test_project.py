@@ -200,7 +200,7 @@ def test_live_prints_a_line_while_the_check_is_still_running(project, tmp_path):
 
 @pytest.mark.parametrize("tests", ["tests", "mylib/tests"])
 def test_the_packages_folder_is_where_its_code_really_is_as_coverage_needs(project, tests):
-    make_library(project, ["mylib/__init__.py"])
+    make_library(project, ["mylib/__init__.py"], settings="[tool.pytest.ini_options]\naddopts = '--cov=mylib'")
     project.write("mylib/__init__.py", "")
     project.write("mylib/tests/__init__.py" if "/" in tests else "README", "")
     inside = "Path('mylib').resolve() in Path(mylib.__file__).resolve().parents"

@@ -103,6 +103,9 @@ class Needs:
         if project.ini("tox.ini").has_section("testenv"):
             table = {key: value.strip().splitlines() for key, value in project.ini("tox.ini")["testenv"].items()}
         lines = [re.sub(r"\{(toxinidir|tox_root)\}/|(^|\s)#.*", "", str(line)) for line in table.get("deps", ())]
+        for key in ("setenv", "set_env", "commands"):
+            if key in table:
+                self.left_out.append(f"tox's {key}. The check is bare pytest: give it env or args where it needs them")
         included = [line for line in lines if line.startswith("-r")]
         self._add_names(self.files, (line[2:].strip() for line in included), "tox's settings")
         self._add_lines([line for line in lines if line.strip() and line not in included], "tox's settings")

@@ -1,0 +1,49 @@
+"""A pytest plugin for a project whose own build is installed. `use_installed.py` has prepared its copy."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any, Iterable, Iterator, List
+
+import pytest
+
+
+class BuildPlugin:
+    """`sources` are the packages and modules of the copy that hold the build's files."""
+
+    def __init__(self, sources: Iterable[str]) -> None:
+        self._sources = list(map(Path, sources))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(self, early_config: Any) -> Iterator[None]:
+        # pytest has put its own finder first, which would load a library's module that is named as tests are.
+        sys.meta_path.sort(key=lambda finder: type(finder).__module__ != "_dlmatrix_import_guard")
+        options = early_config.known_args_namespace
+        collected = _paths(options.file_or_dir or early_config.getini("testpaths") or ["."])
+        inside = [str(path) for path in collected if any(source in path.parents for source in self._sources)]
+        os.environ["DLMATRIX_JOB_TESTS"] = json.dumps([early_config.getini("python_files"), inside])
+        self._import_from(_measured(options) + (collected if getattr(options, "doctestmodules", False) else []))
+        yield
+
+    def _import_from(self, folders: List[Path]) -> None:
+        """Coverage of a source folder, and its doctests, work only if the code is imported from there."""
+        for source in self._sources:
+            if any(folder in (source, *source.parents) or source in folder.parents for folder in folders):
+                sys.path.insert(0, str(source.parent))
+                os.environ["PYTHONPATH"] = "{}:{}".format(source.parent, os.environ.get("PYTHONPATH", ""))
+
+
+def _measured(options: Any) -> List[Path]:
+    """The folders that pytest-cov is to measure. A package's name is none."""
+    sources = getattr(options, "cov_source", None) or []
+    if True in sources:  # a bare --cov, which leaves it to coverage's settings
+        import coverage
+
+        own_file = options.cov_config != ".coveragerc" and options.cov_config
+        sources = coverage.Coverage(config_file=own_file or True).config.source or ["."]
+    return _paths(sources)
+
+
+def _paths(names: Iterable[str]) -> List[Path]:
+    return [Path(os.path.realpath(name)) for name in names if os.path.exists(name)]  # noqa: PTH110
