@@ -95,6 +95,11 @@ class Generated:
     def install(self):
         return [self._target, *self._arguments]
 
+    @property
+    def env_by_hand(self):
+        """pytest refuses the doctests of a module that was imported from elsewhere than its source."""
+        return self.env | ({"PYTHONPATH": "src"} if "--doctest-modules" in self.choices["addopts"] else {})
+
     def edit(self):
         """Changes something, as between two runs. Says whether it did."""
         kind = self._choose("edit", [None] * 7 + ["the library", "a new test", "a variable", "the fork"])

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.lab
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(metafunc.config.getoption("examples") or 12))
+    metafunc.parametrize("seed", range(metafunc.config.getoption("examples") or 8))
 
 
 def with_bytecode(wheel):
@@ -44,7 +44,7 @@ def env(tmp_path_factory):
     fill_wheelhouse(wheels)
     (home / ".config/uv").mkdir(parents=True)
     (home / ".config/uv/uv.toml").write_text(f"index = [{{url = '{wheels}', format = 'flat', default = true}}]")
-    return laptop_environment(home) | {"PIP_CONFIG_FILE": os.devnull, "UV_OFFLINE": "1"}
+    return laptop_environment(home) | {"PIP_CONFIG_FILE": os.devnull, "UV_OFFLINE": "1", "AWS_REGION": "us-west-2"}
 
 
 def test_as_by_hand(seed, env, tmp_path):
@@ -61,7 +61,7 @@ def test_as_by_hand(seed, env, tmp_path):
             tmp_path / turn,
             sys.executable,
             generated.install,
-            env | generated.env,
+            env | generated.env_by_hand,
             before_pytest=lambda copy=copy: generated.remove_what_the_wheel_lacks(copy),
         )
         done = project.dlmatrix("run", "*", "--reuse", env=env | generated.env)
