@@ -23,8 +23,6 @@ nox.options.reuse_venv = "yes"
 
 register(CATALOG)
 
-_COVERAGE_DATA = Path(__file__).parent / ".nox" / "coverage-data" / "lines"
-
 
 def _install(session: nox.Session, group: str) -> None:
     project = nox.project.load_toml("pyproject.toml")
@@ -37,13 +35,8 @@ def _install_system(session: nox.Session, *parts: str) -> None:
 
 
 def _pytest(session: nox.Session, *selection: str, workers: int, shared_by: str = "loadfile") -> None:
-    """Runs these tests. With `--cover` among the session's arguments, it measures them for `nox -s coverage`."""
     _install(session, "test")
-    arguments = [word for word in session.posargs if word != "--cover"]
-    command = ["pytest"]
-    if "--cover" in session.posargs:
-        command = ["coverage", "run", f"--data-file={_COVERAGE_DATA}", "--module", "pytest"]
-    session.run(*command, *selection, *(arguments or ["-n", str(workers), "--dist", shared_by]))
+    session.run("pytest", *selection, *(session.posargs or ["-n", str(workers), "--dist", shared_by]))
 
 
 @nox.session(default=False)
@@ -102,11 +95,15 @@ def properties(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def coverage(session: nox.Session) -> None:
-    """Print which lines the sessions that were given --cover have run, and forget those measurements."""
+    """Run the quick tests and the lab's, and print which lines they have run. Needs root, on Debian."""
+    _install_system(session, "lab", "report-tools")
     _install(session, "test")
-    session.run("coverage", "combine", "--quiet", f"--data-file={_COVERAGE_DATA}")
-    session.run("coverage", "report", f"--data-file={_COVERAGE_DATA}")
-    session.run("coverage", "erase", f"--data-file={_COVERAGE_DATA}")
+    data = f"--data-file={Path(session.create_tmp()).resolve() / 'lines'}"
+    selection = "-m", "not (slow or frameworks or clusters or projects)", "-n", "3", "--dist", "loadfile"
+    session.run("coverage", "erase", data)
+    session.run("coverage", "run", data, "--module", "pytest", *selection, *session.posargs)
+    session.run("coverage", "combine", "--quiet", data)
+    session.run("coverage", "report", data)
 
 
 @nox.session(default=False)

@@ -24,7 +24,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [floors, properties, slow, projects, clusters, frameworks, chaos, bench]
+        session: [floors, coverage, properties, slow, projects, clusters, frameworks, chaos, bench]
     # `clusters` and `bench` need cgroup v1, and `frameworks` tens of gigabytes. Name such a runner in LAB_RUNNER.
     runs-on: ${{ vars.LAB_RUNNER || 'ubuntu-latest' }}
     timeout-minutes: 360
