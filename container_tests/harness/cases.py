@@ -20,8 +20,6 @@ from typing import Any, Iterator, List, Sequence, Set
 
 import pytest
 
-from container_tests.harness.build_plugin import BuildPlugin
-
 _DIRECT_CAUSE = "The above exception was the direct cause of the following exception:"
 # The lines of pytest's messages that repeat what the test's source says.
 _FROM_THE_SOURCE = re.compile(r"^ *(\+ +(where|and) |(Expected regex|Regex): ).*\n?", re.MULTILINE)
@@ -217,6 +215,8 @@ def main() -> int:
     plugins: List[object] = [recorder]
     sources = Path(os.environ.get("DLMATRIX_JOB_ENVIRONMENT", os.devnull), "sources.json")
     if sources.exists():
+        from container_tests.harness.build_plugin import BuildPlugin
+
         plugins.append(BuildPlugin(json.loads(sources.read_text()).values()))
     sys.argv[0] = str(Path(sys.executable).with_name("pytest"))  # by which some libraries tell that they are tested
     code = int(pytest.main(arguments, plugins=plugins))
