@@ -13,9 +13,11 @@ _check = partial(common.builtin_check, "jax", versions=_VERSIONS)
 
 
 def _distributed(name: str, script: str, description: str) -> list[Check]:
-    """JAX connects CPUs with gloo, and GPUs with NCCL alone. Its ranks need no torchrun."""
+    """JAX connects CPUs with gloo, and GPUs with NCCL alone. Its ranks need no torchrun. `jax.shard_map` came in 0.6."""
     return [
-        _check(name, script, description, processors=[processor], backends=backend, launcher="processes")
+        _check(
+            name, script, description, processors=[processor], backends=backend, launcher="processes", versions=">=0.6"
+        )
         for processor, backend in (("cpu", "gloo"), ("gpu", "nccl"))
     ]
 

@@ -25,8 +25,8 @@ CELLS = [
     ("chainer-5.0-cpu-single", "health mnist"),
     ("pytorch-latest-cpu-gloo", f"{TORCH_GLOO} fsdp ddp-inductor multinode-mnist"),
     ("tensorflow-2.22-cpu-single", f"{TF_SINGLE} tensorboard"),
-    *((f"jax-{version}-cpu-single", "health standalone mnist") for version in ("0.9", "latest")),
-    *((f"jax-{version}-cpu-gloo", "collectives data-parallel") for version in ("0.9", "latest")),
+    *((f"jax-{version}-cpu-single", "health standalone mnist") for version in ("0.4", "0.9", "latest")),
+    *((f"jax-{version}-cpu-gloo", "collectives data-parallel") for version in ("0.6", "0.9", "latest")),
 ]
 
 
