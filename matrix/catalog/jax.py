@@ -13,11 +13,10 @@ _check = partial(common.builtin_check, "jax", versions=_VERSIONS)
 
 
 def _distributed(name: str, script: str, description: str) -> list[Check]:
-    """JAX connects CPUs with gloo, and GPUs with NCCL alone. Its ranks need no torchrun. `jax.shard_map` came in 0.6."""
+    """JAX connects CPUs with gloo, and GPUs with NCCL alone. Its ranks need no torchrun."""
+    check = partial(_check, launcher="processes", versions=">=0.6")  # which brought jax.shard_map
     return [
-        _check(
-            name, script, description, processors=[processor], backends=backend, launcher="processes", versions=">=0.6"
-        )
+        check(name, script, description, processors=[processor], backends=backend)
         for processor, backend in (("cpu", "gloo"), ("gpu", "nccl"))
     ]
 
