@@ -42,7 +42,10 @@ def framework_by_hand(result, scratch):
 
 
 @pytest.mark.parametrize("row", ROWS, ids=[row["release"] for row in ROWS])
-def test_as_by_hand(row, env, tmp_path, tmp_path_factory):
+def test_as_by_hand(row, env, tmp_path, tmp_path_factory, request):
+    if row["release"] == "entmax==1.0":
+        reason = "its setup.py imports torch without declaring it, which only dlmatrix gives to a build"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     env |= dict([row["variable"].split("=")] if row["variable"] else [])
     source = unpacked_sdist(row["release"], tmp_path, env)
     # A project's own sources may be any host.
