@@ -8,6 +8,8 @@ from typing import Any, Iterable, Iterator, List
 
 import pytest
 
+from . import import_guard
+
 
 class BuildPlugin:
     """`sources` are the packages and modules of the copy that hold the build's files."""
@@ -18,7 +20,7 @@ class BuildPlugin:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Iterator[None]:
         # pytest has put its own finder first, which would load a library's module that is named as tests are.
-        sys.meta_path.sort(key=lambda finder: type(finder).__module__ != "_dlmatrix_import_guard")
+        sys.meta_path.sort(key=lambda finder: type(finder).__module__ != import_guard.MODULE)
         options = early_config.known_args_namespace
         collected = _paths(options.file_or_dir or early_config.getini("testpaths") or ["."])
         inside = [str(path) for path in collected if any(source in path.parents for source in self._sources)]

@@ -59,12 +59,14 @@ class Guard:
     def find_spec(
         self, name: str, path: "Optional[Sequence[str]]" = None, target: object = None
     ) -> "Optional[ModuleSpec]":
-        if path is not None and name.partition(".")[0] not in self._packages:
+        package = name.partition(".")[0]
+        is_guarded = package in self._packages
+        if path is not None and not is_guarded:
             return None
         importer, importers_file, is_statement = _importer()
-        is_by_library = importer.partition(".")[0] in self._packages and importers_file in self._built
-        is_by_library = is_by_library and not _is_test_module(importer)
-        if name.partition(".")[0] not in self._packages and not (is_by_library and is_statement):
+        is_by_build = importer.partition(".")[0] in self._packages and importers_file in self._built
+        library_needs_it = is_statement and is_by_build and not _is_test_module(importer)
+        if not (is_guarded or library_needs_it):
             return None
         spec = None if name in sys.builtin_module_names else PathFinder.find_spec(name, path)
         origin = os.path.realpath(spec.origin) if spec and spec.origin and spec.has_location else ""
@@ -72,13 +74,13 @@ class Guard:
             return None
         if origin in self._built:
             # The package is being imported from among its sources, where only now it could find such files.
-            for file in self._data.pop(name.partition(".")[0], ()):
+            for file in self._data.pop(package, ()):
                 with suppress(OSError):
                     os.unlink(file)
             return None
-        if name.partition(".")[0] not in self._packages and self._lies_among_tests(origin):
+        if not is_guarded and self._lies_among_tests(origin):
             return None  # the tests' stand-in for a dependency
-        if not (is_by_library and is_statement) and _is_test_code(name, origin, importer):
+        if not library_needs_it and _is_test_code(name, origin, importer):
             _warn_unless_tests(origin)
             return None
         elsewhere = [entry for entry in path or sys.path if not self._is_source(os.path.realpath(entry) + os.sep)]

@@ -25,7 +25,8 @@ def install(uv: Uv, target: str, *request: Sequence[Any]) -> Dict[str, Any]:
     lower = [Path(layer) for layer in base.layers]
     below = installed_in([*map(site_folder, lower), *map(Path, filter(None, sys.path))])
     framework = [below.get(name, Distribution(name, version, [])) for name, version in base.framework.items()]
-    build_options = _prepare_builds(uv, framework)
+    identity = _identity(framework)
+    build_options = _prepare_builds(uv, framework, identity)
 
     locker = Locker(uv, packages, base, {**below, **{one.name: one for one in framework}})
     lock = locker.lock(build_options)
@@ -35,7 +36,7 @@ def install(uv: Uv, target: str, *request: Sequence[Any]) -> Dict[str, Any]:
     own = {name: package.local_path for name, package in lock.items() if _is_own(package.local_path)}
     dependencies = [package for name, package in lock.items() if name not in own]
 
-    new = [_layer_of(uv, dependencies, framework, build_options)] if dependencies else []
+    new = [_layer_of(uv, dependencies, identity, build_options)] if dependencies else []
     if own:
         # Apart from their dependencies, as they change with every edit.
         python = overlay.create(uv.scratch / "for-builds", [*new, *lower])
@@ -53,7 +54,7 @@ def install(uv: Uv, target: str, *request: Sequence[Any]) -> Dict[str, Any]:
         "added": added,
         "replaced": {name: below[name].version for name in added if name in below},
         "wheels": sorted(own),
-        "unknown_extras": sorted({"{}[{}]".format(canonical(name), extra) for name, extra in unknown_extras}),
+        "unknown_extras": sorted({(canonical(name), extra) for name, extra in unknown_extras}),
         "lock": lock_text(package.with_paths(uv.on_users_machine).to_store() for package in stored),
     }
 
@@ -75,21 +76,21 @@ def _identity(framework: Sequence[Distribution]) -> List[object]:
     return [sys.version, sys.base_prefix, [one.stem for one in framework], builds]
 
 
-def _prepare_builds(uv: Uv, framework: Sequence[Distribution]) -> List[str]:
+def _prepare_builds(uv: Uv, framework: Sequence[Distribution], identity: object) -> List[str]:
     """Lets what uv builds from source see this interpreter's framework, in place of one from the index."""
     lines = ["import site", *("site.addsitedir({!a})".format(str(folder)) for folder in own_site_folders())]
     uv.environ["PYTHONPATH"] = str(Path(uv.write("site/sitecustomize.py", lines)).parent)
     # uv keeps what it builds, and would use that again beside another framework.
-    uv.environ["UV_CACHE_DIR"] = str(uv.cache.open_folder("downloads", digest(_identity(framework))))
+    uv.environ["UV_CACHE_DIR"] = str(uv.cache.open_folder("downloads", digest(identity)))
     stubs = stub_requirements([one.needing_nothing() for one in framework], uv.cache)
     return uv.list_option("--build-constraints", sorted(stubs.values()))
 
 
-def _layer_of(uv: Uv, packages: List[Locked], framework: Sequence[Distribution], build_options: List[str]) -> Path:
+def _layer_of(uv: Uv, packages: List[Locked], identity: object, build_options: List[str]) -> Path:
     def fill(layer: Path) -> None:
         uv.install(packages, ["--python", sys.executable, "--prefix", str(layer), *build_options])
 
-    key = digest([_identity(framework), contents_of(packages)])
+    key = digest([identity, contents_of(packages)])
     return uv.cache.entry("layers", key, " ".join(package.name for package in packages), fill)
 
 

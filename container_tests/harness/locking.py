@@ -81,17 +81,17 @@ class Locker:
             self.copied_wheels[str(local)] = path
         return local.as_uri() + self._packages.paths[path]
 
-    def _loosening(self, options: Sequence[str], constraints: Sequence[str] = ()) -> Lock:
+    def _loosening(self, options: Sequence[str]) -> Lock:
         """Tries again for as long as uv blames something that may give way."""
         while True:
             try:
-                return self._try(options, constraints)
+                return self._try(options)
             except Problem as problem:
                 in_the_way = self._in_the_way(problem)
                 self._released |= in_the_way
                 say("Trying again, without holding {}.".format(", ".join(sorted(in_the_way))))
 
-    def _try(self, options: Sequence[str], more_constraints: Sequence[str]) -> Lock:
+    def _try(self, options: Sequence[str], more_constraints: Sequence[str] = ()) -> Lock:
         uv, packages = self._uv, self._packages
 
         def kept(lines: Mapping[str, str]) -> List[str]:

@@ -63,6 +63,7 @@ def main(globs: List[str]) -> None:
     if environ.get("DLMATRIX_JOB_HOSTS", "1") != "1":
         output /= "host-" + (environ.get("DLMATRIX_JOB_NODE") or environ["GROUP_RANK"])
     copy = os.path.realpath(environ.get("DLMATRIX_JOB_COPY") or str(folder))
+    sources = _sources() if environ.get("DLMATRIX_JOB_PROJECT") else {}
     for path in set(wanted(folder, globs)):
         if environ.get("DLMATRIX_JOB_PROJECT"):
             sent = Path(environ["DLMATRIX_JOB_PROJECT"], os.path.relpath(str(path), copy))
@@ -72,7 +73,7 @@ def main(globs: List[str]) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(str(path), str(target))
         if environ.get("DLMATRIX_JOB_PROJECT") and is_report(path):
-            for installed, source in _sources().items():
+            for installed, source in sources.items():
                 move_paths(target, installed, source)
             move_paths(target, copy, environ["DLMATRIX_JOB_ORIGINAL"])
 

@@ -27,9 +27,7 @@ _READS_ARCHIVAL = re.compile(r"setuptools.scm|hatch.vcs|flit.scm|vcs.versioning|
 _NEEDS_GIT = re.compile(r"versioneer|versioningit|dynamic.versioning|git.versioning|\bpbr\b|source *= *.scm")
 _INCLUDE = re.compile(r"-r|-c|--requirement|--constraint")
 # What a line gives to an option such as -r, or after `NAME @`, or else the line itself.
-_LINE = re.compile(
-    r"(?P<before>\s*(?:(?P<option>--[\w-]+|-\w)[ =]*|[^\s@/]+ *@ *)?)(?P<value>[^;#]*?)\s*([;#]| --|\\$|$)"
-)
+_LINE = re.compile(r"\s*(?:(?P<option>--[\w-]+|-\w)[ =]*|[^\s@/]+ *@ *)?(?P<value>[^;#]*?)\s*([;#]| --|\\$|$)")
 
 
 class Mirror:
@@ -44,6 +42,7 @@ class Mirror:
         self._store = store
         self._stored: dict[Path, StoredFile] = {}
         self._seen: set[Path] = set()
+        self._followed: set[tuple[Path, bool]] = set()  # each member of a workspace leads to the same settings
 
     @property
     def files(self) -> dict[str, StoredFile]:
@@ -69,7 +68,8 @@ class Mirror:
         own = [folder / name for name in ("pyproject.toml", "uv.toml") if (folder / name).is_file()]
         for path in [*settings_above(folder), *own]:
             self._stored[path] = self._store.add(path)
-            if path.name in ("pyproject.toml", "uv.toml"):
+            if path.name in ("pyproject.toml", "uv.toml") and (path, with_members) not in self._followed:
+                self._followed.add((path, with_members))
                 self._add_what_uv_is_told(path, with_members)
 
     def add_requirements(self, path: Path) -> None:

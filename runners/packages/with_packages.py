@@ -40,6 +40,12 @@ class WithPackage:
     with_sources: Sequence[str] = ()
     warnings: Sequence[str] = ()
 
+    @property
+    def named_extras(self) -> list[str]:
+        """The extras that it asks for itself."""
+        lists = re.findall(r"\[(.*?)\]", " ".join([self.extras, *self.requirements]))
+        return [canonicalize_name(name) for name in re.findall(r"[\w.-]+", ",".join(lists))]
+
 
 def read_with_packages(settings: RunSettings, root: Path, store: FileStore) -> list[WithPackage]:
     """Reads all that is to be installed on top."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -38,7 +38,7 @@ class Installed:
     added: Mapping[str, str] = field(default_factory=dict)  # versions, by package
     replaced: Mapping[str, str] = field(default_factory=dict)  # the versions that those hide
     wheels: Sequence[str] = ()  # the packages that came from the user's own files
-    unknown_extras: Sequence[str] = ()  # as NAME[EXTRA]
+    unknown_extras: Sequence[Sequence[str]] = ()  # each a package and an extra
     lock: str = ""  # of what is in its own layers
     warnings: Sequence[str] = ()
 
@@ -47,12 +47,10 @@ class Installed:
         """Where all of it is."""
         return [self.commands.removesuffix(_COMMANDS), *self.layers] if self.commands else []
 
-    @property
-    def changes(self) -> list[str]:
-        """What was there and is replaced, in words. The user's own build of a version is no change."""
-        return [
-            f"{name} {old} with {self.added[name]}" for name, old in self.replaced.items() if old != self.added[name]
-        ]
+    def changes(self, names: Container[str] | None = None) -> list[str]:
+        """What was there and is replaced, in words: all, or these packages. Another build of a version is no change."""
+        replaced = {name: old for name, old in self.replaced.items() if names is None or name in names}
+        return [f"{name} {old} with {self.added[name]}" for name, old in replaced.items() if old != self.added[name]]
 
 
 class Installer:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -79,25 +78,18 @@ class LeaseInstaller:
         self._store_lock(runtime, installed)
         for warning in installed.warnings:
             self._lease_log.warn(warning)
-        if changes := self._changes_to_name(runtime, installed):
+        # What a cell's own wheels merely bring along is the resolver's to choose, as it is by hand.
+        named = set(map(name_in, runtime.built.wheels)) if runtime.built else None
+        if changes := installed.changes(named):
             self._lease_log.warn(f"What was installed on top replaced {', '.join(changes)}.")
-        for extra in installed.unknown_extras:
+        for package, extra in installed.unknown_extras:
             if self._asks_for(extra):
-                self._lease_log.warn(f"--with asks for {extra}, but the package has no such extra.")
+                self._lease_log.warn(f"--with asks for {package}[{extra}], but the package has no such extra.")
         return True
 
-    def _changes_to_name(self, runtime: Runtime, installed: Installed) -> list[str]:
-        """What a cell's own wheels merely bring along is the resolver's to choose, as it is by hand."""
-        if not runtime.built:
-            return installed.changes
-        named = set(map(name_in, runtime.built.wheels))
-        return [change for change in installed.changes if change.split()[0] in named]
-
     def _asks_for(self, extra: str) -> bool:
-        """Whether --with itself names this NAME[EXTRA], and not some package that it brings."""
-        asked = re.findall(r"\[(.*?)\]", " ".join(with_package.label for with_package in self._with_packages))
-        names = {canonicalize_name(name) for name in re.findall(r"[\w.-]+", ",".join(asked))}
-        return canonicalize_name(extra.partition("[")[2][:-1]) in names
+        """Whether --with itself names this extra, and not some package that it brings."""
+        return any(canonicalize_name(extra) in with_package.named_extras for with_package in self._with_packages)
 
     def _store_lock(self, runtime: Runtime, *installed: Installed, job: Job | None = None) -> None:
         """Puts all that dlmatrix has installed beside the result, or with a `job` beside that check's logs."""
@@ -133,7 +125,7 @@ class LeaseInstaller:
         self._store_lock(first.runtime, self.with_packages_on(first), outcome[first], job=job)
         for warning in outcome[first].warnings:
             self._lease_log.warn(warning)
-        if changes := outcome[first].changes:
+        if changes := outcome[first].changes():
             self._lease_log.warn(f"For {job.check.name} alone, its companions replaced {', '.join(changes)}.")
         return outcome
 
