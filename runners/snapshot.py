@@ -19,6 +19,7 @@ from dlmatrix.runners.hosts.workspace import LIBRARY, Files
 from dlmatrix.runners.packages.mirror import MIRROR, Mirror
 from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.packages.with_packages import WithPackage, read_with_packages
+from dlmatrix.runners.store.sources import Sources
 from dlmatrix.runners.support.files import FileStore, StoredFile, digest_of, files_under
 from dlmatrix.runners.support.git import checkout_state, project_files
 
@@ -36,6 +37,12 @@ class CheckFiles:
     top: Path = Path()  # what that folder is a copy of
     ignored_tests: Sequence[str] = ()  # test files in its folder that stay at home, because git ignores them
     prepare: str | None = None  # the script that prepares its server
+    sources: Sources | None = None  # a built-in check has none of its own
+
+    @property
+    def digest(self) -> str | None:
+        """A hash of the check's script and files."""
+        return PurePosixPath(self.folder).name if self.sources else None
 
 
 @dataclass(frozen=True)
@@ -80,11 +87,11 @@ class Snapshot:
     def of(self, job: Job) -> CheckFiles:
         return self.by_job[job.name]
 
-    def digest_for(self, job: Job) -> str | None:
-        """A hash of the check's script and files. A built-in check has none of its own."""
-        if not job.check.is_built_in:
-            return PurePosixPath(self.of(job).folder).name
-        return None
+    def sources_for(self, jobs: Sequence[Job]) -> dict[str, Sources]:
+        """The project's files that these jobs rest on, by the hashes and the labels that results have for them."""
+        found = [(package.label, package.sources) for package in self.with_packages]
+        found += [(files.digest or "", files.sources) for files in map(self.of, jobs)]
+        return {name: sources for name, sources in found if sources}
 
     def files_for(self, jobs: Sequence[Job]) -> Files:
         """All that a host needs to run these jobs."""
@@ -104,6 +111,18 @@ class Snapshot:
         prefix = f"{self.inputs[option]}/"
         files = self.input_files.items()
         return {name.removeprefix(prefix): file for name, file in files if file and name.startswith(prefix)}
+
+    @property
+    def settings_text(self) -> str:
+        """All the user's settings for uv, and the project's, as they may name an index with its password."""
+        files = [self.uv_files, *(package.files for package in self.with_packages)]
+        settings = [
+            file
+            for some in files
+            for name, file in some.items()
+            if file and name.endswith(("uv.toml", "pyproject.toml"))
+        ]
+        return " ".join(b"".join(file.blocks()).decode(errors="replace") for file in settings)
 
     def secrets_of(self, check: Check) -> dict[str, str]:
         return {name: self.environ.get(name, "") for name in check.secrets}
@@ -146,6 +165,7 @@ def _check_files(check: Check, root: Path, store: FileStore, files_at: Callable[
     if check.pytest:
         brought = [root, *settings_above(root), *brought]
     stored = store.add_all(_all_files(brought, files_at))
+    sources = Sources.of(brought, stored, root)
     for path in own_scripts:
         if path in stored and path.suffix != ".py" and not (check.pytest and path == script):
             stored[path] = store.add_bytes(_runnable(b"".join(stored[path].blocks())))._replace(is_executable=True)
@@ -161,7 +181,7 @@ def _check_files(check: Check, root: Path, store: FileStore, files_at: Callable[
         return str(folder / path.relative_to(top)) if path in own_scripts else _built_in_name(path)
 
     prepare_name = name_of(prepare) if prepare else None
-    return CheckFiles(files, name_of(script), root_name, str(folder), top, ignored_tests, prepare_name)
+    return CheckFiles(files, name_of(script), root_name, str(folder), top, ignored_tests, prepare_name, sources)
 
 
 def _all_files(paths: Sequence[Path], files_at: Callable[[Path], dict[Path, str]]) -> dict[Path, str]:

@@ -23,6 +23,7 @@ import pytest
 _DIRECT_CAUSE = "The above exception was the direct cause of the following exception:"
 # The lines of pytest's messages that repeat what the test's source says.
 _FROM_THE_SOURCE = re.compile(r"^ *(\+ +(where|and) |(Expected regex|Regex): ).*\n?", re.MULTILINE)
+_RECORDS = os.environ.get("DLMATRIX_JOB_RECORDS") or os.environ.get("DLMATRIX_JOB_OUTPUT", "")  # see rank.sh
 _LISTING = "DLMATRIX_JOB_LISTING"
 _LONGEST_TEXT = 100000
 _BEFORE_THE_KILL_SECONDS = 1.2  # job.sh counts in whole seconds
@@ -180,7 +181,7 @@ def show_stacks_before_timeout(seconds: float) -> None:
 
     A shell keeps the time, since a thread of ours would make the cases' own forks warn.
     """
-    started = os.path.join(os.environ["DLMATRIX_JOB_OUTPUT"], os.pardir, "started")  # noqa: PTH118
+    started = os.path.join(_RECORDS, os.pardir, "started")  # noqa: PTH118
     left = os.stat(started).st_mtime + seconds - time.time() - _BEFORE_THE_KILL_SECONDS  # noqa: PTH116
     # Any other process ignores this signal. The descriptor is one that pytest does not capture.
     faulthandler.register(signal.SIGURG, file=os.dup(2))
@@ -198,7 +199,7 @@ def main() -> int:
     node = os.environ.get("DLMATRIX_JOB_NODE")  # where no launcher has given this process a rank
     rank = node or os.environ.get("RANK", "0")
     is_listing = bool(os.environ.pop(_LISTING, None))
-    record = "{}/{}-{}.jsonl".format(os.environ["DLMATRIX_JOB_OUTPUT"], "whole" if is_listing else "cases", rank)
+    record = "{}/{}-{}.jsonl".format(_RECORDS, "whole" if is_listing else "cases", rank)
     recorder = Recorder(record)
     arguments = sys.argv[1:]
     if os.environ.get("PYTEST_ADDOPTS", "").strip() and not os.environ.get("DLMATRIX_JOB_OWN_ADDOPTS"):

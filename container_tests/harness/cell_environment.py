@@ -43,7 +43,8 @@ def cell_environment(uv: Uv, request: Sequence[Any]) -> Dict[str, Any]:
 
     stored = lock_text(package.to_store() for package in lock.values())
     key = digest([sys.version, sys.base_prefix, contents_of(lock.values())])
-    contents = "{} on Python {}.{}".format(" ".join(wheels.requirements), *sys.version_info)
+    named = [line.partition("@")[0].strip() for line in wheels.requirements]  # a URL may hold a token
+    contents = "{} on Python {}.{}".format(" ".join(named), *sys.version_info)
     return {
         "entry": str(uv.cache.entry("environments", key, contents, fill)),
         "lock": stored,

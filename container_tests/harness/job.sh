@@ -204,7 +204,7 @@ stop() {
 pack() {
     cd "$dir/shared/out" || exit 1
     set --
-    for file in cases-*.jsonl whole-*.jsonl rank-*.exit rank-*.error metrics.json warnings.txt; do
+    for file in cases-*.jsonl whole-*.jsonl rank-*.exit rank-*.error metrics.json rank-*/metrics.json warnings.txt; do
         [ -f "$file" ] && set -- "$@" "$file"
     done
     COPYFILE_DISABLE=1 exec tar -cf - "$@" .

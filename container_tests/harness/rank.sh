@@ -7,6 +7,12 @@ if [ -z "$DLMATRIX_JOB_NODE" ] && [ -n "$OMPI_COMM_WORLD_RANK" ]; then
 fi
 dlmatrix_rank=${DLMATRIX_JOB_NODE:-$RANK}
 dlmatrix_record=$DLMATRIX_JOB_OUTPUT/rank-$dlmatrix_rank
+# Each rank's figures count, so none may write over another's.
+if [ -n "$DLMATRIX_JOB_METRICS" ] && [ "$dlmatrix_rank" != 0 ]; then
+    export DLMATRIX_JOB_RECORDS="$DLMATRIX_JOB_OUTPUT"
+    export DLMATRIX_JOB_OUTPUT="$dlmatrix_record"
+    mkdir -p "$DLMATRIX_JOB_OUTPUT" || exit
+fi
 case $1 in
     *.py)
         if [ -n "$DLMATRIX_JOB_KNOWN_ISSUES" ]; then

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from dlmatrix.matrix.model.metric import Metric
 from dlmatrix.matrix.results.merged import MergedCheck
-from dlmatrix.matrix.results.result import Measurement
+from dlmatrix.matrix.results.result import CellResult, CheckResult, Measurement, Status
 from dlmatrix.matrix.results.text import count, figure
 
 FORMAT = 1
@@ -32,7 +33,7 @@ class Key(NamedTuple):
 
 
 class Expectation(NamedTuple):
-    """One line of the file. Only `expected` bears on a verdict."""
+    """One line of the file."""
 
     expected: float
     unit: str = ""
@@ -50,6 +51,7 @@ class Baseline:
         """Expects the median of each metric's runs."""
         entries = {}
         for key, runs in samples.items():
+            runs = [run for run in runs if run.metric.unit == runs[-1].metric.unit]
             median = statistics.median(run.value for run in runs)
             entries[key] = Expectation(median, runs[-1].metric.unit, len(runs))
         return cls(entries)
@@ -82,21 +84,48 @@ class Baseline:
         return f'{{"format": {FORMAT}, "baseline": [\n ' + ",\n ".join(lines) + "\n]}"
 
     def for_check(self, cell: str, check: str) -> dict[tuple[str, str], float]:
-        """What is expected of one check, by hardware and metric. The entry that says most about the cell wins."""
+        """What is expected of one check, by hardware and metric."""
+        return {where: entry.expected for where, entry in self._entries_for(cell, check).items()}
+
+    def other_unit(self, cell: str, check: str, metric: Metric) -> str | None:
+        """Why its figures for a metric cannot be used, if one is in another unit."""
+        for (_, name), entry in self._entries_for(cell, check).items():
+            if name == metric.name and entry.unit not in ("", metric.unit):
+                declared = metric.unit or "no unit"
+                return f"--baseline has {name} of {cell}/{check} in {entry.unit}, and the check has it in {declared}"
+        return None
+
+    def applied_to(self, result: CellResult) -> CellResult:
+        """The result with its figures beside this baseline's, whichever its run had."""
+        checks = []
+        for check in result.checks:
+            expected = self.for_check(result.cell, check.name) if check.measurements else {}
+            figures = [expected.get((check.measured_on or "", one.metric.name)) for one in check.measurements]
+            pairs = zip(check.measurements, figures, strict=True)
+            checks.append(replace(check, measurements=tuple(replace(one, expected=figure) for one, figure in pairs)))
+        return replace(result, checks=tuple(checks))
+
+    def acquits(self, check: CheckResult) -> bool:
+        """Whether a check, to which this baseline has been applied, failed only by another."""
+        is_within = [one.expected is not None and not one.is_off for one in check.measurements]
+        return check.status is Status.FAILED and bool(is_within) and all(is_within)
+
+    def why_void(self, outcome: MergedCheck, needs_figures: bool) -> str | None:
+        """Why a pass, to which this baseline has been applied, is no pass by it."""
+        for measured in outcome.check.measurements:
+            if reason := self.other_unit(outcome.cell.name, outcome.name, measured.metric):
+                return reason
+            if measured.is_off:
+                return "it passed without this --baseline, which its figures fall short of"
+            if needs_figures and measured.expected is None:
+                return f"--baseline has no {measured.metric.name} for it on {outcome.check.measured_on}"
+        return None
+
+    def _entries_for(self, cell: str, check: str) -> dict[tuple[str, str], Expectation]:
+        """The entry that says most about the cell wins."""
         matching = [key for key in self.entries if key.check == check and fnmatchcase(cell, key.cell)]
         matching.sort(key=lambda key: (key.cell == cell, len(key.cell.replace("*", ""))))
-        return {(key.hardware, key.metric): self.entries[key].expected for key in matching}
-
-    def would_fail(self, outcome: MergedCheck) -> bool:
-        """Whether a check that passed has a figure that is off by this baseline."""
-        check = outcome.check
-        if not (check.status.works and check.measurements):
-            return False
-        expected = self.for_check(outcome.cell.name, check.name)
-        return any(
-            replace(measured, expected=expected.get((check.measured_on or "", measured.metric.name))).is_off
-            for measured in check.measurements
-        )
+        return {(key.hardware, key.metric): self.entries[key] for key in matching}
 
 
 def samples_of(checks: Iterable[MergedCheck]) -> dict[Key, list[Measurement]]:

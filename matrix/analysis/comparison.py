@@ -123,7 +123,13 @@ def _most_like(later: MergedCell, among: Sequence[MergedCell]) -> MergedCell | N
     def likeness(earlier: MergedCell) -> tuple[bool, ...]:
         one, other = earlier.tested, later.tested
         named_alike = same_name(one.image or "", other.image or "")
-        return earlier.kind == later.kind, one.confirmed, one.identity == other.identity, named_alike
+        return (
+            earlier.kind == later.kind,
+            one.confirmed,
+            one.platform == other.platform,
+            earlier.build == later.build,
+            named_alike,
+        )
 
     return max(among, key=likeness, default=None)
 
@@ -139,16 +145,16 @@ def _outcomes(
 ) -> Iterator[tuple[MergedCheck | None, MergedCheck | None]]:
     old, new = _by_name(before), _by_name(after)
     for name in {**new, **old}:
-        yield from _by_model(old.get(name), new.get(name))
+        yield from _by_place(old.get(name), new.get(name))
 
 
 def metric_changes_of(before: MergedCheck, after: MergedCheck) -> Iterator[MetricChange]:
     if before.check.measured_on != after.check.measured_on:
         return
-    earlier = {measured.metric.name: measured.value for measured in before.check.measurements}
+    earlier = {(one.metric.name, one.metric.unit): one.value for one in before.check.measurements}
     for measured in after.check.measurements:
-        if measured.metric.name in earlier:
-            yield MetricChange(after, measured.metric, earlier[measured.metric.name], measured.value)
+        if (key := (measured.metric.name, measured.metric.unit)) in earlier:
+            yield MetricChange(after, measured.metric, earlier[key], measured.value)
 
 
 def _by_name(merged: MergedCell | None) -> dict[str, MergedCheck]:
@@ -157,16 +163,17 @@ def _by_name(merged: MergedCell | None) -> dict[str, MergedCheck]:
     return {check.name: check for check in merged.checks}
 
 
-def _by_model(
+def _by_place(
     before: MergedCheck | None, after: MergedCheck | None
 ) -> Iterator[tuple[MergedCheck | None, MergedCheck | None]]:
-    """Sets each of a check's outcomes beside the earlier one on the same accelerator, if there is one."""
+    """Sets each of a check's outcomes beside the earlier one in the same place, or else on the same accelerator."""
     if before is None or after is None:
         yield before, after
         return
-    earlier = {outcome.accelerator: outcome for outcome in before.on_each_model}
-    for later in after.on_each_model:
-        yield earlier.get(later.accelerator, before), later
+    in_place = {outcome.place: outcome for outcome in before.everywhere}
+    on_model = {outcome.accelerator: outcome for outcome in reversed(before.everywhere)}
+    for later in after.everywhere:
+        yield in_place.get(later.place) or on_model.get(later.accelerator, before), later
 
 
 def _kind_of_change(before: MergedCheck | None, after: MergedCheck | None) -> ChangeKind | None:
@@ -184,8 +191,9 @@ def _kind_of_change(before: MergedCheck | None, after: MergedCheck | None) -> Ch
     if before.status.works and after.status.works:
         return ChangeKind.SLOWED if _is_slower(before, after) else None
     if after.status.works:
-        # A pass on one accelerator does not mend a failure on another.
-        return ChangeKind.FIXED if before.accelerator in (None, after.accelerator) else ChangeKind.APPEARED
+        # A pass on one runner or accelerator does not mend a failure on another.
+        is_there = before.place[0] == after.place[0] and before.accelerator in (None, after.accelerator)
+        return ChangeKind.FIXED if is_there else ChangeKind.APPEARED
     # Calling a failure a known issue fixes nothing, but a known issue that fails in a new way has broken.
     return ChangeKind.BROKE if after.status.rank < before.status.rank else None
 

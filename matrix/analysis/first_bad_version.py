@@ -115,7 +115,7 @@ def _along(axis: str, builds: Sequence[MergedCell], cells: Iterable[Cell]) -> li
     found: dict[object, Boundary] = {}
     for (name, case), verdicts in _series(builds, axis):
         for turn in _turns(verdicts):
-            sides = [(side.check.cell, side.check.accelerator, side.result.tested.identity) for side in turn[:2]]
+            sides = [(side.check.cell, side.check.accelerator, side.check.subject.build) for side in turn[:2]]
             companions = [tuple(side.check.check.companions.items()) for side in turn[:2]]
             key = *sides, *companions, turn.older.status.works, turn.recovers, turn.scripts_differ
             if key not in found:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
+from dlmatrix.matrix.results.merge import LEFT_OUT
 from dlmatrix.matrix.results.merged import MergedCheck
 from dlmatrix.matrix.results.result import Status
-from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.result_set import NO_RESULT, ResultSet
 from dlmatrix.matrix.results.text import count, some
 
 _IN_THE_WAY = {Status.FAILED: "failed", Status.ERROR: "had no verdict", Status.NOT_RUN: "did not run"}
 _MOST_NAMES = 10
+_MOST_REASONS = 3
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Gate:
     unasked: int  # cells of the matrix that have no result, and that no glob required
     checks_left_out: Sequence[str]  # by --check or --skip-check
     earlier_runs: Sequence[str] = ()  # that hold it closed, although their cells have run since
+    reasons: Sequence[str] = ()  # why results that are there do not count
+    images: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the platforms of each REPOSITORY@DIGEST
+    doubts: Sequence[str] = ()  # sentences on what it could not ask
 
     @classmethod
     def of(cls, results: ResultSet, unasked: int = 0) -> Gate:
@@ -43,9 +48,10 @@ class Gate:
         if not obstacles and not any(status.is_verdict for status in statuses):
             obstacles.append("no check ran")
         let_through = results.checks(Status.XFAILED, Status.FLAKY)
-        return cls(
-            obstacles, let_through, len(results.cells), unasked, results.checks_left_out, _earlier_red_runs(results)
-        )
+        reasons = dict.fromkeys(str(check.check.reason) for check in results.outcomes(Status.NOT_RUN))
+        news = [reason for reason in reasons if reason not in (NO_RESULT, LEFT_OUT)]
+        left_out, earlier = results.checks_left_out, _earlier_red_runs(results)
+        return cls(obstacles, let_through, len(results.cells), unasked, left_out, earlier, news)
 
     @property
     def passed(self) -> bool:
@@ -56,16 +62,20 @@ class Gate:
             sentences = [f"The release gate FAILED: {', '.join(self.obstacles)}."]
         else:
             sentences = [f"The release gate passed for {count(self.cells, 'cell')}."]
+            for reference, platforms in self.images.items():
+                sentences.append(f"It passed {reference} for {' and '.join(platforms) or 'its platform'}.")
         if self.earlier_runs:
             sentences.append(
                 f"Later runs have not settled what went wrong in {some(self.earlier_runs, 3)}. Use its Rerun lines, "
-                "or delete that run's folder if what it tested no longer matters."
+                "or say what the gate is for with --image, --with, --on, --baseline or --latest."
             )
         if self.checks_left_out:
             sentences.append(f"As asked, it left out {some(self.checks_left_out, _MOST_NAMES)}.")
         if self.unasked and self.passed:
             sentences.append(f"It did not look for {count(self.unasked, 'other cell')}; name cells to require them.")
-        return " ".join(sentences)
+        if self.reasons:
+            sentences.append(f"Not run, because {'; '.join(self.reasons[:_MOST_REASONS])}.")
+        return " ".join([*sentences, *self.doubts])
 
 
 def _earlier_red_runs(results: ResultSet) -> list[str]:
@@ -80,4 +90,4 @@ def _earlier_red_runs(results: ResultSet) -> list[str]:
 def _ran_in_part(check: MergedCheck) -> bool:
     if check.status.is_red:
         return False
-    return any(outcome.check.partial for outcome in check.on_each_model if outcome is check or outcome.asked_for)
+    return any(outcome.check.partial for outcome in check.everywhere if outcome is check or outcome.asked_for)

@@ -15,6 +15,7 @@ from dlmatrix.matrix.results.result import Kind, Status
 from dlmatrix.matrix.results.result_set import ResultSet
 
 RECENT_RUNS = 30
+_Verdicts = dict[tuple[str, tuple[str | None, str | None]], list[MergedCheck]]  # by check and place
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class History:
         """The checks whose last verdict is a failure, gathered by when that began."""
         failing = {name for (name, _), tries in self._recent_verdicts.items() if tries[-1].status is Status.FAILED}
         streaks: dict[object, Streak] = {}
-        for (name, accelerator), tries in _verdicts(self.files, failing).items():
+        for (name, (_, accelerator)), tries in _verdicts(self.files, failing).items():
             if streak := _streak(tries, accelerator):
                 key = accelerator, id(streak.first_failure), id(streak.last_pass), streak.failures
                 streaks.setdefault(key, streak).checks.append(name)
@@ -101,7 +102,7 @@ class History:
 
     def series(self) -> Iterator[Series]:
         """What can be plotted. A try that failed is left out, since it stopped part of the way."""
-        for (name, accelerator), tries in self._recent_verdicts.items():
+        for (name, (_, accelerator)), tries in self._recent_verdicts.items():
             values: dict[str | None, list[float]] = {}
             for outcome in tries:
                 if outcome.status.works:
@@ -111,7 +112,7 @@ class History:
             yield from (Series(name, metric, accelerator, own) for metric, own in values.items() if len(own) > 1)
 
     @cached_property
-    def _recent_verdicts(self) -> dict[tuple[str, str | None], list[MergedCheck]]:
+    def _recent_verdicts(self) -> _Verdicts:
         return _verdicts(self.recent, self.checks)
 
 
@@ -130,16 +131,16 @@ def histories(results: ResultSet) -> list[History]:
     return found
 
 
-def _verdicts(files: Iterable[ResultFile], names: Collection[str]) -> dict[tuple[str, str | None], list[MergedCheck]]:
-    """The verdicts that these checks really earned, oldest first, for each check and accelerator."""
-    verdicts: dict[tuple[str, str | None], list[MergedCheck]] = {}
+def _verdicts(files: Iterable[ResultFile], names: Collection[str]) -> _Verdicts:
+    """The verdicts that these checks really earned, oldest first, for each check, runner and model."""
+    verdicts: _Verdicts = {}
     for file in files:
         for check in file.result.checks:
             if check.reused_from or check.partial:
                 continue
             if check.name in names and check.status.is_verdict:
                 outcome = MergedCheck.of(check, file)
-                verdicts.setdefault((check.name, outcome.accelerator), []).append(outcome)
+                verdicts.setdefault((check.name, outcome.place), []).append(outcome)
     return verdicts
 
 
@@ -163,8 +164,7 @@ def _flips(tries: Iterable[MergedCheck]) -> int:
     flips = 0
     last: dict[object, Status] = {}
     for outcome in tries:
-        assert outcome.file
-        same_things = outcome.file.result.tested.identity, outcome.check.recipe, outcome.accelerator
+        same_things = outcome.subject, outcome.check.recipe
         had_failed = last.get(same_things) is Status.FAILED
         if outcome.status is Status.FLAKY or (outcome.status.works and had_failed):
             flips += 1

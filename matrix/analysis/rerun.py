@@ -7,44 +7,30 @@ from dataclasses import replace
 
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.planning.plan import CellPlan, Plan
-from dlmatrix.matrix.results.merged import MergedCell, MergedCheck, Position
+from dlmatrix.matrix.results.merge import standing
+from dlmatrix.matrix.results.merged import MergedCheck, Position, ResultFile
 from dlmatrix.matrix.results.result import Kind, Status
 
 
-def still_red(builds: Iterable[MergedCell]) -> list[MergedCheck]:
-    """The checks to repeat, once for each accelerator model that one is red on: see `MergedCheck.accelerator`.
+def still_red(files: Iterable[ResultFile]) -> list[MergedCheck]:
+    """The checks to repeat, once for each runner and model that one is red on. `files` are marked and in order.
 
     A pass on a rebuilt image settles a failure of the old one. A pass on wheels does not.
     """
     tries: dict[tuple[str, Kind], list[MergedCheck]] = {}
-    for merged in builds:
-        for check in merged.checks:
-            if check.status.is_red or (check.status.was_tried and not check.check.partial):
-                tries.setdefault((check.label, merged.kind), []).append(check)
+    last_pass: dict[str, Position] = {}
+    for file in files:
+        for outcome in (MergedCheck.of(check, file) for check in file.result.checks):
+            tries.setdefault((outcome.label, file.result.tested.kind), []).append(outcome)
+            if outcome.status.works and not (outcome.check.partial or file.other or file.in_the_future):
+                last_pass[outcome.label] = outcome.position
     red = []
-    for (label, kind), own in tries.items():
-        on_images = tries.get((label, kind._replace(is_image=True)), [])
-        for outcome in _latest(own).on_each_model:
-            if outcome.status.is_red and not _moved_on(outcome, on_images):
-                red.append(outcome)
+    for outcome in (outcome for own in tries.values() for outcome in standing(own) if outcome.status.is_red):
+        # As when this machine had no GPU, or a package was missing that the noxfile now adds.
+        is_beside_the_point = outcome.status is Status.ERROR or (outcome.file and outcome.file.other)
+        if not (is_beside_the_point and last_pass.get(outcome.label, ()) > outcome.position):
+            red.append(outcome)
     return red
-
-
-def _latest(tries: Sequence[MergedCheck]) -> MergedCheck:
-    """The last try on any build. One that is dated in the future does not get to hide a red one."""
-    credible = [check for check in tries if check.status.is_red or not check.in_the_future]
-    return max(credible or tries, key=lambda check: (_last_tried(check), check.status.is_red))
-
-
-def _last_tried(check: MergedCheck) -> Position:
-    return max(outcome.position for outcome in check.on_each_model)
-
-
-def _moved_on(outcome: MergedCheck, on_images: Sequence[MergedCheck]) -> bool:
-    """Whether an error no longer matters, as when this machine had no GPU and the check then ran on EC2."""
-    if outcome.status is not Status.ERROR:
-        return False
-    return any(check.position > outcome.position for check in on_images)
 
 
 def narrowed(specs: Iterable[CellSpec], labels: Collection[str]) -> list[CellSpec]:

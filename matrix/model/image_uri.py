@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +40,30 @@ class Reference(NamedTuple):
     @property
     def repository_name(self) -> str:
         return f"{self.host}/{self.repository}"
+
+
+class PlatformImage(NamedTuple):
+    """The image that a name has for one platform."""
+
+    platform: str | None
+    digest: str
+    id: str  # the digest of its configuration
+
+
+class NamedImage(NamedTuple):
+    """What an image's name means now."""
+
+    digest: str
+    platforms: tuple[PlatformImage, ...] = ()  # none where the registry will not say
+    is_pushed: bool = True
+
+    def find(self, digests: Collection[str | None], platform: str | None) -> PlatformImage | None:
+        """The part of it that is known by one of these digests or ids, on this platform."""
+        for image in self.platforms or [PlatformImage(platform, self.digest, self.digest)]:
+            is_chosen = self.digest in digests and (platform == image.platform or len(self.platforms) == 1)
+            if is_chosen or image.digest in digests or image.id in digests:
+                return image
+        return None
 
 
 class EcrImage(NamedTuple):
@@ -96,11 +120,23 @@ def published_by_aws(uri: str) -> bool:
     return uri.startswith("public.ecr.aws/deep-learning-containers/")
 
 
+@cache
+def common_name(uri: str) -> str:
+    """The same for every name that means one image. AWS serves each of its own from every region."""
+    if published_by_aws(uri):
+        return f"aws/{uri.partition('/')[2]}"
+    return "{}/{}:{}".format(*Reference.parse(uri))
+
+
 def same_name(one: str, other: str) -> bool:
-    """Whether two names mean one image. AWS serves each of its own from every region."""
-    if published_by_aws(one) and published_by_aws(other):
-        return one.partition("/")[2] == other.partition("/")[2]
-    return one == other
+    return common_name(one) == common_name(other)
+
+
+def platform_of(architecture: str | None) -> str | None:
+    """A CPU's architecture as registries name it, such as linux/amd64."""
+    if not architecture:
+        return None
+    return "linux/" + architecture.replace("x86_64", "amd64").replace("aarch64", "arm64")
 
 
 def without_tag(uri: str) -> str:

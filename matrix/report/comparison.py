@@ -147,7 +147,7 @@ def _tested(comparison: Comparison) -> Iterator[str]:
             continue
         old, new, cell = before.latest, after.latest, after.cell
         text = " ".join([cell.framework, cell.version, cell.processor, *cell.labels]) + ": "
-        if old.tested.identity == new.tested.identity:
+        if before.build == after.build:
             text += f"{what_was_tested(new)}, both times."
         else:
             packages = describe_packages(changed_packages(old, new), _MOST_PACKAGES)

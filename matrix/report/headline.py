@@ -93,7 +93,7 @@ def _cells_with(report: Report, status: Status) -> str:
     checks: dict[str, dict[str, None]] = {}
     for outcome in report.results.outcomes(status):
         if report.statuses[outcome.cell] is status:
-            checks.setdefault(outcome.cell.name, {})[outcome.name_and_model] = None
+            checks.setdefault(outcome.cell.name, {})[outcome.name_and_place] = None
     return some([f"{cell} ({some(list(names), _MOST_CHECKS)})" for cell, names in checks.items()], _MOST_CELLS)
 
 
@@ -121,7 +121,7 @@ def _subject(files: Sequence[ResultFile]) -> str:
     if parts:
         subject.append("on " + " and ".join(parts))
     # It is counted and not named, since a name may be a local path.
-    if added := {source for file in files if file.result.tested.digest for source in file.result.tested.sources}:
+    if added := {source for file in files if file.result.tested.digest for source in file.result.tested.added_from}:
         subject.append(f"with {count(len(added), 'addition')} installed on top")
     if len(commits) == 1:
         subject.append(f"at commit {commit(commits[0])}")

@@ -75,7 +75,7 @@ def _known(facts: Iterable[Fact]) -> list[tuple[str, str]]:
 
 def _build(merged: MergedCell, rivals: Sequence[MergedCell], report: Report) -> Fields:
     mark = Mark.of(merged)
-    outcomes = [outcome for check in merged.checks for outcome in check.on_each_model]
+    outcomes = [outcome for check in merged.checks for outcome in check.everywhere]
     outcomes.sort(key=lambda outcome: outcome.status.rank)
     fields: Fields = {
         "status": merged.status.value,

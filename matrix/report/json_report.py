@@ -114,6 +114,7 @@ def _check(check: MergedCheck, report: Report) -> dict[str, object]:
         "run_id": check.file and check.file.result.run_id,
         "log": check.log_path,
         "log_tail": log_tail,
+        "runner": check.place[0],
         "accelerator": check.accelerator,
         "elsewhere": [_check(other, report) for other in check.elsewhere],
     }
@@ -187,6 +188,8 @@ def _gate(gate: Gate) -> dict[str, object]:
             {**_place(check), "status": check.status, "reason": check.check.reason} for check in gate.let_through
         ],
         "checks_left_out": gate.checks_left_out,
+        "images": list(gate.images) if gate.passed else [],
+        "doubts": gate.doubts,
     }
 
 

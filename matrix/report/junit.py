@@ -62,7 +62,7 @@ def _suite(merged: MergedCell, report: Report) -> TestSuite:
     for check in merged.checks:
         suite.append(_check_case(check, check.name, name, report))
         for other in check.elsewhere:
-            suite.append(_check_case(other, other.name_and_model, name, report))
+            suite.append(_check_case(other, other.name_and_place, name, report))
         problems = {problem.case: problem for problem in report.problems.get(check, ())}
         for case in check.check.cases:
             suite.append(_pytest_case(case, problems.get(case), check, f"{name}.{one_line(check.name)}"))

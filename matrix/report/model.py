@@ -120,8 +120,8 @@ class Report:
     @cached_property
     def leftovers(self) -> list[str]:
         results = (file.result for file in self.results.files)
-        left = dict.fromkeys((result.run_id, what) for result in results for what in result.leftovers)
-        return [f"{what} To end it: nox -s cleanup -- --run-id {run_id}" for run_id, what in left]
+        left = dict.fromkeys((what, result.cleanup) for result in results for what in result.leftovers)
+        return [f"{what} To end it: {cleanup}" for what, cleanup in left]
 
     @cached_property
     def warnings(self) -> dict[str, list[Warned]]:
@@ -143,8 +143,7 @@ class Report:
     def is_from_an_older_build(self, check: MergedCheck) -> bool:
         if check.file is None:
             return False
-        tested = check.file.result.tested
-        return self.newest[check.cell, tested.kind].tested.identity != tested.identity
+        return self.newest[check.cell, check.file.result.tested.kind].build != check.file.build
 
     @cached_property
     def featured(self) -> dict[Cell, list[MergedCell]]:

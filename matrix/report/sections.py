@@ -128,7 +128,7 @@ def _featured(report: Report) -> Iterator[MergedCell]:
 def _failure(cause: Cause, report: Report) -> FailureEntry:
     named = []
     for check, problem in cause.members:
-        name = check.name_and_model
+        name = check.name_and_place
         if problem.case:
             name += f": {problem.case.name}"
         if report.is_from_an_older_build(check):
@@ -207,7 +207,7 @@ def describe_flaky(flaky: Flaky) -> str:
 def _not_run(report: Report) -> Iterator[Entry]:
     by_reason: dict[str, list[tuple[str, str]]] = {}
     for check in report.results.outcomes(Status.NOT_RUN):
-        by_reason.setdefault(check.check.reason or NO_REASON, []).append((check.cell.name, check.name_and_model))
+        by_reason.setdefault(check.check.reason or NO_REASON, []).append((check.cell.name, check.name_and_place))
     for reason, named in by_reason.items():
         yield Entry(reason, _places(named))
     if partial := [(check.cell.name, check.name) for check in report.results.checks() if check.check.partial]:
@@ -243,7 +243,7 @@ def _notable(report: Report) -> Iterator[Entry]:
         reason = outcome.check.reason or NO_REASON
         if outcome.status is Status.FLAKY:
             reason = "passed on a retry"
-        named = outcome.cell.name, outcome.name_and_model
+        named = outcome.cell.name, outcome.name_and_place
         by_reason.setdefault(f"{outcome.status.value}, {reason}", []).append(named)
     for text, names in by_reason.items():
         yield Entry(text, _places(names))
@@ -258,7 +258,7 @@ def _recent_runs(history: History) -> Entry:
 def _metrics(report: Report) -> Iterator[Entry]:
     """The declared metrics, each beside its baseline if it was held against one."""
     for merged in _featured(report):
-        for outcome in (outcome for check in merged.checks for outcome in check.on_each_model):
+        for outcome in (outcome for check in merged.checks for outcome in check.everywhere):
             if figures := list(map(describe, outcome.check.measurements)):
                 name = f"{report.titles[merged]}/{outcome.name}"
                 yield Entry(f"{name} on {outcome.check.measured_on}: {some(figures, _MOST_NAMES)}")

@@ -1,30 +1,22 @@
-"""Many runs and shards as one: each check's newest verdict, on the same thing under test and the same accelerator."""
+"""Many runs and shards as one. A try stands until a later verdict on the same subject takes its place."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
-
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 
 from dlmatrix.matrix.model.cell import Cell
-from dlmatrix.matrix.model.image_uri import same_name
+from dlmatrix.matrix.model.image_uri import common_name
 from dlmatrix.matrix.results.merged import MergedCell, MergedCheck, ResultFile
-from dlmatrix.matrix.results.ordering import in_order
-from dlmatrix.matrix.results.result import BY_ACCELERATOR, BY_AXES, CellResult, CheckResult, Status, Tested
+from dlmatrix.matrix.results.ordering import maybe_newest
+from dlmatrix.matrix.results.result import BY_ACCELERATOR, BY_AXES, CheckResult, Status
+from dlmatrix.matrix.results.subject import Build
 
 LEFT_OUT = "left out by --check, --skip-check or --failed"
 
 
-def merge(files: Iterable[ResultFile], now: datetime | None = None) -> list[MergedCell]:
-    """Merges the results that tested the same thing in the same cell. The order of `files` makes no difference."""
-    return merge_in_order(in_order(files, now))
-
-
-def merge_in_order(files: Iterable[ResultFile]) -> list[MergedCell]:
-    """As `merge`, for files that come from `in_order`."""
+def merge(files: Iterable[ResultFile]) -> list[MergedCell]:
+    """Merges the results of each build in each cell. `files` come from `in_order`."""
     by_cell: dict[Cell, list[ResultFile]] = {}
     for file in files:
         by_cell.setdefault(file.cell, []).append(file)
@@ -33,62 +25,96 @@ def merge_in_order(files: Iterable[ResultFile]) -> list[MergedCell]:
 
 def in_grid_order(cells: Iterable[MergedCell]) -> list[MergedCell]:
     """Sorts by row and column, and within one cell the newest first."""
-    by_cell: dict[Cell, list[MergedCell]] = {}
-    for merged in sorted(cells, key=lambda merged: merged.position, reverse=True):
-        by_cell.setdefault(merged.cell, []).append(merged)
-    return [merged for cell in sorted(by_cell, key=grid_position) for merged in by_cell[cell]]
+    newest_first = sorted(cells, key=lambda merged: merged.position, reverse=True)
+    return sorted(newest_first, key=lambda merged: grid_position(merged.cell))
 
 
 def grid_position(cell: Cell) -> tuple[object, ...]:
     return cell.row, cell.column, cell.name
 
 
-def reusable_pass(
-    files: Iterable[ResultFile], is_alike: Callable[[CellResult, CheckResult], bool], now: datetime
-) -> MergedCheck | None:
-    """The last try among those that are alike, if it is a clean, whole pass and its date is credible.
-
-    A reused pass is filed as new. So none is given where that would settle a later failure, however that was run.
-    """
-    tries = [
-        (MergedCheck.of(check, file), file.result)
-        for file in in_order(files, now)
-        for check in file.result.checks
-        if check.status.was_tried
-    ]
-    alike = [(outcome, result) for outcome, result in tries if is_alike(result, outcome.check)]
-    if not alike:
-        return None
-    last, its_result = max(alike, key=lambda pair: _oldest_first(pair[0]))
-    if last.status is not Status.PASSED or last.in_the_future or last.check.partial:
-        return None
-    for other, result in tries:
-        is_same_subject = (other.name, result.tested.identity) == (last.name, its_result.tested.identity)
-        went_wrong = other.status.is_verdict and other.status is not Status.PASSED
-        if is_same_subject and went_wrong and other.accelerator == last.accelerator and not _is_after(last, other):
-            return None
-    return last
+def standing(outcomes: Iterable[MergedCheck]) -> list[MergedCheck]:
+    """Those tries at one check that no later one has settled, the newest first."""
+    tries: list[MergedCheck] = []
+    # At the same instant, the worse one counts as the newer.
+    for outcome in sorted(outcomes, key=lambda outcome: (outcome.position, -outcome.status.rank)):
+        if outcome.status.was_tried:
+            tries = [outcome, *(earlier for earlier in tries if not _settles(outcome, earlier))]
+        elif outcome.check.is_ruled_out:
+            tries = [earlier for earlier in tries if not _proves_futile(outcome, earlier)]
+    return tries
 
 
 def _merge_cell(files: Sequence[ResultFile]) -> Iterator[MergedCell]:
-    confirmed = [file for file in files if file.result.tested.confirmed]
-    alike: dict[Tested, list[ResultFile]] = {}
+    counted = [file for file in files if not (file.other or file.outdated)]
+    seen: dict[object, list[ResultFile]] = {}
+    for file in counted:
+        if file.result.tested.confirmed:
+            seen.setdefault(_aim(file), []).append(file)
+    newest = {id(file) for own in seen.values() for file in _newest_of_each_sort(own)}
+    builds: dict[Build, list[ResultFile]] = {}
+    for file in counted:
+        tries = seen.get(_aim(file), [])
+        if file.result.tested.confirmed or not any(_takes_up(retry, file) for retry in tries):
+            builds.setdefault(file.build, []).append(file)
+        elif tries[-1].ended < file.ended and any(check.skipped_by == BY_AXES for check in file.result.checks):
+            yield _not_run(tries[-1], f"it ran before, and now {file.result.impossible}")
+    for own in builds.values():
+        is_superseded = own[0].result.tested.confirmed and newest.isdisjoint(map(id, own))
+        if (merged := _merge_build(own, is_superseded)).checks:
+            yield merged
+    lines = {file.line for file in counted}
+    changed = {file.line: file for file in files if file.outdated and not file.other and file.line not in lines}
+    for file in changed.values():
+        yield _not_run(file, str(file.outdated))
+    if not (counted or changed):
+        yield _not_run(files[-1], str(files[-1].other))
+
+
+def _aim(file: ResultFile) -> object:
+    """What the run was asked to test, by name."""
+    return file.result.runner, common_name(file.result.tested.image or ""), file.line
+
+
+def _newest_of_each_sort(files: Sequence[ResultFile]) -> Iterator[ResultFile]:
+    """A build for another platform or another Python is no successor."""
+    sorts: dict[object, list[ResultFile]] = {}
     for file in files:
         tested = file.result.tested
-        if tested.confirmed:
-            alike.setdefault(tested.identity, []).append(file)
-        elif remnant := _not_retried(file, confirmed):
-            alike.setdefault(tested.identity, []).append(remnant)
-    return map(_merge_alike, alike.values())
+        sorts.setdefault((tested.platform, *(tested.python or "").split(".")[:2]), []).append(file)
+    for own in sorts.values():
+        yield from maybe_newest(own)
 
 
-def _merge_alike(files: Sequence[ResultFile]) -> MergedCell:
+def _takes_up(retry: ResultFile, unreached: ResultFile) -> bool:
+    """Whether a run that reached its runtime makes up for one that did not."""
+    if unreached.result.status is Status.SKIPPED:
+        return True
+    if retry.ended <= unreached.ended or (retry.in_the_future and not unreached.in_the_future):
+        return False
+    models = [MergedCheck.of(check, retry).accelerator for check in retry.result.checks]
+    return unreached.result.accelerator in (None, retry.result.accelerator, *models)
+
+
+def _not_run(file: ResultFile, reason: str) -> MergedCell:
+    """What is left of a result that does not count: the checks that it shows to apply."""
+    names = [check.name for check in file.result.checks if check.status is not Status.SKIPPED]
+    checks = (MergedCheck.absent(file.cell, name, reason) for name in [*names, *file.result.left_out])
+    return MergedCell(file.cell, tuple(checks))
+
+
+def _merge_build(files: Sequence[ResultFile], is_superseded: bool) -> MergedCell:
     cell = files[0].cell
     outcomes: dict[str, list[MergedCheck]] = {}
     for file in files:
         for check in file.result.checks:
-            outcomes.setdefault(check.name, []).append(MergedCheck(cell, check, file))
+            # Its successor has to be whole, so only what it has really shown still matters.
+            if not is_superseded or (check.status.is_verdict and check.name not in file.outdated_checks):
+                outcomes.setdefault(check.name, []).append(MergedCheck(cell, check, file))
     checks = {name: _last_word(own) for name, own in outcomes.items()}
+    if is_superseded:
+        shown = (check for check in checks.values() if check.status.is_red or not check.check.partial)
+        return MergedCell(cell, tuple(shown), tuple(files), is_superseded)
     for file in files:
         for name in file.result.left_out:
             if name not in checks or _is_lifted(checks[name], file):
@@ -103,131 +129,93 @@ def _is_lifted(skip: MergedCheck, leaving_it_out: ResultFile) -> bool:
     return skip.in_the_future or leaving_it_out.ended >= skip.position
 
 
-def _last_word(outcomes: list[MergedCheck]) -> MergedCheck:
-    """The worst of the outcomes that nothing later has settled. A skip yields to any try."""
-    if len(outcomes) == 1:
-        return outcomes[0]
-    outcomes.sort(key=_oldest_first)
-    unsettled: list[MergedCheck] = []
-    for outcome in outcomes:
-        if outcome.status.was_tried:
-            unsettled = [outcome, *(earlier for earlier in unsettled if not _settles(outcome, earlier))]
-        elif outcome.check.is_ruled_out:
-            unsettled = [earlier for earlier in unsettled if not _proves_futile(outcome, earlier)]
-    if not unsettled:
+def _last_word(outcomes: Sequence[MergedCheck]) -> MergedCheck:
+    """The worst of the tries that stand, with those in other places. A skip yields to any try."""
+    current = [outcome for outcome in outcomes if not _why_outdated(outcome)]
+    if len(current) == len(outcomes) == 1:
+        return current[0]
+    tries = standing(current)
+    for old in standing(filter(_why_outdated, outcomes)):
+        # A change does not show that a failure has gone: that takes a new try in the same place.
+        if (old.status.is_red or not tries) and not any(_stands_in_for(new, old) for new in current):
+            tries.append(_lapsed(old))
+    if not tries:
         # That one model is of no use says nothing about the others.
-        return max(reversed(outcomes), key=lambda outcome: outcome.check.skipped_by != BY_ACCELERATOR)
-    worst, *others = sorted(unsettled, key=_worst_first)
-    on_other_models: dict[str | None, MergedCheck] = {}
-    for other in others:
-        if other.accelerator and other.accelerator != worst.accelerator:
-            on_other_models.setdefault(other.accelerator, other)
-    return replace(worst, elsewhere=tuple(on_other_models.values()))
+        skips = sorted(current, key=lambda skip: (skip.check.skipped_by != BY_ACCELERATOR, skip.position))
+        return skips[-1] if skips else _lapsed(outcomes[-1])
+    # A pass of only some cases says less than any other.
+    tries.sort(key=lambda outcome: (outcome.check.partial and not outcome.status.is_red, outcome.status.rank))
+    several_runners = len({outcome.place[0] for outcome in tries if outcome.file}) > 1
+    by_place: dict[object, MergedCheck] = {}
+    for outcome in tries:
+        by_place.setdefault(
+            outcome.place if outcome.file else outcome, replace(outcome, names_its_runner=several_runners)
+        )
+    worst, *others = by_place.values()
+    return replace(worst, elsewhere=tuple(others))
+
+
+def _why_outdated(outcome: MergedCheck) -> str | None:
+    return outcome.file.outdated_checks.get(outcome.name) if outcome.file else None
+
+
+def _lapsed(old: MergedCheck) -> MergedCheck:
+    reason = str(_why_outdated(old))
+    if old.status.is_red and old.place[0]:
+        reason += f", and it has not passed with --on {old.place[0]} since it went wrong there"
+    lapsed = CheckResult(old.name, Status.NOT_RUN, reason, skipped_by="plan" if old.check.skipped_by else None)
+    return MergedCheck(old.cell, lapsed, required_on=old.accelerator)
+
+
+def _stands_in_for(new: MergedCheck, old: MergedCheck) -> bool:
+    if not new.status.was_tried:
+        return new.place[0] == old.place[0] and new.check.skipped_by != BY_ACCELERATOR
+    return _is_in_its_place(new, old) and (new.status.is_red or _meets_its_baseline(new.check, old.check))
+
+
+def _settles(later: MergedCheck, earlier: MergedCheck) -> bool:
+    """Whether a try takes the place of an earlier one. An error takes only an error's."""
+    if earlier.status.is_red and later.in_the_future and not earlier.in_the_future:
+        return False
+    if not _is_in_its_place(later, earlier) or not _covers(later.check, earlier.check):
+        return False
+    if earlier.status is Status.ERROR:
+        return True
+    return later.status.is_verdict and _meets_its_baseline(later.check, earlier.check)
+
+
+def _is_in_its_place(later: MergedCheck, earlier: MergedCheck) -> bool:
+    """An error says nothing of the model that it happened to be on."""
+    model = earlier.asked_for if earlier.status is Status.ERROR else earlier.accelerator
+    return later.place[0] == earlier.place[0] and model in (None, later.accelerator)
+
+
+def _covers(later: CheckResult, earlier: CheckResult) -> bool:
+    """Whether a try ran the cases that it takes to answer for another. Only a whole one answers for a whole one."""
+    if not later.partial:
+        return True
+    failed = {case.name for case in earlier.cases if case.status.is_red}
+    return earlier.partial and failed <= {case.name for case in later.cases if case.status.is_verdict}
+
+
+def _meets_its_baseline(later: CheckResult, earlier: CheckResult) -> bool:
+    """Whether a try answers for each figure by which an earlier one missed its baseline."""
+    now = {(measured.metric.name, measured.metric.unit): measured for measured in later.measurements}
+    for missed in earlier.measurements:
+        if not missed.is_off or missed.expected is None:
+            continue
+        measured = now.get((missed.metric.name, missed.metric.unit))
+        if measured is None or later.measured_on != earlier.measured_on:
+            is_answered = later.declaration != earlier.declaration or bool(measured and measured.expected is not None)
+        else:
+            is_answered = measured.expected == missed.expected or not replace(measured, expected=missed.expected).is_off
+        if not is_answered:
+            return False
+    return True
 
 
 def _proves_futile(impossible: MergedCheck, earlier: MergedCheck) -> bool:
     """Whether an earlier error only failed to find out that the cell cannot exist."""
-    if earlier.status is not Status.ERROR:
-        return False
     if impossible.file and impossible.check.skipped_by == BY_ACCELERATOR:
-        return earlier.asked_for == impossible.file.result.accelerator
-    return True
-
-
-def _oldest_first(outcome: MergedCheck) -> tuple[object, ...]:
-    """Sorts outcomes by time. At the same instant, the worse one counts as the newer."""
-    return outcome.position, -outcome.status.rank
-
-
-def _worst_first(outcome: MergedCheck) -> tuple[bool, int]:
-    """Sorts outcomes by status. A pass of only some cases says less than any other."""
-    return outcome.check.partial and not outcome.status.is_red, outcome.status.rank
-
-
-def _settles(later: MergedCheck, earlier: MergedCheck) -> bool:
-    """Whether a try takes the place of an earlier one."""
-    if earlier.status.is_red and not later.status.is_red and not _is_after(later, earlier):
-        return False
-    if earlier.status.is_red and later.in_the_future and not earlier.in_the_future:
-        return False
-    if later.check.partial and not _covers(later.check, earlier.check):
-        return False
-    if later.status.works and _repeats_a_slowdown(later.check, earlier.check):
-        return False
-    if earlier.status is Status.ERROR:
-        return earlier.asked_for in (None, later.accelerator)
-    if later.status is Status.ERROR:
-        # An error shows in place of a pass, since it is the worse. A failure on some model waits for that model.
-        return earlier.accelerator is None
-    return earlier.accelerator in (None, later.accelerator)
-
-
-def _repeats_a_slowdown(later: CheckResult, earlier: CheckResult) -> bool:
-    """Whether a pass had no baseline, and would have failed the one that an earlier try failed."""
-    missed = {measured.metric.name: measured.expected for measured in earlier.measurements if measured.is_off}
-    unjudged = [measured for measured in later.measurements if measured.expected is None]
-    return any(replace(measured, expected=missed.get(measured.metric.name)).is_off for measured in unjudged)
-
-
-def _is_after(one: MergedCheck, other: MergedCheck) -> bool:
-    """Whether a try ended after another, and read its scripts no sooner. A slow run may be of older code."""
-    if one.position < other.position:
-        return False
-    return not (one.file and other.file) or one.file.began >= other.file.began
-
-
-def _covers(partial: CheckResult, earlier: CheckResult) -> bool:
-    """Whether a try at some of a check's cases answers for an earlier try. It never does for a whole one."""
-    failed = {case.name for case in earlier.cases if case.status.is_red}
-    return earlier.partial and failed <= {case.name for case in partial.cases if case.status.is_verdict}
-
-
-def _not_retried(file: ResultFile, confirmed: Sequence[ResultFile]) -> ResultFile | None:
-    """What still stands of a result that never saw its runtime: the checks that no later try at it took up."""
-    result = file.result
-    if result.status is Status.SKIPPED and any(_meets(other.result.tested, result.tested) for other in confirmed):
-        return None
-    remnant = file
-    for retry in confirmed:
-        may_be_older = retry.in_the_future and not file.in_the_future
-        if may_be_older or retry.ended <= file.ended:
-            continue
-        if _meets(retry.result.tested, result.tested) and _ran_on(result.accelerator, retry):
-            tried = (check for check in remnant.result.checks if check.status.was_tried)
-            pending = tuple(check for check in tried if check.name in retry.result.left_out)
-            if not pending:
-                return None
-            remnant = replace(file, result=replace(result, checks=pending, left_out=()))
-    return remnant
-
-
-def _ran_on(model: str | None, file: ResultFile) -> bool:
-    if model in (None, file.result.accelerator):
-        return True
-    return any(MergedCheck.of(check, file).accelerator == model for check in file.result.checks)
-
-
-def _meets(found: Tested, aim: Tested) -> bool:
-    """Whether what one run found is what another was aiming at."""
-    # Any revision of a file or a folder will do, since a fix will have changed it.
-    if set(aim.sources) != set(found.sources):
-        return False
-    if aim.image or found.image:
-        return same_name(aim.image or "", found.image or "")
-    return _satisfies(found.wheels, aim.wheels)
-
-
-def _satisfies(pins: Sequence[str], requirements: Sequence[str]) -> bool:
-    installed = {}
-    for pin in pins:
-        name, _, version = pin.partition("==")
-        installed[canonicalize_name(name)] = version
-    try:
-        wanted = [requirement for requirement in map(Requirement, requirements) if not requirement.marker]
-    except InvalidRequirement:
-        return False
-    for requirement in wanted:
-        found = installed.get(canonicalize_name(requirement.name))
-        if not found or not requirement.specifier.contains(found, prereleases=True):
-            return False
-    return True
+        return earlier.status is Status.ERROR and earlier.asked_for == impossible.file.result.accelerator
+    return earlier.status is Status.ERROR

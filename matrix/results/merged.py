@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from functools import cached_property
 
 from dlmatrix.matrix.model.cell import Cell
 from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.matrix.results.result import CellResult, CheckResult, Kind, Status, Tested
+from dlmatrix.matrix.results.subject import Build, Subject
 
 LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
 # A place in the order of events. It is one date, behind any later dates that are known to have come first.
@@ -23,12 +24,31 @@ def uses_accelerator(cell: Cell) -> bool:
 
 @dataclass(frozen=True)
 class ResultFile:
-    """One result, where it was found, and what `ordering.in_order` has learnt about its dates."""
+    """One result and where it was found. `in_order` adds what it learns of dates, and a `Request` the rest."""
 
     result: CellResult
     folder: str  # that holds it, and that its logs count from
     after: Position = ()  # the end of the runs that it follows
     in_the_future: bool = False  # by the reader's clock
+    other: str | None = None  # why it is not what was asked about
+    outdated: str | None = None  # why its image, or something on top, has changed since
+    outdated_checks: Mapping[str, str] = field(default_factory=dict)  # the same for each check
+    unchanged: frozenset[str] = frozenset()  # what went on top, and is known to be as it is now
+
+    @cached_property
+    def revisions(self) -> dict[str, str]:
+        """What went on top, by where it came from. Files that a run never saw make no other revision."""
+        pairs = zip(self.result.tested.added_from, self.result.tested.added, strict=False)
+        return {origin: origin if origin in self.unchanged else label for origin, label in pairs}
+
+    @cached_property
+    def build(self) -> Build:
+        return Build(self.result.tested.runtime, self.result.lock, frozenset(self.revisions.values()))
+
+    @property
+    def line(self) -> tuple[Kind, frozenset[str]]:
+        """The same for builds that succeed each other: images, or wheels, with the same things on top."""
+        return self.result.tested.kind, frozenset(self.result.tested.added_from)
 
     @cached_property
     def cell(self) -> Cell:
@@ -38,6 +58,11 @@ class ResultFile:
     def last_active(self) -> datetime:
         moments = [self.result.started, *(check.finished for check in self.result.checks)]
         return max(filter(None, moments), default=LONG_AGO)
+
+    def with_image_id(self, image_id: str | None) -> ResultFile:
+        if image_id in (None, self.result.tested.image_id):
+            return self
+        return replace(self, result=replace(self.result, tested=replace(self.result.tested, image_id=image_id)))
 
     def position_of(self, moment: datetime) -> Position:
         """Where a moment of this run falls among the moments of all runs."""
@@ -61,8 +86,9 @@ class MergedCheck:
     cell: Cell
     check: CheckResult
     file: ResultFile | None = None
-    elsewhere: tuple[MergedCheck, ...] = ()  # its last word on each other accelerator model, none worse than this
+    elsewhere: tuple[MergedCheck, ...] = ()  # its last word on each other runner and model, none worse than this
     required_on: str | None = None  # the model on which it should have run, and has not
+    names_its_runner: bool = False  # as it ran on several
 
     @classmethod
     def of(cls, check: CheckResult, file: ResultFile) -> MergedCheck:
@@ -85,6 +111,18 @@ class MergedCheck:
         return f"{self.cell.name}/{self.name}"
 
     @property
+    def subject(self) -> Subject:
+        assert self.file
+        check = self.check
+        baseline = tuple(measured.expected for measured in check.measurements)
+        return Subject(self.file.build, check.name, check.declaration, check.scripts, *self.place, baseline)
+
+    @property
+    def place(self) -> tuple[str | None, str | None]:
+        """The kind of runner, and the accelerator's model."""
+        return self.file.result.runner if self.file else None, self.accelerator
+
+    @property
     def accelerator(self) -> str | None:
         """The model that its verdict belongs to. A CPU cell has none, whatever else its host holds."""
         if not uses_accelerator(self.cell):
@@ -99,13 +137,12 @@ class MergedCheck:
         return self.file.result.accelerator
 
     @property
-    def name_and_model(self) -> str:
-        if self.accelerator:
-            return f"{self.name} on {self.accelerator}"
-        return self.name
+    def name_and_place(self) -> str:
+        where = self.place if self.names_its_runner else [self.accelerator]
+        return " on ".join([self.name, *filter(None, reversed(where))])
 
     @property
-    def on_each_model(self) -> tuple[MergedCheck, ...]:
+    def everywhere(self) -> tuple[MergedCheck, ...]:
         return self, *self.elsewhere
 
     @property
@@ -139,6 +176,7 @@ class MergedCell:
     cell: Cell
     checks: tuple[MergedCheck, ...]
     files: tuple[ResultFile, ...] = ()  # oldest first; none for a cell that has no result
+    is_superseded: bool = False  # its name has meant another build since, so it can never be completed
 
     @property
     def latest(self) -> CellResult | None:
@@ -151,7 +189,7 @@ class MergedCell:
         """The files that still have the last word on some check."""
         if len(self.files) == 1:
             return self.files
-        deciding = {id(outcome.file) for check in self.checks for outcome in check.on_each_model}
+        deciding = {id(outcome.file) for check in self.checks for outcome in check.everywhere}
         return [file for file in self.files if id(file) in deciding]
 
     @property
@@ -159,6 +197,10 @@ class MergedCell:
         if not self.files:
             return Tested()
         return self.files[-1].result.tested
+
+    @property
+    def build(self) -> Build | None:
+        return self.files[-1].build if self.files else None
 
     @property
     def kind(self) -> Kind:
@@ -190,7 +232,7 @@ class MergedCell:
         """Whether some checks or cases that apply ran, and others did not."""
         if self.status is Status.NOT_RUN:
             return False
-        outcomes = (outcome for check in self.checks for outcome in check.on_each_model)
+        outcomes = (outcome for check in self.checks for outcome in check.everywhere)
         return any(outcome.status is Status.NOT_RUN or outcome.check.partial for outcome in outcomes)
 
     @property
@@ -198,7 +240,7 @@ class MergedCell:
         """The models that its checks ran on, and the worst status on each."""
         worst: dict[str, Status] = {}
         for check in self.checks:
-            for outcome in check.on_each_model:
+            for outcome in check.everywhere:
                 if model := outcome.accelerator:
                     worst[model] = Status.overall([outcome.status, worst.get(model, Status.SKIPPED)])
         return dict(sorted(worst.items()))
@@ -214,8 +256,3 @@ class MergedCell:
     def warnings(self) -> list[str]:
         """The warnings about the cell as a whole, from the results that still count."""
         return list(dict.fromkeys(sentence for file in self.deciding_files for sentence in file.result.warnings))
-
-    def as_not_run(self, reason: str) -> MergedCell:
-        """What is left of it when its results do not count: the checks that it shows to apply, none of them run."""
-        names = [check.name for check in self.checks if check.status is not Status.SKIPPED]
-        return MergedCell(self.cell, tuple(MergedCheck.absent(self.cell, name, reason) for name in names))

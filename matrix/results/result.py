@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum
 from typing import NamedTuple
@@ -91,6 +91,9 @@ class Tested:
     added: tuple[str, ...] = ()  # each --with; a file or a folder has a hash of its contents
     # For each of `added`: the same for every revision of one file or folder, so that a newer one replaces an older.
     added_from: tuple[str, ...] = ()
+    image_id: str | None = None  # the engine's, which a push leaves as it is
+    platform: str | None = None  # of the image, such as linux/amd64
+    declared: str | None = None  # a hash of the cell's image or wheels as declared, unless another stood in for them
 
     @property
     def confirmed(self) -> bool:
@@ -98,18 +101,11 @@ class Tested:
         return bool(self.digest or self.python)
 
     @property
-    def identity(self) -> Tested:
-        """Equal for results that tested the same thing: one digest is one image under any name."""
+    def runtime(self) -> tuple[object, ...]:
+        """Equal for results of the same image or wheels. One image has many names."""
         if self.digest:
-            return Tested(digest=self.digest, added=self.added)
-        if self.added_from:
-            return replace(self, added_from=())
-        return self
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        """What --with added, whichever its revision."""
-        return self.added_from or self.added
+            return self.image_id or self.digest, self.platform
+        return self.image, self.wheels, self.python
 
     @property
     def kind(self) -> Kind:
@@ -198,9 +194,11 @@ class CheckResult:
     companions: dict[str, str] = field(default_factory=dict)  # the packages installed for it alone, with versions
     scripts: str | None = None  # a hash of its script and its files, which is the same in every cell
     skipped_by: str | None = None  # plan, probe if it took a look inside the runtime to know, axes or accelerator
-    conditions: str | None = None  # a hash of the part of its declaration that had it skipped, or excused
+    conditions: str | None = None  # what earlier releases stored in place of `declaration`
     measurements: tuple[Measurement, ...] = ()  # of its declared metrics
     measured_on: str | None = None  # the kind of hardware: the same wherever its metrics can be compared
+    declaration: str | None = None  # a hash of the check as the noxfile declared it
+    ran_at: datetime | None = None  # when a reused check really ended
 
     @property
     def is_ruled_out(self) -> bool:
@@ -255,6 +253,8 @@ class CellResult:
     cell_parts: Cell | None = field(default=None, compare=False)  # `cell` as fields; storing a result fills it
     accelerator: str | None = None  # the model that --accelerator asked for
     lock: str | None = None  # a hash of the files that dlmatrix installed, which pylock.toml lists
+    noxfile: str | None = None  # the name of the one that declared the cell, or "" for the built-in matrix
+    cleanup: str | None = None  # the command that ends what the run has left
 
     @property
     def status(self) -> Status:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
@@ -12,22 +11,16 @@ from typing import NamedTuple
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.axis import ACCELERATOR, value_on
 from dlmatrix.matrix.model.cell import Cell
-from dlmatrix.matrix.model.image_uri import same_name
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.model.processor import processor_of
 from dlmatrix.matrix.planning.plan import CellPlan, Job
-from dlmatrix.matrix.results.builds import Revisions, newest_builds, newest_revisions, of_newest_revisions
-from dlmatrix.matrix.results.merge import in_grid_order, merge_in_order
+from dlmatrix.matrix.results.merge import in_grid_order, merge
 from dlmatrix.matrix.results.merged import MergedCell, MergedCheck, ResultFile
 from dlmatrix.matrix.results.ordering import clock_warnings, in_order, maybe_newest
 from dlmatrix.matrix.results.result import BY_ACCELERATOR, BY_AXES, CheckResult, Status
-from dlmatrix.matrix.results.skips import is_outdated
-from dlmatrix.matrix.results.text import some
 
-_DIGEST = re.compile(r"(?:^|@)(sha256:[0-9a-f]+)$")
 NO_RESULT = "no result holds it"
 NOT_EXPECTED_THEN = "it was skipped by a run without this --expect"
-OUTDATED = "it was skipped or excused under an earlier declaration"
 
 
 class Unreadable(NamedTuple):
@@ -39,7 +32,7 @@ class Unreadable(NamedTuple):
 
 @dataclass(frozen=True)
 class ResultSet:
-    """Merged results. Each `only_` method narrows them, and `expecting` adds what is missing."""
+    """Merged results. Each `only_` method narrows them, and `expecting` and `requiring` add what is missing."""
 
     merged: Sequence[MergedCell]  # those that count, in the grid's order
     files: Sequence[ResultFile] = ()  # oldest first; superseded ones too, which are history and cost money
@@ -47,8 +40,6 @@ class ResultSet:
     warnings: Sequence[str] = ()  # about the results as a whole
     image: str | None = None  # the one image that counts
     checks_left_out: Sequence[str] = ()  # by `only_checks`
-    _every_revision: Sequence[MergedCell] = ()
-    _revisions: Revisions = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -57,21 +48,21 @@ class ResultSet:
         unreadable: Sequence[Unreadable] = (),
         now: datetime | None = None,
         cells: Collection[str] = (),
+        mark: Callable[[list[ResultFile]], list[ResultFile]] = list,
     ) -> ResultSet:
-        """Merges the results of these cells, or of all. Of each --with, only the newest revision counts."""
-        ordered = in_order(files, now)
-        revisions = newest_revisions(ordered)
-        warnings = list(clock_warnings(ordered))
-        if cells:
-            ordered = [file for file in ordered if file.result.cell in cells]
-        merged = merge_in_order(ordered)
-        everything = cls(merged, ordered, unreadable, warnings, _every_revision=merged, _revisions=revisions)
-        return everything._only_newest_revisions()
+        """Merges the results of these cells, or of all. `mark` says which of them are history: see `Request`."""
+        ordered = _with_image_ids(in_order(files, now))
+        chosen = [file for file in ordered if not cells or file.result.cell in cells]
+        merged = merge(_against_newest_revisions(mark(chosen), ordered))
+        return cls(merged, chosen, unreadable, list(clock_warnings(ordered)))
 
     @cached_property
     def cells(self) -> dict[Cell, list[MergedCell]]:
         """Each cell's builds, the newest first."""
-        return _by_cell(self.merged)
+        by_cell: dict[Cell, list[MergedCell]] = {}
+        for merged in self.merged:
+            by_cell.setdefault(merged.cell, []).append(merged)
+        return by_cell
 
     def checks(self, *statuses: Status) -> list[MergedCheck]:
         """The checks that have one of these statuses, or all of them."""
@@ -79,26 +70,17 @@ class ResultSet:
         return [check for merged in self.merged for check in merged.checks if check.check.status in wanted]
 
     def outcomes(self, *statuses: Status) -> list[MergedCheck]:
-        """As `checks`, but a check that ran on several accelerator models is there once for each."""
+        """As `checks`, but a check that ran on several runners or models is there once for each."""
         wanted = statuses or tuple(Status)
-        return [
-            outcome
-            for merged in self.merged
-            for check in merged.checks
-            for outcome in check.on_each_model
-            if outcome.check.status in wanted
-        ]
+        return [outcome for check in self.checks() for outcome in check.everywhere if outcome.check.status in wanted]
 
     def accounts_for(self, spec: CellSpec) -> bool:
         """Whether the results speak of all the cell's checks. If so, there is no need to work out which apply."""
         builds = self.cells.get(spec.cell, [])
         for merged in builds:
-            held = {check.name: check.check for check in merged.checks}
-            for declared in spec.checks:
-                if declared.name not in held or held[declared.name].skipped_by == BY_ACCELERATOR:
-                    return False
-                if is_outdated(held[declared.name], declared, spec.image):
-                    return False
+            held = {check.name for check in merged.checks if check.file and check.check.skipped_by != BY_ACCELERATOR}
+            if not merged.is_superseded and any(check.name not in held for check in spec.checks):
+                return False
         return bool(builds)
 
     def expecting(self, plans: Iterable[CellPlan]) -> ResultSet:
@@ -114,7 +96,7 @@ class ResultSet:
         by_title = {plan.title: plan for plan in plans}
 
         def required(model: str, merged: MergedCell) -> MergedCell:
-            if not _is_for(model, merged.cell) or (merged.status.is_red and not merged.tested.confirmed):
+            if not _is_for(model, merged.cell) or not _has_to_be_whole(merged):
                 return merged
             plan = by_title.get(merged.cell.on(model))
             # Whoever requires a model is not content to hear that the build has no code for it.
@@ -130,19 +112,37 @@ class ResultSet:
             builds = [required(model, merged) for merged in builds]
         return self._holding(builds)
 
-    def voiding(self, is_void: Callable[[MergedCheck], bool], reason: str) -> ResultSet:
+    def requiring_platforms(self, platforms: Mapping[Cell, Iterable[str]]) -> ResultSet:
+        """The same, with each platform of the image that a cell has not run on."""
+        missing = []
+        for cell, builds in self.cells.items():
+            tested = {merged.tested.platform for merged in builds if merged.tested.confirmed}
+            names = [check.name for check in builds[0].checks if check.status is not Status.SKIPPED]
+            for platform in platforms[cell]:
+                if tested and platform not in tested:
+                    reason = f"the image is also for {platform}, on which it has not run"
+                    missing.append(MergedCell(cell, tuple(MergedCheck.absent(cell, name, reason) for name in names)))
+        return self._holding([*self.merged, *missing])
+
+    def voiding(self, why_void: Callable[[MergedCheck], str | None]) -> ResultSet:
         """The same, with the checks that have such an outcome as not run."""
 
         def kept(check: MergedCheck) -> MergedCheck:
-            if not check.status.is_red and any(map(is_void, check.on_each_model)):
-                return MergedCheck.absent(check.cell, check.name, reason)
-            return check
+            reason = next(filter(None, map(why_void, check.everywhere)), None)
+            return MergedCheck.absent(check.cell, check.name, reason) if reason and not check.status.is_red else check
 
         return self._holding(replace(merged, checks=tuple(map(kept, merged.checks))) for merged in self.merged)
 
     def only_latest(self) -> ResultSet:
-        """Keeps each cell's newest image, and its newest wheels."""
-        return self._holding(merged for builds in self.cells.values() for merged in newest_builds(builds))
+        """Keeps each cell's newest image and newest wheels, with any later try that never got as far as them."""
+        lines: dict[object, list[ResultFile]] = {}
+        for file in (file for merged in self.merged for file in merged.files):
+            lines.setdefault((file.cell, file.line), []).append(file)
+        newest: set[int] = set()
+        for files in lines.values():
+            confirmed = [file for file in files if file.result.tested.confirmed]
+            newest.update(map(id, [*maybe_newest(files), *maybe_newest(confirmed)]))
+        return self._holding(one for one in self.merged if not (one.files and newest.isdisjoint(map(id, one.files))))
 
     def only_checks(self, is_wanted: Callable[[str], bool]) -> ResultSet:
         """Keeps the checks whose names are wanted, and notes which others apply."""
@@ -156,84 +156,62 @@ class ResultSet:
         left_out = [name for name in names if name in applying and name not in wanted]
         return replace(self, merged=narrowed, checks_left_out=left_out)
 
-    def only_image(self, image: str) -> ResultSet:
-        """Keeps one digest. A tag stands for the digest that it had when it was last tested."""
-        pinned = _DIGEST.search(image)
-        digests = {pinned[1]} if pinned else self._digests_of(image)
-        tested = [file.result.tested for file in self.files]
-        names = {image} | {one.image for one in tested if one.image and one.digest in digests}
-        kept = []
-        for builds in _by_cell(self._every_revision).values():
-            aimed = [merged for merged in builds if any(_is_named(file, names) for file in merged.files)]
-            counted = [merged for merged in builds if merged.tested.digest in digests]
-            if not pinned:
-                # A later try at a tag that never saw the image leaves open what the tag holds now.
-                counted += [merged for merged in aimed if not merged.tested.confirmed]
-            if aimed and not counted:
-                counted = [aimed[0].as_not_run("no result of this digest holds it")]
-            kept += counted
-        shown = image
-        if digests and not pinned:
-            shown += f" ({', '.join(sorted(digests))})"
-        return replace(self._holding(kept)._only_newest_revisions(), image=shown)
-
-    def require_the_image(self) -> None:
-        """Raises UsageError if `only_image` has left nothing."""
-        if self.merged or not self.image:
-            return
-        tested = [file.result.tested for file in self.files]
-        known = list(dict.fromkeys(f"{one.image} ({one.digest})" for one in tested if one.digest))
-        held = f"They hold {some(known, 5)}." if known else "None of them tested an image."
-        raise UsageError(f"No result is of {self.image}. {held} Run cells with that --image first.")
-
     def _holding(self, merged: Iterable[MergedCell]) -> ResultSet:
         return replace(self, merged=in_grid_order(merged))
 
-    def _only_newest_revisions(self) -> ResultSet:
-        if not self._revisions:
-            return self
-        cells = self.cells.values()
-        return self._holding(merged for builds in cells for merged in of_newest_revisions(builds, self._revisions))
 
-    def _digests_of(self, tag: str) -> set[str]:
-        seen = [file for file in self.files if file.result.tested.digest and _is_named(file, [tag])]
-        # The run that began last pulled last, however long an earlier one took.
-        return {file.result.tested.digest or "" for file in maybe_newest(seen)}
+def _with_image_ids(files: list[ResultFile]) -> list[ResultFile]:
+    """A cluster knows an image by its digest alone. Another result of that digest may tell its id."""
+    tested = [file.result.tested for file in files]
+    ids = {(one.digest, one.platform): one.image_id for one in tested if one.image_id}
+    return [file.with_image_id(ids.get((one.digest, one.platform))) for file, one in zip(files, tested, strict=True)]
 
 
-def _by_cell(cells: Iterable[MergedCell]) -> dict[Cell, list[MergedCell]]:
-    by_cell: dict[Cell, list[MergedCell]] = {}
-    for merged in cells:
-        by_cell.setdefault(merged.cell, []).append(merged)
-    return by_cell
+def _against_newest_revisions(files: Iterable[ResultFile], everything: Iterable[ResultFile]) -> Iterator[ResultFile]:
+    """Where there is no checkout to ask, a file or a folder is what it was in the newest run, of any cell."""
+    by_origin: dict[str, list[ResultFile]] = {}
+    for file in everything:
+        if file.revisions and file.result.status is not Status.SKIPPED:
+            for origin in file.revisions:
+                by_origin.setdefault(origin, []).append(file)
+    newest = {origin: {file.revisions[origin] for file in maybe_newest(own)} for origin, own in by_origin.items()}
+    for file in files:
+        for origin, label in file.revisions.items():
+            if not file.outdated and origin not in file.unchanged and label not in newest.get(origin, [label]):
+                file = replace(file, outdated=f"it ran only with an older revision than {min(newest[origin])}")
+        yield file
 
 
-def _is_named(file: ResultFile, names: Iterable[str]) -> bool:
-    return any(same_name(file.result.tested.image or "", name) for name in names)
+def _has_to_be_whole(merged: MergedCell) -> bool:
+    """One that never saw its runtime is red already."""
+    return not merged.is_superseded and (merged.tested.confirmed or not merged.status.is_red)
 
 
 def _completed(merged: MergedCell, plan: CellPlan) -> MergedCell:
     """The same build, with each check of the plan that its results do not answer for."""
-    # A result that never saw its runtime is red already, and may be the remnant of one that was partly retried.
-    if not merged.tested.confirmed and merged.status.is_red:
+    if not _has_to_be_whole(merged):
         return merged
     checks = {check.name: check for check in merged.checks if check.check.skipped_by != BY_ACCELERATOR}
     for job in plan.jobs:
-        name = job.check.name
-        if name not in checks:
-            checks[name] = MergedCheck.absent(plan.cell, name, NO_RESULT)
-        elif is_outdated(checks[name].check, job.check, job.image):
-            checks[name] = MergedCheck.absent(plan.cell, name, OUTDATED)
-        elif checks[name].status is Status.SKIPPED and not checks[name].check.is_ruled_out and _is_expected(job):
-            checks[name] = MergedCheck.absent(plan.cell, name, NOT_EXPECTED_THEN)
+        check = checks.setdefault(job.check.name, MergedCheck.absent(plan.cell, job.check.name, NO_RESULT))
+        if check.status is Status.SKIPPED and not check.check.is_ruled_out and _is_expected(job):
+            checks[check.name] = MergedCheck.absent(plan.cell, check.name, NOT_EXPECTED_THEN)
     for name in plan.left_out:
         checks.setdefault(name, MergedCheck.absent(plan.cell, name, NO_RESULT))
     for name in plan.ruled_out:
         skip = CheckResult(name, Status.SKIPPED, plan.impossible, skipped_by=BY_AXES)
         checks.setdefault(name, MergedCheck(plan.cell, skip))
     for name, reason in plan.skipped.items():
-        checks.setdefault(name, MergedCheck.absent(plan.cell, name, reason, Status.SKIPPED))
+        if name not in checks or (name not in plan.ruled_out and _no_longer_applies(checks[name], plan)):
+            checks[name] = MergedCheck.absent(plan.cell, name, reason, Status.SKIPPED)
     return replace(merged, checks=tuple(checks.values()))
+
+
+def _no_longer_applies(check: MergedCheck, plan: CellPlan) -> bool:
+    """Whether a check that has not run is skipped wherever it runs, and not only with the options of this plan."""
+    declared = next(one for one in plan.declared if one.name == check.name)
+    facts = CellSpec(plan.cell, plan.image, plan.declared).facts
+    return check.status is Status.NOT_RUN and (bool(check.check.skipped_by) or bool(declared.skip_reason(facts)))
 
 
 def _is_expected(job: Job) -> bool:
@@ -242,7 +220,7 @@ def _is_expected(job: Job) -> bool:
 
 def _required_on(model: str, check: MergedCheck, reason: str) -> MergedCheck:
     """The check, marked as not run on this model unless it has been tried there, or does not apply."""
-    if check.status is Status.SKIPPED or any(outcome.accelerator == model for outcome in check.on_each_model):
+    if check.status is Status.SKIPPED or any(outcome.accelerator == model for outcome in check.everywhere):
         return check
     missing = replace(MergedCheck.absent(check.cell, check.name, reason), required_on=model)
     if check.status is Status.NOT_RUN and not check.required_on:

@@ -18,6 +18,7 @@ from dlmatrix.matrix.model.metric import Metric
 from dlmatrix.matrix.results.result import FORMAT, CellResult, Measurement, Status
 from dlmatrix.matrix.results.upgrade import upgrade
 
+OPENING = '{\n "format": '  # of every file that dlmatrix writes
 _converter = make_converter()
 _encode = json.JSONEncoder(allow_nan=False).encode
 _STORED_STATUSES = {status.value: status for status in Status if status is not Status.NOT_RUN}

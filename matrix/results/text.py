@@ -10,11 +10,23 @@ from dlmatrix.matrix.results.result import Case, CellResult, Source
 
 _ESCAPE_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# In a URL, all up to the last @ before the path, but for git's own user name. And all after the first question mark.
+_LOGIN = re.compile(r'(?<=://)(?<!ssh://)[^\s/"\\<>]+(?=@)|(?<=ssh://)[^\s/"\\<>:]*:[^\s/"\\<>]*(?=@)')
+_QUERY = re.compile(r"""(://[^\s?"'\\<>`]{1,2000}\?)(?!\[hidden\])[^\s"'\\<>`#]+""")
+HIDDEN = "[hidden]"
 _DAYS_IN_A_MONTH = 365.25 / 12
 
 
+def without_logins(text: str) -> str:
+    """The text with the login and the query of every URL hidden, as either may be a token."""
+    if "://" not in text:
+        return text
+    return _QUERY.sub(rf"\1{HIDDEN}", _LOGIN.sub(HIDDEN, text))
+
+
 def printable(text: str) -> str:
-    """Text from a check, with nothing left in it that a terminal would obey or a file format refuse."""
+    """Text from a check, with no URL's secrets, and nothing that a terminal would obey or a file format refuse."""
+    text = without_logins(text)
     if text.replace("\n", "").isprintable():
         return text
     text = _ESCAPE_CODE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
@@ -104,7 +116,7 @@ def what_was_tested(result: CellResult) -> str:
 def _runtime(result: CellResult) -> str:
     tested = result.tested
     if tested.digest:
-        return f"{tested.image} ({short_digest(tested.digest)})"
+        return f"{tested.image} ({', '.join(filter(None, [short_digest(tested.digest), tested.platform]))})"
     if tested.python:
         framework = f"version {result.version}, " if result.version else ""
         return f"wheels: {framework}{len(tested.wheels)} packages on Python {tested.python}"

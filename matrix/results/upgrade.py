@@ -6,10 +6,13 @@ This is the only code that reads a label or a reason as data. The patterns descr
 from __future__ import annotations
 
 import re
+import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.image_uri import platform_of
 from dlmatrix.matrix.results.result import CellResult, CheckResult, Failure, RanOn, Status, Tested
 
 _ACCELERATORS = re.compile(r"\((\d+) x (.+?)\)(?:,|$)")  # g4dn.xlarge (1 x T4)
@@ -17,8 +20,9 @@ _CORES = re.compile(r"\(\d+ cores, (\w+)\)")
 _UNNAMED_MODELS = ("GPU", "Neuron chip")
 _REVISION = re.compile(r" \([0-9a-f]+\)$")  # mylib (97c539f9a306461b)
 _EXITED = re.compile(r"exited with code (?P<code>\d+)(?P<signal> \(\w+\))?(?:: (?P<error>.*))?", re.DOTALL)
+_REGION = re.compile(r" in ([a-z]{2,4}(?:-[a-z]+)+-\d+)\b")
+_WHERE = re.compile(r"--(?:host|ssh-config|kube-context|namespace|shared-folder|bucket) [\w@%+=:,./-]+(?= |$)")
 _CONFLICT = " conflicts with what is under test: "
-_BY_VERSION = "applies to versions "
 _BY_OPENING = {
     "timed out after ": Failure("timeout"),
     "ran out of memory": Failure("memory"),
@@ -33,20 +37,52 @@ def upgrade(result: CellResult) -> CellResult:
     changes: dict[str, Any] = {}
     if result.cell_parts is None:
         changes["cell_parts"] = cell
-    if result.tested.added and not result.tested.added_from:
-        changes["tested"] = _with_sources(result.tested)
     if result.tested.python and not result.python:
         changes["python"] = result.tested.python
+    if result.leftovers and not result.cleanup:
+        changes["cleanup"] = _cleanup(result)
     checks = tuple(_upgrade_check(check, result, cell) for check in result.checks)
     if checks != result.checks:
         changes["checks"] = checks
+    tested = _upgrade_tested(result.tested, checks)
+    if tested is not result.tested:
+        changes["tested"] = tested
     if not changes:
         return result
     return replace(result, **changes)
 
 
-def _with_sources(tested: Tested) -> Tested:
-    return replace(tested, added_from=tuple(_REVISION.sub("", label) for label in tested.added))
+def _upgrade_tested(tested: Tested, checks: Sequence[CheckResult]) -> Tested:
+    # One name with a * stood for every version of a wheel, and so for builds that do not replace each other.
+    if len(tested.added) != len(tested.added_from) or any("-*" in origin for origin in tested.added_from):
+        origins = tested.added_from if len(tested.added) == len(tested.added_from) else ["-*"] * len(tested.added)
+        pairs = zip(tested.added, origins, strict=True)
+        tested = replace(
+            tested, added_from=tuple(_REVISION.sub("", label) if "-*" in old else old for label, old in pairs)
+        )
+    if tested.digest and not tested.platform:
+        architectures = {check.ran_on.architecture for check in checks if check.ran_on} - {None}
+        if len(architectures) == 1:
+            tested = replace(tested, platform=platform_of(architectures.pop()))
+    return tested
+
+
+def _cleanup(result: CellResult) -> str:
+    """The command that ends a run's leftovers, wherever they are."""
+    regions = [*_REGION.findall(" ".join(result.leftovers)), *(host.region for host in result.hosts if host.region)]
+    words = [
+        "nox",
+        "-s",
+        "cleanup",
+        "--",
+        "--run-id",
+        result.run_id,
+        *(["--on", result.runner] if result.runner else []),
+    ]
+    for region in dict.fromkeys(regions):
+        words += ["--region", region]
+    rerun = next((check.rerun for check in result.checks if check.rerun), "")
+    return " ".join([shlex.join(words), *_WHERE.findall(rerun)])
 
 
 def _upgrade_check(check: CheckResult, result: CellResult, cell: Cell) -> CheckResult:
@@ -56,9 +92,6 @@ def _upgrade_check(check: CheckResult, result: CellResult, cell: Cell) -> CheckR
         check = replace(check, failure=_failure(check))
     if check.status is Status.SKIPPED and not check.skipped_by:
         check = replace(check, skipped_by=_skipped_by(check, result))
-        if check.skipped_by == "plan" and (check.reason or "").startswith(_BY_VERSION):
-            # This equals no declaration's hash, so the skip answers for nothing once a plan has the check run.
-            check = replace(check, conditions=check.reason)
     return check
 
 

@@ -8,8 +8,8 @@ from contextlib import nullcontext
 from typing import TypeVar
 
 from dlmatrix.matrix.results.result import CellResult
-from dlmatrix.runners.config.command_line import CommandLine
 from dlmatrix.runners.config.context import Context
+from dlmatrix.runners.executor.runner import Runner
 from dlmatrix.runners.support.signals import run_interruptibly
 
 T = TypeVar("T")
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 def run_to_its_end(
     work: Callable[[], T],
+    runner: Runner,
     context: Context,
     parent: int | None,
     meanwhile: Callable[[], None] = lambda: None,
@@ -28,14 +29,15 @@ def run_to_its_end(
         ending = run_interruptibly(work, context.cancel, context.progress.say, parent, meanwhile)
     meanwhile()
     if ending.value is None:
-        context.progress.say(f"Left before the teardown had finished. To finish it: {context.command.cleanup}")
+        context.progress.say(f"Left before the teardown had finished. To finish it: {runner.cleanup_command}")
         os._exit(ending.exit_code)
     return ending.value, ending.exit_code
 
 
-def teardown_failure(results: Iterable[CellResult], command: CommandLine) -> str | None:
+def teardown_failure(results: Iterable[CellResult]) -> str | None:
     """What the runs have left behind, with the command that ends it."""
-    leftovers = dict.fromkeys(what for result in results for what in result.leftovers)
-    if not leftovers:
+    with_leftovers = [result for result in results if result.leftovers]
+    if not with_leftovers:
         return None
-    return f"TEARDOWN FAILED: {' '.join(leftovers)} Run: {command.cleanup}"
+    leftovers = dict.fromkeys(what for result in with_leftovers for what in result.leftovers)
+    return f"TEARDOWN FAILED: {' '.join(leftovers)} Run: {with_leftovers[0].cleanup}"

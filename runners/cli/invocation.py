@@ -21,7 +21,7 @@ from dlmatrix.runners.cli.advice import hardware_advice
 from dlmatrix.runners.cli.registration import Registration
 from dlmatrix.runners.config.command_line import CommandLine
 from dlmatrix.runners.config.context import Context
-from dlmatrix.runners.config.load import read_settings, split_arguments
+from dlmatrix.runners.config.load import read_settings, split_arguments, variables_as_flags
 from dlmatrix.runners.config.settings import Settings
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.progress import Progress
@@ -62,7 +62,10 @@ class Typed(NamedTuple):
         if self.noxfile not in (BUILT_IN_NOXFILE.resolve(), self.folder.resolve() / "noxfile.py"):
             program += ["-f", str(self.noxfile)]
         command_id = _command_id(self.is_child)
-        return CommandLine(command_id, run_id or command_id, flags, program, self.prefix, self.is_nox_form)
+        noxfile = "" if self.noxfile == BUILT_IN_NOXFILE.resolve() else self.noxfile.name
+        return CommandLine(
+            command_id, run_id or command_id, flags, program, self.prefix, self.is_nox_form, noxfile=noxfile
+        )
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class Invocation:
         settings = read_settings(flags, os.environ, typed.root, typed.folder, registration.options)
         settings = replace(settings, expect=registration.matrix.expected(settings.expect))
         specs = registration.matrix.specs(settings.expect)  # --expect can bring cells into being
-        command = typed.command_line(flags, settings.run_id)
+        command = replace(typed.command_line(flags, settings.run_id), from_variables=variables_as_flags(os.environ))
         return cls(settings, command, patterns, specs, typed.folder, typed.root, _parent_process(typed.is_child))
 
     def selected(self, default: str | None = None) -> list[CellSpec]:
@@ -105,10 +108,12 @@ class Invocation:
         redactor = Redactor(os.environ)
         specs = self.specs.values()
         redactor.add_urls(" ".join(pip_settings(os.environ).values()))
-        for text in (self.settings.package_index, *self.settings.with_, *{spec.image.index for spec in specs}):
-            redactor.add_urls(str(text or ""))
-        for companion in {companion for spec in specs for check in spec.checks for companion in check.companions}:
-            redactor.add_urls(companion)
+        settings, images = self.settings, {spec.image for spec in specs}
+        texts = {settings.package_index, settings.s3_endpoint, *settings.with_, *(settings.pytest_args or ())}
+        texts.update(text for image in images for text in (image.index, *image.wheels))
+        for check in {id(check): check for spec in specs for check in spec.checks}.values():
+            texts.update([*check.companions, *check.args, *check.variables.values()])
+        redactor.add_urls(" ".join(map(str, texts)))
         for name in {name for spec in specs for check in spec.checks for name in check.secrets}:
             redactor.add(os.environ.get(name, ""))
         return redactor

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from dlmatrix.matrix.errors import UsageError, did_you_mean
 from dlmatrix.matrix.model.selection import is_glob
+from dlmatrix.matrix.results.text import without_logins
 from dlmatrix.runners.cli.help import command_help, overview
 from dlmatrix.runners.cli.invocation import BUILT_IN_NOXFILE, PROGRAM_VARIABLE, Invocation, Typed, imports_dlmatrix
 from dlmatrix.runners.cli.noxfile import NeedsNox, has_own_session, load_noxfile
@@ -161,4 +162,4 @@ def _asks_for_help(words: Sequence[str]) -> bool:
 
 
 def _tell(message: str) -> None:
-    print(f"dlmatrix: {message}", file=sys.stderr)
+    print(f"dlmatrix: {without_logins(message)}", file=sys.stderr)

@@ -8,6 +8,7 @@ import sys
 from dlmatrix.matrix.errors import UsageError, did_you_mean
 from dlmatrix.runners.config.commands import COMMANDS
 from dlmatrix.runners.config.settings import OutputSettings
+from dlmatrix.runners.support.files import write_atomically
 
 
 def chosen_format(settings: OutputSettings, command: str) -> str:
@@ -46,6 +47,9 @@ def write_output(settings: OutputSettings, text: str) -> None:
         return
     try:
         settings.output.parent.mkdir(parents=True, exist_ok=True)
-        settings.output.write_text(text + "\n", encoding="utf-8")
+        if settings.output.is_relative_to("/dev") or (settings.output.exists() and not settings.output.is_file()):
+            settings.output.write_text(text + "\n", encoding="utf-8")  # a stream has nothing to lose
+        else:
+            write_atomically(settings.output.resolve(), text + "\n")
     except OSError as error:
         raise UsageError(f"Cannot write {settings.output}: {error.strerror}. Choose another --output.") from None

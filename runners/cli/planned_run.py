@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from dlmatrix.matrix.analysis.baseline import Baseline
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.planning.cost import cents_up
@@ -59,7 +60,16 @@ def plan_session(invocation: Invocation, session: str) -> PlannedRun:
     context = invocation.new_context()
     runner = make_runner(select_runner(settings).runner, context)
     plan = rerun_failed.plan_repeat(invocation, runner, specs) if settings.failed else runner.plan(specs)
+    if settings.baseline:
+        _require_same_units(plan, settings.baseline)
     return PlannedRun(plan, runner, context)
+
+
+def _require_same_units(plan: Plan, baseline: Baseline) -> None:
+    for job in plan.jobs:
+        for metric in job.check.metrics:
+            if problem := baseline.other_unit(job.cell.name, job.check.name, metric):
+                raise UsageError(f"{problem}. Convert that figure, or write the baseline anew.")
 
 
 def one_cell_on_one_host(invocation: Invocation, command: str, *example: str) -> tuple[CellSpec, Runner, Context]:

@@ -6,16 +6,18 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dlmatrix.matrix.analysis.request import Request
 from dlmatrix.matrix.analysis.rerun import as_part_of, narrowed, still_red
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.axis import ACCELERATOR, value_on
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.model.processor import processor_of
 from dlmatrix.matrix.planning.plan import Plan, make_plan
-from dlmatrix.matrix.results.merge import merge
-from dlmatrix.matrix.results.merged import MergedCheck
+from dlmatrix.matrix.results.merged import MergedCheck, ResultFile
+from dlmatrix.matrix.results.ordering import in_order
 from dlmatrix.matrix.results.text import one_line, some, what_was_tested
 from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.request import request_of
 from dlmatrix.runners.executor.runner import Runner
 from dlmatrix.runners.store.reader import ResultFolder
 from dlmatrix.runners.store.writer import now
@@ -32,7 +34,13 @@ def left_standing(invocation: Invocation, plan: Plan) -> str | None:
     """What is still red of the plan's checks. A pass on something other than what failed has settled nothing."""
     repeated = {job.label for cell in plan.cells for job in cell.jobs}
     files = ResultFolder.read(invocation.settings.results, invocation.folder).files
-    return " ".join(_advice(check) for check in still_red(merge(files, now())) if check.label in repeated) or None
+    return " ".join(_advice(check) for check in _still_red(invocation, files) if check.label in repeated) or None
+
+
+def _still_red(invocation: Invocation, files: Sequence[ResultFile]) -> list[MergedCheck]:
+    # A failure of another image is repeated on this one, so only the runner and what goes on top are told.
+    asked = request_of(invocation, now())
+    return still_red(Request(runner=asked.runner, added=asked.added).mark(in_order(files, now())))
 
 
 def _specs_to_repeat(invocation: Invocation, specs: Sequence[CellSpec]) -> list[CellSpec]:
@@ -40,7 +48,7 @@ def _specs_to_repeat(invocation: Invocation, specs: Sequence[CellSpec]) -> list[
     results = ResultFolder.read(invocation.settings.results, invocation.folder)
     for path, why in results.unreadable:
         print(one_line(f"Passing over {path}: {why}"), file=sys.stderr)
-    red = still_red(merge(results.files, now()))
+    red = _still_red(invocation, results.files)
     chosen = narrowed(specs, {check.label for check in red})
     cells = {spec.cell for spec in specs}
     everywhere = len(specs) == len(invocation.specs)
@@ -65,6 +73,6 @@ def _models_for(red: MergedCheck, asked: Sequence[str]) -> Sequence[str | None]:
 
 def _advice(red: MergedCheck) -> str:
     tested = what_was_tested(red.file.result) if red.file else "nothing"
-    if red.accelerator:
-        tested += f" on {red.accelerator}"
+    for where in filter(None, reversed(red.place)):
+        tested += f" on {where}"
     return one_line(f"{red.label} is still {red.status.value} where it tested {tested}. Repeat that: {red.check.rerun}")

@@ -73,9 +73,9 @@ def carry_out(invocation: Invocation, command: str, work: Callable[[Search], T])
                 return stop
 
         say(f"Running on {select_runner(context.settings)}.")
-        found, signal_code = run_to_its_end(search, context, invocation.parent)
+        found, signal_code = run_to_its_end(search, runner, context, invocation.parent)
         results = executor.results()
-        problem = teardown_failure(results, invocation.command)
+        problem = teardown_failure(results)
         resuming = "The same command goes on from here." if trials.history else None
         if signal_code:
             say(" ".join(filter(None, [problem, resuming])) or "Interrupted.")

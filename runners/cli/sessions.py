@@ -14,6 +14,7 @@ from nox.logger import logger
 
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.matrix import CellSpec, Matrix
+from dlmatrix.matrix.results.text import without_logins
 from dlmatrix.runners.cli import nox_patch
 from dlmatrix.runners.cli.registration import CALLED_TWICE, Registration, cells_named
 from dlmatrix.runners.config.commands import COMMANDS, PREFIX
@@ -157,7 +158,7 @@ class _Sessions:
         except Skipped as reason:
             session.skip(str(reason))
         if problem:
-            session.error(problem.removesuffix("."))  # nox adds its own
+            session.error(without_logins(problem).removesuffix("."))  # nox adds its own
 
 
 def _describe(spec: CellSpec) -> str:
@@ -172,5 +173,5 @@ def _refusing() -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        logger.error(error)
+        logger.error(without_logins(str(error)))
         sys.exit(_BAD_USAGE)

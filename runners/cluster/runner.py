@@ -91,7 +91,7 @@ class ClusterRunner(Runner):
         return JobQueue(scheduler, self._settings.most_hosts, timing, self._context.progress.say)
 
     def _end(self, lease: ClusterLease, lease_id: str, queue: JobQueue, lease_log: LeaseLog) -> None:
-        remedy = f"Run `{self._context.command.cleanup}`."
+        remedy = f"Run `{self.cleanup_command}`."
         left = queue.still_there(lease.submitted)
         if left:
             lease_log.left_behind(f"{queue.scheduler.place} may still have {', '.join(left)}. {remedy}")

@@ -8,10 +8,7 @@ from typing import NamedTuple
 # Before a command's name, this always means ours, although the noxfile may have a session of that name.
 PREFIX = "dlmatrix-"
 _CELL = "pytorch-2.13-cpu-single"
-_BEAR_ON_SKIPS = (
-    *("--python", "--with", "--with-requirements", "--group", "--host"),
-    *("--mnist", "--habana-suite", "--bucket", "--s3-endpoint", "--instance-profile"),
-)
+_BEAR_ON_SKIPS = (*("--host", "--mnist", "--habana-suite", "--bucket", "--s3-endpoint", "--instance-profile"),)
 
 
 class Command(NamedTuple):
@@ -51,13 +48,15 @@ COMMANDS = {
         ["*", "--strict"],
         ["table", "markdown", "html", "junit", "json", "grid", "badge"],
         {
-            "--on": "Count the checks that apply on this runner. By default, those on EC2.",
+            "--on": "Count only the results of this runner, and the checks that apply on it.",
             "--image": "Report only the results of this image.",
             **dict.fromkeys(_BEAR_ON_SKIPS, "Count the checks that apply to a run with this option."),
+            **dict.fromkeys(["--with", "--with-requirements", "--group"], "Count only the results with this on top."),
+            "--python": "Count only the results on wheels. With a version, only those on that Python.",
             "--check": "Report only these checks.",
             "--expect": "Require this check, or this package's checks, as a run with this option has them.",
             "--accelerator": "With --strict, require a pass on each of these models, such as T4 or A100.",
-            "--baseline": "Do not count a pass whose metrics are worse than this file's.",
+            "--baseline": "Do not count a pass whose metrics are worse than this file's, or with --strict not in it.",
             "--strict": "Be the release gate: fail unless every check that applies has passed.",
         },
     ),

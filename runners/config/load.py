@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.results.text import without_logins
 from dlmatrix.runners.config.options import OPTIONS, flag, is_list, option_named, runners_of
 from dlmatrix.runners.config.parsers import RelativeTo
 from dlmatrix.runners.config.project import read_toml
@@ -72,6 +73,16 @@ def read_settings(
     if settings.on == "auto":
         _refuse_cluster_flags(flags)
     return settings
+
+
+def variables_as_flags(environ: Mapping[str, str]) -> list[list[str]]:
+    """The flags that would take the place of our variables. One that holds a secret has to stay a variable."""
+    shown = [
+        (name, given)
+        for name, given in _from_variables(environ)
+        if list(map(without_logins, given.texts)) == given.texts
+    ]
+    return [[flag(name), text] for name, given in shown for text in given.texts]
 
 
 def _refuse_cluster_flags(flags: Sequence[Sequence[str]]) -> None:
@@ -138,7 +149,7 @@ def _read(name: str, given: _Given, folder: Path) -> Any:
                 return option.read.parse(text.strip(), folder)
             return option.read(text.strip())
         except ValueError as error:
-            shown = re.sub(r"[^/\s]+:[^/\s]+@", "[hidden]@", text)
+            shown = without_logins(re.sub(r"[^/\s]+:[^/\s]+@", "[hidden]@", text))
             raise UsageError(f"{given.source} cannot be {shown!r}. {error}") from None
 
     if not is_list(name):

@@ -94,6 +94,13 @@ def gibibytes(text: str) -> float:
     raise ValueError("Give a number of GiB, like 20 or 0.5.")
 
 
+def days(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= 36500:
+            return float(text)
+    raise ValueError("Give a number of days, like 7 or 0.5.")
+
+
 def cidr(text: str) -> str:
     try:
         return str(ipaddress.IPv4Network(text, strict=False))

@@ -122,6 +122,7 @@ class ReportSettings:
         "declared range that takes in a release that does not work.")
     latest: bool = _switch(["report", "baseline"],
         "Take only each cell's newest image or wheels. Older builds are history.")
+    max_age: float | None = _option(None, "DAYS", parsers.days, ["report"], "Results that are older do not count.")
 
 
 @_group("Jobs and workflows")

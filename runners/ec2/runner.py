@@ -23,6 +23,7 @@ from dlmatrix.runners.aws.client import Aws, translate_errors
 from dlmatrix.runners.aws.config import aws_credentials_source, regions
 from dlmatrix.runners.aws.quota_wait import NoCapacity, QuotaWaiter
 from dlmatrix.runners.aws.tags import Tags
+from dlmatrix.runners.config.command_line import Flags
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.ec2.api import Api
 from dlmatrix.runners.ec2.candidates import CandidateFinder
@@ -85,6 +86,10 @@ class Ec2Runner(Runner):
         except NoVerdict:
             return f"{self._regions[0]}, in an account that AWS would not name just now"
 
+    @property
+    def location(self) -> Flags:
+        return [["--region", region] for region in self._regions]
+
     def asked_for(self, image: Image) -> Tested:
         if self.builds_wheels(image):
             return super().asked_for(image)
@@ -112,7 +117,7 @@ class Ec2Runner(Runner):
                 uri = required_uri(image, self._settings, candidate.region)
                 lease_log.aiming_at(Tested(image=uri))
                 runtime = partial(self._container, uri, lease_log)
-            keep = partial(provisioner.keep, self._context.command.cleanup)
+            keep = partial(provisioner.keep, self.cleanup_command)
             yield HostLease(
                 allocation, lease_log, machines, runtime, keep, common_temp_folder(machines), is_held=bool(self._holder)
             )

@@ -48,7 +48,7 @@ class AttemptArtifacts:
 
     def result(self, verdict: Verdict, log: Path, hardware: str, ran_on: RanOn, kind: str = "") -> CheckResult:
         """`kind` names the hardware for a baseline, where `hardware` also names what has no bearing on speed."""
-        metrics, about_metrics = self.output.metrics()
+        metrics, about_metrics = self.output.metrics(self._job.check.metrics)
         is_measured = bool(self._job.check.metrics)
         if is_measured and verdict.status.works and not (metrics or self.output.is_whole):
             verdict = Verdict(Status.ERROR, "Its metrics could not be fetched. Rerun it.")

@@ -76,8 +76,9 @@ class Attempt:
         self._artifacts.output.warnings += declaration_warnings(self._job, self._snapshot)
         result = self._artifacts.result(verdict, log, describe(hosts), ran_on(hosts), kind_of(hosts))
         companions = dict(placement.environments[hosts[0]].added)
-        result = replace(result, companions=companions, scripts=self._snapshot.digest_for(self._job))
-        return replace(result, partial=verdict.is_partial or is_partial(self._job, self._settings))
+        return replace(
+            result, companions=companions, partial=verdict.is_partial or is_partial(self._job, self._settings)
+        )
 
     def _run_as_client(self, host: PreparedHost, command: Command, cancel: CancelToken) -> tuple[Verdict, Path]:
         """Runs the check against its server. Gives the verdict, and the log of whichever of the two is to blame."""

@@ -51,6 +51,7 @@ def job_commands(
         "MASTER_PORT": str(port),
         "OMP_NUM_THREADS": str(grant.threads),
         "DLMATRIX_JOB_KNOWN_ISSUES": "yes" if job.known_issues else "",
+        "DLMATRIX_JOB_METRICS": "yes" if job.check.metrics else "",
         "DLMATRIX_JOB_UNCHECKED": " ".join(job.unchecked),
         "DLMATRIX_JOB_OUTPUTS": "\n".join(job.check.outputs),
         "DLMATRIX_JOB_PORT": str(port),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dlmatrix.matrix.results.result import CheckResult
-from dlmatrix.runners.support.redaction import HIDDEN
+from dlmatrix.matrix.results.text import HIDDEN
 
 # The word after one of these is its value, even if a file has that name.
 _TAKE_A_VALUE = (

@@ -9,16 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.analysis.reusable import PastTries
 from dlmatrix.matrix.planning.plan import Allocation, Job
-from dlmatrix.matrix.results.merge import reusable_pass
-from dlmatrix.matrix.results.merged import ResultFile
-from dlmatrix.matrix.results.result import CellResult, CheckResult, HostResult, RanOn, Status, Tested
+from dlmatrix.matrix.results.merged import MergedCheck, ResultFile
+from dlmatrix.matrix.results.result import CellResult, CheckResult, HostResult, RanOn, Status
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.executor.fingerprint import Fingerprints
 from dlmatrix.runners.hosts.local import LocalHost
-from dlmatrix.runners.packages.changes import last_change
+from dlmatrix.runners.packages.changes import state_of_imports
 from dlmatrix.runners.prepare.host import PreparedHost
 from dlmatrix.runners.runtimes.base import Runtime
 from dlmatrix.runners.snapshot import Snapshot
@@ -54,7 +53,7 @@ class Reuse:
         self._memo = Memo()
 
     def fingerprint(self, job: Job, runtime: Runtime | None = None) -> str:
-        return self._fingerprints.of(job, runtime)
+        return self._fingerprints.of(job, runtime, self._state_of(runtime) if runtime else "")
 
     def take_over_all(
         self, allocation: Allocation, reuse_key: Callable[[Allocation], ReuseKey | None], lease_log: LeaseLog
@@ -66,9 +65,10 @@ class Reuse:
         if not (key := reuse_key(allocation)):
             return False
 
-        def is_alike(result: CellResult, check: CheckResult) -> bool:
+        def is_alike(file: ResultFile, check: CheckResult) -> bool:
+            result = file.result
             hosts = _hosts_of(result, check)
-            if not hosts or result.tested.identity != Tested(digest=key.digest):
+            if not hosts or (result.tested.digest, result.tested.added) != (key.digest, ()):
                 return False
             return all(host.ami == key.machine_image and host.instance_type in key.instance_types for host in hosts)
 
@@ -101,22 +101,18 @@ class Reuse:
             return False
         current = self._writer.head(job)
         hosts = sorted(_kind(result) for result in current.hosts if result.name in hardware.hosts)
-        changed = self._last_change(host)
 
-        def ran_on_like_hosts(then: CellResult, check: CheckResult) -> bool:
-            if current.runner and RUNNERS[current.runner].is_cluster:
-                return then.runner == current.runner  # any node with that hardware could have been chosen
-            return sorted(map(_kind, _hosts_of(then, check))) == hosts
+        build = ResultFile(current, "").build
+        # On a cluster, any node with that hardware could have been chosen.
+        is_on_cluster = bool(current.runner and RUNNERS[current.runner].is_cluster)
 
-        def is_alike(then: CellResult, check: CheckResult) -> bool:
+        def is_alike(file: ResultFile, check: CheckResult) -> bool:
+            then = file.result
             return (
-                (then.tested.identity, then.packages) == (current.tested.identity, current.packages)
-                and then.lock == current.lock
+                (file.build, then.runner, then.packages) == (build, current.runner, current.packages)
                 and check.ran_on is not None
                 and replace(check.ran_on, hosts=()) == replace(hardware, hosts=())
-                and ran_on_like_hosts(then, check)
-                and then.started is not None
-                and then.started.timestamp() > changed
+                and (is_on_cluster or sorted(map(_kind, _hosts_of(then, check))) == hosts)
             )
 
         earlier = self._pass_of(job, host.runtime, is_alike)
@@ -129,17 +125,16 @@ class Reuse:
         for with_package in self._with_packages:
             if any(re.search(r"file://\S*(?<!\.whl)(\s|$)", line) for line in with_package.requirements):
                 return f"--with {with_package.label} can mean other code from one run to the next"
-        if self._last_change(host) == float("inf"):
+        if self._state_of(host.runtime) is None:
             return f"{host.runtime.name} imports code from an editable install or a folder outside itself"
         return None
 
-    def _last_change(self, host: PreparedHost) -> float:
-        if host.runtime.kind != "wheels":
-            return 0  # a digest says it all
-        if not isinstance(host.machine.host, LocalHost):
-            return 0  # we built it, and its packages say it all
+    def _state_of(self, runtime: Runtime) -> str | None:
+        """What an interpreter on this machine imports. Elsewhere a digest or a lock says it all."""
+        if runtime.kind != "wheels" or not isinstance(runtime.workspace.host, LocalHost):
+            return ""
         is_ours = not isinstance(self._settings.python, Path)
-        return self._memo(host.runtime.name, lambda: last_change(Path(host.runtime.name), is_ours))
+        return self._memo(runtime.name, lambda: state_of_imports(Path(runtime.name), is_ours))
 
     def _earlier_skip(self, job: Job, model: CellResult) -> str | None:
         """Why a job does not apply. The same image holds the same things, so what was found in it then still holds."""
@@ -147,16 +142,14 @@ class Reuse:
         return replace(job, facts=replace(facts, packages=model.packages or None)).skip_reason()
 
     def _pass_of(
-        self, job: Job, runtime: Runtime | None, is_alike: Callable[[CellResult, CheckResult], bool]
+        self, job: Job, runtime: Runtime | None, is_alike: Callable[[ResultFile, CheckResult], bool]
     ) -> _Earlier | None:
         fingerprint = self.fingerprint(job, runtime)
 
-        def is_the_same(result: CellResult, check: CheckResult) -> bool:
-            if (check.name, check.recipe) != (job.check.name, fingerprint) or check.reused_from:
-                return False
-            return is_alike(result, check)
+        def is_the_same(outcome: MergedCheck) -> bool:
+            return outcome.check.recipe == fingerprint and bool(outcome.file and is_alike(outcome.file, outcome.check))
 
-        passed = reusable_pass(self._memo("stored", self._stored).get(job.cell, []), is_the_same, now())
+        passed = self._memo("stored", self._stored).reusable(job.cell.name, job.check.name, is_the_same)
         if not (passed and passed.file):
             return None
         return _Earlier(passed.file.result, passed.check, self._settings.results / passed.file.folder)
@@ -171,15 +164,12 @@ class Reuse:
             shutil.copyfile(source, copy)
         run = earlier.result.run_id
         reused = replace(earlier.check, reason=f"reused from run {run}", reused_from=run, log=log, finished=None)
-        self._writer.finish(job, reused)
+        self._writer.finish(job, replace(reused, ran_at=earlier.check.finished))
 
-    def _stored(self) -> dict[Cell, list[ResultFile]]:
+    def _stored(self) -> PastTries:
         folder = self._settings.results
-        by_cell: dict[Cell, list[ResultFile]] = {}
         # It finds one at least: this run's own.
-        for file in ResultFolder.read(folder, folder).files:
-            by_cell.setdefault(file.cell, []).append(file)
-        return by_cell
+        return PastTries(ResultFolder.read(folder, folder).files, now())
 
 
 def _hosts_of(result: CellResult, check: CheckResult) -> list[HostResult]:

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dlmatrix.matrix.errors import UsageError
-from dlmatrix.matrix.planning.plan import Allocation, Job, Plan
+from dlmatrix.matrix.planning.plan import Allocation, CellPlan, Job, Plan
 from dlmatrix.matrix.results.result import CellResult, CheckResult
+from dlmatrix.matrix.results.subject import declaration_of, runtime_of
+from dlmatrix.matrix.results.text import without_logins
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.executor.attempt import Attempt, is_partial
 from dlmatrix.runners.executor.jobs import AttemptType, JobExecutor
@@ -20,7 +22,8 @@ from dlmatrix.runners.executor.runner import Runner
 from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.store.clock import runs_dated_after
 from dlmatrix.runners.store.lease_log import LeaseLog
-from dlmatrix.runners.store.writer import ResultWriter, now
+from dlmatrix.runners.store.sources import sources_text
+from dlmatrix.runners.store.writer import CheckHashes, ResultWriter, now
 from dlmatrix.runners.support.errors import Cancelled, CannotExist, Incompatible, NoVerdict, Preempted
 
 
@@ -38,6 +41,7 @@ def run_plan(
     jobs = plan.jobs
     for with_package in snapshot.with_packages:
         context.redactor.add_urls(" ".join([*with_package.requirements, *with_package.texts]))
+    context.redactor.add_urls(snapshot.settings_text)
     if context.settings.pytest_args and not any(job.check.pytest for job in jobs):
         context.progress.say("--pytest-args changes nothing, as none of these checks runs under pytest.")
     writer = _begin_results(plan, runner, context, snapshot)
@@ -62,21 +66,29 @@ def _begin_results(plan: Plan, runner: Runner, context: Context, snapshot: Snaps
 
     def rerun(job: Job, result: CheckResult | None = None) -> str:
         cases = for_failed_cases(result, context.settings.pytest_args or (), snapshot.root)
-        return command.rerun(job.cell.name, job.check.name, runner.name, cases, job.model)
+        return command.rerun(job.cell.name, job.check.name, runner.name, runner.location, cases, job.model)
 
     writer = ResultWriter(results / command.run_id, rerun, context.progress, context.redactor)
-    added = tuple(context.redactor.redact(with_package.label) for with_package in snapshot.with_packages)
-    added_from = tuple(context.redactor.redact(with_package.origin) for with_package in snapshot.with_packages)
+    added = tuple(with_package.label for with_package in snapshot.with_packages)
+    added_from = tuple(with_package.origin for with_package in snapshot.with_packages)
     started = now()
     ahead = runs_dated_after(started, results, {cell.cell.name for cell in plan.cells})
     # Worked out for every cell first, so that a refusal leaves no results.
     aims = [runner.asked_for(cell.image) for cell in plan.cells]
     for cell, aim in zip(plan.cells, aims, strict=True):
+        is_replaced = any(job.facts.is_replaced for job in cell.jobs)
+        declared = None if is_replaced else runtime_of(cell.image, snapshot.root)
         result = CellResult(
             command.run_id,
             cell.cell.name,
             checks=(),
-            tested=replace(aim, added=added, added_from=added_from),
+            tested=replace(
+                aim,
+                wheels=tuple(map(without_logins, aim.wheels)),
+                added=added,
+                added_from=added_from,
+                declared=declared,
+            ),
             started=started,
             runner=runner.name,
             left_out=cell.left_out,
@@ -85,9 +97,20 @@ def _begin_results(plan: Plan, runner: Runner, context: Context, snapshot: Snaps
             warnings=cell.warnings,
             cell_parts=cell.cell,
             accelerator=cell.model,
+            noxfile=command.noxfile,
+            cleanup=runner.cleanup_command,
         )
-        writer.begin(cell, result)
+        writer.begin(cell, result, _hashes(cell, snapshot), sources_text(snapshot.sources_for(cell.jobs)))
     return writer
+
+
+def _hashes(cell: CellPlan, snapshot: Snapshot) -> dict[str, CheckHashes]:
+    scripts = {job.check.name: snapshot.of(job).digest for job in cell.jobs}
+    ships = tuple(cell.image.ships)
+    return {
+        check.name: CheckHashes(declaration_of(check, ships, snapshot.root), scripts.get(check.name))
+        for check in cell.declared
+    }
 
 
 @dataclass

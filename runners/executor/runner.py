@@ -14,6 +14,7 @@ from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.planning.plan import Allocation, Plan, PlanOptions, make_plan
 from dlmatrix.matrix.report.plan import PlanReport
 from dlmatrix.matrix.results.result import Tested
+from dlmatrix.runners.config.command_line import Flags
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.config.settings import Settings
@@ -104,6 +105,15 @@ class Runner(ABC):
     def account(self) -> str:
         """Who pays and where, for the question before a launch."""
         return RUNNERS[self.name].place
+
+    @property
+    def location(self) -> Flags:
+        """The flags that lead another command to the same place, where this one found that by its surroundings."""
+        return ()
+
+    @property
+    def cleanup_command(self) -> str:
+        return self._context.command.cleanup(self.name, self.location)
 
     def reuse_key(self, allocation: Allocation) -> ReuseKey | None:
         return None

@@ -20,6 +20,7 @@ from dlmatrix.runners.prepare.host import PreparedHost
 from dlmatrix.runners.runtimes.base import Command
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict
+from dlmatrix.runners.support.own_output import redacted_output
 
 _STAGING_SECONDS = 60
 _LONGEST_SHELL_SECONDS = 24 * 3600  # for which a server waits on a shell
@@ -68,8 +69,9 @@ class ShellAttempt(Attempt):
                 f"This is where {self._job.name} runs. `run-check` runs it, with any further arguments. "
                 "Files here are a copy, and go when you leave with `exit`."
             )
-        try:
-            return host.machine.host.interact(runtime.reproduction(process, command), cancel)
-        finally:
-            with suppress(HostLost):  # ends whatever the user left running
-                host.machine.host.run(f"cd {shlex.quote(process.folder)} && set -- 0 && {{ :\n{scripts.end}\n}}")
+        with redacted_output(self._artifacts.redactor):
+            try:
+                return host.machine.host.interact(runtime.reproduction(process, command), cancel)
+            finally:
+                with suppress(HostLost):  # ends whatever the user left running
+                    host.machine.host.run(f"cd {shlex.quote(process.folder)} && set -- 0 && {{ :\n{scripts.end}\n}}")

@@ -50,6 +50,7 @@ class StoredImage(NamedTuple):
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()  # its default arguments
     working_folder: str = "/"
+    image_id: str | None = None  # an engine's id for it here, which `id` need not be on another host
 
     @classmethod
     def from_configuration(cls, uri: str, configuration: Mapping[str, Any]) -> StoredImage:
@@ -109,7 +110,8 @@ class Engine:
         digest = next(iter(own or [digest for _, digest in known]), identifier)
         config = details.get("Config") or {}
         variables, entrypoint, command = (tuple(config.get(key) or ()) for key in ("Env", "Entrypoint", "Cmd"))
-        return StoredImage(identifier, digest, bool(own), details.get("Architecture"), variables, entrypoint, command)
+        arch = details.get("Architecture")
+        return StoredImage(identifier, digest, bool(own), arch, variables, entrypoint, command, image_id=identifier)
 
     def tags(self, uri: str, cancel: CancelToken) -> list[str]:
         """The tags under which the engine has images of this one's repository."""

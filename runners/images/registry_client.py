@@ -8,6 +8,7 @@ import json
 import re
 import ssl
 import urllib.request
+from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from http.client import HTTPException
@@ -15,7 +16,7 @@ from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlencode
 
-from dlmatrix.matrix.model.image_uri import DOCKER_HUB, Reference
+from dlmatrix.matrix.model.image_uri import DOCKER_HUB, PlatformImage, Reference
 from dlmatrix.runners.images.engine import RegistryLogin, missing_image
 from dlmatrix.runners.support.errors import NoVerdict
 
@@ -48,6 +49,21 @@ class RegistryApi:
         except _NO_ANSWER:
             pass
         return None
+
+    def platforms(self, digest: str) -> tuple[PlatformImage, ...]:
+        """The image that a digest has for each platform. There is none if the registry will not say."""
+        with suppress(*_NO_ANSWER):
+            manifest = json.loads(self._get(f"manifests/{digest}"))
+            if "manifests" not in manifest:
+                image_id = manifest["config"]["digest"]
+                return (PlatformImage(_platform(json.loads(self._get(f"blobs/{image_id}"))), digest, image_id),)
+            images = []
+            # An attestation is listed as an image too.
+            for entry in (entry for entry in manifest["manifests"] if entry["platform"]["os"] != "unknown"):
+                image_id = json.loads(self._get(f"manifests/{entry['digest']}"))["config"]["digest"]
+                images.append(PlatformImage(_platform(entry["platform"]), entry["digest"], image_id))
+            return tuple(images)
+        return ()
 
     def configuration(self) -> dict[str, Any] | None:
         """The image's own JSON, with its `architecture` and `config`. Of several platforms, x86's."""
@@ -98,6 +114,10 @@ class RegistryApi:
             return None
         answer = json.loads(_fetch(f"{realm}?{urlencode(fields)}", self._basic))
         return f"Bearer {answer.get('token') or answer['access_token']}"
+
+
+def _platform(described: Mapping[str, str]) -> str:
+    return f"{described['os']}/{described['architecture']}"
 
 
 def _fetch(url: str, authorization: str | None = None) -> bytes:

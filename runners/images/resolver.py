@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dlmatrix.matrix.model.image_uri import EcrImage, Reference
+from dlmatrix.matrix.model.image_uri import EcrImage, NamedImage, PlatformImage, Reference, platform_of, without_tag
 from dlmatrix.runners.aws.config import aws_credentials_source, configured_region
 from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.images.docker_login import stored_login
@@ -56,13 +56,17 @@ class ImageResolver:
         """Raises NoVerdict if the image does not exist. None where the registry will not say."""
         if image := self.unpushed(uri):
             return image.digest
-        try:
-            return self._published_digest(uri)
-        except NoVerdict:
-            # Docker's containerd store does not tell what was built here from what was pulled.
-            if image := self.on_this_machine(uri):
-                return image.digest
-            raise
+        return self._published_digest(uri)
+
+    def named(self, uri: str) -> NamedImage | None:
+        """What a name means now. None where the registry will not say. Raises NoVerdict if there is no such image."""
+        if image := self.unpushed(uri):
+            return NamedImage(image.id, (PlatformImage(platform_of(image.arch), image.id, image.id),), is_pushed=False)
+        if not (digest := self._published_digest(uri)):
+            return None
+        return NamedImage(
+            digest, self._memo(("platforms", uri), lambda: RegistryApi(uri, self.login(uri)).platforms(digest))
+        )
 
     def published_digest(self, uri: str) -> str | None:
         """As `digest`, for hosts that can only pull."""
@@ -107,7 +111,15 @@ class ImageResolver:
     def unpushed(self, uri: str) -> StoredImage | None:
         """An image that was built on this machine is what its name means, whatever a registry has by that name."""
         image = self.on_this_machine(uri)
-        return image if image and not image.pushed else None
+        if not (image and image.pushed):
+            return image
+        # Docker's containerd store does not tell what was built here from what was pulled. Only the registry can.
+        if image.id == image.digest:
+            try:
+                self._published_digest(f"{without_tag(uri)}@{image.digest}")
+            except NoVerdict:
+                return image
+        return None
 
     def saved(self, image: StoredImage) -> Path:
         """A file for `docker load`, written once however many hosts need it."""

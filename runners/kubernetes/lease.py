@@ -71,7 +71,8 @@ class KubernetesLease(ClusterLease):
                 )
             self._arch = node.machine.hardware.arch
             workspace = self._fill(node, files, (), cancel)
-            yield OpenNode(node, Pod(workspace, self._uri, self._image._replace(digest=self._digest), self._entrypoint))
+            image = self._image._replace(digest=self._digest, arch=self._arch)
+            yield OpenNode(node, Pod(workspace, self._uri, image, self._entrypoint))
 
     def keep_installed(self, first: OpenNode, folders: Collection[str], cancel: CancelToken) -> None:
         for number, folder in enumerate(folders):

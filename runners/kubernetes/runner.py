@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.model.matrix import CellSpec
@@ -15,6 +15,7 @@ from dlmatrix.runners.cluster.job import JobDescription
 from dlmatrix.runners.cluster.lease import LeaseTerms
 from dlmatrix.runners.cluster.names import job_name, new_lease_id
 from dlmatrix.runners.cluster.runner import ClusterRunner
+from dlmatrix.runners.config.command_line import Flags
 from dlmatrix.runners.executor.runner import DoctorCheck
 from dlmatrix.runners.images.names import required_uri
 from dlmatrix.runners.kubernetes.kubectl import Kubectl
@@ -46,6 +47,15 @@ class KubernetesRunner(ClusterRunner):
             for cell in plan.cells
         ]
         return replace(plan, cells=tuple(cells))
+
+    @cached_property
+    def location(self) -> Flags:
+        try:
+            kubectl = Kubectl.configured(self._settings)
+        except NoVerdict:
+            return ()  # the run will say so
+        chosen = {"--kube-context": kubectl.context, "--namespace": kubectl.namespace}
+        return [[flag, value] for flag, value in chosen.items() if value]
 
     def doctor_checks(self, plan: Plan, every_cell: bool) -> Iterator[DoctorCheck]:
         yield DoctorCheck("cluster", lambda: f"{self._connect().place} answers", vital=True)

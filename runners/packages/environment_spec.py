@@ -117,7 +117,7 @@ def _resolutions(
 
 
 def _without_wheels(image: Image, resolver: Resolver) -> set[str]:
-    """The packages that have no wheel for any Python. Raises NoVerdict if one that no axis names does not exist."""
+    """The packages that have no wheel for any Python. Raises NoVerdict if one does not exist at all."""
     on_axes = {axis.name for axis in image.axes}
     own = [wheel for wheel in image.wheels if name_in(wheel) not in on_axes]
     doubtful = [wheel for wheel in image.wheels if wheel not in own]
@@ -125,8 +125,9 @@ def _without_wheels(image: Image, resolver: Resolver) -> set[str]:
         doubtful += own
     lacking = [wheel for wheel in doubtful if not resolver.exist([wheel], as_wheels=True)]
     for wheel in lacking:
-        if wheel in own and not resolver.exist([wheel], as_wheels=False):
-            raise NoVerdict(f"The index has no {wheel}, for any Python. Correct the wheels of {image}.")
+        if not resolver.exist([wheel], as_wheels=False):
+            mistaken = f"the wheels of {image}" if wheel in own else f"the value of its axis {name_in(wheel)}"
+            raise NoVerdict(f"The index has no {wheel}, for any Python. Correct {mistaken}.")
     return set(map(name_in, lacking))
 
 

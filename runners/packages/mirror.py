@@ -37,28 +37,31 @@ class Mirror:
         self.warnings: list[str] = []
         self.with_sources: set[str] = set()  # the packages for which a project names a source
         self.texts: list[str] = []  # of the requirement files
-        self._root = root
+        self.named: list[Path] = []  # the files and folders that were added whole
+        self.read: dict[Path, StoredFile] = {}  # the user's own files, as they were
+        self.root = root
         self._results = results
         self._store = store
-        self._stored: dict[Path, StoredFile] = {}
+        self._written: dict[Path, StoredFile] = {}  # ours, beside those or in their place
         self._seen: set[Path] = set()
         self._followed: set[tuple[Path, bool]] = set()  # each member of a workspace leads to the same settings
 
     @property
     def files(self) -> dict[str, StoredFile]:
         """By their names in the workspace."""
-        return {f"{MIRROR}{path}": file for path, file in self._stored.items()}
+        return {f"{MIRROR}{path}": file for path, file in (self.read | self._written).items()}
 
     def digest(self, folder: Path) -> str:
         """A hash of the files, which is the same wherever this folder is."""
-        return digest_of({os.path.relpath(path, folder): file for path, file in self._stored.items()})
+        return digest_of({os.path.relpath(path, folder): file for path, file in (self.read | self._written).items()})
 
     def add(self, path: Path) -> None:
         """Adds a file, a folder, or a project with all that its settings name."""
         if path in self._seen:
             return
         self._seen.add(path)
-        self._stored |= self._store.add_all(project_files(path, self._results))
+        self.named.append(path)
+        self.read |= self._store.add_all(project_files(path, self._results))
         if Project(path).is_installable:
             self._add_version(Project(path))
             self.add_settings(path)
@@ -67,7 +70,7 @@ class Mirror:
         """Adds the settings in a folder and above it. Without members, only the folders of wheels that they name."""
         own = [folder / name for name in ("pyproject.toml", "uv.toml") if (folder / name).is_file()]
         for path in [*settings_above(folder), *own]:
-            self._stored[path] = self._store.add(path)
+            self.read[path] = self._store.add(path)
             if path.name in ("pyproject.toml", "uv.toml") and (path, with_members) not in self._followed:
                 self._followed.add((path, with_members))
                 self._add_what_uv_is_told(path, with_members)
@@ -80,11 +83,13 @@ class Mirror:
             self.add_settings(path.parent)
             return
         self._seen.add(path)
-        data = path.read_bytes()
+        self.read[path] = self._store.add(path)
+        data = b"".join(self.read[path].blocks())
         text = data.decode(json.detect_encoding(data), errors="replace")
         self.texts.append(text)
         lines = [self._add_line(line, path.parent) for line in text.splitlines()]
-        self._stored[path] = self._store.add_bytes(data if lines == text.splitlines() else "\n".join(lines).encode())
+        if lines != text.splitlines():
+            self._written[path] = self._store.add_bytes("\n".join(lines).encode())
 
     def _add_line(self, line: str, folder: Path) -> str:
         parts = _LINE.match(line)
@@ -95,7 +100,7 @@ class Mirror:
         is_source = option not in ("", "-e", "--editable") and not is_include
         if not (option or re.search(r"/|^\.|\.(whl|zip|gz)$", name)) or (is_source and name.startswith("/")):
             return line
-        start = folder if is_include else self._root
+        start = folder if is_include else self.root
         for base in dict.fromkeys([start, folder]):
             path = Path(os.path.normpath(base / name))
             if name and os.path.exists(path):  # noqa: PTH110  # pathlib's raises on a long name
@@ -121,7 +126,7 @@ class Mirror:
         settings = "\n".join(map(project.text, SETTINGS_FILES))
         checkout = top_of_checkout(project.folder) if _READS_ARCHIVAL.search(settings) else None
         if checkout and (archival := archival_file(checkout)):
-            self._stored[checkout / ".git_archival.txt"] = self._store.add_bytes(archival.encode())
+            self._written[checkout / ".git_archival.txt"] = self._store.add_bytes(archival.encode())
         elif (tool := _NEEDS_GIT.search(settings)) and top_of_checkout(project.folder):
             self.warnings.append(
                 f"{project.folder.name} is built without its git history, so it may get another version than by hand "

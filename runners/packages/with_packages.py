@@ -12,13 +12,14 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from dlmatrix.container_tests.harness.install_request import Packages
+from dlmatrix.matrix.results.text import without_logins
 from dlmatrix.runners.config.parsers import split_extras
 from dlmatrix.runners.config.project import Project
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.packages.mirror import Mirror
+from dlmatrix.runners.store.sources import Sources
 from dlmatrix.runners.support.files import FileStore, StoredFile
 
-_VERSION_IN_A_FILE_NAME = re.compile(r"-\d[^-]*?(?=-|\.tar\.gz$|\.zip$)")
 _HASHED = re.compile(r"^ *([\w.-]+)[^\n#;]*--hash[^\n#]*", re.MULTILINE)
 
 
@@ -39,6 +40,7 @@ class WithPackage:
     texts: Sequence[str] = ()  # of its requirement files
     with_sources: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    sources: Sources | None = None
 
     @property
     def named_extras(self) -> list[str]:
@@ -54,33 +56,57 @@ def read_with_packages(settings: RunSettings, root: Path, store: FileStore) -> l
         mirror = Mirror(root, settings.results, store)
         mirror.add_settings(root)
         digest = hashlib.sha256(repr([Project(root).group(name), []]).encode()).hexdigest()[:16]
-        found.append(_with_files(WithPackage(f"group {name} ({digest})", f"group {name}", group=name), mirror))
+        found.append(
+            _with_files(
+                WithPackage(f"group {name} ({digest})", f"group {name}", group=name), mirror, root / "pyproject.toml"
+            )
+        )
     for path in settings.with_requirements:
         mirror, name = Mirror(root, settings.results, store), os.path.relpath(path, root)
         mirror.add_requirements(path)
-        found.append(_with_files(WithPackage(f"{name} ({mirror.digest(root)})", name, requirements_file=path), mirror))
+        found.append(
+            _with_files(WithPackage(f"{name} ({mirror.digest(root)})", name, requirements_file=path), mirror, path)
+        )
     return found
+
+
+def origins_of(settings: RunSettings, root: Path) -> list[str]:
+    """The origin of all that is to be installed on top, with nothing read."""
+    given = [_origin_of(one, root) for one in (*settings.with_, *settings.with_requirements)]
+    return [*given, *(f"group {name}" for name in settings.group)]
+
+
+def _origin_of(given: str | Path, root: Path) -> str:
+    if isinstance(given, Path):
+        location, extras = split_extras(str(given))
+        return os.path.relpath(location, root) + extras
+    # A query is not shown, as it may be a token. But it may also be what chooses the file.
+    if queries := re.findall(r"://[^\s?]+\?([^\s#]+)", given):
+        return f"{without_logins(given)} ({hashlib.sha256(repr(queries).encode()).hexdigest()[:8]})"
+    return without_logins(given)
 
 
 def with_package(given: str | Path, root: Path, results: Path, store: FileStore) -> WithPackage:
     """What one value of --with stands for."""
+    origin = _origin_of(given, root)
     if isinstance(given, str):
-        return WithPackage(given, given, [given])
+        return WithPackage(origin, origin, [given])
     location, extras = split_extras(str(given))
     path, mirror = Path(location), Mirror(root, results, store)
     mirror.add(path)
-    if path.is_dir():
-        digest, origin = mirror.digest(path), path.name if path == root else os.path.relpath(path, root)
-    else:  # a later version is a later revision
-        digest, origin = mirror.digest(path.parent), _VERSION_IN_A_FILE_NAME.sub("-*", path.name, count=1)
-    return _with_files(
-        WithPackage(f"{path.name}{extras} ({digest})", origin + extras, path=path, extras=extras), mirror
+    digest = mirror.digest(path if path.is_dir() else path.parent)
+    return _with_files(WithPackage(f"{path.name}{extras} ({digest})", origin, path=path, extras=extras), mirror, path)
+
+
+def _with_files(package: WithPackage, mirror: Mirror, path: Path) -> WithPackage:
+    return replace(
+        package,
+        files=mirror.files,
+        texts=mirror.texts,
+        with_sources=sorted(map(canonicalize_name, mirror.with_sources)),
+        warnings=mirror.warnings,
+        sources=Sources.of([path, *mirror.named], mirror.read, mirror.root),
     )
-
-
-def _with_files(package: WithPackage, mirror: Mirror) -> WithPackage:
-    with_sources = sorted(map(canonicalize_name, mirror.with_sources))
-    return replace(package, files=mirror.files, texts=mirror.texts, with_sources=with_sources, warnings=mirror.warnings)
 
 
 def as_request(with_packages: Sequence[WithPackage]) -> Packages:

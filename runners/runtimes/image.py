@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 
-from dlmatrix.matrix.model.image_uri import published_by_aws
+from dlmatrix.matrix.model.image_uri import platform_of, published_by_aws
 from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.matrix.results.result import Tested
 from dlmatrix.runners.hosts.detached import DetachedProcess
@@ -32,7 +32,8 @@ class ImageRuntime(Runtime):
         self._entrypoint_variables = ""  # a script that exports them
 
     def tested(self, python_version: str | None, packages: Mapping[str, str]) -> Tested:
-        return Tested(image=self.name, digest=self._image.digest)
+        image = self._image
+        return Tested(self.name, image.digest, image_id=image.image_id, platform=platform_of(image.arch))
 
     def _try_entrypoint(
         self, try_in: Callable[[DetachedProcess, Sequence[str]], Trial], where: str, only_serves: bool

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import threading
 
+from dlmatrix.matrix.model.image_uri import platform_of, without_tag
 from dlmatrix.matrix.planning.cost import PULL_SECONDS
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import Workspace
@@ -27,20 +28,36 @@ def pulled_container(
 ) -> Container:
     engine = Engine.on(machine.host, cancel, just_booted=machine.dedicated)
     here = resolver.on_this_machine(uri)
-    if here and (prefer_present or not here.pushed):
+    wanted = uri
+    if here and prefer_present and (moved := _where_the_tag_went(uri, here, resolver)):
+        resolver.progress.say(f"The registry's {uri} is not the copy on this machine. Testing the registry's, {moved}.")
+        here, wanted = None, f"{without_tag(uri)}@{moved}"  # by its digest, which leaves the user's own tag alone
+    if here and (prefer_present or resolver.unpushed(uri)):
         image = _send(resolver, here, engine, cancel)
     else:
         try:
-            image = _pull_in_time(engine, uri, resolver.login(uri), workspace, cancel)
+            image = _pull_in_time(engine, wanted, resolver.login(uri), workspace, cancel)
         except HostLost:
             raise
         except NoVerdict as problem:
             # An image that was built here or on the host is in no registry. The result names its digest.
-            if not (stored := _send(resolver, here, engine, cancel) if here else engine.find(uri, cancel)):
+            if not (stored := _send(resolver, here, engine, cancel) if here else engine.find(wanted, cancel)):
                 raise
             resolver.progress.say(f"Using the copy on {'this machine' if here else machine.host.name}. {problem}")
             image = stored
     return Container(workspace, machine, engine, uri, image, run_id)
+
+
+def _where_the_tag_went(uri: str, here: StoredImage, resolver: ImageResolver) -> str | None:
+    """The digest that the registry has for a tag, if this machine's copy is of another image."""
+    try:
+        named = resolver.named(uri)
+    except NoVerdict:
+        named = None
+    if not named:
+        resolver.progress.say(f"The registry does not say what {uri} is now, so the copy on this machine is tested.")
+        return None
+    return None if named.find([here.digest, here.id], platform_of(here.arch)) else named.digest
 
 
 def _send(resolver: ImageResolver, image: StoredImage, engine: Engine, cancel: CancelToken) -> StoredImage:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
+from botocore.exceptions import ClientError
+
 from dlmatrix.runners.aws.cleanup import Cleanup
 from dlmatrix.runners.aws.tags import RUN_ID, tags_of
 from dlmatrix.runners.sagemaker.api import ENDED, PREFIX, Api, unless_absent
@@ -17,6 +19,7 @@ def clean_region(api: Api, cleanup: Cleanup, buckets: Iterable[Bucket], patience
     `patience` is how many seconds to wait for an endpoint that is still being created.
     """
     still_there: set[str] = set()  # an attempt's things share a name, and need one another
+    refusals: list[ClientError] = []
 
     def end(kind: str, name: str, tags: Mapping[str, str], action: Callable[[], None]) -> None:
         if RUN_ID not in tags or cleanup.filter.run_id not in (None, tags[RUN_ID]):
@@ -24,18 +27,27 @@ def clean_region(api: Api, cleanup: Cleanup, buckets: Iterable[Bucket], patience
         if not cleanup.end(kind, name, tags, action, in_use=name in still_there):
             still_there.add(name)
 
-    for name, tags in _ours(api, "TrainingJob", "list_training_jobs", "TrainingJobSummaries"):
+    def ours(kind: str, action: str, key: str) -> Iterator[tuple[str, dict[str, str]]]:
+        """One search that AWS refuses must not spare what the others find."""
+        try:
+            yield from _ours(api, kind, action, key)
+        except ClientError as error:
+            refusals.append(error)
+
+    for name, tags in ours("TrainingJob", "list_training_jobs", "TrainingJobSummaries"):
         end("training job", name, tags, partial(api.stop_job, name))
-    for name, tags in _ours(api, "Endpoint", "list_endpoints", "Endpoints"):
+    for name, tags in ours("Endpoint", "list_endpoints", "Endpoints"):
         on_wait = partial(cleanup.say, f"waiting up to {patience} s for SageMaker to finish creating endpoint {name}")
         end("endpoint", name, tags, partial(api.delete_endpoint, name, patience, on_wait))
-    for name, tags in _ours(api, "EndpointConfig", "list_endpoint_configs", "EndpointConfigs"):
+    for name, tags in ours("EndpointConfig", "list_endpoint_configs", "EndpointConfigs"):
         end("endpoint configuration", name, tags, partial(api.delete, "endpoint_config", EndpointConfigName=name))
-    for name, tags in _ours(api, "Model", "list_models", "Models"):
+    for name, tags in ours("Model", "list_models", "Models"):
         end("model", name, tags, partial(api.delete, "model", ModelName=name))
     for bucket in filter(Bucket.exists, buckets):
         for folder in bucket.folders():
             end(f"folder in s3://{bucket.name} of", folder.name, folder.tags(), folder.remove)
+    if refusals:
+        raise refusals[0]
 
 
 def _ours(api: Api, kind: str, action: str, key: str) -> Iterator[tuple[str, dict[str, str]]]:

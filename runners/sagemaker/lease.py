@@ -9,6 +9,7 @@ from datetime import timedelta
 from functools import partial
 
 from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.image_uri import platform_of
 from dlmatrix.matrix.planning.cost import usd
 from dlmatrix.matrix.planning.hardware import InstanceType
 from dlmatrix.matrix.planning.plan import Job
@@ -93,7 +94,15 @@ class SageMakerLease:
         api, requests = Api(self.aws, region), self._requests(prerequisites)
         tracker = ResourceTracker(self.aws, log, cancel)
         training = TrainingJob(api, requests, tracker, artifacts, log.say, cancel)
-        endpoint = Endpoint(api, requests, tracker, artifacts, log.say, cancel, self.command.cleanup)
+        endpoint = Endpoint(
+            api,
+            requests,
+            tracker,
+            artifacts,
+            log.say,
+            cancel,
+            self.command.cleanup("sagemaker", [["--region", region]]),
+        )
         files = {SOURCE: source_archive(self.job, snapshot), **requests.data(snapshot)}
         with self._accounted_for(requests, tracker, training, endpoint) as host_names:
             with log.phase("upload", f"uploading to {requests.folder.uri()}"):
@@ -131,7 +140,8 @@ class SageMakerLease:
         """Records the image's digest. SageMaker pulls by name, so that holds only if the name has held still."""
         if self.finder.digest(prerequisites.region, prerequisites.uri) != prerequisites.digest:
             raise NoVerdict(f"{prerequisites.uri} changed while the job ran. Rerun, or name the image by its digest.")
-        self.lease_log.found(Tested(image=prerequisites.uri, digest=prerequisites.digest))
+        platform = platform_of(self.instance_type.hardware.arch)
+        self.lease_log.found(Tested(prerequisites.uri, prerequisites.digest, platform=platform))
 
     @contextmanager
     def _accounted_for(

@@ -22,6 +22,7 @@ from dlmatrix.runners.aws.cleanup import Cleanup, CleanupFilter
 from dlmatrix.runners.aws.client import AWS_ERRORS, DENIED, Aws, error_code, explain, is_unreachable
 from dlmatrix.runners.aws.config import regions
 from dlmatrix.runners.aws.quota_wait import QuotaWaiter
+from dlmatrix.runners.config.command_line import Flags
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.executor.runner import DoctorCheck, Runner
 from dlmatrix.runners.images.names import image_uri
@@ -64,6 +65,10 @@ class SageMakerRunner(Runner):
 
     def estimate(self, plan: Plan) -> PlanReport:
         return replace(super().estimate(plan), lifetime=partial(lifetime, boot_seconds=self._settings.boot_timeout))
+
+    @property
+    def location(self) -> Flags:
+        return [["--region", region] for region in self._regions]
 
     def asked_for(self, image: Image) -> Tested:
         return Tested(image=image_uri(image, self._settings, self._regions[0]))

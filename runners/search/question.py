@@ -215,10 +215,7 @@ class QuestionBuilder:
             raise UsageError(f"Of runs {good.run_id} and {bad.run_id}, only one was on an image. Name two of a kind.")
         if not (bad.tested.digest or RUNNERS[runner.name].capabilities.runs_wheels):
             raise UsageError(f"Run {bad.run_id} was on wheels, which --on {runner.name} does not run. Add --on local.")
-        origins = {
-            self.executor.context.redactor.redact(with_package.origin)
-            for with_package in self.executor.snapshot.with_packages
-        }
+        origins = {with_package.origin for with_package in self.executor.snapshot.with_packages}
         if lacking := [origin for origin in bad.tested.added_from if origin not in origins]:
             self.notes.append(f"Run {bad.run_id} had {', '.join(lacking)} on top, and this command has not.")
 

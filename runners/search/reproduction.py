@@ -18,6 +18,7 @@ _FOLDER = "bisect-env"
 def reproduction(executor: TrialExecutor, stack: Stack, cells: Collection[str]) -> str:
     """`cells` are the names that the noxfile has."""
     runner, command, pins = executor.runner, executor.context.command, dict(stack.pins)
+    command = replace(command, flags=command.all_flags, from_variables=())
     flags = [flag for flag in command.flags if not (flag[0] == "--with" and indexed_name_in(flag[1]) in pins)]
     where = runner.name
     cell, before = executor.spec_for(stack).cell.name, []
@@ -28,7 +29,7 @@ def reproduction(executor: TrialExecutor, stack: Stack, cells: Collection[str]) 
     if cell not in cells:
         # A cell refuses another minor version of its framework, and only a search can lift that.
         framework = next(f"{name}=={pins[name]}" for name in executor.framework if name in pins)
-        options = replace(command, flags=flags).rerun_options(executor.job.check.name, runner.name)
+        options = replace(command, flags=flags).rerun_options(executor.job.check.name, runner.name, runner.location)
         return command.line("supported", executor.spec.cell.name, *options, "--package", framework)
     if stack.base == NOTHING:
         where = "local"  # as that is where the environment is made
@@ -42,7 +43,7 @@ def reproduction(executor: TrialExecutor, stack: Stack, cells: Collection[str]) 
         if stack.image:
             flags = [*without(["--python", "--image"]), ["--image", stack.image]]
         flags += [["--with", requirement] for requirement in stack.requirements]
-    line = replace(command, flags=flags).rerun(cell, executor.job.check.name, where)
+    line = replace(command, flags=flags).rerun(cell, executor.job.check.name, where, runner.location)
     return " && ".join([*before, line])
 
 

@@ -81,7 +81,7 @@ class SlurmLease(ClusterLease):
         wanted = Conversion(uri, digest, foreign_arch, self._resolver.login(uri))
         path = f"{self._slurm.cache}/images/{digest.replace(':', '-')}-{self._arch}.sif"
         with self._log.phase("pull", f"converting {uri} for Apptainer (cached after the first time)"):
-            return Apptainer(self._shared, uri, converted(wanted, path, self._shared, cancel))
+            return Apptainer(self._shared, uri, converted(wanted, path, self._shared, cancel)._replace(arch=self._arch))
 
     def _open(self, host: NodeHost, job: JobDescription, runtime: Runtime, cancel: CancelToken) -> OpenNode:
         node = self._ready(host, job, cancel)

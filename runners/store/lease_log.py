@@ -54,7 +54,7 @@ class LeaseLog:
         def aim(result: CellResult) -> CellResult:
             if result.tested.confirmed:
                 return result
-            return replace(result, tested=_keeping_added(tested, result))
+            return replace(result, tested=_as_asked(tested, result))
 
         self._change(aim)
 
@@ -70,8 +70,8 @@ class LeaseLog:
         """Names what is really being tested."""
 
         def confirm(result: CellResult) -> CellResult:
-            whole = _keeping_added(tested, result)
-            if result.tested.confirmed and result.tested.identity != whole.identity:
+            whole = _as_asked(tested, result)
+            if result.tested.confirmed and result.tested.runtime != whole.runtime:
                 raise NoVerdict(
                     "This cell's hosts got different contents, so their checks cannot share a result. "
                     "The tag may have moved: rerun, or name the image by its digest."
@@ -113,5 +113,6 @@ class LeaseLog:
             self._writer.change(job, change)
 
 
-def _keeping_added(tested: Tested, result: CellResult) -> Tested:
-    return replace(tested, added=result.tested.added, added_from=result.tested.added_from)
+def _as_asked(tested: Tested, result: CellResult) -> Tested:
+    asked = result.tested
+    return replace(tested, added=asked.added, added_from=asked.added_from, declared=asked.declared)

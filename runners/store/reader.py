@@ -13,10 +13,10 @@ from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.results.merged import MergedCheck, ResultFile
 from dlmatrix.matrix.results.result import CellResult, Tested
 from dlmatrix.matrix.results.result_set import Unreadable
-from dlmatrix.matrix.results.serialize import UnreadableResult, loads
+from dlmatrix.matrix.results.serialize import OPENING, UnreadableResult, loads
 from dlmatrix.runners.store.writer import RESULT_FILE
 
-_MOST_BYTES = 64 * 2**20
+_MOST_FOREIGN_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,14 @@ class ResultFolder:
         path = os.path.join(folder, RESULT_FILE)
         try:
             status = os.stat(path)
-            if not stat.S_ISREG(status.st_mode) or status.st_size > _MOST_BYTES:
-                raise UnreadableResult("it is not a plain file of a result's size")
+            if not stat.S_ISREG(status.st_mode):
+                raise UnreadableResult("it is not a plain file")
             with open(path, "rb", buffering=0) as file:
+                if (
+                    status.st_size > _MOST_FOREIGN_BYTES
+                    and os.pread(file.fileno(), len(OPENING), 0) != OPENING.encode()
+                ):
+                    raise UnreadableResult("it is over 64 MiB, and dlmatrix did not write it")
                 result = loads(file.read())
             self.files.append(ResultFile(shared.into(result), self._shown(folder)))
         except UnreadableResult as why:

@@ -6,10 +6,11 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import NamedTuple
 
 from dlmatrix.container_tests.harness.lock import Locked, contents_of, lock_text
 from dlmatrix.matrix.errors import UsageError
@@ -18,8 +19,8 @@ from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.planning.plan import CellPlan, Job
 from dlmatrix.matrix.results.result import BY_ACCELERATOR, BY_AXES, UNFINISHED, CellResult, CheckResult, Status
 from dlmatrix.matrix.results.serialize import dumps
-from dlmatrix.matrix.results.skips import conditions_of, conditions_of_axes, excuses_of
 from dlmatrix.matrix.results.text import duration
+from dlmatrix.runners.store.sources import SOURCES_FILE
 from dlmatrix.runners.support.files import write_atomically
 from dlmatrix.runners.support.progress import Progress
 from dlmatrix.runners.support.redaction import Redactor
@@ -35,19 +36,34 @@ def now() -> datetime:
     return datetime.now(timezone.utc)
 
 
+class CheckHashes(NamedTuple):
+    """The part of a verdict's subject that the check itself is."""
+
+    declaration: str
+    scripts: str | None
+
+
 class _CellFile:
     """One cell's result, and the file that holds it. The writer's lock guards it."""
 
-    def __init__(self, folder: Path, result: CellResult) -> None:
+    def __init__(self, folder: Path, head: CellResult, hashes: Mapping[str, CheckHashes]) -> None:
         self.folder = folder
-        self.head = result  # all but the checks
-        self.checks = {check.name: check for check in result.checks}
+        self.head = head  # all but the checks
+        self.hashes = hashes
+        self.checks: dict[str, CheckResult] = {}
         self.next_write = 0.0
         self.timer: threading.Timer | None = None
 
     @property
     def result(self) -> CellResult:
         return replace(self.head, checks=tuple(self.checks.values()))
+
+    def put(self, check: CheckResult) -> None:
+        declaration, scripts = self.hashes[check.name]
+        # A skip does not rest on the check's files.
+        self.checks[check.name] = replace(
+            check, declaration=declaration, scripts=scripts if check.status.was_tried else None
+        )
 
     def write(self) -> None:
         if self.timer:
@@ -74,13 +90,17 @@ class ResultWriter:
         self._files: dict[str, _CellFile] = {}  # by the title of a cell's plan
         self._finished: set[str] = set()
 
-    def begin(self, plan: CellPlan, result: CellResult) -> None:
+    def begin(self, plan: CellPlan, result: CellResult, hashes: Mapping[str, CheckHashes], sources: str) -> None:
         """Writes a cell with every check as unfinished, so that a run which is killed never reads as a pass."""
         checks = [self._with_rerun(job, CheckResult(job.check.name, Status.ERROR, UNFINISHED)) for job in plan.jobs]
         checks += [_skip(check, plan) for check in plan.declared if check.name in plan.skipped]
         try:
-            self._files[plan.title] = _CellFile(self._new_folder(plan), replace(result, checks=tuple(checks)))
-            self._files[plan.title].write()
+            file = self._files[plan.title] = _CellFile(self._new_folder(plan), result, hashes)
+            for check in checks:
+                file.put(_redacted(check, self._redactor.redact))
+            file.write()
+            if any(one.scripts for one in hashes.values()) or result.tested.added:
+                write_atomically(file.folder / SOURCES_FILE, sources)
         except OSError as error:
             raise UsageError(
                 f"Cannot write results to {self._folder.parent}: {error.strerror}. Choose another --results."
@@ -158,19 +178,15 @@ class ResultWriter:
 
     def _store(self, job: Job, check: CheckResult) -> None:
         check = _redacted(check, self._redactor.redact)
-        if check.skipped_by == BY_AXES:
-            check = replace(check, conditions=conditions_of_axes(job.image))
-        elif check.status is Status.SKIPPED:
-            check = replace(check, skipped_by="probe", conditions=conditions_of(job.check))
-        if check.status is Status.XFAILED:
-            check = replace(check, conditions=excuses_of(job.check))
+        if check.status is Status.SKIPPED and not check.skipped_by:
+            check = replace(check, skipped_by="probe")
         with self._lock:
             self._finished.add(job.name)
             self._put(job, replace(check, finished=check.finished or now()))
 
     def _put(self, job: Job, check: CheckResult) -> None:
         file = self._files[job.title]
-        file.checks[check.name] = self._with_rerun(job, check)
+        file.put(self._with_rerun(job, check))
         wait = file.next_write - time.monotonic()
         if wait <= 0:
             self._write(file)
@@ -210,10 +226,8 @@ def _skip(check: Check, plan: CellPlan) -> CheckResult:
     """The result of a check that the plan found not to apply, or to have nothing to run on."""
     skip = CheckResult(check.name, Status.SKIPPED, plan.skipped[check.name], finished=now())
     if check.name not in plan.ruled_out:
-        return replace(skip, skipped_by="plan", conditions=conditions_of(check))
-    if plan.model:
-        return replace(skip, skipped_by=BY_ACCELERATOR)
-    return replace(skip, skipped_by=BY_AXES, conditions=conditions_of_axes(plan.image))
+        return replace(skip, skipped_by="plan")
+    return replace(skip, skipped_by=BY_ACCELERATOR if plan.model else BY_AXES)
 
 
 def _redacted(check: CheckResult, redact: Callable[[str], str]) -> CheckResult:

@@ -20,6 +20,7 @@ from dlmatrix.runners.support.redaction import Redactor
 # A smaller file is sent again for each check that brings it, so that no check sees what another wrote to it.
 _LINKED_FROM_BYTES = 2**20
 _MOST_RAW_BYTES = 2**28
+_LOGS = (".log", ".error")
 
 
 class Archive:
@@ -140,7 +141,8 @@ def _unpack_file(tar: tarfile.TarFile, entry: tarfile.TarInfo, folder: Path, red
     if data is None:
         return "it is not a plain file"
     try:
-        with LogFile(folder / name, redactor) as copy:
+        # A URL in a check's data is the check's own business. One in what it has printed is not.
+        with LogFile(folder / name, redactor, any_url=name.suffix in _LOGS or name.name.startswith("cases-")) as copy:
             shutil.copyfileobj(data, copy)
     except tarfile.TarError:
         (folder / name).unlink()

@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+import shutil
 import stat
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -21,9 +23,14 @@ NEVER_SENT = {"__pycache__", ".git", ".hg", ".nox", ".tox", ".mypy_cache", ".pyt
 
 def write_atomically(path: Path, text: str) -> None:
     """Replaces a file, so that a reader finds the old text or the new and never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+    draft = path.with_name(f".dlmatrix-{os.getpid()}-{threading.get_ident()}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def files_under(path: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:

@@ -79,6 +79,22 @@ def project_files(path: Path, results: Path, _above: frozenset[Path] = frozenset
     return files
 
 
+def tracked_files(folder: Path) -> list[Path]:
+    """The files below a folder that git has, in its submodules too."""
+    if not folder.is_dir():
+        return []
+    files = []
+    for line in _listed_by_git(folder):
+        path = folder / line[2:]
+        if line.startswith("?"):
+            continue
+        if path.is_file():
+            files.append(path)
+        elif (path / ".git").exists() and not path.is_symlink():
+            files += tracked_files(path)
+    return files
+
+
 def _stays_among(link: Path, name: str, there: Collection[str]) -> bool:
     target = os.path.normpath(PurePosixPath(name).parent / link.readlink())
     return target in there or not link.exists()

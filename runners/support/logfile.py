@@ -6,7 +6,7 @@ import mmap
 import sys
 from pathlib import Path
 
-from dlmatrix.runners.support.redaction import Redactor
+from dlmatrix.runners.support.redaction import RedactedStream, Redactor
 
 _TAIL_BYTES = 4 * 2**20
 
@@ -14,12 +14,11 @@ _TAIL_BYTES = 4 * 2**20
 class LogFile:
     """Past the cap, it keeps its head and its tail."""
 
-    def __init__(self, path: Path, redactor: Redactor, cap: int = sys.maxsize) -> None:
+    def __init__(self, path: Path, redactor: Redactor, cap: int = sys.maxsize, any_url: bool = True) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path = path
         self._file = path.open("wb")
-        self._redactor = redactor
-        self._undecided = b""
+        self._stream = RedactedStream(redactor, any_url)
         self._tail_size = min(_TAIL_BYTES, cap // 2)
         self._room = cap - self._tail_size
         self._tail = bytearray()
@@ -30,17 +29,13 @@ class LogFile:
 
     def __exit__(self, *_: object) -> None:
         with self._file:
-            self._keep(self._undecided)
+            self._keep(self._stream.rest())
             if self._dropped:
                 self._file.write(b"\n[dlmatrix left out %d bytes here; see --max-log]\n" % self._dropped)
             self._file.write(self._tail)
 
     def write(self, data: bytes) -> None:
-        data = self._redactor.redact_bytes(self._undecided + data)
-        # The end of an unfinished line may be the start of a secret.
-        decided = max(data.rfind(b"\n") + 1, len(data) - self._redactor.longest)
-        self._undecided = data[decided:]
-        self._keep(data[:decided])
+        self._keep(self._stream.take(data))
 
     def _keep(self, data: bytes) -> None:
         head = data[: self._room]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dlmatrix.matrix.model.metric import Metric
 from dlmatrix.matrix.results.text import some
 
-_RECORD = re.compile(r"metrics\.json|warnings\.txt|(cases|whole)-\d+\.jsonl|rank-\d+\.(exit|error)")
+_RECORD = re.compile(r"(rank-\d+/)?(metrics\.json|warnings\.txt)|(cases|whole)-\d+\.jsonl|rank-\d+\.(exit|error)")
 _MOST_METRICS = 10_000
 _MOST_WARNINGS = 50
 
@@ -34,12 +35,31 @@ class CheckOutput:
     def text(self, name: str) -> str:
         return self.records.get(name, b"").decode(errors="replace")
 
-    def metrics(self) -> tuple[dict[str, float | str], list[str]]:
-        """The numbers and strings at the top of metrics.json, and a warning for whatever else it holds."""
-        if "metrics.json" not in self.records:
-            return {}, []
+    def metrics(self, declared: Sequence[Metric] = ()) -> tuple[dict[str, float | str], list[str]]:
+        """The metrics of all ranks, with the worst figure for each that is declared. And warnings about the files."""
+        metrics: dict[str, float | str] = {}
+        figures: dict[str, list[float | str]] = {metric.name: [] for metric in declared}
+        warnings: list[str] = []
+        for file in self._of_each_rank("metrics.json"):
+            own, about_it = self._metrics_in(file)
+            metrics, warnings = own | metrics, [*warnings, *about_it]
+            for name in figures.keys() & own.keys():
+                figures[name].append(own[name])
+            if about_it and not own and metrics:
+                figures = {name: [f"unreadable in {file}"] for name in figures}
+        for metric in declared:
+            if figures[metric.name]:
+                metrics[metric.name] = _worst(figures[metric.name], metric)
+        return metrics, warnings
+
+    def _of_each_rank(self, name: str) -> list[str]:
+        """The records of this name, the first rank's first."""
+        return sorted((file for file in self.records if file.rpartition("/")[2] == name), key=len)
+
+    def _metrics_in(self, file: str) -> tuple[dict[str, float | str], list[str]]:
+        """The numbers and strings at the top of one file, and a warning for whatever else it holds."""
         try:
-            written = json.loads(self.records["metrics.json"], parse_constant=str)
+            written = json.loads(self.records[file], parse_constant=str)
         except (ValueError, RecursionError) as error:
             return {}, [f"metrics.json is not JSON ({error}), so the result has no metrics."]
         if not isinstance(written, dict):
@@ -54,10 +74,19 @@ class CheckOutput:
 
     def own_warnings(self) -> list[str]:
         """The lines of warnings.txt."""
-        lines = list(dict.fromkeys(filter(None, map(str.strip, self.text("warnings.txt").splitlines()))))
+        text = "\n".join(map(self.text, self._of_each_rank("warnings.txt")))
+        lines = list(dict.fromkeys(filter(None, map(str.strip, text.splitlines()))))
         if len(lines) > _MOST_WARNINGS:
             return [*lines[:_MOST_WARNINGS], f"warnings.txt has {len(lines) - _MOST_WARNINGS:,} more."]
         return lines
+
+
+def _worst(figures: Sequence[float | str], metric: Metric) -> float | str:
+    """Text is worse than any number."""
+    numbers = [figure for figure in figures if not isinstance(figure, str)]
+    if len(numbers) < len(figures):
+        return next(figure for figure in figures if isinstance(figure, str))
+    return min(numbers) if metric.better == "higher" else max(numbers)
 
 
 def _metric(value: float | str) -> float | str:

@@ -1,9 +1,10 @@
-"""The errors that ended a job's ranks. Only these can show a known issue: the rest of a log may say anything."""
+"""The errors of a job's ranks. Only these can show a known issue: the rest of a log may say anything."""
 
 from __future__ import annotations
 
 import re
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 
 from dlmatrix.matrix.results.text import printable
@@ -13,6 +14,13 @@ from dlmatrix.runners.verdict.check_output import CheckOutput
 _TAIL_BYTES = 2**18
 _TRACEBACK = "Traceback (most recent call last):"
 _CAUSED = "The above exception was the direct cause of the following exception:"
+_HANDLED = "During handling of the above exception, another exception occurred:"
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(: |$)")
+# Where pytest's or unittest's account of a failed comparison begins.
+_COMPARISON = re.compile(
+    r"""^(AssertionError: )?(?=assert )|^AssertionError: (?=b?['"]|\w+ (didn't match|differ):)""", re.MULTILINE
+)
+_QUOTED = re.compile(r""" "(\\.|[^"\\])*" | '(\\.|[^'\\])*' """, re.VERBOSE)
 _RANK_TAG = re.compile(r"^(\[rank\d+\]: ?|\[\d+,[^\]]+\]<std(out|err)>:)", re.MULTILINE)
 _WARNING = re.compile(r"Warning: |\bWARN(ING)?\b|^\W*[Ww]arning\b|: [WI] |^\[W\d* |^W\d{4} ")
 _ERROR = re.compile(r"([\w.]*(Error|Exception|Failed)|FAILED|ERROR)\b")
@@ -27,8 +35,8 @@ def signal_of(exit_code: int) -> signal.Signals | None:
 
 
 def final_errors(exit_code: int, log: Path, output: CheckOutput) -> list[str]:
-    """The error of each rank that failed by itself, from what `harness/rank.sh` recorded of it."""
-    errors = []
+    """Every error of each rank that failed by itself, from what `harness/rank.sh` recorded of it."""
+    errors, earlier = [], []
     for name in output.records:
         rank, _, suffix = name.partition(".")
         code = output.text(name).strip()
@@ -36,10 +44,42 @@ def final_errors(exit_code: int, log: Path, output: CheckOutput) -> list[str]:
             said = logfile.tail(output.folder / f"{rank}.log", _TAIL_BYTES)
             exception = output.text(f"{rank}.error") if f"{rank}.error" in output.records else None
             errors.append((int(code), _error_of(int(code), said, exception)))
+            earlier += _errors_shown(said)
     if not errors:  # it was the launcher that failed
         return [_error_of(exit_code, logfile.tail(log, _TAIL_BYTES), None)]
     own = [error for code, error in errors if signal_of(code) is not signal.SIGTERM and not _LOST_A_PEER.search(error)]
-    return own or [error for _, error in errors]
+    others = [error for error in earlier if not _LOST_A_PEER.search(error) and not _is_among(error, errors)]
+    return [*(own or [error for _, error in errors]), *others]
+
+
+def without_compared_text(error: str) -> str:
+    """An error without the text that an assertion has compared, as a test may look for any words at all."""
+    if start := _COMPARISON.search(error):
+        line = error[start.end() :].partition("\n")[0]
+        return error[: start.end()] + _QUOTED.sub("''", line)
+    return error
+
+
+def _errors_shown(log: str) -> list[str]:
+    """Each exception that a log shows, with its direct causes. One that was handled by raising another is none."""
+    errors: list[list[str]] = []
+    link, is_in_message = "", False
+    for line in _lines(log):
+        if line in (_CAUSED, _HANDLED, _TRACEBACK):
+            link, is_in_message = link if line == _TRACEBACK else line, False
+        elif _EXCEPTION.match(line):
+            before = errors.pop() if link and errors else []
+            errors.append([*(before if link == _CAUSED else []), line])
+            link, is_in_message = "", True
+        elif is_in_message and line[0].isspace():
+            errors[-1].append(line)
+        else:
+            is_in_message = False
+    return ["\n".join(lines) for lines in errors if not lines[0].startswith("subprocess.CalledProcessError")]
+
+
+def _is_among(error: str, final: Sequence[tuple[int, str]]) -> bool:
+    return any(error.partition("\n")[0] in whole for _, whole in final)
 
 
 def errors_anywhere(log: str) -> str:

@@ -18,7 +18,7 @@ from dlmatrix.runners.hosts.detached import Exit
 from dlmatrix.runners.runtimes.base import Runtime
 from dlmatrix.runners.support import logfile
 from dlmatrix.runners.verdict.check_output import CheckOutput
-from dlmatrix.runners.verdict.final_errors import errors_anywhere, final_errors, signal_of
+from dlmatrix.runners.verdict.final_errors import errors_anywhere, final_errors, signal_of, without_compared_text
 from dlmatrix.runners.verdict.pytest_records import Suite
 
 _MORE_MEMORY = "Raise the check's memory_gib, or use a larger machine."
@@ -71,7 +71,7 @@ def judge_suite(job: Job, ending: Exit, log: Path, output: CheckOutput) -> Verdi
     on_each_host = 1 if job.check.launcher == "none" else job.check.ranks_on(job.cell.backend)
     suite = Suite.read(output, ranks=job.check.hosts * on_each_host)
     errors = [failure.error for failure in suite.failures]
-    if suite.failed_by_a_plugin:
+    if suite.failed_by_a_plugin or (suite.failures and suite.ranks_that_skipped_all):
         errors.append("")  # which no known issue matches
     crashed = not suite.explains(ending)
     if crashed:
@@ -113,8 +113,10 @@ def _by_cases(job: Job, suite: Suite) -> Verdict:
         return _failed_suite("pytest was ended before it had finished")
     if code := next(filter(None, suite.exit_codes), None):
         return Verdict(Status.FAILED, f"pytest exited with code {code}, though no case failed", Failure("exit", code))
-    if not any(case.status in (Status.PASSED, Status.XPASSED, Status.FLAKY) for case in suite.cases):
+    if not any(case.status.works for case in suite.cases):
         return _failed_suite("no case passed, so this check showed nothing")
+    if idle := suite.ranks_with_no_pass:
+        return _failed_suite(f"no case passed on rank {idle[0]}, so this check showed nothing there")
     if flaky := [case.name for case in suite.cases if case.status is Status.FLAKY]:
         return Verdict(Status.FLAKY, f"{some(flaky, 3)} passed only on a rerun")
     return Verdict(Status.PASSED)
@@ -159,7 +161,7 @@ def against_script_mode_logs(job: Job, verdict: Verdict, logs: Sequence[Path]) -
 
 
 def _issue_in(error: str, issues: Sequence[KnownIssue]) -> KnownIssue | None:
-    return next((issue for issue in issues if issue.signature in error), None)
+    return next((issue for issue in issues if issue.signature in without_compared_text(error)), None)
 
 
 def _title(issue: KnownIssue) -> str:

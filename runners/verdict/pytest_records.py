@@ -132,6 +132,19 @@ class Suite:
         return finished and not self.unaccounted
 
     @property
+    def ranks_with_no_pass(self) -> list[int]:
+        return [
+            number
+            for number, rank in enumerate(self.ranks)
+            if not any(case.status.works for case in rank.cases.values())
+        ]
+
+    @property
+    def ranks_that_skipped_all(self) -> list[int]:
+        statuses = [{case.status for case in rank.cases.values()} for rank in self.ranks]
+        return [number for number, own in enumerate(statuses) if own == {Status.SKIPPED}]
+
+    @property
     def exit_codes(self) -> list[int | None]:
         return [rank.exit_code for rank in self.ranks]
 

@@ -3,6 +3,8 @@
 import itertools
 from datetime import datetime, timedelta, timezone
 
+from dlmatrix.matrix.analysis.named_image import ImageNames
+from dlmatrix.matrix.analysis.request import Request
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.results.merged import ResultFile
 from dlmatrix.matrix.results.result import CellResult, CheckResult, RanOn, Source, Status, Tested
@@ -11,7 +13,7 @@ from dlmatrix.matrix.results.serialize import dumps
 
 CELL = "toy-1.0-cpu-single"
 GPU_CELL = "toy-1.0-gpu-single"
-TAG = "registry.example.com/toy:1"
+TAG = "127.0.0.1:9/toy:1"  # the gate asks a tag's registry, and nothing listens there
 OLD_DIGEST, DIGEST = "sha256:" + "a" * 64, "sha256:" + "b" * 64
 IMAGE, OLD_IMAGE = Tested(image=TAG, digest=DIGEST), Tested(image=TAG, digest=OLD_DIGEST)
 WHEELS = Tested(wheels=("numpy==2.1.0", "toy==1.0.0+cpu"), python="3.11.7")
@@ -44,6 +46,14 @@ def on_gpu(model, status, at=0, **options):
 
 def with_library(revision, tested=IMAGE):
     return Tested(tested.image, tested.digest, tested.wheels, tested.python, (f"mylib ({revision})",), ("mylib",))
+
+
+def merge(files, now=None):
+    return ResultSet.of(files, now=now).merged
+
+
+def of_image(files, image, now=None, ask=lambda name: None):
+    return ResultSet.of(files, now=now, mark=Request(ImageNames(image, ask)).mark)
 
 
 def statuses_of(merged):

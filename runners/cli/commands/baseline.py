@@ -8,6 +8,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from dlmatrix.matrix.analysis.baseline import Baseline, doubts, samples_of
+from dlmatrix.matrix.analysis.named_image import ImageNames
+from dlmatrix.matrix.analysis.request import Request
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.selection import select_cells
 from dlmatrix.matrix.results.merged import MergedCheck
@@ -55,12 +57,9 @@ def _runs(folder: ResultFolder, invocation: Invocation) -> Iterator[MergedCheck]
     """Every run of each check that the arguments ask about, and not only the newest as in a report."""
     settings = invocation.settings
     cells = select_cells({file.cell for file in folder.files}, invocation.patterns or ["*"])
-    results = ResultSet.of(folder.files, now=datetime.now(timezone.utc), cells=cells)
-    if settings.image:
-        results = results.only_image(settings.image)
-        results.require_the_image()
+    mark = Request(ImageNames(settings.image)).mark
+    results = ResultSet.of(folder.files, now=datetime.now(timezone.utc), cells=cells, mark=mark)
     if settings.latest:
         results = results.only_latest()
-    for merged in results.merged:
-        for file in merged.files:
-            yield from (MergedCheck.of(check, file) for check in file.result.checks if settings.names(check.name))
+    for file in sorted((file for merged in results.merged for file in merged.files), key=lambda file: file.ended):
+        yield from (MergedCheck.of(check, file) for check in file.result.checks if settings.names(check.name))

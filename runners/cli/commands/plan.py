@@ -14,4 +14,4 @@ def main(invocation: Invocation) -> None:
     context = invocation.new_context()
     runner = make_runner(planned_runner(settings), context)
     planned = PlannedRun(runner.plan(invocation.selected(default="*")), runner, context)
-    write_output(settings, planned.text(style))
+    write_output(settings, context.redactor.redact(planned.text(style)))

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from datetime import datetime, timezone
+from functools import partial
 
 from dlmatrix.matrix.analysis.gate import Gate
+from dlmatrix.matrix.analysis.named_image import required_platforms
+from dlmatrix.matrix.analysis.request import Request
 from dlmatrix.matrix.model.selection import select_cells
 from dlmatrix.matrix.report import badge, html, json_report, junit, markdown, terminal
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.results.result_set import ResultSet
 from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.output import chosen_format, wants_colour, write_output
+from dlmatrix.runners.cli.request import gates_request, request_of
 from dlmatrix.runners.cli.select_runner import planned_cells
 from dlmatrix.runners.store.reader import ResultFolder
 
@@ -54,37 +59,54 @@ def main(invocation: Invocation) -> str | None:
 
 
 def _report(invocation: Invocation) -> Report:
-    folder = ResultFolder.read(invocation.settings.results, invocation.folder)
-    now = datetime.now(timezone.utc)
-    results = _in_scope(folder, invocation, now)
+    settings, now = invocation.settings, datetime.now(timezone.utc)
+    folder = ResultFolder.read(settings.results, invocation.folder)
+    doubts: list[str] = []
+    request = gates_request(invocation, now, doubts) if settings.strict else _plain_request(folder, invocation, now)
+    with redirect_stdout(sys.stderr):  # a registry's login may have something to say
+        results = in_scope(folder, invocation, request, now)
     declared = {spec.cell for spec in invocation.specs.values()}
     unasked = 0 if invocation.patterns else len(declared - results.cells.keys())
-    if invocation.settings.check or invocation.settings.skip_check:
-        results = results.only_checks(invocation.settings.names)
-    gate = Gate.of(results, unasked) if invocation.settings.strict else None
+    if settings.check or settings.skip_check:
+        results = results.only_checks(settings.names)
+    gate = None
+    if settings.strict:
+        gate = replace(Gate.of(results, unasked), images=request.images.references(results.merged), doubts=doubts)
     return Report(results, folder.log_tail, gate, now, declared, unasked)
 
 
-def _in_scope(folder: ResultFolder, invocation: Invocation, now: datetime) -> ResultSet:
+def _plain_request(folder: ResultFolder, invocation: Invocation, now: datetime) -> Request:
+    """A report that is no gate shows what there is, unless a result has what the settings put on top."""
+    request = request_of(invocation, now)
+    is_typed = any(flag[0] in ("--with", "--with-requirements", "--group") for flag in invocation.command.flags)
+    if is_typed or any(file.revisions.keys() == (request.added or {}).keys() for file in folder.files):
+        return request
+    return replace(request, added=None)
+
+
+def in_scope(folder: ResultFolder, invocation: Invocation, request: Request, now: datetime) -> ResultSet:
     """The results that the arguments ask about, with whatever is missing from them."""
     settings, specs = invocation.settings, invocation.specs
     # Results may be of cells that this noxfile has never had.
     declared, stored = [spec.cell for spec in specs.values()], {file.cell for file in folder.files}
-    required = set(select_cells(declared, invocation.patterns, stored)) if invocation.patterns else set()
-    results = ResultSet.of(folder.files, folder.unreadable, now, cells=required)
-    if settings.image:
-        results = results.only_image(settings.image)
+    named = set(select_cells(declared, invocation.patterns, stored)) if invocation.patterns else set()
+    if not invocation.command.noxfile and (
+        foreign := {file.result.cell for file in folder.files if file.result.noxfile}
+    ):
+        # With no noxfile at hand, the built-in matrix says nothing of what a project's own has asked for.
+        specs = {name: spec for name, spec in specs.items() if name not in foreign}
+    results = ResultSet.of(folder.files, folder.unreadable, now, named, request.mark)
+    results = replace(results, image=request.images.title)
     if settings.latest:
         results = results.only_latest()
-    if not required:
-        required = {cell.name for cell in results.cells}
+    required = named or {cell.name for cell in results.cells}
     covered = [spec for name, spec in specs.items() if name in required]
+    for image in request.images.meant:
+        results = results.requiring_platforms(required_platforms(image, results.cells, specs.values(), bool(named)))
     if in_doubt := [spec for spec in covered if settings.expect or not results.accounts_for(spec)]:
         results = results.expecting(planned_cells(in_doubt, replace(settings, accelerator=())))
     if settings.accelerator and settings.strict:
         results = results.requiring(settings.accelerator, planned_cells(covered, settings))
     if settings.baseline:
-        reason = "it passed without this --baseline, which its figures fall short of"
-        results = results.voiding(settings.baseline.would_fail, reason)
-    results.require_the_image()
+        results = results.voiding(partial(settings.baseline.why_void, needs_figures=settings.strict))
     return results

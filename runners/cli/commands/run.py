@@ -20,7 +20,6 @@ from dlmatrix.runners.cli.ending import run_to_its_end, teardown_failure
 from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.planned_run import PlannedRun, plan_session
 from dlmatrix.runners.cli.select_runner import select_runner
-from dlmatrix.runners.config.command_line import CommandLine
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.executor.run import RunOutcome, run_plan
 from dlmatrix.runners.snapshot import Snapshot
@@ -52,7 +51,7 @@ def main(invocation: Invocation, session: str = "run", approved: PlannedRun | No
     checks = [check for result, _ in outcome.results for check in result.checks]
     if not outcome.write_error and not any(result.leftovers for result, _ in outcome.results):
         _skip_if_none_can_exist(checks)
-    problem = _what_went_wrong(outcome, invocation.command)
+    problem = _what_went_wrong(outcome)
     if settings.failed and not problem:
         return rerun_failed.left_standing(invocation, plan)
     return problem
@@ -84,7 +83,7 @@ def _run_until_interrupted(invocation: Invocation, run: PlannedRun) -> RunOutcom
 
     share_stop = partial(_share_stop, invocation, context.cancel)
     share_stop()
-    outcome, signal_code = run_to_its_end(work, context, invocation.parent, share_stop)
+    outcome, signal_code = run_to_its_end(work, runner, context, invocation.parent, share_stop)
     for result, folder in outcome.results:
         context.progress.say("\n" + cell_report(result, partial(_read_log, folder, invocation.folder)) + "\n")
     if signal_code:
@@ -110,11 +109,11 @@ def _read_log(folder: Path, shown_from: Path, check: CheckResult) -> tuple[str, 
     return str(shown), logfile.tail(path)
 
 
-def _what_went_wrong(outcome: RunOutcome, command: CommandLine) -> str | None:
+def _what_went_wrong(outcome: RunOutcome) -> str | None:
     results = [result for result, _ in outcome.results]
     statuses = Counter(check.status for result in results for check in result.checks)
     counts = [f"{statuses[status]} {status.value}" for status in Status if status.is_red and statuses[status]]
     problems = [", ".join(counts)]
     if set(statuses) <= {Status.SKIPPED}:
         problems.append("no check ran")
-    return "; ".join(filter(None, [*problems, teardown_failure(results, command), outcome.write_error])) or None
+    return "; ".join(filter(None, [*problems, teardown_failure(results), outcome.write_error])) or None

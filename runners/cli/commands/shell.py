@@ -35,9 +35,9 @@ def main(invocation: Invocation) -> str | None:
         snapshot = Snapshot.take(plan.jobs, invocation.root, context.settings, store)
         context = replace(context, settings=replace(context.settings, results=Path(scratch)))
         work = partial(run_plan, plan, runner, context, snapshot, partial(ShellAttempt, context.settings.command))
-        outcome, signal_code = run_to_its_end(work, context, invocation.parent, live=False)
+        outcome, signal_code = run_to_its_end(work, runner, context, invocation.parent, live=False)
         [(result, folder)] = outcome.results
-        if problem := teardown_failure([result], invocation.command):
+        if problem := teardown_failure([result]):
             return problem
         if signal_code:
             sys.exit(signal_code)

@@ -2,9 +2,8 @@ from dlmatrix.matrix.analysis.first_bad_version import boundaries
 from dlmatrix.matrix.analysis.packages import describe_packages
 from dlmatrix.matrix.model.axis import Axis
 from dlmatrix.matrix.model.cell import Cell
-from dlmatrix.matrix.results.merge import merge
 from dlmatrix.matrix.results.result import Case, RanOn, Status
-from tests.matrix.samples import OLD_IMAGE, WHEELS, check, result_file
+from tests.matrix.samples import OLD_IMAGE, WHEELS, check, merge, result_file
 
 
 def series(**statuses_by_minor):

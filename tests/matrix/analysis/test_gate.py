@@ -7,7 +7,18 @@ from dlmatrix.matrix.analysis.gate import Gate
 from dlmatrix.matrix.results.result import Tested
 from dlmatrix.matrix.results.result_set import ResultSet, Unreadable
 from tests.matrix.report.tools import ask
-from tests.matrix.samples import DIGEST, OLD_DIGEST, OLD_IMAGE, TAG, WHEELS, check, result_file, statuses_of, store
+from tests.matrix.samples import (
+    DIGEST,
+    OLD_DIGEST,
+    OLD_IMAGE,
+    TAG,
+    WHEELS,
+    check,
+    of_image,
+    result_file,
+    statuses_of,
+    store,
+)
 
 OTHER_CELL = "toy-1.0-cpu-gloo"
 
@@ -37,23 +48,21 @@ def test_so_does_whatever_might_have_hidden_one():
 @pytest.mark.parametrize("image", [TAG, DIGEST, f"mirror.example.com/toy@{DIGEST}"])
 def test_an_image_counts_only_its_own_digest(image):
     others = [result_file(a="failed", tested=OLD_IMAGE, at=1), result_file(a="failed", tested=WHEELS, at=3)]
-    results = ResultSet.of([*others, result_file(a="passed", at=2)]).only_image(image)
+    results = of_image([*others, result_file(a="passed", at=2)], image)
     assert [build.tested.digest for build in results.merged] == [DIGEST]
     assert Gate.of(results).passed
 
 
 @pytest.mark.parametrize("tested", [OLD_IMAGE, Tested(image=TAG)])
 def test_a_cell_that_was_meant_for_the_image_and_never_saw_the_digest_did_not_run(tested):
-    results = ResultSet.of(
-        [result_file(a="passed", at=2), result_file(a="passed", cell=OTHER_CELL, tested=tested, at=1)]
-    )
-    assert list(map(statuses_of, results.only_image(DIGEST).merged)) == [{"a": "passed"}, {"a": "not run"}]
+    results = [result_file(a="passed", at=2), result_file(a="passed", cell=OTHER_CELL, tested=tested, at=1)]
+    assert list(map(statuses_of, of_image(results, DIGEST).merged)) == [{"a": "passed"}, {"a": "not run"}]
 
 
 def test_a_later_try_that_never_saw_the_image_counts_for_its_tag_and_not_for_the_digest():
-    results = ResultSet.of([result_file(a="passed", at=1), result_file(a="error", tested=Tested(image=TAG), at=2)])
-    assert Gate.of(results.only_image(DIGEST)).passed
-    assert not Gate.of(results.only_image(TAG)).passed
+    results = [result_file(a="passed", at=1), result_file(a="error", tested=Tested(image=TAG), at=2)]
+    assert Gate.of(of_image(results, DIGEST)).passed
+    assert not Gate.of(of_image(results, TAG)).passed
 
 
 def test_the_gate_on_real_runs(project):
@@ -80,22 +89,23 @@ def test_the_gate_on_real_runs(project):
 
 
 def test_the_session_takes_an_image_and_names_those_it_has_when_there_is_no_match(project):
+    project.images = ['Image("other", "1.0.0", "cpu")']
     project.check("a", "true")
     store(project.folder, result_file(a="failed", tested=OLD_IMAGE), result_file(a="passed", at=1))
 
     assert ask(project, "report", "--strict", "--image", f"{TAG}@{DIGEST}").returncode == 0
     assert ask(project, "report", "--strict", "--image", OLD_DIGEST).returncode == 1
-    unknown = ask(project, "report", "--strict", "--image", "registry.example.com/typo:1")
+    unknown = ask(project, "report", "--strict", "--image", "127.0.0.1:9/typo:1")
     assert unknown.returncode == 1
-    assert "No result is of registry.example.com/typo:1" in unknown.stderr
+    assert "No result is of 127.0.0.1:9/typo:1" in unknown.stderr
     assert DIGEST in unknown.stderr
 
 
 def test_the_gate_covers_the_checks_that_are_named_and_says_what_it_left_out(project):
     project.check("mine", "true")
-    project.check("theirs", "true")
+    project.check("theirs", "false")
     project.check("never-run", "true")
-    store(project.folder, result_file(mine="passed", theirs="failed"))
+    project.run("--skip-check", "never-run")
 
     named = ask(project, "report", "--strict", "--check", "mine")
     assert named.returncode == 0, named.stdout

@@ -1,155 +1,107 @@
-"""Over random histories of runs, the gate agrees with a simple model. `--examples N` sets how many are tried.
+"""Over random histories of runs, the gate agrees with a model. `--examples N` sets how many are tried.
 
 The model knows what really happened, in the order in which it happened. The gate gets only the result files, shuffled
-and dated by clocks that may be wrong. The model uses nothing from `matrix`.
+and dated by clocks that may be wrong, with a checkout and a registry to ask.
 """
 
 import random
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections import Counter
 from functools import cache
+from pathlib import Path
 
+from dlmatrix import Check, Image, Matrix, Metric
+from dlmatrix.matrix.analysis.baseline import Baseline, Expectation, Key
 from dlmatrix.matrix.analysis.gate import Gate
-from dlmatrix.matrix.model.check import Check
-from dlmatrix.matrix.model.image import Image
-from dlmatrix.matrix.model.matrix import Matrix
-from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.matrix.analysis.named_image import ImageNames
+from dlmatrix.matrix.analysis.request import Request
+from dlmatrix.matrix.model.image_uri import NamedImage, PlatformImage
 from dlmatrix.matrix.results.merged import ResultFile
-from dlmatrix.matrix.results.result import CellResult, CheckResult, RanOn, Status, Tested
-from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.result import CellResult, CheckResult, Measurement, RanOn, Status, Tested
 from dlmatrix.matrix.results.serialize import dumps, loads
-from dlmatrix.matrix.results.skips import conditions_of, excuses_of
-from tests.matrix.samples import TAG, minute, with_library
+from dlmatrix.matrix.results.subject import declaration_of
+from dlmatrix.runners.cli.commands.report import in_scope
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.config.command_line import CommandLine
+from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.store.reader import ResultFolder
+from tests.matrix.analysis.gate_model import TOLERANCE, opens, random_history
+from tests.matrix.samples import TAG, minute
 
-CELLS = ("toy-1.0-cpu-single", "toy-1.0-gpu-single")
-CHECKS = ("a", "b", "limited")  # the last is skipped until someone lifts its limit on versions
-MINUTES_APART = 10
-YEARS = 10**6  # in minutes
-
-
-@dataclass
-class Run:
-    number: int
-    skew: int  # of its machine's clock, in minutes
-    digest: str | None  # None if it was killed before it had the image
-    revision: int | None  # of the library on top
-    gpu: str
-    applying: tuple[str, ...]
-    outcomes: dict[str, dict[str, str]] = field(default_factory=dict)  # by cell and check; a filter drops checks
-
-    @property
-    def started(self):
-        return self.number * MINUTES_APART + self.skew
-
-
-@dataclass
-class History:
-    runs: list[Run]
-    in_one_folder: bool  # or else each run is a shard that saw no other
-    applying: tuple[str, ...]  # today
-    now: int
-
-
-def random_history(rng):
-    in_one_folder = rng.random() < 0.5
-    skews = rng.choice([[0], [0, 0, -125, -15, 14, 25, YEARS] if in_one_folder else [0, 0, 0, YEARS]])
-    uses_library = rng.choice([[False], [False], [True], [True, False]])
-    digest, revision, applying = 0, 0, CHECKS[:2]
-    runs = []
-    for number in range(rng.randint(1, 8)):
-        digest += rng.random() < 0.08
-        if rng.random() < 0.2:
-            revision = rng.randrange(3)
-        if rng.random() < 0.15:
-            applying = CHECKS
-        seen = None if rng.random() < 0.1 else f"sha256:{digest}"
-        library = revision if rng.choice(uses_library) else None
-        run = Run(number, rng.choice(skews), seen, library, rng.choice(["T4", "T4", "A100"]), applying)
-        chosen = rng.choice([applying, applying, rng.sample(applying, rng.randint(1, len(applying)))])
-        for cell in rng.choice([CELLS, CELLS, CELLS[:1], CELLS[1:]]):
-            endings = rng.choices(["passed", "flaky", "xfailed", "failed", "killed"], [30, 2, 1, 3, 2], k=len(chosen))
-            run.outcomes[cell] = dict(zip(chosen, endings if seen else ["killed"] * len(chosen), strict=True))
-        runs.append(run)
-    if rng.random() < 0.05:
-        applying = CHECKS
-    return History(runs, in_one_folder, applying, len(runs) * MINUTES_APART + rng.choice([0, 60]))
-
-
-def model_opens(history):
-    """Whether a person who had watched every run would release."""
-
-    def is_ahead(run):
-        return run.started > history.now
-
-    runs = history.runs
-    if not history.in_one_folder:
-        # Nobody can tell when a shard from the future really ran.
-        runs = sorted(runs, key=is_ahead)
-
-    tried = defaultdict(set)  # for each cell, digest and revision: the checks that were tried there
-    grievances = []  # what has gone wrong and is not yet settled: (run, cell, check, GPU or None, how)
-    for run in runs:
-        for cell, outcomes in run.outcomes.items():
-            for check, ending in outcomes.items():
-                tried[cell, run.digest, run.revision].add(check)
-                for grievance in list(grievances):
-                    earlier, *place, gpu, how = grievance
-                    if place != [cell, check] or (is_ahead(run) and not is_ahead(earlier)):
-                        continue
-                    if earlier.digest is None:
-                        settled = run.digest and (run.revision is None) == (earlier.revision is None)
-                    elif (earlier.digest, earlier.revision) != (run.digest, run.revision):
-                        settled = False
-                    else:
-                        settled = how == "killed" or (ending != "killed" and gpu in (None, run.gpu))
-                    if settled:
-                        grievances.remove(grievance)
-                if ending in ("failed", "killed"):
-                    grievances.append((run, cell, check, run.gpu if "gpu" in cell else None, ending))
-
-    with_revision = [run for run in runs if run.revision is not None]
-    credible = [run for run in with_revision if not is_ahead(run)]
-    current = {None, *(run.revision for run in with_revision[-1:] + credible[-1:])}
-    if any(run.revision in current for run, *_ in grievances):
-        return False
-    needed = {(cell, revision is None) for cell, _, revision in tried}
-    counted = {key: checks for key, checks in tried.items() if key[1] and key[2] in current}
-    if needed != {(cell, revision is None) for cell, _, revision in counted}:
-        return False
-    is_complete = all(checks >= set(history.applying) for checks in counted.values())
-    return is_complete and {cell for cell, _ in needed} == set(CELLS)
+ROOT, NOXFILE = Path(__file__).parent, "noxfile.py"
+SPEED = Metric("speed", better="higher", tolerance=TOLERANCE)
 
 
 @cache
-def declared(applying):
-    checks = [Check(name, __file__, versions="" if name in applying else ">=2") for name in CHECKS]
-    specs = Matrix([Image("toy", "1.0.0", "cpu"), Image("toy", "1.0.0", "gpu")], checks).specs()
-    return {check.name: check for check in checks}, specs, make_plan(specs.values(), PlanOptions(), ()).cells
+def declared(timeout, applying):
+    checks = [
+        Check("plain", __file__),
+        Check("timed", __file__, metrics=[SPEED], timeout=timeout),
+        Check("limited", __file__, versions="" if "limited" in applying else ">=2"),
+    ]
+    return Matrix([Image("toy", "1.0.0", "cpu"), Image("toy", "1.0.0", "gpu")], checks).specs()
 
 
-def stored(run, cell, follows):
-    """The result as a run's writer leaves it."""
-    started = minute(run.started)
+def label_of(added, world):
+    return f"library ({world.library})" if added == "library" else f"{added} (0)"
+
+
+def image_of(world, platforms):
+    parts = [
+        PlatformImage(one, f"sha256:{world.image}d{at}", f"sha256:{world.image}c{at}")
+        for at, one in enumerate(platforms)
+    ]
+    return NamedImage(f"sha256:{world.image}", tuple(parts))
+
+
+class Checkout:
+    def __init__(self, world):
+        self._names = {label_of("library", world), f"script {world.script}"}
+
+    def has(self, file, label):
+        return label.startswith("library")
+
+    def change(self, file, name):
+        return None if name in self._names else "a file has changed"
+
+
+def stored_check(run, cell, check, number):
+    """A check's entry, as a run's writer leaves it."""
+    ending, finished = run.endings[cell][check.name], minute(run.started + number)
+    fields = {"declaration": declaration_of(check, (), ROOT), "finished": finished}
+    if check.name == "plain":
+        fields["scripts"] = f"script {run.world.script}"
+    if ending == "killed":
+        # SIGKILL leaves it no date.
+        return CheckResult(check.name, Status.ERROR, **fields | {"finished": None if run.number % 2 else finished})
+    if check.metrics and ending != "failed":
+        fields |= {"measurements": (Measurement(SPEED, run.speed, run.baseline),), "measured_on": "a host"}
     ran_on = RanOn("gpu", run.gpu, 1) if "gpu" in cell else RanOn("cpu")
-    checks = []
-    for number, (name, ending) in enumerate(run.outcomes[cell].items(), 1):
-        if ending == "killed" and run.number % 2:
-            checks.append(CheckResult(name, Status.ERROR, "did not finish"))  # SIGKILL leaves it no date
-        elif ending == "killed":
-            checks.append(CheckResult(name, Status.ERROR, "interrupted", finished=minute(run.started + number)))
+    return CheckResult(check.name, Status("failed" if ending == "slow" else ending), ran_on=ran_on, **fields)
+
+
+def stored_tested(run, platforms):
+    added = {"added": (label_of(run.added, run.world),), "added_from": (run.added,)} if run.added else {}
+    if not run.saw_the_image:
+        return Tested(TAG, **added)
+    image = image_of(run.world, platforms)
+    # Only an engine knows an image's id.
+    image_id = image.platforms[platforms.index(run.platform)].id if run.number % 3 else None
+    return Tested(TAG, image.digest, image_id=image_id, platform=run.platform, **added)
+
+
+def stored(run, cell, platforms, follows):
+    started, checks, left_out = minute(run.started), [], []
+    for number, check in enumerate(declared(run.world.timeout, run.world.applying)[cell].checks, 1):
+        if check.name in run.endings[cell]:
+            checks.append(stored_check(run, cell, check, number))
+        elif check.name in run.world.applying:
+            left_out.append(check.name)
         else:
-            excuses = excuses_of(declared(run.applying)[0][name]) if ending == "xfailed" else None
-            finished = minute(run.started + number)
-            checks.append(CheckResult(name, Status(ending), finished=finished, ran_on=ran_on, conditions=excuses))
-    for name, check in declared(run.applying)[0].items():
-        if name not in run.applying:
-            skip = {"skipped_by": "plan", "conditions": conditions_of(check)}
-            checks.append(CheckResult(name, Status.SKIPPED, finished=started, **skip))
-    tested = Tested(TAG, run.digest)
-    if run.revision is not None:
-        tested = with_library(run.revision, tested)
-    left_out = tuple(name for name in run.applying if name not in run.outcomes[cell])
-    result = CellResult(f"run-{run.number}", cell, tuple(checks), tested, started, left_out=left_out, follows=follows)
+            skip = {"skipped_by": "plan", "declaration": declaration_of(check, (), ROOT)}
+            checks.append(CheckResult(check.name, Status.SKIPPED, finished=started, **skip))
+    fields = {"left_out": tuple(left_out), "follows": follows, "noxfile": NOXFILE}
+    tested = stored_tested(run, platforms)
+    result = CellResult(f"run-{run.number}", cell, tuple(checks), tested, started, run.runner, **fields)
     return ResultFile(loads(dumps(result)), f"{run.number}/{cell}")
 
 
@@ -158,22 +110,36 @@ def gate_opens(history, rng):
     for run in history.runs:
         seen = files if history.in_one_folder else []
         follows = tuple({file.result.run_id: None for file in seen if file.last_active > minute(run.started)})
-        files += [stored(run, cell, follows) for cell in run.outcomes]
+        files += [stored(run, cell, history.platforms, follows) for cell in run.endings]
     files += rng.sample(files, rng.randint(0, 1))
     rng.shuffle(files)
-    results = ResultSet.of(files, now=minute(history.now))
-    _, specs, plans = declared(history.applying)
-    in_doubt = [plan for plan in plans if not results.accounts_for(specs[plan.cell.name])]
-    return Gate.of(results.expecting(in_doubt)).passed
+
+    today, told = history.today, history.told
+    specs = declared(today.timeout, today.applying)
+    figure = told.get("baseline")
+    baseline = figure and Baseline({Key("*", "timed", "a host", "speed"): Expectation(figure)})
+    request = Request(
+        ImageNames(TAG if "image" in told else None, lambda name: image_of(today, history.platforms)),
+        runner=told.get("runner"),
+        added={told["added"]: label_of(told["added"], today)} if told.get("added") else None,
+        baseline=baseline,
+        specs=specs,
+        noxfile=NOXFILE,
+        root=ROOT,
+        checkout=Checkout(today),
+    )
+    command = CommandLine("id", "id", noxfile=NOXFILE)
+    invocation = Invocation(Settings(strict=True, baseline=baseline), command, ["*"], specs, ROOT, ROOT)
+    return Gate.of(in_scope(ResultFolder(files, [], ROOT), invocation, request, minute(history.now))).passed
 
 
 def test_the_gate_agrees_with_the_model(request):
-    examples = request.config.getoption("examples", default=None) or 400
+    examples = request.config.getoption("examples", default=None) or 600
     answers = Counter()
     for seed in range(examples):
         rng = random.Random(seed)
         history = random_history(rng)
-        expected = model_opens(history)
+        expected = opens(history)
         assert gate_opens(history, rng) is expected, f"seed {seed}: {history}"
         answers[expected] += 1
     print(f"{examples:,} histories: the gate opened on {answers[True]:,} and closed on {answers[False]:,}")

@@ -3,7 +3,7 @@
 import sys
 
 from dlmatrix.matrix.analysis.rerun import still_red
-from dlmatrix.matrix.results.merge import merge
+from dlmatrix.matrix.results.ordering import in_order
 from dlmatrix.matrix.results.result import Tested
 from tests.matrix.report.tools import ask
 from tests.matrix.samples import OLD_IMAGE, WHEELS, check, minute, on_gpu, result_file, store, with_library
@@ -12,7 +12,7 @@ HERE = ("--python", sys.executable)
 
 
 def red(*files):
-    return [outcome.name for outcome in still_red(merge(files))]
+    return [outcome.name for outcome in still_red(in_order(files))]
 
 
 def test_what_is_still_red():
@@ -24,7 +24,7 @@ def test_what_is_still_red():
 
 def test_each_model_that_a_check_failed_on_is_gone_back_to():
     runs = [on_gpu("T4", "failed", 1), on_gpu("L4", "failed", 2), on_gpu("A100", "passed", 3)]
-    assert sorted(outcome.accelerator for outcome in still_red(merge(runs))) == ["L4", "T4"]
+    assert sorted(outcome.accelerator for outcome in still_red(in_order(runs))) == ["L4", "T4"]
 
 
 def test_a_failure_of_an_older_revision_is_repeated_until_a_newer_one_passes():
@@ -34,7 +34,7 @@ def test_a_failure_of_an_older_revision_is_repeated_until_a_newer_one_passes():
 
 def test_a_pass_from_the_future_on_another_build_does_not_call_off_a_repeat():
     runs = [result_file(a="passed", tested=OLD_IMAGE, at=10), result_file(a="failed", at=1)]
-    assert len(still_red(merge(runs, minute(2)))) == 1
+    assert len(still_red(in_order(runs, minute(2)))) == 1
 
 
 def test_only_what_failed_runs_again_and_completes_the_report(project):
@@ -53,7 +53,8 @@ def test_only_what_failed_runs_again_and_completes_the_report(project):
         {"shaky": "passed"},
         ["steady"],
     )
-    assert ask(project, "report", "toy-*", "--strict").returncode == 0
+    assert ask(project, "report", "toy-2.0-*", "--strict").returncode == 0
+    assert "shaky.sh has changed since it ran" in ask(project, "report", "toy-1.0-*", "--strict").stderr
     assert "Nothing to repeat" in ask(project, "run", "--failed", *HERE).stdout
 
 
@@ -62,7 +63,7 @@ def test_a_pass_on_something_else_settles_nothing(project):
     store(project.folder, result_file(check("a", "failed", rerun="the original command")))
     reply = ask(project, "run", "--failed", *HERE)
     assert reply.returncode == 1
-    assert "still failed where it tested registry.example.com/toy:1" in reply.stderr
+    assert "still failed where it tested 127.0.0.1:9/toy:1" in reply.stderr
     assert "the original command" in reply.stderr
 
 

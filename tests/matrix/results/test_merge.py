@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlmatrix.matrix.results.merge import merge, reusable_pass
+from dlmatrix.matrix.analysis.reusable import PastTries
 from dlmatrix.matrix.results.result import Case, RanOn, Status, Tested
 from tests.matrix.samples import (
     CELL,
@@ -15,6 +15,7 @@ from tests.matrix.samples import (
     TAG,
     WHEELS,
     check,
+    merge,
     minute,
     on_gpu,
     result_file,
@@ -87,7 +88,6 @@ def test_a_result_that_never_saw_its_runtime_yields_only_to_a_later_one_with_its
     assert shown(AIMED_AT_IMAGE, WHEELS, at=6)
     assert shown(AIMED_AT_WHEELS, IMAGE, at=6)
     assert shown(Tested(image="registry.example.com/other:1"), IMAGE, at=6)
-    assert shown(Tested(wheels=("toy==1.0.1",)), WHEELS, at=6)
 
 
 def test_aws_serves_one_image_from_every_region():
@@ -97,10 +97,28 @@ def test_aws_serves_one_image_from_every_region():
     assert merged.status is Status.PASSED
 
 
-def test_a_retry_of_some_checks_leaves_the_others_errors_standing():
+def test_a_retry_of_some_checks_leaves_the_others_not_run():
     lost = result_file(a="error", b="error", tested=AIMED_AT_IMAGE)
     merged = merge([lost, result_file(a="passed", at=1, fields={"left_out": ("b",)})])
-    assert list(map(statuses_of, merged)) == [{"a": "passed", "b": "not run"}, {"b": "error"}]
+    assert list(map(statuses_of, merged)) == [{"a": "passed", "b": "not run"}]
+
+
+def test_of_a_build_that_can_never_be_completed_only_the_verdicts_count():
+    old = result_file(a="failed", b="error", c="passed", tested=OLD_IMAGE, fields={"left_out": ("d",)})
+    assert statuses_of(merge([old, result_file(a="passed", at=1)])[1]) == {"a": "failed", "c": "passed"}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        replace(OLD_IMAGE, image="127.0.0.1:9/other:1"),
+        replace(IMAGE, platform="linux/arm64"),
+        replace(WHEELS, python="3.9.1"),
+    ],
+)
+def test_another_name_platform_or_python_is_no_successor(other):
+    later = [result_file(a="passed", tested=tested, at=1) for tested in (IMAGE, WHEELS)]
+    assert merge([result_file(a="error", tested=other), *later])[-1].status is Status.ERROR
 
 
 def test_a_run_that_had_nothing_to_do_adds_nothing():
@@ -116,7 +134,7 @@ def test_versions_are_ordered_as_numbers():
 def last_word(*files, now=None):
     [merged] = merge(files, now)
     [outcome] = merged.checks
-    return [(one.status.value, one.accelerator) for one in outcome.on_each_model]
+    return [(one.status.value, one.accelerator) for one in outcome.everywhere]
 
 
 def test_a_failure_stands_until_the_check_passes_on_that_model():
@@ -201,7 +219,7 @@ def test_runs_that_claim_to_follow_each_other_in_a_circle_are_still_merged():
 
 def test_only_the_last_try_can_be_reused_and_only_if_its_date_is_credible():
     def reused(*files, now):
-        found = reusable_pass(files, lambda result, check: check.name == "a", minute(now))
+        found = PastTries(files, minute(now)).reusable(CELL, "a", lambda outcome: True)
         return found and found.file.result
 
     passed = result_file(a="passed", b="failed", at=10)
@@ -223,7 +241,7 @@ def files(draw, tested=(IMAGE, OLD_IMAGE, WHEELS, AIMED_AT_IMAGE, AIMED_AT_WHEEL
 
 
 def outline(builds):
-    return [(build.cell, build.tested.identity, statuses_of(build)) for build in builds]
+    return [(build.cell, build.build, statuses_of(build)) for build in builds]
 
 
 @given(st.lists(files(), max_size=8), st.randoms())
@@ -232,7 +250,7 @@ def test_neither_order_nor_copies_matter(shards, random):
     assert outline(merge(shuffled)) == outline(merge(shards))
 
 
-@given(st.lists(files(tested=(IMAGE, OLD_IMAGE, WHEELS)), max_size=8))
+@given(st.lists(files(tested=(IMAGE, replace(OLD_IMAGE, image="127.0.0.1:9/other:1"), WHEELS)), max_size=8))
 def test_nothing_is_lost_and_nothing_newer_or_as_new_and_worse_is_hidden(shards):
     shown = {(build.cell, build.tested, outcome.name): outcome for build in merge(shards) for outcome in build.checks}
     for shard in shards:
@@ -245,5 +263,6 @@ def test_nothing_is_lost_and_nothing_newer_or_as_new_and_worse_is_hidden(shards)
             assert outcome.file.result.tested == shard.result.tested
             if tried.status is not Status.SKIPPED:
                 assert outcome.status is not Status.SKIPPED
-                is_of_newer_code = outcome.status.is_red and outcome.file.result.started > shard.result.started
-                assert is_of_newer_code or (outcome.when, -outcome.status.rank) >= (tried.finished, -tried.status.rank)
+                is_a_failure_behind_an_error = outcome.status is Status.FAILED and tried.status is Status.ERROR
+                is_newer = (outcome.when, -outcome.status.rank) >= (tried.finished, -tried.status.rank)
+                assert is_newer or is_a_failure_behind_an_error

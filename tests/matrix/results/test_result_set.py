@@ -2,20 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from dlmatrix.matrix.model.check import Check
-from dlmatrix.matrix.model.image import Image
-from dlmatrix.matrix.model.matrix import Matrix
-from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
 from dlmatrix.matrix.results.result import Tested
 from dlmatrix.matrix.results.result_set import ResultSet
-from dlmatrix.matrix.results.skips import conditions_of
 from tests.matrix.samples import (
-    CELL,
     OLD_IMAGE,
     TAG,
     WHEELS,
-    check,
     minute,
+    of_image,
     result_file,
     statuses_of,
     with_library,
@@ -63,7 +57,7 @@ def test_a_revision_or_a_digest_that_is_dated_in_the_future_pushes_none_aside():
     for ahead, real in [(with_library("1e"), with_library("2f")), (OLD_IMAGE, replace(OLD_IMAGE, digest="sha256:c"))]:
         runs = [result_file(a="passed", tested=ahead, at=10), result_file(a="failed", tested=real, at=1)]
         results = ResultSet.of(runs, now=minute(2))
-        for narrowed in (results, results.only_latest(), results.only_image(TAG)):
+        for narrowed in (results, results.only_latest(), of_image(runs, TAG, minute(2))):
             assert {"a": "failed"} in shown(narrowed)
 
 
@@ -84,13 +78,3 @@ def test_latest_keeps_the_newest_image_the_newest_wheels_and_a_later_try_that_wa
         result_file(lost="error", tested=Tested(image=TAG), at=3),
     ]
     assert shown(ResultSet.of(runs).only_latest()) == [{"lost": "error"}, {"new": "passed"}, {"wheels": "passed"}]
-
-
-@pytest.mark.parametrize(("was", "status"), [({"versions": ">=2"}, "not run"), ({"timeout": 5}, "skipped")])
-def test_a_skip_answers_only_for_the_conditions_that_it_was_decided_under(was, status):
-    specs = Matrix([Image("toy", "1.0.0", "cpu")], [Check("a", __file__), Check("b", __file__)]).specs()
-    skip = check("b", "skipped", conditions=conditions_of(Check("b", __file__, **was)))
-    results = ResultSet.of([result_file(skip, a="passed")])
-    assert results.accounts_for(specs[CELL]) is (status == "skipped")
-    plans = make_plan(specs.values(), PlanOptions(), ()).cells
-    assert shown(results.expecting(plans)) == [{"a": "passed", "b": status}]

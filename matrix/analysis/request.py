@@ -1,0 +1,152 @@
+"""What a report is told to be about. A result of anything else is history."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Protocol
+
+from dlmatrix.matrix.analysis.baseline import Baseline
+from dlmatrix.matrix.analysis.named_image import ImageNames
+from dlmatrix.matrix.model.axis import PYTHON, Axis
+from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.matrix import CellSpec
+from dlmatrix.matrix.results.merged import MergedCheck, ResultFile
+from dlmatrix.matrix.results.result import CheckResult, Status
+from dlmatrix.matrix.results.subject import declaration_of, runtime_of
+from dlmatrix.matrix.results.text import some
+
+TOO_OLD = "its last result is older than --max-age"
+
+
+class Checkout(Protocol):
+    """The project's files as they are now."""
+
+    def has(self, file: ResultFile, label: str) -> bool:
+        """Whether what a result has on top by this label comes from a file or a folder that is here."""
+
+    def change(self, file: ResultFile, name: str) -> str | None:
+        """How the files differ that a result has by this label or hash."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """Whatever is None is taken from the results. Only the gate has a checkout to ask."""
+
+    images: ImageNames = field(default_factory=ImageNames)
+    runner: str | None = None
+    python: str | None = None  # a version, or "" for any wheels
+    added: Mapping[str, str | None] | None = None  # the label of each --with if it is known, by its origin
+    oldest: datetime | None = None
+    baseline: Baseline | None = None
+    specs: Mapping[str, CellSpec] = field(default_factory=dict)
+    noxfile: str = ""  # as results name it
+    root: Path = Path()
+    checkout: Checkout | None = None
+
+    def spec_of(self, file: ResultFile) -> CellSpec | None:
+        """The cell's declaration. Another noxfile may have other cells of the same names."""
+        return self.specs.get(file.result.cell) if file.result.noxfile in (None, self.noxfile) else None
+
+    def mark(self, files: Sequence[ResultFile]) -> list[ResultFile]:
+        """The files, with what is history in each marked as such."""
+        marked = []
+        for file in self.images.of_the_image(files):
+            file = self._as_asked(file)
+            if not file.other:
+                file = self._against_declarations(self._against_sources(file))
+            marked.append(file)
+        return marked
+
+    def _as_asked(self, file: ResultFile) -> ResultFile:
+        if self.added is not None:
+            # The same file may lie elsewhere now.
+            origins = {label: origin for origin, label in self.added.items()}
+            tested = file.result.tested
+            moved = tuple(
+                origins.get(label, origin) for label, origin in zip(tested.added, tested.added_from, strict=False)
+            )
+            if moved != tested.added_from:
+                file = replace(file, result=replace(file.result, tested=replace(tested, added_from=moved)))
+        reason = file.other or self._why_other(file)
+        return replace(file, other=reason) if reason else file
+
+    def _why_other(self, file: ResultFile) -> str | None:
+        tested = file.result.tested
+        if self.runner not in (None, file.result.runner):
+            return f"it has not run with --on {self.runner}"
+        if self.python is not None and tested.kind.is_image:
+            return "it has not run on wheels, which --python asks for"
+        if self.python and tested.python and not Axis(PYTHON, self.python).is_met_by(tested.python):
+            return f"it has not run on Python {self.python}"
+        if self.added is not None and self.added.keys() != set(tested.added_from):
+            return f"it has not run with just {some(list(self.added), 5)} on top"
+        if self.oldest and file.last_active < self.oldest:
+            return TOO_OLD
+        return None
+
+    def _against_sources(self, file: ResultFile) -> ResultFile:
+        if not self.checkout:
+            return file
+        unchanged = set()
+        for origin, label in file.revisions.items():
+            told = (self.added or {}).get(origin)
+            if label != told and not (told or self.checkout.has(file, label)):
+                continue
+            if label != told and (change := self.checkout.change(file, label)):
+                return replace(file, outdated=change)
+            unchanged.add(origin)
+        return replace(file, unchanged=frozenset(unchanged))
+
+    def _against_declarations(self, file: ResultFile) -> ResultFile:
+        spec, result = self.spec_of(file), file.result
+        if spec and self.checkout and result.tested.declared and not self.images.named:
+            own = [image for image in _images_of(spec, file) if runtime_of(image, self.root) == result.tested.declared]
+            if not own:
+                return replace(file, outdated="the cell's image or wheels have been declared anew since it ran")
+            if own[0].uri and not own[0].is_built_in:
+                file = self.images.against_its_tag(file)
+        if spec and self.checkout and result.noxfile is not None:
+            file = _with_checks(file, {check.name for check in spec.checks}.__contains__)
+        if self.baseline:
+            file = replace(file, result=self.baseline.applied_to(file.result))
+        reasons = {check.name: next(self._why_outdated(check, file, spec), "") for check in file.result.checks}
+        outdated = {name: reason for name, reason in reasons.items() if reason}
+        return replace(file, outdated_checks=outdated) if outdated else file
+
+    def _why_outdated(self, check: CheckResult, file: ResultFile, spec: CellSpec | None) -> Iterator[str]:
+        ran_at = check.ran_at if check.reused_from else MergedCheck.of(check, file).when
+        if self.oldest and not (ran_at and ran_at >= self.oldest):
+            yield TOO_OLD
+        if self.baseline and self.baseline.acquits(check):
+            yield "it was held against another baseline"
+        # A plain report still shows the verdicts of a check that is being worked on.
+        is_an_excuse = check.status in (Status.SKIPPED, Status.XFAILED) and check.declaration
+        if not (spec and (self.checkout or is_an_excuse)):
+            return
+        if not (declared := next((one for one in spec.checks if one.name == check.name), None)):
+            return
+        if not check.declaration:
+            yield "its result is from an earlier release of dlmatrix, which did not record the check's declaration"
+        ships = {tuple(image.ships) for image in _images_of(spec, file)}
+        if all(declaration_of(declared, one, self.root) != check.declaration for one in ships):
+            yield "its declaration has changed since it ran"
+        if self.checkout and check.scripts and (change := self.checkout.change(file, check.scripts)):
+            yield change
+
+
+def _images_of(spec: CellSpec, file: ResultFile) -> list[Image]:
+    """The declarations that a result of the cell may have been made from."""
+    images = list(spec.flavours or [spec.image])
+    if file.result.tested.kind.is_image:
+        return images
+    return [*images, *(image.on_wheels() for image in images)]
+
+
+def _with_checks(file: ResultFile, is_kept: Callable[[str], bool]) -> ResultFile:
+    checks = tuple(check for check in file.result.checks if is_kept(check.name))
+    return replace(
+        file, result=replace(file.result, checks=checks, left_out=tuple(filter(is_kept, file.result.left_out)))
+    )

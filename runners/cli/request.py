@@ -1,0 +1,62 @@
+"""From a command's options, its noxfile and its checkout, to what it counts of the stored results."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import cache
+from pathlib import Path
+
+from dlmatrix.matrix.analysis.named_image import ImageNames
+from dlmatrix.matrix.analysis.request import Request
+from dlmatrix.matrix.model.image_uri import NamedImage
+from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.packages.with_packages import origins_of, read_with_packages
+from dlmatrix.runners.store.sources import Checkout
+from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.files import FileStore
+
+
+def request_of(invocation: Invocation, now: datetime) -> Request:
+    """What the options name. Nothing is read or asked."""
+    settings = invocation.settings
+    is_typed = any(flag[0] == "--on" for flag in invocation.command.flags)
+    return Request(
+        ImageNames(settings.image),
+        runner=settings.on if is_typed and settings.on != "auto" else None,
+        python="" if isinstance(settings.python, Path) else settings.python,
+        added=dict.fromkeys(origins_of(settings, invocation.root)) or None,
+        oldest=now - timedelta(days=settings.max_age) if settings.max_age else None,
+        baseline=settings.baseline,
+        specs=invocation.specs,
+        noxfile=invocation.command.noxfile,
+        root=invocation.root,
+    )
+
+
+def gates_request(invocation: Invocation, now: datetime, doubts: list[str]) -> Request:
+    """The same by its contents, from the checkout and the registries. One that does not answer is added to `doubts`."""
+    from dlmatrix.runners.images.resolver import ImageResolver
+
+    settings, context = invocation.settings, invocation.new_context()
+    resolver = ImageResolver(context.progress, context.redactor, context.cancel)
+
+    @cache
+    def ask(name: str) -> NamedImage | None:
+        image, problem = None, f"The registry of {name} could not be asked"
+        try:
+            image = resolver.named(name)
+        except NoVerdict:
+            problem = f"The registry has no {name}"
+        if not image:
+            doubts.append(f"{problem}, so the gate went by the image that was last tested under that name.")
+        return image
+
+    try:
+        with FileStore() as store:
+            labels = {package.origin: package.label for package in read_with_packages(settings, invocation.root, store)}
+    except OSError as error:
+        raise NoVerdict(f"Could not read {error.filename}: {error.strerror}.") from None
+    checkout = Checkout(invocation.root, invocation.folder, invocation.command.noxfile)
+    images = ImageNames(settings.image, ask)
+    return replace(request_of(invocation, now), images=images, added=labels or None, checkout=checkout)

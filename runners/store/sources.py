@@ -1,0 +1,104 @@
+"""The project's files that a run has read, stored beside its result, and how the checkout differs from them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from dlmatrix.matrix.results.merged import ResultFile
+from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.support.files import StoredFile
+from dlmatrix.runners.support.git import tracked_files
+
+SOURCES_FILE = "sources.json"
+_DIGITS = 16
+
+
+class Sources(NamedTuple):
+    """The files of one check, or of one --with. Paths count from the project's folder."""
+
+    named: Sequence[str] = ()  # the files and folders that were asked for
+    files: Mapping[str, str] = {}  # the state of each
+
+    @classmethod
+    def of(cls, named: Iterable[Path], files: Mapping[Path, StoredFile], root: Path) -> Sources:
+        states = {}
+        for path, file in files.items():
+            states[os.path.relpath(path, root)] = _state(file.digest, file.is_executable, file.is_link)
+        return cls([os.path.relpath(path, root) for path in dict.fromkeys(named)], states)
+
+
+def sources_text(sources: Mapping[str, Sources]) -> str:
+    return json.dumps({name: one._asdict() for name, one in sources.items()}, indent=0)
+
+
+class Checkout:
+    """The project's files as they are now. What the noxfile says is judged apart, so its text does not count."""
+
+    def __init__(self, root: Path, shown_from: Path, noxfile: str) -> None:
+        """Results' folders count from `shown_from`."""
+        self._root = root
+        self._noxfile = noxfile
+        self._shown_from = shown_from
+        self._stored = cache(_read)
+        self._state_now = cache(partial(_state_now, root))
+        self._tracked = cache(tracked_files)
+
+    def has(self, file: ResultFile, label: str) -> bool:
+        named = self._sources(file).get(label, Sources()).named
+        return bool(named) and ((self._root / named[0]).is_file() or Project(self._root / named[0]).is_installable)
+
+    def change(self, file: ResultFile, name: str) -> str | None:
+        if not (sources := self._sources(file).get(name)):
+            return f"its result has no {SOURCES_FILE} beside it to show which files it ran"
+        return next(self._changes(sources), None)
+
+    def _changes(self, sources: Sources) -> Iterator[str]:
+        for name, state in sources.files.items():
+            now = self._state_now(name, state.endswith("l"))
+            if now != state and name != self._noxfile:
+                yield f"{name} has {'changed' if now else 'gone'} since it ran"
+        # A report or a download that has turned up since is no part of the project until git has it.
+        for named in sources.named:
+            for path in self._tracked(self._root / named):
+                if (name := os.path.relpath(path, self._root)) not in sources.files and name != self._noxfile:
+                    yield f"{name} has been added since it ran"
+
+    def _sources(self, file: ResultFile) -> dict[str, Sources]:
+        return self._stored(self._shown_from / file.folder / SOURCES_FILE)
+
+
+def _read(path: Path) -> dict[str, Sources]:
+    try:
+        stored = json.loads(path.read_bytes())
+        return {
+            name: Sources(list(map(str, one["named"])), {file: str(state) for file, state in one["files"].items()})
+            for name, one in stored.items()
+        }
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        return {}
+
+
+def _state(digest: str, is_executable: bool, is_link: bool) -> str:
+    return digest[:_DIGITS] + "x" * is_executable + "l" * is_link
+
+
+def _state_now(root: Path, name: str, was_a_link: bool) -> str | None:
+    path, digest = root / name, hashlib.sha256()
+    try:
+        if was_a_link and path.is_symlink():
+            return _state(hashlib.sha256(os.fsencode(path.readlink())).hexdigest(), False, True)
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+        return _state(digest.hexdigest(), bool(path.stat().st_mode & stat.S_IXUSR), False)
+    except (OSError, ValueError):
+        return None
