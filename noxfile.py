@@ -89,6 +89,7 @@ def properties(session: nox.Session) -> None:
     _install(session, "test")
     session.run("pytest", "tests/libraries/test_generated_projects.py", "-m", "lab", "-n", "2", "--examples=500")
     session.run("pytest", "tests/runners/verdict/test_generated_suites.py", "--examples=2000")
+    session.run("pytest", "tests/runners/test_secrets.py", "-n", "2", "--examples=40")
     session.run("pytest", "tests/matrix/analysis/test_gate_histories.py", "--examples=10000")
     session.run("pytest", "tests/matrix/analysis/search/test_simulation.py", "--examples=1000")
 

@@ -1,6 +1,8 @@
 """The measures that need no host. Each yields its figures by name."""
 
+import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +17,8 @@ from dlmatrix.matrix.planning.cost import Lifetime
 from dlmatrix.matrix.planning.hardware import bundled_types
 from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
 from dlmatrix.matrix.report.plan import PlanReport
+from dlmatrix.runners.support.logfile import LogFile
+from dlmatrix.runners.support.redaction import Redactor
 from tests.project import REPOSITORY, Project
 
 
@@ -84,4 +88,46 @@ def many_checks(folder):
     yield "our own CPU time for 1,000 checks, against 100", Comparison(*seconds).at_most(12)
 
 
-MEASURES = [listing, larger_plan, ten_thousand_cells, local_checks, many_checks]
+def reuse_among_many(folder):
+    def with_stored_runs(count):
+        project = Project(folder / f"reuse-{count}")
+        for number in range(count):
+            project.check(f"c{number}", "true", memory_gib=0.1)
+        for _ in range(30):
+            passing(project.run())
+        return project
+
+    def run_in(project, *flags):
+        def run():
+            seconds = timed(lambda: passing(project.run("--run-id", "measured", *flags)))
+            assert all(bool(check["reused_from"]) == bool(flags) for check in project.result()["checks"])
+            shutil.rmtree(project.folder / "results/measured")
+            return seconds
+
+        return run
+
+    few, many = with_stored_runs(40), with_stored_runs(400)
+    reused, fewer, afresh = in_rounds(5, run_in(many, "--reuse"), run_in(few, "--reuse"), run_in(many))
+    yield "--reuse of 400 checks over 30 stored runs, against 40", Comparison(reused, fewer).at_most(12)
+    yield "the same, against running them", Comparison(reused, afresh).at_most(1)
+
+
+def long_secret(folder):
+    log = b"".join(b"step %d: loss 0.%d ... see https://host/runs\n" % (step, 7919 * step) for step in range(400_000))
+
+    def write_with(lines):
+        redactor = Redactor({})
+        redactor.add("\n".join(os.urandom(32).hex() for _ in range(lines)))
+
+        def write():
+            with LogFile(folder / "log", redactor) as file:
+                for start in range(0, len(log), 2**16):
+                    file.write(log[start : start + 2**16])
+
+        return lambda: timed(write)
+
+    seconds = in_rounds(5, write_with(50), write_with(1))
+    yield "a log with a secret of 50 lines to hide, against one line", Comparison(*seconds).at_most(1.5)
+
+
+MEASURES = [listing, larger_plan, ten_thousand_cells, local_checks, many_checks, reuse_among_many, long_secret]

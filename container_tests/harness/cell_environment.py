@@ -13,6 +13,7 @@ from .cache import digest
 from .install_request import NOTE, REQUEST_VARIABLE, CellWheels
 from .lock import Lock, contents_of, lock_text
 from .pip_config import names_a_source
+from .url_secrets import drop_from_installed
 from .uv_commands import Problem, Uv, answer, say
 
 _NO_CPU_BUILD = (
@@ -37,6 +38,7 @@ def cell_environment(uv: Uv, request: Sequence[Any]) -> Dict[str, Any]:
         packages = entry / "packages"
         uv.run(["venv", "--quiet", "--no-project", "--python", sys.executable, str(packages)])
         uv.install(lock.values(), ["--python", str(packages), *uv.list_option("--build-constraints")])
+        drop_from_installed(packages)
         overlay = [str(packages / "bin/python"), "-m", "container_tests.harness.overlay", str(entry / "overlay")]
         subprocess.run(overlay, check=True)
         (entry / "pylock.toml").write_text(stored, encoding="utf-8")

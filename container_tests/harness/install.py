@@ -4,6 +4,7 @@ uv makes one lock, and exactly that is installed, in layers: folders that the en
 runners/prepare/installer.py is the other end.
 """
 
+import atexit
 import re
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from .install_request import Base, Packages
 from .lock import Lock, Locked, contents_of, lock_text, read_lock
 from .locking import Locker
 from .stubs import stub_requirements
+from .url_secrets import drop_from_downloads, drop_from_installed
 from .uv_commands import Problem, Uv, answer, say
 
 
@@ -81,7 +83,9 @@ def _prepare_builds(uv: Uv, framework: Sequence[Distribution], identity: object)
     lines = ["import site", *("site.addsitedir({!a})".format(str(folder)) for folder in own_site_folders())]
     uv.environ["PYTHONPATH"] = str(Path(uv.write("site/sitecustomize.py", lines)).parent)
     # uv keeps what it builds, and would use that again beside another framework.
-    uv.environ["UV_CACHE_DIR"] = str(uv.cache.open_folder("downloads", digest(identity)))
+    downloads = uv.cache.open_folder("downloads", digest(identity))
+    uv.environ["UV_CACHE_DIR"] = str(downloads)
+    atexit.register(drop_from_downloads, downloads)
     stubs = stub_requirements([one.needing_nothing() for one in framework], uv.cache)
     return uv.list_option("--build-constraints", sorted(stubs.values()))
 
@@ -89,6 +93,7 @@ def _prepare_builds(uv: Uv, framework: Sequence[Distribution], identity: object)
 def _layer_of(uv: Uv, packages: List[Locked], identity: object, build_options: List[str]) -> Path:
     def fill(layer: Path) -> None:
         uv.install(packages, ["--python", sys.executable, "--prefix", str(layer), *build_options])
+        drop_from_installed(layer)
 
     key = digest([identity, contents_of(packages)])
     return uv.cache.entry("layers", key, " ".join(package.name for package in packages), fill)

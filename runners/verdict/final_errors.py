@@ -18,7 +18,7 @@ _HANDLED = "During handling of the above exception, another exception occurred:"
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(: |$)")
 # Where pytest's or unittest's account of a failed comparison begins.
 _COMPARISON = re.compile(
-    r"""^(AssertionError: )?(?=assert )|^AssertionError: (?=b?['"]|\w+ (didn't match|differ):)""", re.MULTILINE
+    r"""^(AssertionError: )?(?=assert )|^AssertionError: ((?=b?['"])|\w+ (didn't match|differ):)""", re.MULTILINE
 )
 _QUOTED = re.compile(r""" "(\\.|[^"\\])*" | '(\\.|[^'\\])*' """, re.VERBOSE)
 _RANK_TAG = re.compile(r"^(\[rank\d+\]: ?|\[\d+,[^\]]+\]<std(out|err)>:)", re.MULTILINE)

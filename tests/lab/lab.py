@@ -139,6 +139,11 @@ class Lab:
         self._registry.publish(IMAGES[image]() if isinstance(image, str) else image, *name.split(":"))
         return f"763104351884.dkr.ecr.{REGION}.amazonaws.com/{name}" if ecr else f"{OPEN_REGISTRY}/{name}"
 
+    def publish_index(self, images, name):
+        """Publish images, by their architectures, under one name. Return its open reference by digest."""
+        repository, tag = name.split(":")
+        return f"{OPEN_REGISTRY}/{repository}@{self._registry.publish_index(images, repository, tag)}"
+
     def server(self, **options):
         """A host outside the API. It takes `disk` and `docker_disk` sizes, and `shared` folders."""
         self._servers.append(server := Server(self.sandbox, **options))

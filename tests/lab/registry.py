@@ -1,6 +1,7 @@
 """A real registry, open to all, and a door to it that asks for ECR's token under ECR's host names."""
 
 import base64
+import hashlib
 import http.client
 import json
 import shutil
@@ -22,6 +23,7 @@ ECR_HOSTS = [
     for region in REGIONS
 ]
 MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
 
 
 @dataclass
@@ -69,6 +71,19 @@ class Registry:
         if status != 201:
             raise LabError(f"the registry refused {repository}:{tag}: {body}")
 
+    def publish_index(self, images, repository, tag):
+        """Publishes images, by their architectures, under one tag. Gives the digest of the whole."""
+        entries = []
+        for architecture, image in images.items():
+            self.publish(image, repository, f"{tag}-{architecture}")
+            described = {"mediaType": MANIFEST, "size": len(image.manifest), "digest": _digest(image.manifest)}
+            entries.append(described | {"platform": {"os": "linux", "architecture": architecture}})
+        index = json.dumps({"schemaVersion": 2, "mediaType": INDEX, "manifests": entries}).encode()
+        status, body = self._manifests("PUT", repository, tag, index, INDEX)
+        if status != 201:
+            raise LabError(f"the registry refused {repository}:{tag}: {body}")
+        return _digest(index)
+
     def manifest(self, repository, tag_or_digest):
         """The manifest, or None if there is no such image."""
         status, body = self._manifests("GET", repository, tag_or_digest)
@@ -77,12 +92,16 @@ class Registry:
     def tags(self, repository):
         return [folder.name for folder in (self._storage / "repositories" / repository).glob("_manifests/tags/*")]
 
-    def _manifests(self, method, repository, reference, body=None):
-        headers = {"Accept": MANIFEST, "Content-Type": MANIFEST}
+    def _manifests(self, method, repository, reference, body=None, kind=MANIFEST):
+        headers = {"Accept": kind, "Content-Type": kind}
         with self._sandbox.entered(), closing(http.client.HTTPConnection(CONTROL, PORT)) as connection:
             connection.request(method, f"/v2/{repository}/manifests/{reference}", body, headers)
             response = connection.getresponse()
             return response.status, response.read()
+
+
+def _digest(manifest):
+    return f"sha256:{hashlib.sha256(manifest).hexdigest()}"
 
 
 class _EcrDoor(Handler):

@@ -148,6 +148,11 @@ def test_cleanup_ends_a_killed_runs_job_and_objects_and_nothing_else(lab, projec
 
     assert "its run may be live" in project.nox("-s", "cleanup", "--", "--bucket", "ours").stdout
     assert lab.leftovers() == left
+    lab.faults.error("AccessDeniedException", action="DescribeInstances")
+    lab.faults.error("AccessDeniedException", action="ListEndpoints")
+    assert project.nox("-s", "cleanup", "--", "--run-id", "killed", "--bucket", "ours").returncode == 1
+    assert lab.leftovers() == ["Model dlmatrix-theirs", "s3://ours/dlmatrix/notes/today"]
+    lab.faults.clear()
     run = project.nox("-s", "cleanup", "--", "--run-id", "killed", "--bucket", "ours")
     assert run.returncode == 0, run.stdout
     assert lab.leftovers() == ["Model dlmatrix-theirs", "s3://ours/dlmatrix/notes/today"]

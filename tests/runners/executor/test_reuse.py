@@ -1,6 +1,7 @@
 """--reuse takes over a pass only where everything can be shown to be the same."""
 
 import json
+import os
 import venv
 from dataclasses import replace
 
@@ -82,9 +83,20 @@ def test_an_edit_to_the_environment_or_an_editable_install_runs_the_check_again(
     env = {"PYTHONPATH": None}
     project.first_lines = f"import sys; sys.path.insert(0, {str(REPOSITORY)!r})\n"
     assert [outcome(), outcome()] == [("passed", False), ("passed", True)]
-    (site / "mylib.py").write_text("OK = False")
+    before = (site / "mylib.py").stat()
+    (site / "mylib.py").write_text("OK = None")
+    os.utime(site / "mylib.py", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert outcome() == ("failed", False)
 
+    (site / "mylib.py").unlink()
+    (tmp_path / "elsewhere").mkdir()
+    (site / "mylib").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/__init__.py").write_text("OK = True")
+    assert [outcome(), outcome()] == [("passed", False), ("passed", True)]
+    (tmp_path / "elsewhere/__init__.py").write_text("OK = None")
+    assert outcome() == ("failed", False)
+
+    (site / "mylib").unlink()
     (site / "mylib.py").write_text("OK = True")
     (site / "mylib-1.dist-info").mkdir()
     (site / "mylib-1.dist-info/direct_url.json").write_text(json.dumps({"dir_info": {"editable": True}}))

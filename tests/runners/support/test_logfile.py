@@ -1,3 +1,4 @@
+import hashlib
 import io
 import tarfile
 
@@ -6,15 +7,15 @@ from hypothesis import strategies as st
 
 from dlmatrix.runners.support.archive import unpack
 from dlmatrix.runners.support.logfile import LogFile
-from dlmatrix.runners.support.redaction import Redactor
+from dlmatrix.runners.support.redaction import LONG_RUN, Redactor
 
 SECRET = b"s3cr3t-token"
 reusing_the_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
-def write(path, data, chunk, cap):
+def write(path, data, chunk, cap, secret=None):
     secrets = Redactor({})
-    secrets.add(SECRET.decode())
+    secrets.add(secret or SECRET.decode())
     with LogFile(path, secrets, cap) as log:
         for start in range(0, len(data), chunk):
             log.write(data[start : start + chunk])
@@ -48,3 +49,21 @@ def test_output_files_stay_in_their_folder(tmp_path):
     unpack(file, tmp_path / "files", Redactor({}))
 
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["files", "fine"]
+
+
+@reusing_the_folder
+@given(st.integers(0, 40), st.integers(LONG_RUN, 60), st.text(" \n.x", max_size=9), st.integers(1, 30))
+def test_any_long_run_of_a_secret_is_hidden(tmp_path, start, length, before, chunk):
+    key = hashlib.sha256().hexdigest()
+    data = f"{before}{key[start : start + length]} http://me@host/a?b=c d".encode()
+
+    assert (
+        write(tmp_path / "log", data, chunk, 10**6, key)
+        == f"{before}[hidden] http://[hidden]@host/a?[hidden] d".encode()
+    )
+
+
+def test_what_is_no_secret_in_a_url_stays():
+    text = "git+ssh://git@host/team/lib.git@v1 https://host/a@b#sha256=1 what? me@host"
+
+    assert Redactor({}).redact(text) == text
