@@ -61,7 +61,7 @@ def _merge_cell(files: Sequence[ResultFile]) -> Iterator[MergedCell]:
             yield _not_run(tries[-1], f"it ran before, and now {file.result.impossible}")
     for own in builds.values():
         is_superseded = own[0].result.tested.confirmed and newest.isdisjoint(map(id, own))
-        if (merged := _merge_build(own, is_superseded)).checks:
+        if (merged := _merge_build(own, is_superseded)).checks or not is_superseded:
             yield merged
     lines = {file.line for file in counted}
     changed = {file.line: file for file in files if file.outdated and not file.other and file.line not in lines}

@@ -171,6 +171,16 @@ def test_a_check_that_is_gone_or_no_longer_applies_is_history(project):
     assert gate(project) is None
 
 
+def test_a_cell_whose_only_check_is_renamed_has_not_run(project):
+    project.images.append('Image("toy", "2.0.0", "cpu")')
+    project.check("a", "true")
+    project.run(cell="toy-2.0-cpu-single")
+    project.checks = ["Check('b', 'a.sh')"]
+    project.run()
+
+    assert "1 check did not run" in gate(project)
+
+
 def test_an_axis_that_was_never_released_is_an_error_and_one_that_no_longer_installs_has_not_run(project, wheelhouse):
     wheelhouse.add("dep", "1.26")
     project.check("a", "import dep", ".py")
