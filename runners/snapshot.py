@@ -13,7 +13,7 @@ from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check, is_test_file
 from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.result import Source
-from dlmatrix.runners.config.project import Project, settings_above
+from dlmatrix.runners.config.project import Project, settings_above, settings_in
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.hosts.workspace import LIBRARY, Files
 from dlmatrix.runners.packages.mirror import MIRROR, Mirror
@@ -163,7 +163,7 @@ def _check_files(check: Check, root: Path, store: FileStore, files_at: Callable[
         return CheckFiles({none: None}, _built_in_name(script), none, none, prepare=prepare_name)
     brought = [*own_scripts, *map(Path, check.files)]
     if check.pytest:
-        brought = [root, *settings_above(root), *brought]
+        brought = [root, *settings_in(root), *settings_above(root), *brought]
     stored = store.add_all(_all_files(brought, files_at))
     sources = Sources.of(brought, stored, root)
     for path in own_scripts:

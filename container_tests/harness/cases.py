@@ -20,6 +20,9 @@ from typing import Any, Iterator, List, Sequence, Set
 
 import pytest
 
+from container_tests.harness import third_party
+from container_tests.harness.masked_errors import masked_by
+
 _DIRECT_CAUSE = "The above exception was the direct cause of the following exception:"
 # The lines of pytest's messages that repeat what the test's source says.
 _FROM_THE_SOURCE = re.compile(r"^ *(\+ +(where|and) |(Expected regex|Regex): ).*\n?", re.MULTILINE)
@@ -101,6 +104,8 @@ class Recorder:
         if call.excinfo:
             # With --tb=native, a report says nothing of the error's causes.
             outcome.get_result().dlmatrix_causes = causes_of(call.excinfo.value)
+            if os.environ.get("DLMATRIX_JOB_KNOWN_ISSUES"):
+                outcome.get_result().dlmatrix_masked = masked_by(call.excinfo.value)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_logreport(self, report: Any) -> Any:
@@ -136,6 +141,7 @@ class Recorder:
             traceback=traceback[-_LONGEST_TEXT:],
             seconds=getattr(report, "duration", 0),
             decides=decides,
+            masked=getattr(report, "dlmatrix_masked", []),
         )
 
 
@@ -213,6 +219,7 @@ def main() -> int:
         arguments += ["--continue-on-collection-errors", "--maxfail=0"]
     # This folder's own modules must not stand in for the user's.
     sys.path.pop(0)
+    exec(third_party.statement_for(Path(__file__).resolve().parents[1]))
     plugins: List[object] = [recorder]
     sources = Path(os.environ.get("DLMATRIX_JOB_ENVIRONMENT", os.devnull), "sources.json")
     if sources.exists():

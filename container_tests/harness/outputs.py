@@ -10,23 +10,27 @@ import os
 import re
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Dict, Iterator, List
 
-_COVERAGE = re.compile(r"\.coverage(\..+)?|coverage\.(json|lcov)|lcov\.info")
-_XML_REPORT = re.compile(rb"<(testsuites?|coverage)\b")
+# A report may have any name. These are JUnit's and coverage's XML, and coverage's JSON, LCOV and data.
+_REPORT = re.compile(
+    rb"(<\?xml.{,400}?)?<(testsuites?|coverage)\b|\{\s*.meta.: \{\s*.(format|version).: .{,200}branch_coverage"
+    rb"|(TN:\w*\n)?SF:|SQLite format 3.*coverage_schema|!coverage\.py:",
+    re.DOTALL,
+)
 
 
 def is_report(path: Path) -> bool:
-    if path.suffix == ".xml":
-        with path.open("rb") as file:
-            return bool(_XML_REPORT.search(file.read(500)))
-    return bool(_COVERAGE.fullmatch(path.name))
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_REPORT.match(file.read(4096)))
+    return False
 
 
 def wanted(folder: Path, globs: List[str]) -> Iterator[Path]:
     for name, _, files in os.walk(str(folder)):
-        candidates = [Path(name, file) for file in files if file.endswith((".xml", ".info")) or "coverage" in file]
+        candidates = [Path(name, file) for file in files if not file.endswith((".py", ".pyc"))]
         yield from (path for path in candidates if path.is_file() and is_report(path))
     for glob in globs:
         for path in folder.glob(glob):

@@ -13,6 +13,7 @@ import venv
 from pathlib import Path
 from typing import Any, Sequence
 
+from . import third_party
 from .distributions import own_site_folders, site_folder
 
 MARK = "dlmatrix-overlay"  # launch.sh looks for this file
@@ -31,7 +32,8 @@ def create(folder: Path, layers: Sequence[Path]) -> Path:
     _Builder(symlinks=True).create(str(folder))
     (folder / MARK).touch()
     sites = [*map(site_folder, layers), *own_site_folders()]
-    lines = ["import site; site.addsitedir({!a})\n".format(str(site)) for site in sites]
+    lines = [third_party.statement_for(site) + "\n" for site in sites]
+    lines += ["import site; site.addsitedir({!a})\n".format(str(site)) for site in sites]
     (site_folder(folder) / "underneath.pth").write_text("".join(lines))
     python = folder / "bin" / "python"
     for layer in layers:

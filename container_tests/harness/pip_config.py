@@ -28,7 +28,7 @@ LIST_VARIABLES = {
     "--excludes": "UV_EXCLUDE",
 }
 _DEFAULT_INDEX = re.compile(r"^\s*index-url\s*=|\bdefault\s*=\s*true", re.MULTILINE)
-_ANY_INDEX = re.compile(r"^\s*((extra-)?index(-url)?|find-links)\s*=|^\s*\[\[(tool\.uv\.)?index\]\]", re.MULTILINE)
+_ANY_INDEX = re.compile(r"^\s*(extra-)?index(-url)?\s*=|^\s*\[\[(tool\.uv\.)?index\]\]", re.MULTILINE)
 
 
 def uv_variables(environ: Mapping[str, str], project: Optional[Path] = None) -> Dict[str, str]:

@@ -1,7 +1,7 @@
 """record_error.py FILE SCRIPT ARGUMENT...: runs a Python script, and writes the error that ends it to FILE.
 
 A log cannot tell that error from one that the script printed and survived. FILE is empty if the script chose an
-exit code itself.
+exit code itself. Any errors that it took the place of follow, each after a NUL.
 """
 
 import os
@@ -11,6 +11,8 @@ import sys
 import traceback
 from pathlib import Path
 from typing import List, Optional
+
+from container_tests.harness.masked_errors import masked_by
 
 
 def describe(error: BaseException) -> str:
@@ -36,7 +38,7 @@ def main() -> None:
         raise  # the error is the child's, and only in the log
     except BaseException as error:
         if os.getpid() == process:
-            record.write_text(describe(error), encoding="utf-8", errors="replace")
+            record.write_text("\0".join([describe(error), *masked_by(error)]), encoding="utf-8", errors="replace")
         raise
 
 

@@ -66,8 +66,9 @@ class Gate:
                 sentences.append(f"It passed {reference} for {' and '.join(platforms) or 'its platform'}.")
         if self.earlier_runs:
             sentences.append(
-                f"Later runs have not settled what went wrong in {some(self.earlier_runs, 3)}. Use its Rerun lines, "
-                "or say what the gate is for with --image, --with, --on, --baseline or --latest."
+                f"Later runs have not settled what went wrong in {some(self.earlier_runs, 3)}. Repeat it with "
+                "`run --failed`. If it was of an image or of packages that no longer matter, give --latest, or say "
+                "what the gate is for with --image, --with, --on or --baseline."
             )
         if self.checks_left_out:
             sentences.append(f"As asked, it left out {some(self.checks_left_out, _MOST_NAMES)}.")

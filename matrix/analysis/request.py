@@ -30,6 +30,9 @@ class Checkout(Protocol):
     def change(self, file: ResultFile, name: str) -> str | None:
         """How the files differ that a result has by this label or hash."""
 
+    def rebuilt(self, file: ResultFile, check: str | None) -> str | None:
+        """Which file that is here differs from the one in the lock of a result, or of one of its checks."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -98,7 +101,7 @@ class Request:
             if label != told and (change := self.checkout.change(file, label)):
                 return replace(file, outdated=change)
             unchanged.add(origin)
-        return replace(file, unchanged=frozenset(unchanged))
+        return replace(file, unchanged=frozenset(unchanged), outdated=self.checkout.rebuilt(file, None))
 
     def _against_declarations(self, file: ResultFile) -> ResultFile:
         spec, result = self.spec_of(file), file.result
@@ -134,6 +137,8 @@ class Request:
         if all(declaration_of(declared, one, self.root) != check.declaration for one in ships):
             yield "its declaration has changed since it ran"
         if self.checkout and check.scripts and (change := self.checkout.change(file, check.scripts)):
+            yield change
+        if self.checkout and check.companions and (change := self.checkout.rebuilt(file, check.name)):
             yield change
 
 

@@ -12,6 +12,8 @@ _ESCAPE_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # In a URL, all up to the last @ before the path, but for git's own user name. And all after the first question mark.
 _LOGIN = re.compile(r'(?<=://)(?<!ssh://)[^\s/"\\<>]+(?=@)|(?<=ssh://)[^\s/"\\<>:]*:[^\s/"\\<>]*(?=@)')
+# pytest cuts a long line anywhere, and so perhaps before the @.
+_CUT_SHORT = re.compile(r'(?<=://)[^\s/"\\<>@]+(?=\.\.\.)')
 _QUERY = re.compile(r"""(://[^\s?"'\\<>`]{1,2000}\?)(?!\[hidden\])[^\s"'\\<>`#]+""")
 HIDDEN = "[hidden]"
 _DAYS_IN_A_MONTH = 365.25 / 12
@@ -21,7 +23,7 @@ def without_logins(text: str) -> str:
     """The text with the login and the query of every URL hidden, as either may be a token."""
     if "://" not in text:
         return text
-    return _QUERY.sub(rf"\1{HIDDEN}", _LOGIN.sub(HIDDEN, text))
+    return _QUERY.sub(rf"\1{HIDDEN}", _CUT_SHORT.sub(HIDDEN, _LOGIN.sub(HIDDEN, text)))
 
 
 def printable(text: str) -> str:

@@ -182,7 +182,7 @@ def existing_file(text: str, folder: Path) -> Path:
     found = _absolute(text, folder)
     if not found.is_file():
         raise ValueError(f"There is no file {found}.")
-    return found
+    return found.parent.resolve() / found.name
 
 
 @RelativeTo

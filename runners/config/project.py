@@ -27,6 +27,11 @@ _READ_FROM_ABOVE = (
 _SHARED_IN_A_CHECKOUT = ("README*", "LICEN[CS]E*", "VERSION*")
 
 
+def settings_in(folder: Path) -> list[Path]:
+    """The files at a project's root that say how its tests run. uv's own may hold a password, and is not among them."""
+    return [folder / name for name in _READ_FROM_ABOVE if name != "uv.toml" and (folder / name).is_file()]
+
+
 def settings_above(folder: Path) -> list[Path]:
     """The files above a folder that hold for it too, as in a monorepo."""
     in_checkout = any((parent / ".git").exists() for parent in folder.parents) and not (folder / ".git").exists()

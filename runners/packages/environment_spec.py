@@ -15,7 +15,7 @@ from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.model.validation import version_range
 from dlmatrix.runners.packages.requirements import name_in
 from dlmatrix.runners.packages.resolver import PYTHONS, Resolution, Resolver
-from dlmatrix.runners.packages.uv_errors import blames_a_yanked_release, blames_python, reason_in
+from dlmatrix.runners.packages.uv_errors import blames_a_yanked_release, blames_python, finds_no_release, reason_in
 from dlmatrix.runners.support.errors import CannotExist, NoVerdict
 
 
@@ -125,9 +125,12 @@ def _without_wheels(image: Image, resolver: Resolver) -> set[str]:
         doubtful += own
     lacking = [wheel for wheel in doubtful if not resolver.exist([wheel], as_wheels=True)]
     for wheel in lacking:
-        if not resolver.exist([wheel], as_wheels=False):
-            mistaken = f"the wheels of {image}" if wheel in own else f"the value of its axis {name_in(wheel)}"
-            raise NoVerdict(f"The index has no {wheel}, for any Python. Correct {mistaken}.")
+        if resolver.exist([wheel], as_wheels=False):
+            continue
+        if wheel in own:
+            raise NoVerdict(f"The index has no {wheel}, for any Python. Correct the wheels of {image}.")
+        if finds_no_release(resolver.resolve([wheel], PYTHONS[0], (), ["--no-deps"]).refusal):
+            raise NoVerdict(f"The index has no release that fits {wheel}. Correct that value in `across`.")
     return set(map(name_in, lacking))
 
 

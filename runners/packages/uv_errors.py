@@ -37,6 +37,13 @@ def found_no_package(said: str) -> bool:
     return bool(re.search(r"was not found in the (package registry|provided package locations|cache)", said))
 
 
+def finds_no_release(said: str) -> bool:
+    """Whether no release fits at all, and not just none that can be installed here."""
+    words = " ".join(said.split())
+    is_absent = re.search(r"no versions? of|only .+ (is|are) available|not found in", words)
+    return bool(is_absent) and not re.search(r"no (usable )?wheels|yanked|requires Python|does not satisfy", words)
+
+
 def blames_python(said: str) -> bool:
     return "Python" in said
 

@@ -7,16 +7,19 @@ import json
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from dlmatrix.container_tests.harness.lock import read_lock
 from dlmatrix.matrix.results.merged import ResultFile
 from dlmatrix.runners.config.project import Project
 from dlmatrix.runners.support.files import StoredFile
 from dlmatrix.runners.support.git import tracked_files
 
 SOURCES_FILE = "sources.json"
+LOCK_FILE = "pylock.toml"
 _DIGITS = 16
 
 
@@ -58,6 +61,22 @@ class Checkout:
         if not (sources := self._sources(file).get(name)):
             return f"its result has no {SOURCES_FILE} beside it to show which files it ran"
         return next(self._changes(sources), None)
+
+    def rebuilt(self, file: ResultFile, check: str | None) -> str | None:
+        folder = self._shown_from / file.folder / (f"checks/{check}" if check else "")
+        # What --with has brought is judged by its own sources, wherever they are now.
+        brought = {
+            name for label in file.result.tested.added for name in self._sources(file).get(label, Sources()).files
+        }
+        with suppress(OSError, ValueError):
+            for package in read_lock(folder / LOCK_FILE).values():
+                name = (
+                    os.path.relpath(package.local_path, self._root) if package.local_path and package.hashes else None
+                )
+                now = name and name not in brought and self._state_now(name, False)
+                if now and not any(now.startswith(known[:_DIGITS]) for known in package.hashes):
+                    return f"{name} has changed since it ran"
+        return None
 
     def _changes(self, sources: Sources) -> Iterator[str]:
         for name, state in sources.files.items():

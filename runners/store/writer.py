@@ -20,13 +20,12 @@ from dlmatrix.matrix.planning.plan import CellPlan, Job
 from dlmatrix.matrix.results.result import BY_ACCELERATOR, BY_AXES, UNFINISHED, CellResult, CheckResult, Status
 from dlmatrix.matrix.results.serialize import dumps
 from dlmatrix.matrix.results.text import duration
-from dlmatrix.runners.store.sources import SOURCES_FILE
+from dlmatrix.runners.store.sources import LOCK_FILE, SOURCES_FILE
 from dlmatrix.runners.support.files import write_atomically
 from dlmatrix.runners.support.progress import Progress
 from dlmatrix.runners.support.redaction import Redactor
 
 RESULT_FILE = "result.json"
-LOCK_FILE = "pylock.toml"
 # A result is written whole, which takes longer the more checks it has. So a write for a check's sake waits until
 # this many times the last one's duration has passed. What the file lacks meanwhile reads as "did not finish".
 _PAUSE_PER_WRITE = 100

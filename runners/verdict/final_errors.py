@@ -42,9 +42,10 @@ def final_errors(exit_code: int, log: Path, output: CheckOutput) -> list[str]:
         code = output.text(name).strip()
         if suffix == "exit" and code.isdigit() and int(code):
             said = logfile.tail(output.folder / f"{rank}.log", _TAIL_BYTES)
-            exception = output.text(f"{rank}.error") if f"{rank}.error" in output.records else None
+            recorded, *masked = output.text(f"{rank}.error").split("\0")
+            exception = recorded if f"{rank}.error" in output.records else None
             errors.append((int(code), _error_of(int(code), said, exception)))
-            earlier += _errors_shown(said)
+            earlier += [*masked, *_errors_shown(said)]
     if not errors:  # it was the launcher that failed
         return [_error_of(exit_code, logfile.tail(log, _TAIL_BYTES), None)]
     own = [error for code, error in errors if signal_of(code) is not signal.SIGTERM and not _LOST_A_PEER.search(error)]

@@ -189,7 +189,7 @@ class Suite:
         case = Case(name, status, reason or None, round(event["seconds"], 3))
         if status is Status.FAILED:
             rank.failures.append(CaseFailure(name, reason, str(event["error"]), bool(event["decides"])))
-            for error in _SOFT_FAILURE.findall(event["traceback"])[1:]:
+            for error in [*_SOFT_FAILURE.findall(event["traceback"])[1:], *map(str, event.get("masked", ()))]:
                 rank.failures.append(CaseFailure(name, _shortened(redact(error), _LONGEST_REASON), error))
             if sum(len(each.failures) for each in self.ranks) <= _MOST_TRACEBACKS:
                 case = replace(case, traceback=_shortened(redact(event["traceback"]), _LONGEST_TRACEBACK))

@@ -1,5 +1,6 @@
 """A pytest check's copy of the project is what git has, pytest alone says what is collected, and outputs come back."""
 
+import json
 import os
 import shutil
 import sqlite3
@@ -9,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.libraries.toys import cases, git, make_library, make_package
+from tests.libraries.toys import cases, git, make_library, make_package, make_wheel
 from tests.project import CELL, NOX, Project
 
 BARE = 'Check("mine", ".", pytest=True)'
@@ -257,6 +258,31 @@ def test_coverage_is_as_by_hand_and_comes_back_with_the_projects_paths(project, 
         assert data.execute("SELECT path FROM file").fetchall() == [(str(project.folder / "src/mylib/__init__.py"),)]
     for arguments in (["combine", *project.folder.glob("results/**/.coverage")], ["report", "--fail-under=100"]):
         subprocess.run([sys.executable, "-m", "coverage", *arguments], cwd=project.folder, check=True, env={})
+
+
+@pytest.mark.parametrize("workers", ["", "-n 1"])
+def test_a_bare_cov_measures_no_installed_package_and_its_files_may_have_any_name(project, workers):
+    project.write("pytest.ini", f"[pytest]\naddopts = --cov {workers} --cov-fail-under=100 --cov-report=json:out/c")
+    project.write(".coveragerc", "[run]\ndata_file = out/data")
+    project.write("test_a.py", "import friend\ndef test_a(): pass")
+    project.checks.append(BARE)
+    done = project.run("--with", make_wheel(project.folder.parent, "friend", "1.0", code="def unused():\n    pass"))
+    assert done.returncode == 0, done.stdout
+
+    files = project.log("mine").with_name("files")
+    assert list(json.loads((files / "out/c").read_text())["files"]) == ["test_a.py"]
+    assert (files / "out/data").exists()
+
+
+def test_settings_hold_although_git_ignores_them(project):
+    project.write("test_a.py", "import warnings\ndef test_a(): warnings.warn('old')")
+    project.write(".gitignore", "pytest.ini")
+    project.write("pytest.ini", "[pytest]\nfilterwarnings = error")
+    project.checks.append(BARE)
+    commit(project.folder)
+    project.run()
+
+    assert cases(project) == {"test_a.py::test_a": "failed"}
 
 
 def test_declared_outputs_come_back_from_a_check_that_fails_too(project):

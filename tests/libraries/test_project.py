@@ -221,9 +221,11 @@ def test_a_helper_package_called_test_that_the_wheel_lacks_is_named(project):
     assert project.outcome("mine")["warnings"][0].startswith("mylib/test is not in the installed build")
 
 
-def test_a_later_version_of_a_wheel_replaces_the_verdict_of_an_earlier_one(project, tmp_path):
+def test_a_later_version_of_a_wheel_opens_the_gate_that_is_told_of_it(project, tmp_path):
     project.check("a", "import friend; assert friend.version == '1.1'", ".py")
     for version in ("1.0", "1.1"):
-        project.run("--with", make_wheel(tmp_path / version, "friend", version))
+        wheel = make_wheel(tmp_path / version, "friend", version)
+        project.run("--with", wheel)
 
-    assert project.nox("-s", "report", "--", "--strict").returncode == 0
+    assert project.nox("-s", "report", "--", "--strict").returncode == 1
+    assert project.nox("-s", "report", "--", "--strict", "--with", wheel).returncode == 0

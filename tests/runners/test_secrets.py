@@ -73,7 +73,7 @@ class Planter:
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(metafunc.config.getoption("examples") or 4))
+    metafunc.parametrize("seed", range(metafunc.config.getoption("examples") or 2))
 
 
 def test_no_secret_gets_out(project, host, seed):

@@ -76,10 +76,12 @@ def _report(invocation: Invocation) -> Report:
 
 
 def _plain_request(folder: ResultFolder, invocation: Invocation, now: datetime) -> Request:
-    """A report that is no gate shows what there is, unless a result has what the settings put on top."""
-    request = request_of(invocation, now)
-    is_typed = any(flag[0] in ("--with", "--with-requirements", "--group") for flag in invocation.command.flags)
-    if is_typed or any(file.revisions.keys() == (request.added or {}).keys() for file in folder.files):
+    """A report that is no gate shows what there is. Only typed flags narrow it, and additions that some result has."""
+    request, typed = request_of(invocation, now), {flag[0] for flag in invocation.command.flags}
+    if "--python" not in typed:
+        request = replace(request, python=None)
+    is_there = any(file.revisions.keys() == (request.added or {}).keys() for file in folder.files)
+    if is_there or typed & {"--with", "--with-requirements", "--group"}:
         return request
     return replace(request, added=None)
 

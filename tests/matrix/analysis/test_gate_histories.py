@@ -63,6 +63,9 @@ class Checkout:
     def change(self, file, name):
         return None if name in self._names else "a file has changed"
 
+    def rebuilt(self, file, check):
+        return None
+
 
 def stored_check(run, cell, check, number):
     """A check's entry, as a run's writer leaves it."""

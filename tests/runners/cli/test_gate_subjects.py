@@ -45,6 +45,26 @@ def test_a_wheel_counts_by_its_contents_wherever_it_lies(project, tmp_path):
         assert "dist/mylib-1.0-py3-none-any.whl has changed" in gate(project, *told)
 
 
+@pytest.mark.parametrize("name", ["toy", "friend"])
+def test_so_does_one_that_the_noxfile_names(project, wheelhouse, tmp_path, name):
+    toy, friend = (f"{one} @ file://{make_wheel(tmp_path / 'own', one, '1.0.0')}" for one in ("toy", "friend"))
+    project.images = [f'Image("toy", "1.0.0", "cpu", wheels=[{toy!r}])']
+    project.check("a", "import toy, friend", ".py", companions=[friend])
+    run(project, wheelhouse)
+    assert gate(project) is None
+
+    make_wheel(tmp_path / "own", name, "1.0.0", code="broken")
+    assert f"own/{name}-1.0.0-py3-none-any.whl has changed" in gate(project)
+
+
+def test_a_requirements_file_may_lie_above_the_project(project, tmp_path):
+    (tmp_path / "more.txt").write_text(make_wheel(tmp_path, "mylib", "1.0"))
+    project.check("a", "import mylib", ".py")
+    project.run("--with-requirements", "../more.txt")
+
+    assert gate(project, "--with-requirements", "../more.txt") is None
+
+
 def test_one_build_of_a_wheel_does_not_answer_for_another(project):
     project.images.append('Image("toy", "2.0.0", "cpu")')
     project.check("a", "import ext", ".py")

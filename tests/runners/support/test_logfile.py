@@ -63,6 +63,10 @@ def test_any_long_run_of_a_secret_is_hidden(tmp_path, start, length, before, chu
     )
 
 
+def test_a_url_that_is_cut_short_keeps_none_of_its_login():
+    assert Redactor({}).redact("FAILED at http://me:half-of-it...") == "FAILED at http://[hidden]..."
+
+
 def test_what_is_no_secret_in_a_url_stays():
     text = "git+ssh://git@host/team/lib.git@v1 https://host/a@b#sha256=1 what? me@host"
 
