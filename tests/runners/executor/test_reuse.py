@@ -84,7 +84,7 @@ def test_an_edit_to_the_environment_or_an_editable_install_runs_the_check_again(
     project.first_lines = f"import sys; sys.path.insert(0, {str(REPOSITORY)!r})\n"
     assert [outcome(), outcome()] == [("passed", False), ("passed", True)]
     before = (site / "mylib.py").stat()
-    (site / "mylib.py").write_text("OK = None")
+    (site / "mylib.py").write_text("OK = False")
     os.utime(site / "mylib.py", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert outcome() == ("failed", False)
 
@@ -93,7 +93,7 @@ def test_an_edit_to_the_environment_or_an_editable_install_runs_the_check_again(
     (site / "mylib").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "elsewhere/__init__.py").write_text("OK = True")
     assert [outcome(), outcome()] == [("passed", False), ("passed", True)]
-    (tmp_path / "elsewhere/__init__.py").write_text("OK = None")
+    (tmp_path / "elsewhere/__init__.py").write_text("OK = False")
     assert outcome() == ("failed", False)
 
     (site / "mylib").unlink()
