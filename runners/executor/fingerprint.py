@@ -34,8 +34,8 @@ class Fingerprints:
         self._snapshot = snapshot
         self._built_in = digest_of(snapshot.built_in)
 
-    def of(self, job: Job, runtime: Runtime | None, imports: str | None = "") -> str:
-        """With no runtime, the job is taken to run in a container. `imports` is the state of what it imports."""
+    def of(self, job: Job, runtime: Runtime | None) -> str:
+        """With no runtime, the job is taken to run in a container."""
         check, snapshot = job.check, self._snapshot
         if check.server:
             check = replace(check, server=replace(check.server, prepare=snapshot.of(job).prepare))
@@ -47,7 +47,7 @@ class Fingerprints:
         if check.secrets:
             parts.append(self._keyed(snapshot.secrets_of(check)))
         if runtime and runtime.kind == "wheels":
-            parts += [runtime.name, imports, self._inherited]
+            parts += [runtime.name, self._inherited]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
     @cached_property

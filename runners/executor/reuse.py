@@ -17,7 +17,7 @@ from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.executor.fingerprint import Fingerprints
 from dlmatrix.runners.hosts.local import LocalHost
-from dlmatrix.runners.packages.changes import state_of_imports
+from dlmatrix.runners.packages.changes import last_change
 from dlmatrix.runners.prepare.host import PreparedHost
 from dlmatrix.runners.runtimes.base import Runtime
 from dlmatrix.runners.snapshot import Snapshot
@@ -53,7 +53,7 @@ class Reuse:
         self._memo = Memo()
 
     def fingerprint(self, job: Job, runtime: Runtime | None = None) -> str:
-        return self._fingerprints.of(job, runtime, self._state_of(runtime) if runtime else "")
+        return self._fingerprints.of(job, runtime)
 
     def take_over_all(
         self, allocation: Allocation, reuse_key: Callable[[Allocation], ReuseKey | None], lease_log: LeaseLog
@@ -102,7 +102,7 @@ class Reuse:
         current = self._writer.head(job)
         hosts = sorted(_kind(result) for result in current.hosts if result.name in hardware.hosts)
 
-        build = ResultFile(current, "").build
+        build, changed = ResultFile(current, "").build, self._last_change(host)
         # On a cluster, any node with that hardware could have been chosen.
         is_on_cluster = bool(current.runner and RUNNERS[current.runner].is_cluster)
 
@@ -113,6 +113,8 @@ class Reuse:
                 and check.ran_on is not None
                 and replace(check.ran_on, hosts=()) == replace(hardware, hosts=())
                 and (is_on_cluster or sorted(map(_kind, _hosts_of(then, check))) == hosts)
+                and then.started is not None
+                and then.started.timestamp() > changed
             )
 
         earlier = self._pass_of(job, host.runtime, is_alike)
@@ -125,16 +127,15 @@ class Reuse:
         for with_package in self._with_packages:
             if any(re.search(r"file://\S*(?<!\.whl)(\s|$)", line) for line in with_package.requirements):
                 return f"--with {with_package.label} can mean other code from one run to the next"
-        if self._state_of(host.runtime) is None:
+        if self._last_change(host) == float("inf"):
             return f"{host.runtime.name} imports code from an editable install or a folder outside itself"
         return None
 
-    def _state_of(self, runtime: Runtime) -> str | None:
-        """What an interpreter on this machine imports. Elsewhere a digest or a lock says it all."""
-        if runtime.kind != "wheels" or not isinstance(runtime.workspace.host, LocalHost):
-            return ""
+    def _last_change(self, host: PreparedHost) -> float:
+        if host.runtime.kind != "wheels" or not isinstance(host.machine.host, LocalHost):
+            return 0  # a digest or a lock says it all
         is_ours = not isinstance(self._settings.python, Path)
-        return self._memo(runtime.name, lambda: state_of_imports(Path(runtime.name), is_ours))
+        return self._memo(host.runtime.name, lambda: last_change(Path(host.runtime.name), is_ours))
 
     def _earlier_skip(self, job: Job, model: CellResult) -> str | None:
         """Why a job does not apply. The same image holds the same things, so what was found in it then still holds."""

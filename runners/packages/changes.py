@@ -1,9 +1,9 @@
-"""Telling when a Python environment on this machine has changed. Its list of packages does not show an edit."""
+"""When a Python environment on this machine last changed. Its list of packages does not show an edit."""
 
 from __future__ import annotations
 
-import hashlib
 import json
+import math
 import os
 import subprocess
 from collections.abc import Iterator
@@ -12,26 +12,22 @@ from pathlib import Path
 _WHERE_IT_IMPORTS = "import json, sys; print(json.dumps([[sys.prefix, sys.base_prefix], sys.path[1:]]))"
 
 
-def state_of_imports(python: Path, is_ours: bool) -> str | None:
-    """A hash that any change to the code that this interpreter imports would alter. None where that cannot be had.
+def last_change(python: Path, is_ours: bool) -> float:
+    """The time of the last change to any code that this interpreter imports. Infinite where that cannot be told.
 
-    An environment of ours is sealed, and only what PYTHONPATH adds to it can change.
+    An environment of ours is built once, and only what PYTHONPATH adds to it can change.
     """
-    if is_ours and not os.environ.get("PYTHONPATH"):
-        return ""
     try:
         said = subprocess.run([python, "-c", _WHERE_IT_IMPORTS], capture_output=True, check=True, timeout=60).stdout
         prefixes, entries = json.loads(said.splitlines()[-1])
         folders = [Path(entry) for entry in entries]
         if any(map(_has_editable_installs, folders)):
-            return None
+            return math.inf
         if is_ours:
             folders = [folder for folder in folders if not any(map(folder.is_relative_to, prefixes))]
-        entered: set[str] = set()
-        lines = sorted(line for folder in folders for line in _states(os.fspath(folder), entered, is_top=True))
-        return hashlib.sha256(os.fsencode("\0".join(lines))).hexdigest()
+        return max((changed for folder in folders for changed in _changes(folder)), default=0)
     except (OSError, ValueError, IndexError, subprocess.SubprocessError):
-        return None
+        return math.inf
 
 
 def _has_editable_installs(folder: Path) -> bool:
@@ -39,14 +35,32 @@ def _has_editable_installs(folder: Path) -> bool:
     return any(origin.get("dir_info", {}).get("editable") for origin in origins)
 
 
-def _states(path: str, entered: set[str], is_top: bool = False) -> Iterator[str]:
-    """A line for each file, behind links too, with the time of its last change. No program can set that back."""
-    if os.path.isfile(path):
-        status = os.stat(path)
-        yield f"{path} {status.st_ino} {status.st_size} {status.st_ctime_ns}"
-    elif os.path.isdir(path) and os.path.realpath(path) not in entered:
-        entered.add(os.path.realpath(path))
-        for name in sorted(os.listdir(path)):
-            # Nothing is imported from .git, and Python holds its own caches against their sources.
-            if name != "__pycache__" and not (is_top and name.startswith(".")):
-                yield from _states(os.path.join(path, name), entered)
+def _changes(top: Path) -> Iterator[float]:
+    """When each file and folder last changed, behind links too. Unlike a file's date, no program can set that back."""
+    if top.is_file():
+        yield top.stat().st_ctime
+    entered = set()
+    for name, subfolders, files in os.walk(top, followlinks=True):
+        folder = Path(name)
+        if folder.resolve() in entered:
+            subfolders.clear()
+            continue
+        entered.add(folder.resolve())
+        for path in (folder / file for file in files):
+            yield path.lstat().st_ctime
+            if path.is_symlink() and path.exists():
+                yield path.stat().st_ctime
+        # A file that was deleted shows only in its folder's time, which making a cache there changes too.
+        changed = folder.stat().st_ctime
+        if "__pycache__" not in subfolders or changed > (folder / "__pycache__").stat().st_ctime:
+            yield changed
+        if folder.is_symlink():
+            yield folder.lstat().st_ctime
+        subfolders[:] = [
+            child for child in subfolders if child != "__pycache__" and (folder != top or _is_imported(child))
+        ]
+
+
+def _is_imported(name: str) -> bool:
+    """Whether anything in this folder of a path's entry can be imported through that entry."""
+    return not name.startswith(".") and name != "site-packages"

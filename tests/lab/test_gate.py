@@ -66,7 +66,7 @@ def test_an_image_is_the_same_after_its_push(lab, project, engine):
 
 
 def test_every_platform_has_to_have_run_unless_cells_leave_it_out(lab, project, engine):
-    other = busybox().with_files(lab.home / "arm", {"broken": ""})
+    other = busybox().with_files(lab.home / "arm", {"for-arm": ""})
     index = lab.publish_index({"amd64": busybox(), "arm64": other}, "team/toy:1")
     own = f"{OPEN_REGISTRY}/team/toy@{digest_of(busybox().manifest)}"
     assert run_here(project, engine).returncode == 0
