@@ -115,14 +115,12 @@ class Snapshot:
     @property
     def settings_text(self) -> str:
         """All the user's settings for uv, and the project's, as they may name an index with its password."""
-        files = [self.uv_files, *(package.files for package in self.with_packages)]
-        settings = [
-            file
-            for some in files
-            for name, file in some.items()
-            if file and name.endswith(("uv.toml", "pyproject.toml"))
-        ]
-        return " ".join(b"".join(file.blocks()).decode(errors="replace") for file in settings)
+        texts = []
+        for files in (self.uv_files, *(package.files for package in self.with_packages)):
+            for name, file in files.items():
+                if file and name.endswith(("uv.toml", "pyproject.toml")):
+                    texts.append(b"".join(file.blocks()).decode(errors="replace"))
+        return " ".join(texts)
 
     def secrets_of(self, check: Check) -> dict[str, str]:
         return {name: self.environ.get(name, "") for name in check.secrets}

@@ -24,7 +24,7 @@ class ImageNames:
     named: str | None = None  # by --image
     ask: Callable[[str], NamedImage | None] = lambda name: None
     meant: list[NamedImage] = field(default_factory=list)  # by --image; two if a date is in doubt
-    _answers: dict[str, tuple[str, NamedImage]] = field(default_factory=dict)  # with the name asked, by image id
+    _answers: dict[object, tuple[str, NamedImage]] = field(default_factory=dict)  # with the name asked, by runtime
 
     @property
     def title(self) -> str | None:
@@ -38,16 +38,10 @@ class ImageNames:
             yield from files
             return
         name, is_pinned = self._look_up(self.named, files), _DIGEST.search(self.named)
-        found = [
-            next(filter(None, (self._as_part_of(image, name, file) for image in self.meant)), None) for file in files
-        ]
+        found = [self._as_part_of(self.meant, name, file) for file in files]
         names = {common_name(self.named), *(_name_of(file) for file in found if file)}
-        if files and not any(_name_of(file) in names for file in files):
-            known = {
-                f"{one.image} ({one.digest})": None for one in (file.result.tested for file in files) if one.digest
-            }
-            held = f"They hold {some(list(known), 5)}." if known else "None of them tested an image."
-            raise UsageError(f"No result is of {self.named}. {held} Run cells with that --image first.")
+        if files and names.isdisjoint(map(_name_of, files)):
+            raise UsageError(f"No result is of {self.named}. {_held_by(files)} Run cells with that --image first.")
         for file, counted in zip(files, found, strict=True):
             if counted:
                 yield counted
@@ -61,7 +55,7 @@ class ImageNames:
         name = file.result.tested.image
         if not (name and file.result.tested.digest and (image := self.ask(name))):
             return file
-        return self._as_part_of(image, name, file) or replace(file, outdated=_moved(name, image))
+        return self._as_part_of([image], name, file) or replace(file, outdated=_moved(name, image))
 
     def references(self, builds: Sequence[MergedCell]) -> dict[str, list[str]]:
         """Each image as REPOSITORY@DIGEST, with its platforms. An index stands for its images only if all are there."""
@@ -70,7 +64,7 @@ class ImageNames:
         references: dict[str, list[str]] = {}
         for one in tested:
             as_tested = NamedImage(str(one.digest), is_pushed=one.digest != one.image_id)
-            name, image = self._answers.get(one.image_id or "", (one.image or "", as_tested))
+            name, image = self._answers.get(one.runtime, (one.image or "", as_tested))
             own = next((part.digest for part in image.platforms if part.id == one.image_id), image.digest)
             digest = image.digest if all(part.id in ids for part in image.platforms) else own
             platforms = references.setdefault(f"{without_tag(name)}@{digest}" if image.is_pushed else digest, [])
@@ -95,15 +89,16 @@ class ImageNames:
             self.meant = [NamedImage(str(digest), is_pushed=digest != one.image_id) for digest, one in newest.items()]
         return name
 
-    def _as_part_of(self, image: NamedImage, name: str, file: ResultFile) -> ResultFile | None:
+    def _as_part_of(self, images: Sequence[NamedImage], name: str, file: ResultFile) -> ResultFile | None:
+        """The result with what the registry knows of its image, if that is among these."""
         tested = file.result.tested
-        if not (part := image.find([tested.digest, tested.image_id], tested.platform)):
-            return None
-        if image.platforms:
-            tested = replace(tested, image_id=part.id, platform=part.platform)
-        if tested.image_id:
-            self._answers[tested.image_id] = name, image
-        return replace(file, result=replace(file.result, tested=tested))
+        for image in images:
+            if part := image.find([tested.digest, tested.image_id], tested.platform):
+                if image.platforms:
+                    file = file.with_tested(image_id=part.id, platform=part.platform)
+                self._answers[file.result.tested.runtime] = name, image
+                return file
+        return None
 
 
 def required_platforms(
@@ -127,6 +122,12 @@ def required_platforms(
 
 def _name_of(file: ResultFile) -> str:
     return common_name(file.result.tested.image or "")
+
+
+def _held_by(files: Sequence[ResultFile]) -> str:
+    tested = [file.result.tested for file in files]
+    images = dict.fromkeys(f"{one.image} ({one.digest})" for one in tested if one.digest)
+    return f"They hold {some(list(images), 5)}." if images else "None of them tested an image."
 
 
 def _moved(name: str, image: NamedImage) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -49,32 +49,27 @@ class Request:
     root: Path = Path()
     checkout: Checkout | None = None
 
-    def spec_of(self, file: ResultFile) -> CellSpec | None:
-        """The cell's declaration. Another noxfile may have other cells of the same names."""
-        return self.specs.get(file.result.cell) if file.result.noxfile in (None, self.noxfile) else None
-
     def mark(self, files: Sequence[ResultFile]) -> list[ResultFile]:
         """The files, with what is history in each marked as such."""
-        marked = []
-        for file in self.images.of_the_image(files):
-            file = self._as_asked(file)
-            if not file.other:
-                file = self._against_declarations(self._against_sources(file))
-            marked.append(file)
-        return marked
+        return list(map(self._marked, self.images.of_the_image(files)))
 
-    def _as_asked(self, file: ResultFile) -> ResultFile:
-        if self.added is not None:
+    def _marked(self, file: ResultFile) -> ResultFile:
+        if self.added:
             # The same file may lie elsewhere now.
             origins = {label: origin for origin, label in self.added.items()}
-            tested = file.result.tested
-            moved = tuple(
-                origins.get(label, origin) for label, origin in zip(tested.added, tested.added_from, strict=False)
-            )
-            if moved != tested.added_from:
-                file = replace(file, result=replace(file.result, tested=replace(tested, added_from=moved)))
-        reason = file.other or self._why_other(file)
-        return replace(file, other=reason) if reason else file
+            file = file.with_tested(added_from=tuple(origins.get(label, old) for old, label in file.revisions.items()))
+        if reason := file.other or self._why_other(file):
+            return replace(file, other=reason)
+        spec = self.specs.get(file.result.cell)
+        if self.checkout:
+            file = self._against_sources(file, self.checkout)
+        if self.checkout and spec:
+            file = self._against_the_cell(file, spec)
+        if self.baseline:
+            file = replace(file, result=self.baseline.applied_to(file.result))
+        reasons = {check.name: next(self._why_outdated(check, file, spec), "") for check in file.result.checks}
+        outdated = {name: reason for name, reason in reasons.items() if reason}
+        return replace(file, outdated_checks=outdated) if outdated else file
 
     def _why_other(self, file: ResultFile) -> str | None:
         tested = file.result.tested
@@ -90,34 +85,30 @@ class Request:
             return TOO_OLD
         return None
 
-    def _against_sources(self, file: ResultFile) -> ResultFile:
-        if not self.checkout:
-            return file
+    def _against_sources(self, file: ResultFile, checkout: Checkout) -> ResultFile:
         unchanged = set()
         for origin, label in file.revisions.items():
             told = (self.added or {}).get(origin)
-            if label != told and not (told or self.checkout.has(file, label)):
-                continue
-            if label != told and (change := self.checkout.change(file, label)):
-                return replace(file, outdated=change)
-            unchanged.add(origin)
-        return replace(file, unchanged=frozenset(unchanged), outdated=self.checkout.rebuilt(file, None))
+            if told or checkout.has(file, label):
+                if label != told and (change := checkout.change(file, label)):
+                    return replace(file, outdated=change)
+                unchanged.add(origin)
+        return replace(file, unchanged=frozenset(unchanged), outdated=checkout.rebuilt(file, None))
 
-    def _against_declarations(self, file: ResultFile) -> ResultFile:
-        spec, result = self.spec_of(file), file.result
-        if spec and self.checkout and result.tested.declared and not self.images.named:
-            own = [image for image in _images_of(spec, file) if runtime_of(image, self.root) == result.tested.declared]
-            if not own:
-                return replace(file, outdated="the cell's image or wheels have been declared anew since it ran")
-            if own[0].uri and not own[0].is_built_in:
-                file = self.images.against_its_tag(file)
-        if spec and self.checkout and result.noxfile is not None:
-            file = _with_checks(file, {check.name for check in spec.checks}.__contains__)
-        if self.baseline:
-            file = replace(file, result=self.baseline.applied_to(file.result))
-        reasons = {check.name: next(self._why_outdated(check, file, spec), "") for check in file.result.checks}
-        outdated = {name: reason for name, reason in reasons.items() if reason}
-        return replace(file, outdated_checks=outdated) if outdated else file
+    def _against_the_cell(self, file: ResultFile, spec: CellSpec) -> ResultFile:
+        """Holds the result against the cell's image, and drops the checks that the noxfile no longer has."""
+        result = file.result
+        if result.noxfile == self.noxfile:
+            names = {check.name for check in spec.checks}
+            checks = tuple(check for check in result.checks if check.name in names)
+            left_out = tuple(name for name in result.left_out if name in names)
+            file = replace(file, result=replace(result, checks=checks, left_out=left_out))
+        if self.images.named or not result.tested.declared:
+            return file
+        for image in _images_of(spec, file):
+            if runtime_of(image, self.root) == result.tested.declared:
+                return file if image.is_built_in else self.images.against_its_tag(file)
+        return replace(file, outdated="the cell's image or wheels have been declared anew since it ran")
 
     def _why_outdated(self, check: CheckResult, file: ResultFile, spec: CellSpec | None) -> Iterator[str]:
         ran_at = check.ran_at if check.reused_from else MergedCheck.of(check, file).when
@@ -148,10 +139,3 @@ def _images_of(spec: CellSpec, file: ResultFile) -> list[Image]:
     if file.result.tested.kind.is_image:
         return images
     return [*images, *(image.on_wheels() for image in images)]
-
-
-def _with_checks(file: ResultFile, is_kept: Callable[[str], bool]) -> ResultFile:
-    checks = tuple(check for check in file.result.checks if is_kept(check.name))
-    return replace(
-        file, result=replace(file.result, checks=checks, left_out=tuple(filter(is_kept, file.result.left_out)))
-    )

@@ -30,12 +30,9 @@ class PastTries:
         last = max(alike, key=lambda outcome: (outcome.position, -outcome.status.rank), default=None)
         if not last or last.status is not Status.PASSED or last.in_the_future or last.check.partial:
             return None
+        subject = last.subject._replace(baseline=())  # a failure has no figures
         for other in tries:
             went_wrong = other.status.is_verdict and other.status is not Status.PASSED
-            if (
-                went_wrong
-                and other.position >= last.position
-                and other.subject._replace(baseline=()) == last.subject._replace(baseline=())
-            ):
+            if went_wrong and other.position >= last.position and other.subject._replace(baseline=()) == subject:
                 return None
         return last

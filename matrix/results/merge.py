@@ -46,29 +46,35 @@ def standing(outcomes: Iterable[MergedCheck]) -> list[MergedCheck]:
 
 
 def _merge_cell(files: Sequence[ResultFile]) -> Iterator[MergedCell]:
+    """The builds that count. Where all the results of something are history, its checks have not run."""
     counted = [file for file in files if not (file.other or file.outdated)]
-    seen: dict[object, list[ResultFile]] = {}
-    for file in counted:
-        if file.result.tested.confirmed:
-            seen.setdefault(_aim(file), []).append(file)
-    newest = {id(file) for own in seen.values() for file in _newest_of_each_sort(own)}
-    builds: dict[Build, list[ResultFile]] = {}
-    for file in counted:
-        tries = seen.get(_aim(file), [])
-        if file.result.tested.confirmed or not any(_takes_up(retry, file) for retry in tries):
-            builds.setdefault(file.build, []).append(file)
-        elif tries[-1].ended < file.ended and any(check.skipped_by == BY_AXES for check in file.result.checks):
-            yield _not_run(tries[-1], f"it ran before, and now {file.result.impossible}")
-    for own in builds.values():
-        is_superseded = own[0].result.tested.confirmed and newest.isdisjoint(map(id, own))
-        if (merged := _merge_build(own, is_superseded)).checks or not is_superseded:
-            yield merged
     lines = {file.line for file in counted}
     changed = {file.line: file for file in files if file.outdated and not file.other and file.line not in lines}
+    yield from _merge_builds(counted)
     for file in changed.values():
         yield _not_run(file, str(file.outdated))
     if not (counted or changed):
         yield _not_run(files[-1], str(files[-1].other))
+
+
+def _merge_builds(files: Sequence[ResultFile]) -> Iterator[MergedCell]:
+    reached: dict[object, list[ResultFile]] = {}
+    for file in files:
+        if file.result.tested.confirmed:
+            reached.setdefault(_aim(file), []).append(file)
+    builds: dict[Build, list[ResultFile]] = {}
+    for file in files:
+        tries = reached.get(_aim(file), [])
+        if file.result.tested.confirmed or not any(_takes_up(retry, file) for retry in tries):
+            builds.setdefault(file.build, []).append(file)
+        elif tries[-1].ended < file.ended and any(check.skipped_by == BY_AXES for check in file.result.checks):
+            yield _not_run(tries[-1], f"it ran before, and now {file.result.impossible}")
+    newest = {id(file) for own in reached.values() for file in _newest_of_each_sort(own)}
+    for own in builds.values():
+        is_superseded = own[0].result.tested.confirmed and newest.isdisjoint(map(id, own))
+        merged = _merge_build(own, is_superseded)
+        if merged.checks or not is_superseded:
+            yield merged
 
 
 def _aim(file: ResultFile) -> object:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from functools import cached_property
+from typing import Any
 
 from dlmatrix.matrix.model.cell import Cell
 from dlmatrix.matrix.model.processor import PROCESSORS
@@ -59,10 +60,10 @@ class ResultFile:
         moments = [self.result.started, *(check.finished for check in self.result.checks)]
         return max(filter(None, moments), default=LONG_AGO)
 
-    def with_image_id(self, image_id: str | None) -> ResultFile:
-        if image_id in (None, self.result.tested.image_id):
-            return self
-        return replace(self, result=replace(self.result, tested=replace(self.result.tested, image_id=image_id)))
+    def with_tested(self, **changes: Any) -> ResultFile:
+        """The same file, with more known of what it tested."""
+        tested = replace(self.result.tested, **changes)
+        return self if tested == self.result.tested else replace(self, result=replace(self.result, tested=tested))
 
     def position_of(self, moment: datetime) -> Position:
         """Where a moment of this run falls among the moments of all runs."""

@@ -51,7 +51,7 @@ class ResultSet:
         mark: Callable[[list[ResultFile]], list[ResultFile]] = list,
     ) -> ResultSet:
         """Merges the results of these cells, or of all. `mark` says which of them are history: see `Request`."""
-        ordered = _with_image_ids(in_order(files, now))
+        ordered = list(_with_image_ids(in_order(files, now)))
         chosen = [file for file in ordered if not cells or file.result.cell in cells]
         merged = merge(_against_newest_revisions(mark(chosen), ordered))
         return cls(merged, chosen, unreadable, list(clock_warnings(ordered)))
@@ -137,7 +137,7 @@ class ResultSet:
         """Keeps each cell's newest image and newest wheels, with any later try that never got as far as them."""
         lines: dict[object, list[ResultFile]] = {}
         for file in (file for merged in self.merged for file in merged.files):
-            lines.setdefault((file.cell, file.line), []).append(file)
+            lines.setdefault((file.cell, file.line, file.result.runner, file.result.tested.platform), []).append(file)
         newest: set[int] = set()
         for files in lines.values():
             confirmed = [file for file in files if file.result.tested.confirmed]
@@ -160,11 +160,12 @@ class ResultSet:
         return replace(self, merged=in_grid_order(merged))
 
 
-def _with_image_ids(files: list[ResultFile]) -> list[ResultFile]:
+def _with_image_ids(files: list[ResultFile]) -> Iterator[ResultFile]:
     """A cluster knows an image by its digest alone. Another result of that digest may tell its id."""
-    tested = [file.result.tested for file in files]
-    ids = {(one.digest, one.platform): one.image_id for one in tested if one.image_id}
-    return [file.with_image_id(ids.get((one.digest, one.platform))) for file, one in zip(files, tested, strict=True)]
+    ids = {(one.digest, one.platform): one.image_id for one in (file.result.tested for file in files) if one.image_id}
+    for file in files:
+        image_id = ids.get((file.result.tested.digest, file.result.tested.platform))
+        yield file.with_tested(image_id=image_id) if image_id else file
 
 
 def _against_newest_revisions(files: Iterable[ResultFile], everything: Iterable[ResultFile]) -> Iterator[ResultFile]:

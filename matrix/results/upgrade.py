@@ -5,6 +5,7 @@ This is the only code that reads a label or a reason as data. The patterns descr
 
 from __future__ import annotations
 
+import itertools
 import re
 import shlex
 from collections.abc import Sequence
@@ -53,13 +54,12 @@ def upgrade(result: CellResult) -> CellResult:
 
 
 def _upgrade_tested(tested: Tested, checks: Sequence[CheckResult]) -> Tested:
-    # One name with a * stood for every version of a wheel, and so for builds that do not replace each other.
-    if len(tested.added) != len(tested.added_from) or any("-*" in origin for origin in tested.added_from):
-        origins = tested.added_from if len(tested.added) == len(tested.added_from) else ["-*"] * len(tested.added)
-        pairs = zip(tested.added, origins, strict=True)
-        tested = replace(
-            tested, added_from=tuple(_REVISION.sub("", label) if "-*" in old else old for label, old in pairs)
-        )
+    origins = []
+    for label, origin in itertools.zip_longest(tested.added, tested.added_from[: len(tested.added)]):
+        # A name with a * stood for every version of a wheel, and so for builds that do not replace each other.
+        origins.append(origin if origin and "-*" not in origin else _REVISION.sub("", label))
+    if tuple(origins) != tested.added_from:
+        tested = replace(tested, added_from=tuple(origins))
     if tested.digest and not tested.platform:
         architectures = {check.ran_on.architecture for check in checks if check.ran_on} - {None}
         if len(architectures) == 1:

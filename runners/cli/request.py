@@ -28,7 +28,6 @@ def request_of(invocation: Invocation, now: datetime) -> Request:
         added=dict.fromkeys(origins_of(settings, invocation.root)) or None,
         oldest=now - timedelta(days=settings.max_age) if settings.max_age else None,
         baseline=settings.baseline,
-        specs=invocation.specs,
         noxfile=invocation.command.noxfile,
         root=invocation.root,
     )

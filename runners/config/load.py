@@ -77,12 +77,11 @@ def read_settings(
 
 def variables_as_flags(environ: Mapping[str, str]) -> list[list[str]]:
     """The flags that would take the place of our variables. One that holds a secret has to stay a variable."""
-    shown = [
-        (name, given)
-        for name, given in _from_variables(environ)
-        if list(map(without_logins, given.texts)) == given.texts
-    ]
-    return [[flag(name), text] for name, given in shown for text in given.texts]
+    flags = []
+    for name, given in _from_variables(environ):
+        if all(without_logins(text) == text for text in given.texts):
+            flags += [[flag(name), text] for text in given.texts]
+    return flags
 
 
 def _refuse_cluster_flags(flags: Sequence[Sequence[str]]) -> None:

@@ -7,7 +7,6 @@ import json
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -63,19 +62,19 @@ class Checkout:
         return next(self._changes(sources), None)
 
     def rebuilt(self, file: ResultFile, check: str | None) -> str | None:
-        folder = self._shown_from / file.folder / (f"checks/{check}" if check else "")
-        # What --with has brought is judged by its own sources, wherever they are now.
-        brought = {
-            name for label in file.result.tested.added for name in self._sources(file).get(label, Sources()).files
-        }
-        with suppress(OSError, ValueError):
-            for package in read_lock(folder / LOCK_FILE).values():
-                name = (
-                    os.path.relpath(package.local_path, self._root) if package.local_path and package.hashes else None
-                )
-                now = name and name not in brought and self._state_now(name, False)
-                if now and not any(now.startswith(known[:_DIGITS]) for known in package.hashes):
-                    return f"{name} has changed since it ran"
+        try:
+            lock = read_lock(self._shown_from / file.folder / (f"checks/{check}" if check else "") / LOCK_FILE)
+        except (OSError, ValueError):
+            return None
+        # What --with has brought is judged by its own sources, wherever those are now.
+        brought = [self._sources(file).get(label, Sources()).files for label in file.result.tested.added]
+        for package in lock.values():
+            if not (package.local_path and package.hashes):
+                continue
+            name = os.path.relpath(package.local_path, self._root)
+            now = None if any(name in files for files in brought) else self._state_now(name, False)
+            if now and now[:_DIGITS] not in [known[:_DIGITS] for known in package.hashes]:
+                return f"{name} has changed since it ran"
         return None
 
     def _changes(self, sources: Sources) -> Iterator[str]:

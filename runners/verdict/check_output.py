@@ -37,20 +37,15 @@ class CheckOutput:
 
     def metrics(self, declared: Sequence[Metric] = ()) -> tuple[dict[str, float | str], list[str]]:
         """The metrics of all ranks, with the worst figure for each that is declared. And warnings about the files."""
+        files = {file: self._metrics_in(file) for file in self._of_each_rank("metrics.json")}
         metrics: dict[str, float | str] = {}
-        figures: dict[str, list[float | str]] = {metric.name: [] for metric in declared}
-        warnings: list[str] = []
-        for file in self._of_each_rank("metrics.json"):
-            own, about_it = self._metrics_in(file)
-            metrics, warnings = own | metrics, [*warnings, *about_it]
-            for name in figures.keys() & own.keys():
-                figures[name].append(own[name])
-            if about_it and not own and metrics:
-                figures = {name: [f"unreadable in {file}"] for name in figures}
+        for own, _ in reversed(files.values()):
+            metrics |= own
+        unreadable = [f"unreadable in {file}" for file, (own, warnings) in files.items() if warnings and not own]
         for metric in declared:
-            if figures[metric.name]:
-                metrics[metric.name] = _worst(figures[metric.name], metric)
-        return metrics, warnings
+            if figures := [own[metric.name] for own, _ in files.values() if metric.name in own]:
+                metrics[metric.name] = _worst([*figures, *unreadable], metric)
+        return metrics, [warning for _, warnings in files.values() for warning in warnings]
 
     def _of_each_rank(self, name: str) -> list[str]:
         """The records of this name, the first rank's first."""

@@ -92,12 +92,11 @@ def in_scope(folder: ResultFolder, invocation: Invocation, request: Request, now
     # Results may be of cells that this noxfile has never had.
     declared, stored = [spec.cell for spec in specs.values()], {file.cell for file in folder.files}
     named = set(select_cells(declared, invocation.patterns, stored)) if invocation.patterns else set()
-    if not invocation.command.noxfile and (
-        foreign := {file.result.cell for file in folder.files if file.result.noxfile}
-    ):
+    if not invocation.command.noxfile:
         # With no noxfile at hand, the built-in matrix says nothing of what a project's own has asked for.
+        foreign = {file.result.cell for file in folder.files if file.result.noxfile}
         specs = {name: spec for name, spec in specs.items() if name not in foreign}
-    results = ResultSet.of(folder.files, folder.unreadable, now, named, request.mark)
+    results = ResultSet.of(folder.files, folder.unreadable, now, named, replace(request, specs=specs).mark)
     results = replace(results, image=request.images.title)
     if settings.latest:
         results = results.only_latest()

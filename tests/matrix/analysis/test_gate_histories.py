@@ -126,7 +126,6 @@ def gate_opens(history, rng):
         runner=told.get("runner"),
         added={told["added"]: label_of(told["added"], today)} if told.get("added") else None,
         baseline=baseline,
-        specs=specs,
         noxfile=NOXFILE,
         root=ROOT,
         checkout=Checkout(today),

@@ -191,6 +191,16 @@ def test_a_check_that_is_gone_or_no_longer_applies_is_history(project):
     assert gate(project) is None
 
 
+def test_another_noxfiles_check_of_the_same_name_is_another_check(project):
+    project.check("a", "true")
+    project.nox("-l")
+    shutil.copy(project.folder / "noxfile.py", project.folder / "quick.py")
+    project.checks = ["Check('a', 'a.sh', args=['--thorough'])"]
+    assert project.dlmatrix("-f", "quick.py", CELL, "--python", sys.executable).returncode == 0
+
+    assert "its declaration has changed" in gate(project)
+
+
 def test_a_cell_whose_only_check_is_renamed_has_not_run(project):
     project.images.append('Image("toy", "2.0.0", "cpu")')
     project.check("a", "true")
