@@ -18,6 +18,7 @@ from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.images.engine import Engine
 from dlmatrix.runners.images.names import image_uri
+from dlmatrix.runners.packages.changes import environment_hash
 from dlmatrix.runners.runtimes.base import Runtime
 from dlmatrix.runners.runtimes.cleanup import clean_host
 from dlmatrix.runners.runtimes.pull import pulled_container
@@ -71,7 +72,7 @@ class LocalRunner(Runner):
 
     def asked_for(self, image: Image) -> Tested:
         if isinstance(self._settings.python, Path):
-            return Tested()
+            return Tested(environment=environment_hash(self._settings.python))
         if image.wheels and not self._settings.image:
             return Tested(wheels=tuple(image.wheels))
         return super().asked_for(image)

@@ -163,7 +163,7 @@ def _check_files(check: Check, root: Path, store: FileStore, files_at: Callable[
     if check.pytest:
         brought = [root, *settings_in(root), *settings_above(root), *brought]
     stored = store.add_all(_all_files(brought, files_at))
-    sources = Sources.of(brought, stored, root)
+    sources = Sources.of(brought, stored, root, has_settings_above=bool(check.pytest))
     for path in own_scripts:
         if path in stored and path.suffix != ".py" and not (check.pytest and path == script):
             stored[path] = store.add_bytes(_runnable(b"".join(stored[path].blocks())))._replace(is_executable=True)

@@ -51,7 +51,8 @@ class Gate:
         reasons = dict.fromkeys(str(check.check.reason) for check in results.outcomes(Status.NOT_RUN))
         news = [reason for reason in reasons if reason not in (NO_RESULT, LEFT_OUT)]
         left_out, earlier = results.checks_left_out, _earlier_red_runs(results)
-        return cls(obstacles, let_through, len(results.cells), unasked, left_out, earlier, news)
+        cells = {merged.cell for merged in results.merged if merged.status is not Status.SKIPPED}
+        return cls(obstacles, let_through, len(cells), unasked, left_out, earlier, news)
 
     @property
     def passed(self) -> bool:

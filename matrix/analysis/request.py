@@ -41,6 +41,8 @@ class Request:
     images: ImageNames = field(default_factory=ImageNames)
     runner: str | None = None
     python: str | None = None  # a version, or "" for any wheels
+    environment: str | None = None  # the hash of --python PATH
+    uv_settings: str | None = None  # the hash of the project's
     added: Mapping[str, str | None] | None = None  # the label of each --with if it is known, by its origin
     oldest: datetime | None = None
     baseline: Baseline | None = None
@@ -77,6 +79,8 @@ class Request:
             return f"it has not run with --on {self.runner}"
         if self.python is not None and tested.kind.is_image:
             return "it has not run on wheels, which --python asks for"
+        if self.environment not in (None, tested.environment):
+            return "it has not run on the packages that the environment of --python has now"
         if self.python and tested.python and not Axis(PYTHON, self.python).is_met_by(tested.python):
             return f"it has not run on Python {self.python}"
         if self.added is not None and self.added.keys() != set(tested.added_from):
@@ -103,6 +107,9 @@ class Request:
             checks = tuple(check for check in result.checks if check.name in names)
             left_out = tuple(name for name in result.left_out if name in names)
             file = replace(file, result=replace(result, checks=checks, left_out=left_out))
+        uses_uv = result.lock or result.tested.added or result.tested.wheels
+        if uses_uv and result.tested.uv_settings not in (None, self.uv_settings):
+            return replace(file, outdated="the project's settings for uv have changed since it ran")
         if self.images.named or not result.tested.declared:
             return file
         for image in _images_of(spec, file):

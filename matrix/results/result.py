@@ -94,6 +94,8 @@ class Tested:
     image_id: str | None = None  # the engine's, which a push leaves as it is
     platform: str | None = None  # of the image, such as linux/amd64
     declared: str | None = None  # a hash of the cell's image or wheels as declared, unless another stood in for them
+    environment: str | None = None  # under --python PATH, a hash of its Python and its packages
+    uv_settings: str | None = None  # a hash of the project's
 
     @property
     def confirmed(self) -> bool:

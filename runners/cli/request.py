@@ -11,6 +11,8 @@ from dlmatrix.matrix.analysis.named_image import ImageNames
 from dlmatrix.matrix.analysis.request import Request
 from dlmatrix.matrix.model.image_uri import NamedImage
 from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.config.project import uv_settings_hash
+from dlmatrix.runners.packages.changes import environment_hash
 from dlmatrix.runners.packages.with_packages import origins_of, read_with_packages
 from dlmatrix.runners.store.sources import Checkout
 from dlmatrix.runners.support.errors import NoVerdict
@@ -59,5 +61,11 @@ def gates_request(invocation: Invocation, now: datetime, doubts: list[str]) -> R
     except OSError as error:
         raise NoVerdict(f"Could not read {error.filename}: {error.strerror}.") from None
     checkout = Checkout(invocation.root, invocation.folder, invocation.command.noxfile)
-    images = ImageNames(settings.image, ask)
-    return replace(request_of(invocation, now), images=images, added=labels or None, checkout=checkout)
+    return replace(
+        request_of(invocation, now),
+        images=ImageNames(settings.image, ask),
+        added=labels or None,
+        environment=environment_hash(settings.python) if isinstance(settings.python, Path) else None,
+        uv_settings=uv_settings_hash(invocation.root),
+        checkout=checkout,
+    )

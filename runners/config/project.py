@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import configparser
+import hashlib
 import os
 import re
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from dlmatrix.matrix.errors import UsageError, did_you_mean
+from dlmatrix.matrix.results.text import without_logins
 
 SETTINGS_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
@@ -43,6 +45,15 @@ def settings_above(folder: Path) -> list[Path]:
             found += [path for pattern in _SHARED_IN_A_CHECKOUT for path in sorted(parent.glob(pattern))]
         in_checkout = in_checkout and not (parent / ".git").exists()
     return [path for path in found if os.path.isfile(path)]  # noqa: PTH113  # pathlib's raises in a closed folder
+
+
+def uv_settings_hash(folder: Path) -> str:
+    """A hash of what a project, and the folders above it, tell uv."""
+    tables: list[object] = []
+    for project in map(Project, (folder, *folder.parents)):
+        with suppress(UsageError):  # uv says so itself, if it is run
+            tables += filter(None, [project.table("tool", "uv"), project.toml("uv.toml")])
+    return hashlib.sha256(ascii(without_logins(repr(tables))).encode()).hexdigest()[:16]
 
 
 def read_toml(path: Path) -> dict[str, Any]:

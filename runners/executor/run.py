@@ -15,6 +15,7 @@ from dlmatrix.matrix.results.result import CellResult, CheckResult
 from dlmatrix.matrix.results.subject import declaration_of, runtime_of
 from dlmatrix.matrix.results.text import without_logins
 from dlmatrix.runners.config.context import Context
+from dlmatrix.runners.config.project import uv_settings_hash
 from dlmatrix.runners.executor.attempt import Attempt, is_partial
 from dlmatrix.runners.executor.jobs import AttemptType, JobExecutor
 from dlmatrix.runners.executor.pytest_arguments import for_failed_cases
@@ -71,6 +72,7 @@ def _begin_results(plan: Plan, runner: Runner, context: Context, snapshot: Snaps
     writer = ResultWriter(results / command.run_id, rerun, context.progress, context.redactor)
     added = tuple(with_package.label for with_package in snapshot.with_packages)
     added_from = tuple(with_package.origin for with_package in snapshot.with_packages)
+    uv_settings = uv_settings_hash(snapshot.root)
     started = now()
     ahead = runs_dated_after(started, results, {cell.cell.name for cell in plan.cells})
     # Worked out for every cell first, so that a refusal leaves no results.
@@ -78,17 +80,12 @@ def _begin_results(plan: Plan, runner: Runner, context: Context, snapshot: Snaps
     for cell, aim in zip(plan.cells, aims, strict=True):
         is_replaced = any(job.facts.is_replaced for job in cell.jobs)
         declared = None if is_replaced else runtime_of(cell.image, snapshot.root)
+        tested = replace(aim, wheels=tuple(map(without_logins, aim.wheels)), added=added, added_from=added_from)
         result = CellResult(
             command.run_id,
             cell.cell.name,
             checks=(),
-            tested=replace(
-                aim,
-                wheels=tuple(map(without_logins, aim.wheels)),
-                added=added,
-                added_from=added_from,
-                declared=declared,
-            ),
+            tested=replace(tested, declared=declared, uv_settings=uv_settings),
             started=started,
             runner=runner.name,
             left_out=cell.left_out,

@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import os
 import subprocess
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 _WHERE_IT_IMPORTS = "import json, sys; print(json.dumps([[sys.prefix, sys.base_prefix], sys.path[1:]]))"
+_WHAT_IT_HOLDS = """
+import os, sys
+names = [name for folder in sys.path[1:] if os.path.isdir(folder) for name in os.listdir(folder)]
+print(sys.version_info[:3], sorted(name for name in names if name.endswith((".dist-info", ".egg-info"))))
+"""
+
+
+@cache
+def environment_hash(python: Path) -> str:
+    """A hash of an interpreter's version, and of the names and versions of its packages."""
+    try:
+        said = subprocess.run([python, "-c", _WHAT_IT_HOLDS], capture_output=True, check=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        said = os.fsencode(python)
+    return hashlib.sha256(said).hexdigest()[:16]
 
 
 def last_change(python: Path, is_ours: bool) -> float:

@@ -105,7 +105,7 @@ def _with_files(package: WithPackage, mirror: Mirror, path: Path) -> WithPackage
         texts=mirror.texts,
         with_sources=sorted(map(canonicalize_name, mirror.with_sources)),
         warnings=mirror.warnings,
-        sources=Sources.of([path, *mirror.named], mirror.read, mirror.root),
+        sources=Sources.of([path, *mirror.named], mirror.read, mirror.root, has_settings_above=path.is_dir()),
     )
 
 

@@ -115,4 +115,5 @@ class LeaseLog:
 
 def _as_asked(tested: Tested, result: CellResult) -> Tested:
     asked = result.tested
-    return replace(tested, added=asked.added, added_from=asked.added_from, declared=asked.declared)
+    tested = replace(tested, added=asked.added, added_from=asked.added_from, uv_settings=asked.uv_settings)
+    return replace(tested, declared=asked.declared, environment=asked.environment)

@@ -6,14 +6,16 @@ import hashlib
 import json
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+
+import cattrs
 
 from dlmatrix.container_tests.harness.lock import read_lock
 from dlmatrix.matrix.results.merged import ResultFile
-from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.config.project import Project, settings_above
 from dlmatrix.runners.support.files import StoredFile
 from dlmatrix.runners.support.git import tracked_files
 
@@ -22,22 +24,26 @@ LOCK_FILE = "pylock.toml"
 _DIGITS = 16
 
 
-class Sources(NamedTuple):
+@dataclass(frozen=True)
+class Sources:
     """The files of one check, or of one --with. Paths count from the project's folder."""
 
-    named: Sequence[str] = ()  # the files and folders that were asked for
-    files: Mapping[str, str] = {}  # the state of each
+    named: tuple[str, ...] = ()  # the files and folders that were asked for
+    files: dict[str, str] = field(default_factory=dict)  # the state of each
+    has_settings_above: bool = False  # of the first that is named, as in a monorepo
 
     @classmethod
-    def of(cls, named: Iterable[Path], files: Mapping[Path, StoredFile], root: Path) -> Sources:
+    def of(
+        cls, named: Iterable[Path], files: Mapping[Path, StoredFile], root: Path, has_settings_above: bool
+    ) -> Sources:
         states = {}
         for path, file in files.items():
             states[os.path.relpath(path, root)] = _state(file.digest, file.is_executable, file.is_link)
-        return cls([os.path.relpath(path, root) for path in dict.fromkeys(named)], states)
+        return cls(tuple(os.path.relpath(path, root) for path in dict.fromkeys(named)), states, has_settings_above)
 
 
 def sources_text(sources: Mapping[str, Sources]) -> str:
-    return json.dumps({name: one._asdict() for name, one in sources.items()}, indent=0)
+    return json.dumps({name: vars(one) for name, one in sources.items()}, indent=0)
 
 
 class Checkout:
@@ -83,10 +89,13 @@ class Checkout:
             if now != state and name != self._noxfile:
                 yield f"{name} has {'changed' if now else 'gone'} since it ran"
         # A report or a download that has turned up since is no part of the project until git has it.
-        for named in sources.named:
-            for path in self._tracked(self._root / named):
-                if (name := os.path.relpath(path, self._root)) not in sources.files and name != self._noxfile:
-                    yield f"{name} has been added since it ran"
+        tracked = [path for named in sources.named for path in self._tracked(self._root / named)]
+        if sources.has_settings_above:
+            above = settings_above((self._root / sources.named[0]).resolve())
+            tracked += [path for path in above if path in self._tracked(path.parent)]
+        for name in (os.path.relpath(path, self._root) for path in tracked):
+            if name not in sources.files and name != self._noxfile:
+                yield f"{name} has been added since it ran"
 
     def _sources(self, file: ResultFile) -> dict[str, Sources]:
         return self._stored(self._shown_from / file.folder / SOURCES_FILE)
@@ -94,12 +103,8 @@ class Checkout:
 
 def _read(path: Path) -> dict[str, Sources]:
     try:
-        stored = json.loads(path.read_bytes())
-        return {
-            name: Sources(list(map(str, one["named"])), {file: str(state) for file, state in one["files"].items()})
-            for name, one in stored.items()
-        }
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        return cattrs.structure(json.loads(path.read_bytes()), dict[str, Sources])
+    except (OSError, ValueError, TypeError, AttributeError, cattrs.BaseValidationError):
         return {}
 
 

@@ -69,6 +69,9 @@ def _report(invocation: Invocation) -> Report:
     unasked = 0 if invocation.patterns else len(declared - results.cells.keys())
     if settings.check or settings.skip_check:
         results = results.only_checks(settings.names)
+    if not invocation.command.noxfile and any(file.result.noxfile for file in results.files):
+        unasked = 0
+        doubts.append("There is no noxfile here, so it held no result against a declaration or a check's files.")
     gate = None
     if settings.strict:
         gate = replace(Gate.of(results, unasked), images=request.images.references(results.merged), doubts=doubts)

@@ -4,12 +4,14 @@ import json
 import resource
 import shutil
 import sys
+import venv
+import zipfile
 from datetime import datetime, timedelta
 
 import pytest
 
 from tests.libraries.toys import Wheelhouse, git, make_package, make_wheel, run
-from tests.project import CELL, OwnNoxfile
+from tests.project import CELL, OwnNoxfile, Project
 
 WRITES = 'echo "{\\"speed\\": $SPEED}" > "$DLMATRIX_JOB_OUTPUT/metrics.json"'
 
@@ -308,6 +310,36 @@ def test_python_names_what_has_to_have_run(project):
 
     assert gate(project, "--python", "{}.{}".format(*sys.version_info)) is None
     assert "not run on Python 3.6" in gate(project, "--python", "3.6")
+
+
+def test_so_does_the_path_of_an_environment(project, tmp_path):
+    venv.create(tmp_path / "venv", symlinks=True)
+    [site] = (tmp_path / "venv").glob("lib/*/site-packages")
+    here = "--python", tmp_path / "venv"
+    project.check("a", "import needed", ".py")
+    assert project.dlmatrix(CELL, *here).returncode == 1
+
+    with zipfile.ZipFile(make_wheel(tmp_path, "needed", "1.0")) as wheel:
+        wheel.extractall(site)
+    assert "the environment of --python has now" in gate(project, *here)
+    project.dlmatrix(CELL, *here)
+    assert gate(project, *here) is None
+    assert "the environment of --python has now" in gate(project, "--python", sys.executable)
+
+
+def test_new_settings_for_uv_or_above_the_project_are_a_change(tmp_path):
+    project = Project(tmp_path / "repository/lib")
+    project.write("test_a.py", "def test_a(): pass")
+    project.checks.append('Check("mine", "test_a.py")')
+    git(project.folder.parent, "init")
+    project.run()
+    project.write("../conftest.py", "")
+    assert gate(project) is None
+
+    git(project.folder.parent, "add", "conftest.py")
+    assert "../conftest.py has been added" in gate(project)
+    project.write("uv.toml", "override-dependencies = ['six==1.15']")
+    assert "settings for uv have changed" in gate(project)
 
 
 def test_a_rerun_line_needs_none_of_the_variables_that_the_run_had(project, tmp_path):
