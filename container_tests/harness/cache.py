@@ -15,6 +15,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Callable, Iterator, List, NamedTuple, Optional, Set, Tuple
 
+from .bytecode import drop_where_compiling_warns
+
 KINDS = ("environments", "layers", "downloads", "searches")
 _SEAL = "seal.json"
 _HOUR, _DAY = 3600, 86400
@@ -49,7 +51,9 @@ class Cache:
         with self._locked("fill-" + key[:2]):
             for seal in self._made(kind).glob("{}-*/{}".format(key, _SEAL)):
                 self.take(seal.parent)
-                if _read_seal(seal.parent)[0] == _state_of(seal.parent)[0]:
+                caches: List[str] = []
+                if _read_seal(seal.parent)[0] == _state_of(seal.parent, caches.append)[0]:
+                    drop_where_compiling_warns(seal.parent, caches)
                     return seal.parent
                 with suppress(OSError):
                     seal.unlink()
@@ -153,7 +157,7 @@ def _read_seal(entry: Path) -> Tuple[Optional[str], int, str]:
     return state, size, contents
 
 
-def _state_of(entry: Path) -> Tuple[str, int]:
+def _state_of(entry: Path, on_bytecode: Callable[[str], object] = str) -> Tuple[str, int]:
     """A hash of what is in an entry and of when each file last changed, and the entry's size.
 
     Python's bytecode does not count. Python writes it on an import, and holds it against its source itself.
@@ -163,9 +167,11 @@ def _state_of(entry: Path) -> Tuple[str, int]:
     while folders:
         with suppress(OSError):  # what cannot be read is missing from the hash
             for found in os.scandir(folders.pop()):
-                if found.name == "__pycache__" or found.path == seal:
+                if found.path == seal:
                     continue
-                if found.is_dir(follow_symlinks=False):
+                if found.name == "__pycache__":
+                    on_bytecode(found.path)
+                elif found.is_dir(follow_symlinks=False):
                     folders.append(found.path)
                     lines.append(found.path)
                 else:

@@ -45,6 +45,8 @@ def install(uv: Uv, target: str, *request: Sequence[Any]) -> Dict[str, Any]:
         wheels = [_wheel_of(uv, Path(str(path)), python, build_options) for path in own.values()]
         into = ["--python", sys.executable, "--prefix", str(folder / "own")]
         uv.run(["pip", "install", *into, "--no-config", "--no-cache", "--no-deps", *wheels])
+        for layer in new:
+            overlay.share_packages(site_folder(folder / "own"), site_folder(layer))
         new.insert(0, folder / "own")
     overlay.create(folder / "environment", [*new, *lower])
 

@@ -33,6 +33,10 @@ def create(folder: Path, layers: Sequence[Path]) -> Path:
     (folder / MARK).touch()
     sites = [*map(site_folder, layers), *own_site_folders()]
     lines = [third_party.statement_for(site) + "\n" for site in sites]
+    # All of them first, since a .pth file in one may import from another.
+    lines.append(
+        "import sys; sys.path.extend([one for one in {!a} if one not in sys.path])\n".format(list(map(str, sites)))
+    )
     lines += ["import site; site.addsitedir({!a})\n".format(str(site)) for site in sites]
     (site_folder(folder) / "underneath.pth").write_text("".join(lines))
     python = folder / "bin" / "python"
@@ -42,6 +46,23 @@ def create(folder: Path, layers: Sequence[Path]) -> Path:
     for name in ("etc", "share"):  # where wheels put their data files
         _merge(folder / name, [prefix / name for prefix in [*layers, Path(sys.prefix)]])
     return python
+
+
+def share_packages(upper: Path, lower: Path) -> None:
+    """Where two site folders have a package or a module of one name, lets the upper show both, as one folder would."""
+    for theirs in lower.iterdir():
+        ours = upper / theirs.name
+        if theirs.is_dir() and theirs.name.isidentifier() and (ours.is_dir() or ours.with_suffix(".py").exists()):
+            _fill_in(ours, theirs)
+
+
+def _fill_in(ours: Path, theirs: Path) -> None:
+    if not ours.exists():
+        ours.symlink_to(theirs)
+    elif ours.is_dir() and theirs.is_dir():
+        for child in theirs.iterdir():
+            if child.name != "__pycache__":
+                _fill_in(ours / child.name, child)
 
 
 def _merge(ours: Path, theirs: Sequence[Path]) -> None:

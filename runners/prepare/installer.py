@@ -172,6 +172,6 @@ def _problem(what: str, kind: str, said: str) -> Incompatible | NoVerdict:
         # A compiler's first error says more than the traceback that follows it.
         first_and_last = dict.fromkeys([*errors[:1], *errors[-1:]])
         return NoVerdict(f"Could not build {what}: {explain(chr(10).join(first_and_last) or said)}")
-    if found_no_solution(said):
+    if found_no_solution(said) or "Hash mismatch" in said:
         return NoVerdict(f"Could not install {what}: {account_in(said)}")
     return NoVerdict(f"Could not install {what}: {explain(said)}")

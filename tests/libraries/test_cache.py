@@ -2,6 +2,7 @@
 
 import os
 import random
+from pathlib import Path
 
 import pytest
 
@@ -116,3 +117,12 @@ def test_any_history_leaves_the_newest_entries_that_fit_and_all_that_are_in_use(
         if sum(sizes[kept] for kept in order) > bound:
             order.remove(key)
     assert [entry.contents for entry in Cache(tmp_path / "cache").entries()] == order
+
+
+def test_an_earlier_runs_bytecode_hides_no_warning(project):
+    friend = make_wheel(project.folder.parent / "own", "friend", "1.0", code="pattern = '\\S'")
+    project.check("a", 'python -W "$WARNINGS" -c "import friend"')
+    variables = {"UV_FIND_LINKS": Path(friend).parent, "UV_OFFLINE": "1"}
+
+    for action, code in [("ignore", 0), ("error", 1), ("ignore", 0), ("error", 1)]:
+        assert project.run("--with", "friend", env=variables | {"WARNINGS": action}).returncode == code

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -194,3 +195,17 @@ def test_the_oldest_python_takes_packages_too(project, wheelhouse):
 )
 def test_two_ranges_share_a_python(wheels, accepted, shared):
     assert share_a_python(wheels, accepted) is shared
+
+
+def test_the_project_and_its_dependencies_meet_as_in_one_folder(project, wheelhouse):
+    with zipfile.ZipFile(wheelhouse.add("friend", "1.0"), "a") as wheel:
+        wheel.writestr("shared/theirs.py", "")
+        wheel.writestr("clash/__init__.py", "WHOSE = 'theirs'")
+    packed = {"shared/__init__.py": "", "clash.py": "WHOSE = 'ours'", "early.pth": "import toy"}
+    for name, text in packed.items():
+        project.write(name, text)
+    make_library(project, packed, metadata="Requires-Dist: friend\n")
+    project.check("a", """test "$(python -c 'import shared.theirs, clash; print(clash.WHOSE)' 2>&1)" = theirs""")
+    done = run(project, wheelhouse, "--with", ".")
+
+    assert done.returncode == 0, done.stdout
