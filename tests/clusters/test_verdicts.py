@@ -1,7 +1,9 @@
 """Each way that a check can end gets the same status and cause on both clusters."""
 
 import hashlib
+import platform
 
+from dlmatrix.matrix.model.image_uri import platform_of
 from tests.lab import images
 from tests.lab.shell import wait_for
 
@@ -28,6 +30,8 @@ def test_a_pass_a_failure_a_timeout_and_a_kill_for_memory(site, project):
     result = project.result()
     assert result["runner"] == site.name
     assert result["tested"]["digest"] == "sha256:" + hashlib.sha256(images.busybox().manifest).hexdigest()
+    assert result["tested"]["platform"] == platform_of(platform.machine())
+    assert f"--on {site.name}" in result["cleanup"]
     assert set(project.outcome("passes")["ran_on"]["hosts"]) <= set(site.cluster.nodes)
     assert not site.leftovers()
     assert "ValueError: wrong sum" in project.nox("-s", "report").stdout
