@@ -47,6 +47,7 @@ def standing(outcomes: Iterable[MergedCheck]) -> list[MergedCheck]:
 
 def _merge_cell(files: Sequence[ResultFile]) -> Iterator[MergedCell]:
     """The builds that count. Where all the results of something are history, its checks have not run."""
+    files = _against_moving_versions(files)
     counted = [file for file in files if not (file.other or file.outdated)]
     lines = {file.line for file in counted}
     changed = {file.line: file for file in files if file.outdated and not file.other and file.line not in lines}
@@ -55,6 +56,16 @@ def _merge_cell(files: Sequence[ResultFile]) -> Iterator[MergedCell]:
         yield _not_run(file, str(file.outdated))
     if not (counted or changed):
         yield _not_run(files[-1], str(files[-1].other))
+
+
+def _against_moving_versions(files: Sequence[ResultFile]) -> Sequence[ResultFile]:
+    """A run of other sources is history, but it still tells what `latest` has become."""
+    last = next((file for file in reversed(files) if file.result.tested.confirmed and not file.other), None)
+    if not (last and last.outdated and last.moving_versions):
+        return files
+    reason = f"a later run found {', '.join(map(str, last.moving_versions))} to be the latest"
+    is_behind = [file.result.tested.confirmed and file.moving_versions != last.moving_versions for file in files]
+    return [replace(file, outdated=reason) if behind else file for file, behind in zip(files, is_behind, strict=True)]
 
 
 def _merge_builds(files: Sequence[ResultFile]) -> Iterator[MergedCell]:

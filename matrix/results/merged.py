@@ -8,7 +8,8 @@ from datetime import datetime, timezone
 from functools import cached_property
 from typing import Any
 
-from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.axis import LATEST
+from dlmatrix.matrix.model.cell import MOVING_VERSIONS, Cell
 from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.matrix.results.result import CellResult, CheckResult, Kind, Status, Tested
 from dlmatrix.matrix.results.subject import Build, Subject
@@ -45,6 +46,12 @@ class ResultFile:
     @cached_property
     def build(self) -> Build:
         return Build(self.result.tested.runtime, self.result.lock, frozenset(self.revisions.values()))
+
+    @property
+    def moving_versions(self) -> list[str | None]:
+        """What the `latest` or `nightly` in the cell's name came to."""
+        on_axes = [self.result.packages.get(axis.name) for axis in self.cell.axes if axis.value == LATEST]
+        return [self.result.version, *on_axes] if self.cell.version in MOVING_VERSIONS else on_axes
 
     @property
     def line(self) -> tuple[Kind, frozenset[str]]:

@@ -213,6 +213,21 @@ def test_a_cell_whose_only_check_is_renamed_has_not_run(project):
     assert "1 check did not run" in gate(project)
 
 
+def test_a_run_of_other_sources_still_tells_what_latest_is(project, wheelhouse):
+    project.images = ['Image("toy", "latest", "cpu", wheels="toy")']
+    make_package(project.folder, "mylib")
+    project.check("a", "true")
+    project.dlmatrix("run", "*", "--with", ".", env=wheelhouse.env)
+    wheelhouse.add("toy", "3.0.0")
+    project.write("src/mylib/__init__.py", "# being worked on")
+    project.dlmatrix("run", "*", "--with", ".", env=wheelhouse.env)
+    project.write("src/mylib/__init__.py", "")
+
+    assert "1 check did not run" in gate(project)
+    project.dlmatrix("run", "*", "--with", ".", env=wheelhouse.env)
+    assert gate(project) is None
+
+
 def test_an_axis_that_was_never_released_is_an_error_and_one_that_no_longer_installs_has_not_run(project, wheelhouse):
     wheelhouse.add("dep", "1.26")
     project.check("a", "import dep", ".py")
