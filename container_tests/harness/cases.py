@@ -226,6 +226,9 @@ def main() -> int:
         from container_tests.harness.build_plugin import BuildPlugin
 
         plugins.append(BuildPlugin(json.loads(sources.read_text()).values()))
+    # The project may have a package of this name too.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "container_tests"]:
+        del sys.modules[name]
     sys.argv[0] = str(Path(sys.executable).with_name("pytest"))  # by which some libraries tell that they are tested
     code = int(pytest.main(arguments, plugins=plugins))
     recorder.record("exited", code=code)

@@ -32,6 +32,9 @@ def main() -> None:
     record, process = Path(sys.argv[1]), os.getpid()
     del sys.argv[:2]
     sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
+    # The project may have a package of this name too.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "container_tests"]:
+        del sys.modules[name]
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     except subprocess.CalledProcessError:

@@ -99,6 +99,15 @@ def test_bare_pytest_collects(project, settings, collected):
     assert "other/test_b.py::test_a" in cases(project, "all") or "python_files" in settings
 
 
+def test_the_projects_tests_may_be_named_as_our_scripts_are(project):
+    project.write("container_tests/__init__.py", "")
+    project.write("container_tests/test_a.py", PASSES)
+    project.checks.append(BARE)
+    project.run()
+
+    assert cases(project) == {"container_tests/test_a.py::test_a": "passed"}
+
+
 def test_a_document_is_not_run_as_a_script(project):
     project.check("readme", "Install it with:\n\n    touch ran\n", ".md")
     done = project.run()

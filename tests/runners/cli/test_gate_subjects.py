@@ -296,8 +296,8 @@ def test_an_old_pass_does_not_count_under_max_age_even_when_it_is_reused(project
     project.run()
 
     def make_older(result):
-        for dated, key in ((result, "started"), (result["checks"][0], "finished")):
-            dated[key] = (datetime.fromisoformat(dated[key]) - timedelta(days=10)).isoformat()
+        [check] = result["checks"]
+        check["finished"] = (datetime.fromisoformat(check["finished"]) - timedelta(days=10)).isoformat()
 
     edit_result(project, make_older)
     assert gate(project, "--max-age", "11") is None
