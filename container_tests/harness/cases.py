@@ -21,7 +21,6 @@ from typing import Any, Iterator, List, Sequence, Set
 import pytest
 
 from container_tests.harness import third_party
-from container_tests.harness.masked_errors import masked_by
 
 _DIRECT_CAUSE = "The above exception was the direct cause of the following exception:"
 # The lines of pytest's messages that repeat what the test's source says.
@@ -104,8 +103,6 @@ class Recorder:
         if call.excinfo:
             # With --tb=native, a report says nothing of the error's causes.
             outcome.get_result().dlmatrix_causes = causes_of(call.excinfo.value)
-            if os.environ.get("DLMATRIX_JOB_KNOWN_ISSUES"):
-                outcome.get_result().dlmatrix_masked = masked_by(call.excinfo.value)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_logreport(self, report: Any) -> Any:
@@ -217,6 +214,8 @@ def main() -> int:
     if has_known_issues:
         # A known failure must not keep the other cases from running.
         arguments += ["--continue-on-collection-errors", "--maxfail=0"]
+        arguments += ["-p", "dlmatrix_masked_errors"]
+        sys.path.append(str(Path(__file__).with_name("plugins")))
     # This folder's own modules must not stand in for the user's.
     sys.path.pop(0)
     exec(third_party.statement_for(Path(__file__).resolve().parents[1]))

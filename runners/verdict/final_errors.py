@@ -21,6 +21,7 @@ _COMPARISON = re.compile(
     r"""^(AssertionError: )?(?=assert )|^AssertionError: ((?=b?['"])|\w+ (didn't match|differ):)""", re.MULTILINE
 )
 _QUOTED = re.compile(r""" "(\\.|[^"\\])*" | '(\\.|[^'\\])*' """, re.VERBOSE)
+_QUOTED_COMMAND = re.compile(r"Command '.*?' (?=returned non-zero|died with|timed out after)", re.DOTALL)
 _RANK_TAG = re.compile(r"^(\[rank\d+\]: ?|\[\d+,[^\]]+\]<std(out|err)>:)", re.MULTILINE)
 _WARNING = re.compile(r"Warning: |\bWARN(ING)?\b|^\W*[Ww]arning\b|: [WI] |^\[W\d* |^W\d{4} ")
 _ERROR = re.compile(r"([\w.]*(Error|Exception|Failed)|FAILED|ERROR)\b")
@@ -54,7 +55,8 @@ def final_errors(exit_code: int, log: Path, output: CheckOutput) -> list[str]:
 
 
 def without_compared_text(error: str) -> str:
-    """An error without the text that an assertion has compared, as a test may look for any words at all."""
+    """An error without the text that an assertion has compared, or a command that failed: either may hold any words."""
+    error = _QUOTED_COMMAND.sub("Command ", error)
     if start := _COMPARISON.search(error):
         line = error[start.end() :].partition("\n")[0]
         return error[: start.end()] + _QUOTED.sub("''", line)

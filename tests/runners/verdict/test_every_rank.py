@@ -38,12 +38,17 @@ def test_a_known_issue_excuses_only_what_it_has_caused(project):
         "by-unittest": ("failed", "import unittest; unittest.TestCase().assertIn('bug 12', 'all wrong')"),
         "as-a-pattern": ("failed", "import unittest; unittest.TestCase().assertRegex('all wrong', 'bug 12')"),
         "in-finally": ("failed", "\n try: raise ValueError('real')\n finally: raise OSError('bug 12')"),
+        "in-a-command": ("failed", "import subprocess; subprocess.run(['false', 'bug 12'], check=True)"),
         "in-except": ("xfailed", "\n try: raise ValueError('handled')\n except ValueError: raise OSError('bug 12')"),
         "as-its-message": ("xfailed", "assert 'all wrong' == 'right', 'bug 12'"),
     }
     for name, (_, body) in cases.items():
         project.check(name, f"def test_a(): {body}", "_test.py", known_issue="bug 12")
     project.check("script", f"def main(): {cases['in-finally'][1]}\nmain()", ".py", known_issue="bug 12")
+    for name in ("in-finally", "in-except"):
+        _, body = cases[f"{name}-on-a-worker"] = cases[f"{name}-on-import"] = cases[name]
+        project.check(f"{name}-on-a-worker", f"def test_a(): {body}", "_test.py", known_issue="bug 12", args=["-n1"])
+        project.check(f"{name}-on-import", f"if True: {body}", "_test.py", known_issue="bug 12")
     known, unknown = (f"python -c 'raise ValueError(\"{text}\")'" for text in ("bug 12", "wrong gradients"))
     project.check("both", f"{unknown}\n{known}", known_issue="bug 12")
     project.check("twice", f"{known}\n{known}", known_issue="bug 12")
