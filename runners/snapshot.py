@@ -21,7 +21,7 @@ from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.packages.with_packages import WithPackage, read_with_packages
 from dlmatrix.runners.store.sources import Sources
 from dlmatrix.runners.support.files import FileStore, StoredFile, digest_of, files_under
-from dlmatrix.runners.support.git import checkout_state, project_files
+from dlmatrix.runners.support.git import checkout_state, project_files, top_of_checkout
 
 _NOT_ENTERED = ("__pycache__", "build", "dist", "node_modules", "venv", "results")
 
@@ -59,11 +59,13 @@ class Snapshot:
     git: Source | None
     root: Path
     project_name: str  # as it is installed, if a pytest check needs to know
+    is_checkout: bool  # the same
 
     @classmethod
     def take(cls, jobs: Sequence[Job], root: Path, settings: RunSettings, store: FileStore) -> Snapshot:
         checks = {job.name: job.check for job in jobs}
         installs = settings.has_with_packages or any(job.check.companions or job.image.wheels for job in jobs)
+        has_pytest = any(check.pytest for check in checks.values())
         files_at = cache(partial(project_files, results=settings.results))
         # Every cell has the same checks, and a project can have thousands of files.
         files_of = cache(partial(_check_files, root=root, store=store, files_at=files_at))
@@ -79,7 +81,8 @@ class Snapshot:
                 dict(os.environ),
                 checkout_state(root, ignoring=settings.results),
                 root,
-                Project(root).name if any(check.pytest for check in checks.values()) else "",
+                Project(root).name if has_pytest else "",
+                has_pytest and bool(top_of_checkout(root)),
             )
         except OSError as error:
             raise UsageError(f"Could not read {error.filename}: {error.strerror}. Nothing was launched.") from None

@@ -12,6 +12,7 @@ from typing import Any, Dict, Sequence
 from .cache import digest
 from .install_request import NOTE, REQUEST_VARIABLE, CellWheels
 from .lock import Lock, contents_of, lock_text
+from .overlay import PIP_FOLDER
 from .pip_config import names_a_source
 from .url_secrets import drop_from_installed
 from .uv_commands import Problem, Uv, answer, say
@@ -19,6 +20,11 @@ from .uv_commands import Problem, Uv, answer, say
 _NO_CPU_BUILD = (
     "PyTorch's index of CPU builds could not be used. Taking the usual build, which comes with some gigabytes of CUDA."
 )
+_PIP_COMMAND = """#!/usr/bin/env python
+import runpy, sys
+sys.path.append(sys.prefix + "/{}")
+runpy.run_module("pip", run_name="__main__")
+""".format(PIP_FOLDER)
 
 
 def cell_environment(uv: Uv, request: Sequence[Any]) -> Dict[str, Any]:
@@ -38,6 +44,8 @@ def cell_environment(uv: Uv, request: Sequence[Any]) -> Dict[str, Any]:
         packages = entry / "packages"
         uv.run(["venv", "--quiet", "--no-project", "--python", sys.executable, str(packages)])
         uv.install(lock.values(), ["--python", str(packages), *uv.list_option("--build-constraints")])
+        if "pip" not in lock:
+            _add_pip_apart(uv, packages)
         drop_from_installed(packages)
         overlay = [str(packages / "bin/python"), "-m", "container_tests.harness.overlay", str(entry / "overlay")]
         subprocess.run(overlay, check=True)
@@ -55,13 +63,20 @@ def cell_environment(uv: Uv, request: Sequence[Any]) -> Dict[str, Any]:
 
 
 def _lock(uv: Uv, wheels: CellWheels) -> Lock:
-    # With pip, as in the images that these wheels stand in for: a check may call it.
-    arguments = [uv.write("wheels.txt", ["pip", *wheels.requirements])]
+    arguments = [uv.write("wheels.txt", wheels.requirements)]
     arguments += ["--only-binary=" + name for name in wheels.only_binary]
     for option in ("--constraints", "--build-constraints"):
         arguments += uv.list_option(option)
     # The user's choice of the oldest releases is about their own dependencies.
     return uv.lock([*arguments, "--resolution=highest"], may_be_offline=not wheels.follows_index)
+
+
+def _add_pip_apart(uv: Uv, packages: Path) -> None:
+    """Lets a check call pip, as it can in an image. Among the packages, pip would hide that a project needs it."""
+    lock = uv.lock([uv.write("pip.txt", ["pip"]), "--resolution=highest"])
+    uv.install(lock.values(), ["--python", sys.executable, "--target", str(packages / PIP_FOLDER)])
+    for name in ("pip", "pip3", "pip{}.{}".format(*sys.version_info)):
+        (packages / "bin" / name).write_text(_PIP_COMMAND)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,9 @@ enter_work_folder() {
     [ -n "$DLMATRIX_JOB_PROJECT" ] || return 0
     export DLMATRIX_JOB_COPY="$PWD/${DLMATRIX_JOB_ORIGINAL##*/}"
     mkdir -p "$DLMATRIX_JOB_COPY" && cp -RP "$DLMATRIX_JOB_PROJECT/." "$DLMATRIX_JOB_COPY" || return
+    if [ -n "$DLMATRIX_JOB_IS_CHECKOUT" ]; then
+        (cd "$DLMATRIX_JOB_COPY" && sh "$DLMATRIX_JOB_HARNESS/checkout.sh" "$DLMATRIX_JOB_HISTORY") || return
+    fi
     cd "$DLMATRIX_JOB_COPY${DLMATRIX_JOB_FILES#"$DLMATRIX_JOB_PROJECT"}" || return
     export DLMATRIX_JOB_FILES="$PWD"
     [ -n "$DLMATRIX_JOB_OWN_PACKAGES" ] || return 0
@@ -37,10 +40,17 @@ enter_work_folder() {
     [ ! -d "$DLMATRIX_JOB_ENVIRONMENT" ] || use_environment "$DLMATRIX_JOB_ENVIRONMENT"
 }
 
+# By itself, uv sees none of the packages below our environment.
+wrap_uv() {
+    [ -d "$DLMATRIX_JOB_ENVIRONMENT" ] && dlmatrix_uv=$(command -v uv) || return 0
+    ln -s "$(readlink -f "$dlmatrix_uv")" "$DLMATRIX_JOB_ENVIRONMENT/uv" &&
+        ln -sf "$DLMATRIX_JOB_HARNESS/uv.sh" "$DLMATRIX_JOB_ENVIRONMENT/bin/uv"
+}
+
 if [ -z "$DLMATRIX_JOB_IN_SHELL" ]; then
     mkdir -p "$TMPDIR" && dlmatrix_scratch=$(cd -P "$TMPDIR" && pwd) || exit
     export DLMATRIX_JOB_ENVIRONMENT="$dlmatrix_scratch/dlmatrix-environment"
-    enter_environment && enter_work_folder || exit
+    enter_environment && enter_work_folder && wrap_uv || exit
 fi
 
 # The interface of the narrowest route that holds this IPv4 address, or the address of this name. Few images have `ip`.

@@ -17,6 +17,11 @@ from . import third_party
 from .distributions import own_site_folders, site_folder
 
 MARK = "dlmatrix-overlay"  # launch.sh looks for this file
+PIP_FOLDER = "dlmatrix-pip"  # of a cell's own wheels: see cell_environment.py
+# A script may run `python -m pip`. A project's tests, which have a copy of the project, get only what it declares.
+_PIP_FOR_SCRIPTS = (
+    "import os, sys; os.environ.get('DLMATRIX_JOB_PROJECT') == '' and sys.path.append(sys.prefix + '/{}')\n"
+).format(PIP_FOLDER)
 # An installer writes the second form where the interpreter's path is long, or has a space.
 _PYTHON_SCRIPT = re.compile(rb"#!(/bin/sh\n'''exec' )?[^\n]*\bpython(?!2)")
 _WRAPPER = '#!/bin/sh\nexec "${0%/*}/python" '
@@ -38,12 +43,12 @@ def create(folder: Path, layers: Sequence[Path]) -> Path:
         "import sys; sys.path.extend([one for one in {!a} if one not in sys.path])\n".format(list(map(str, sites)))
     )
     lines += ["import site; site.addsitedir({!a})\n".format(str(site)) for site in sites]
-    (site_folder(folder) / "underneath.pth").write_text("".join(lines))
+    (site_folder(folder) / "underneath.pth").write_text("".join([*lines, _PIP_FOR_SCRIPTS]))
     python = folder / "bin" / "python"
     for layer in layers:
         _add_commands(layer / "bin", python, with_binaries=True)
     _add_commands(Path(sysconfig.get_path("scripts")), python, with_binaries=False)
-    for name in ("etc", "share"):  # where wheels put their data files
+    for name in ("etc", "share", PIP_FOLDER):  # wheels put their data files in the first two
         _merge(folder / name, [prefix / name for prefix in [*layers, Path(sys.prefix)]])
     return python
 

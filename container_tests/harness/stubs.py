@@ -22,13 +22,14 @@ def stub_requirements(distributions: Iterable[Distribution], cache: Cache) -> Di
     return {one.name: "{} @ {}".format(one.name, (entry / name).as_uri()) for name, one in files.items()}
 
 
+def stub_files(distribution: Distribution) -> Dict[str, str]:
+    """The text of each file in the stub's .dist-info folder."""
+    record = "".join("{}.dist-info/{},,\n".format(distribution.stem, name) for name in ("METADATA", "WHEEL", "RECORD"))
+    wheel = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    return {"METADATA": distribution.stub_metadata, "WHEEL": wheel, "RECORD": record}
+
+
 def write_stub(distribution: Distribution, path: Path) -> None:
-    folder = distribution.stem + ".dist-info/"
-    files = {
-        folder + "METADATA": distribution.stub_metadata,
-        folder + "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    files[folder + "RECORD"] = "".join(name + ",,\n" for name in [*files, folder + "RECORD"])
     with zipfile.ZipFile(str(path), "w") as wheel:
-        for name, text in files.items():
-            wheel.writestr(name, text)
+        for name, text in stub_files(distribution).items():
+            wheel.writestr("{}.dist-info/{}".format(distribution.stem, name), text)

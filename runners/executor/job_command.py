@@ -126,6 +126,8 @@ def _project_variables(job: Job, snapshot: Snapshot, host: PreparedHost, install
     return {
         "DLMATRIX_JOB_PROJECT": f"{host.runtime.files}/{brought.folder}",
         "DLMATRIX_JOB_ORIGINAL": str(brought.top),
+        "DLMATRIX_JOB_IS_CHECKOUT": "yes" if snapshot.is_checkout else "",
+        "DLMATRIX_JOB_HISTORY": str(brought.top) if host.runtime.is_users_machine else "",
         "DLMATRIX_JOB_OWN_PACKAGES": " ".join(own_packages),
         "DLMATRIX_JOB_OWN_ADDOPTS": "yes" if "PYTEST_ADDOPTS" in job.check.env else "",
         "DLMATRIX_JOB_SECONDS": str(job.check.timeout),

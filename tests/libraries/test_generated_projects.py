@@ -66,7 +66,6 @@ def test_as_by_hand(seed, env, tmp_path):
         )
         done = project.dlmatrix("run", "*", "--reuse", env=env | generated.env)
         found = as_recorded(project.result(generated.cell))
-        found.packages.pop("pip", None)
 
         story = f"{generated.choices}\n{done.stdout}\n{printed}"
         assert expected.cases or generated.choices["fault"] == "a conflict", story
