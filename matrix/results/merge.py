@@ -47,7 +47,6 @@ def standing(outcomes: Iterable[MergedCheck]) -> list[MergedCheck]:
 
 def _merge_cell(files: Sequence[ResultFile]) -> Iterator[MergedCell]:
     """The builds that count. Where all the results of something are history, its checks have not run."""
-    files = _against_moving_versions(files)
     counted = [file for file in files if not (file.other or file.outdated)]
     lines = {file.line for file in counted}
     changed = {file.line: file for file in files if file.outdated and not file.other and file.line not in lines}
@@ -56,16 +55,6 @@ def _merge_cell(files: Sequence[ResultFile]) -> Iterator[MergedCell]:
         yield _not_run(file, str(file.outdated))
     if not (counted or changed):
         yield _not_run(files[-1], str(files[-1].other))
-
-
-def _against_moving_versions(files: Sequence[ResultFile]) -> Sequence[ResultFile]:
-    """A run of other sources is history, but it still tells what `latest` has become."""
-    last = next((file for file in reversed(files) if file.result.tested.confirmed and not file.other), None)
-    if not (last and last.outdated and last.moving_versions):
-        return files
-    reason = f"a later run found {', '.join(map(str, last.moving_versions))} to be the latest"
-    is_behind = [file.result.tested.confirmed and file.moving_versions != last.moving_versions for file in files]
-    return [replace(file, outdated=reason) if behind else file for file, behind in zip(files, is_behind, strict=True)]
 
 
 def _merge_builds(files: Sequence[ResultFile]) -> Iterator[MergedCell]:
@@ -80,7 +69,7 @@ def _merge_builds(files: Sequence[ResultFile]) -> Iterator[MergedCell]:
             builds.setdefault(file.build, []).append(file)
         elif tries[-1].ended < file.ended and any(check.skipped_by == BY_AXES for check in file.result.checks):
             yield _not_run(tries[-1], f"it ran before, and now {file.result.impossible}")
-    newest = {id(file) for own in reached.values() for file in _newest_of_each_sort(own)}
+    newest = {id(file) for own in reached.values() for file in maybe_newest(own, lambda file: file.sort)}
     for own in builds.values():
         is_superseded = own[0].result.tested.confirmed and newest.isdisjoint(map(id, own))
         merged = _merge_build(own, is_superseded)
@@ -91,16 +80,6 @@ def _merge_builds(files: Sequence[ResultFile]) -> Iterator[MergedCell]:
 def _aim(file: ResultFile) -> object:
     """What the run was asked to test, by name."""
     return file.result.runner, common_name(file.result.tested.image or ""), file.line
-
-
-def _newest_of_each_sort(files: Sequence[ResultFile]) -> Iterator[ResultFile]:
-    """A build for another platform or another Python is no successor."""
-    sorts: dict[object, list[ResultFile]] = {}
-    for file in files:
-        tested = file.result.tested
-        sorts.setdefault((tested.platform, *(tested.python or "").split(".")[:2]), []).append(file)
-    for own in sorts.values():
-        yield from maybe_newest(own)
 
 
 def _takes_up(retry: ResultFile, unreached: ResultFile) -> bool:

@@ -47,11 +47,21 @@ class ResultFile:
     def build(self) -> Build:
         return Build(self.result.tested.runtime, self.result.lock, frozenset(self.revisions.values()))
 
+    @cached_property
+    def meanings(self) -> dict[object, str]:
+        """What the run found each name to mean: a file or a folder on top, and `latest` or `nightly` in its cell."""
+        found: dict[object, str] = dict(self.revisions.items())
+        versions = [self.result.packages.get(axis.name) for axis in self.cell.axes if axis.value == LATEST]
+        if self.cell.version in MOVING_VERSIONS:
+            versions.append(self.result.version)
+        if versions and self.result.tested.confirmed:
+            found[self.cell, self.line, self.sort] = ", ".join(map(str, versions))
+        return found
+
     @property
-    def moving_versions(self) -> list[str | None]:
-        """What the `latest` or `nightly` in the cell's name came to."""
-        on_axes = [self.result.packages.get(axis.name) for axis in self.cell.axes if axis.value == LATEST]
-        return [self.result.version, *on_axes] if self.cell.version in MOVING_VERSIONS else on_axes
+    def sort(self) -> tuple[str | None, ...]:
+        """A build for another platform or another Python is no successor."""
+        return self.result.tested.platform, *(self.result.tested.python or "").split(".")[:2]
 
     @property
     def line(self) -> tuple[Kind, frozenset[str]]:

@@ -6,7 +6,7 @@ dated in the reader's future may have been made at any time, so it is never take
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -31,10 +31,16 @@ def in_order(files: Iterable[ResultFile], now: datetime | None = None) -> list[R
     return sorted(placed, key=lambda file: file.ended)
 
 
-def maybe_newest(files: Sequence[ResultFile]) -> list[ResultFile]:
-    """The file that began last. If its date is in the future, the last with a credible date may really be newer."""
-    credible = [file for file in files if not file.in_the_future]
-    return [max(reversed(among), key=lambda file: file.began) for among in (files, credible) if among]
+def maybe_newest(
+    files: Iterable[ResultFile], of_each: Callable[[ResultFile], object] = lambda _: None
+) -> list[ResultFile]:
+    """The file that began last, of each group. If its date is in the future, the last credible one may be newer."""
+    newest: dict[object, ResultFile] = {}
+    for file in sorted(files, key=lambda file: file.began):
+        newest[of_each(file), "of all"] = file
+        if not file.in_the_future:
+            newest[of_each(file), "credible"] = file
+    return list(newest.values())
 
 
 def clock_warnings(files: Sequence[ResultFile]) -> Iterator[str]:

@@ -53,7 +53,7 @@ class ResultSet:
         """Merges the results of these cells, or of all. `mark` says which of them are history: see `Request`."""
         ordered = list(_with_image_ids(in_order(files, now)))
         chosen = [file for file in ordered if not cells or file.result.cell in cells]
-        merged = merge(_against_newest_revisions(mark(chosen), ordered))
+        merged = merge(_against_newest(mark(chosen), ordered))
         return cls(merged, chosen, unreadable, list(clock_warnings(ordered)))
 
     @cached_property
@@ -135,13 +135,13 @@ class ResultSet:
 
     def only_latest(self) -> ResultSet:
         """Keeps each cell's newest image and newest wheels, with any later try that never got as far as them."""
-        lines: dict[object, list[ResultFile]] = {}
-        for file in (file for merged in self.merged for file in merged.files):
-            lines.setdefault((file.cell, file.line, file.result.runner, file.result.tested.platform), []).append(file)
-        newest: set[int] = set()
-        for files in lines.values():
-            confirmed = [file for file in files if file.result.tested.confirmed]
-            newest.update(map(id, [*maybe_newest(files), *maybe_newest(confirmed)]))
+
+        def line_of(file: ResultFile) -> object:
+            return file.cell, file.line, file.result.runner, file.result.tested.platform
+
+        files = [file for merged in self.merged for file in merged.files]
+        confirmed = [file for file in files if file.result.tested.confirmed]
+        newest = set(map(id, [*maybe_newest(files, line_of), *maybe_newest(confirmed, line_of)]))
         return self._holding(one for one in self.merged if not (one.files and newest.isdisjoint(map(id, one.files))))
 
     def only_checks(self, is_wanted: Callable[[str], bool]) -> ResultSet:
@@ -168,18 +168,18 @@ def _with_image_ids(files: list[ResultFile]) -> Iterator[ResultFile]:
         yield file.with_tested(image_id=image_id) if image_id else file
 
 
-def _against_newest_revisions(files: Iterable[ResultFile], everything: Iterable[ResultFile]) -> Iterator[ResultFile]:
-    """Where there is no checkout to ask, a file or a folder is what it was in the newest run, of any cell."""
-    by_origin: dict[str, list[ResultFile]] = {}
+def _against_newest(files: Iterable[ResultFile], everything: Iterable[ResultFile]) -> Iterator[ResultFile]:
+    """A name that no checkout has answered for means what it did in the newest run, even if that run is history."""
+    by_name: dict[object, list[ResultFile]] = {}
     for file in everything:
-        if file.revisions and file.result.status is not Status.SKIPPED:
-            for origin in file.revisions:
-                by_origin.setdefault(origin, []).append(file)
-    newest = {origin: {file.revisions[origin] for file in maybe_newest(own)} for origin, own in by_origin.items()}
+        if file.meanings and file.result.status is not Status.SKIPPED:
+            for name in file.meanings:
+                by_name.setdefault(name, []).append(file)
+    newest = {name: {file.meanings[name] for file in maybe_newest(own)} for name, own in by_name.items()}
     for file in files:
-        for origin, label in file.revisions.items():
-            if not file.outdated and origin not in file.unchanged and label not in newest.get(origin, [label]):
-                file = replace(file, outdated=f"it ran only with an older revision than {min(newest[origin])}")
+        for name, meaning in file.meanings.items():
+            if not file.outdated and name not in file.unchanged and meaning not in newest.get(name, [meaning]):
+                file = replace(file, outdated=f"it ran only with an older revision than {min(newest[name])}")
         yield file
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import cattrs
 
+from dlmatrix.container_tests.harness.distributions import file_hash
 from dlmatrix.container_tests.harness.lock import read_lock
 from dlmatrix.matrix.results.merged import ResultFile
 from dlmatrix.runners.config.project import Project, settings_above
@@ -113,15 +114,12 @@ def _state(digest: str, is_executable: bool, is_link: bool) -> str:
 
 
 def _state_now(root: Path, name: str, was_a_link: bool) -> str | None:
-    path, digest = root / name, hashlib.sha256()
+    path = root / name
     try:
         if was_a_link and path.is_symlink():
             return _state(hashlib.sha256(os.fsencode(path.readlink())).hexdigest(), False, True)
         if not path.is_file():
             return None
-        with path.open("rb") as file:
-            while block := file.read(2**20):
-                digest.update(block)
-        return _state(digest.hexdigest(), bool(path.stat().st_mode & stat.S_IXUSR), False)
+        return _state(file_hash(path), bool(path.stat().st_mode & stat.S_IXUSR), False)
     except (OSError, ValueError):
         return None
