@@ -10,6 +10,7 @@ from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
 from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.axis import RESOLUTION, value_on
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check, is_test_file
 from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.result import Source
@@ -17,6 +18,7 @@ from dlmatrix.runners.config.project import Project, settings_above, settings_in
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.hosts.workspace import LIBRARY, Files
 from dlmatrix.runners.packages.mirror import MIRROR, Mirror
+from dlmatrix.runners.packages.resolution import Resolution
 from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.packages.with_packages import WithPackage, read_with_packages
 from dlmatrix.runners.store.sources import Sources
@@ -54,6 +56,7 @@ class Snapshot:
     inputs: Mapping[str, str | PurePosixPath]  # by option; a path is a name in the workspace
     input_files: Files
     with_packages: Sequence[WithPackage]
+    resolutions: Mapping[str, Resolution]  # by the axis's value
     uv_files: Files  # the user's settings for uv, and what those name
     environ: Mapping[str, str]
     git: Source | None
@@ -71,12 +74,15 @@ class Snapshot:
         files_of = cache(partial(_check_files, root=root, store=store, files_at=files_at))
         try:
             inputs, input_files = _inputs(settings.inputs, store)
+            with_packages = read_with_packages(settings, root, store)
+            values = filter(None, {value_on(RESOLUTION, job.cell.axes) for job in jobs})
             return cls(
                 built_in_files(store),
                 {name: files_of(check) for name, check in checks.items()},
                 inputs,
                 input_files,
-                read_with_packages(settings, root, store),
+                with_packages,
+                {value: Resolution.read(value, with_packages, root, settings.results, store) for value in values},
                 _uv_files(UvSettings(settings, root), settings.results, store) if installs else {},
                 dict(os.environ),
                 checkout_state(root, ignoring=settings.results),
@@ -89,6 +95,9 @@ class Snapshot:
 
     def of(self, job: Job) -> CheckFiles:
         return self.by_job[job.name]
+
+    def resolution_of(self, job: Job) -> Resolution | None:
+        return self.resolutions.get(value_on(RESOLUTION, job.cell.axes) or "")
 
     def sources_for(self, jobs: Sequence[Job]) -> dict[str, Sources]:
         """The project's files that these jobs rest on, by the hashes and the labels that results have for them."""

@@ -21,6 +21,7 @@ from typing import Any, Iterator, List, Sequence, Set
 import pytest
 
 from container_tests.harness import third_party
+from container_tests.harness.deprecations import DeprecationPlugin
 
 _DIRECT_CAUSE = "The above exception was the direct cause of the following exception:"
 # The lines of pytest's messages that repeat what the test's source says.
@@ -219,12 +220,13 @@ def main() -> int:
     # This folder's own modules must not stand in for the user's.
     sys.path.pop(0)
     exec(third_party.statement_for(Path(__file__).resolve().parents[1]))
-    plugins: List[object] = [recorder]
     sources = Path(os.environ.get("DLMATRIX_JOB_ENVIRONMENT", os.devnull), "sources.json")
+    places = json.loads(sources.read_text()) if sources.exists() else {}
+    plugins: List[object] = [recorder, DeprecationPlugin(recorder.record, places)]
     if sources.exists():
         from container_tests.harness.build_plugin import BuildPlugin
 
-        plugins.append(BuildPlugin(json.loads(sources.read_text()).values()))
+        plugins.append(BuildPlugin(places.values()))
     # The project may have a package of this name too.
     for name in [name for name in sys.modules if name.partition(".")[0] == "container_tests"]:
         del sys.modules[name]

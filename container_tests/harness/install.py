@@ -58,6 +58,7 @@ def install(uv: Uv, target: str, *request: Sequence[Any]) -> Dict[str, Any]:
         "added": added,
         "replaced": {name: below[name].version for name in added if name in below},
         "wheels": sorted(own),
+        "lowered": sorted(locker.floors),
         "unknown_extras": sorted({(canonical(name), extra) for name, extra in unknown_extras}),
         "lock": lock_text(package.with_paths(uv.on_users_machine).to_store() for package in stored),
     }

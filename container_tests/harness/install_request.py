@@ -45,6 +45,13 @@ class Packages(NamedTuple):
     overrides: Sequence[str]
     hashes: Dict[str, Sequence[str]]  # that the requirement files allow, by package
     with_sources: Sequence[str]  # the packages for which the project names a source
+    # For a cell at the lowest resolution.
+    floored: Sequence[str] = ()  # the declared requirements that have a floor
+    unfloored: Sequence[str] = ()
+    index_options: Sequence[str] = ()  # in the requirement files
+    listed_constraints: Sequence[str] = ()  # the same
+    # For a cell at the locked resolution: each package of the project's lock file.
+    locked: Sequence[str] = ()
 
 
 class Base(NamedTuple):

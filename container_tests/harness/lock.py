@@ -35,6 +35,11 @@ class Locked:
         return "\ndirectory =" in self.text
 
     @property
+    def is_compiled(self) -> bool:
+        """Whether it has a wheel for some particular platform."""
+        return any(tag != "any" for tag in re.findall(r'-([\w.]+)\.whl["?#]', self.text))
+
+    @property
     def local_path(self) -> Optional[Path]:
         """Its folder or its file, if it was asked for by one."""
         found = None if self.is_from_an_index else _PATH.search(self.text)

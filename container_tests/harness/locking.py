@@ -2,15 +2,16 @@
 
 import re
 import shutil
-from typing import Dict, List, Mapping, Sequence, Set
+from typing import Dict, List, Mapping, Sequence, Set, Tuple
 
 from .cache import digest
 from .distributions import Distribution, canonical, file_hash
+from .floors import FloorFinder, name_of, requiring_only
 from .install_request import Base, Packages
 from .lock import Lock, Locked
 from .pip_config import names_a_source
 from .stubs import stub_requirements
-from .uv_commands import NO_SOLUTION, Problem, Uv, say
+from .uv_commands import NO_SOLUTION, Problem, Uv, packages_named_in, say
 
 _NO_SUCH_PACKAGE = re.compile(r"not found in|no versions? of|no (usable )?wheels")
 _BUILT_FOR_ONE_TORCH = ("torchvision", "torchaudio")
@@ -25,6 +26,7 @@ class Locker:
 
     def __init__(self, uv: Uv, packages: Packages, base: Base, present: Mapping[str, Distribution]) -> None:
         self.copied_wheels: Dict[str, str] = {}  # the user's own path of each wheel in the cache
+        self.floors: Dict[str, str] = {}  # the version of each dependency that was lowered
         self._uv = uv
         self._packages = packages
         self._resolves_anew = bool(base.cell_environment)
@@ -43,10 +45,19 @@ class Locker:
             kept = set(self._stubs) - self._held - set(packages.with_sources)
             self._constrained = {name: self._stubs[name] for name in kept}
         self._released: Set[str] = set()
+        self._locked: Dict[str, List[str]] = {}
+        for line in packages.locked:
+            if name_of(line) not in self._held:
+                self._locked.setdefault(name_of(line), []).append(line)
+        for name, lines in self._locked.items():
+            self._required.pop(name, None)
+            self._constrained[name] = "\n".join(line for line in lines if " @ " not in line)
 
     def lock(self, build_options: Sequence[str]) -> Lock:
         """The lock, without the packages that stay as they are."""
-        lock = self._with_torchs_own_build(self._loosening(build_options), build_options)
+        lock = self._at_floors(build_options) if self._packages.floored else self._loosening(build_options)
+        lock = self._with_torchs_own_build(lock, build_options)
+        self._warn_of_unlocked(lock)
         replaced = [name for name in self._held if name in lock and not self._is_stub(lock[name])]
         if replaced:
             name = replaced[0]
@@ -81,6 +92,36 @@ class Locker:
             self.copied_wheels[str(local)] = path
         return local.as_uri() + self._packages.paths[path]
 
+    def _at_floors(self, options: Sequence[str]) -> Lock:
+        held = [self._present[name] for name in sorted(self._held)]
+        if not self._resolves_anew:
+            held = [requiring_only(one, self._packages.floored) for one in held]
+        try:
+            self.floors = FloorFinder(self._uv, self._packages, held, options).versions()
+            for name in self.floors:
+                self._required.pop(name, None)
+                self._constrained.pop(name, None)
+            return self._loosening(options)
+        except Problem as problem:
+            if NO_SOLUTION not in str(problem):
+                raise
+            # A conflict that has nothing to do with the floors is told as in any other cell.
+            self.floors = {}
+            self._loosening(options)
+            raise Problem("floors", str(problem)) from None
+
+    def _warn_of_unlocked(self, lock: Lock) -> None:
+        moved = []
+        for name in sorted(self._released & set(self._locked) & set(lock)):
+            versions = [version for _, version in _versions_in(self._locked[name])]
+            if lock[name].version not in versions:
+                moved.append("{} {} (locked at {})".format(name, lock[name].version, " or ".join(versions)))
+        if moved:
+            self._uv.warnings.append(
+                "The cell's framework or the project's requirements rule out what the lock file has of some packages, "
+                "so the checks ran with {}.".format(", ".join(moved))
+            )
+
     def _loosening(self, options: Sequence[str]) -> Lock:
         """Tries again for as long as uv blames something that may give way."""
         while True:
@@ -99,15 +140,20 @@ class Locker:
 
         constraints = [*packages.constraints, *more_constraints, *kept(self._constrained)]
         constraints += [self._stubs[name] for name in sorted(self._held)]
+        constraints += ["{}=={}".format(*floor) for floor in sorted(self.floors.items())]
+        locked = [line for lines in self._locked.values() for line in lines]
         arguments = [uv.write("requirements.txt", [*self._sources, *kept(self._required)])]
         arguments += [str(uv.here(path)) for path in packages.requirement_files]
         arguments += [uv.write("framework.txt", self._framework)]
         arguments += ["--group={}:{}".format(uv.root / "pyproject.toml", name) for name in packages.groups]
         arguments += uv.list_option("--constraints", constraints)
-        arguments += uv.list_option("--overrides", packages.overrides)
+        arguments += uv.list_option("--overrides", [*packages.overrides, *(line for line in locked if " @ " in line)])
         arguments += uv.list_option("--excludes")
-        preferred = [self._as_locked(name) for name in self._released if not self._resolves_anew]
-        return uv.lock([*arguments, *options], preferred)
+        preferred = [(name, version) for name, version in _versions_in(locked) if name in self._released]
+        if not self._resolves_anew:
+            preferred += [(name, self._present[name].version) for name in self._released - set(self._locked)]
+        tables = [Locked('name = "{}"\nversion = "{}"'.format(*pair)) for pair in preferred]
+        return uv.lock([*arguments, *options], tables)
 
     def _in_the_way(self, problem: Problem) -> Set[str]:
         """The packages that may give way for another try. Raises if no other try can help."""
@@ -117,7 +163,7 @@ class Locker:
             return kept  # they may have led uv back to a release that is too old to build
         if NO_SOLUTION not in said and "conflicting URLs" not in said:
             raise problem
-        named = set(map(canonical, re.findall(r"([\w.-]+)(?:\[[^\]]*\]|\{[^}]*\})?(?:[<>=!~`]| @)", said)))
+        named = packages_named_in(said)
         if named & kept:
             return named & kept
         if named.isdisjoint(self._held) and _NO_SUCH_PACKAGE.search(said):
@@ -150,14 +196,18 @@ class Locker:
         )
         return lock
 
-    def _as_locked(self, name: str) -> Locked:
-        return Locked('name = "{}"\nversion = "{}"'.format(name, self._present[name].version))
-
     def _is_stub(self, package: Locked) -> bool:
         path = package.local_path
         return path is not None and self._stubs.get(package.name, "").endswith(path.as_uri())
 
     def _stays(self, package: Locked) -> bool:
-        if package.name in self._released and not self._resolves_anew and package.is_from_an_index:
-            return package.version == self._present[package.name].version
+        if package.name in self._present and not self._resolves_anew and package.is_from_an_index:
+            is_chosen = package.name in {*self._released, *self.floors, *self._locked}
+            return is_chosen and package.version == self._present[package.name].version
         return self._is_stub(package)
+
+
+def _versions_in(pins: Sequence[str]) -> List[Tuple[str, str]]:
+    """The package and the version of each pin that is not a URL."""
+    found = [re.match(r"([\w.-]+)==([^\s;]+)", pin) for pin in pins]
+    return [(canonical(pin.group(1)), pin.group(2)) for pin in found if pin]

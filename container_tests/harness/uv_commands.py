@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterable, List, Mapping, Optional, Sequence
+from typing import Any, Callable, Dict, Iterable, List, Mapping, Optional, Sequence, Set
 
 from .cache import Cache
+from .distributions import canonical
 from .install_request import ANSWER, Setup
 from .lock import Lock, Locked, lock_text, read_lock
 from .pip_config import LIST_VARIABLES, binary_options, list_files, uv_variables, wanted_defaults
@@ -21,7 +23,7 @@ _FROM_MEMORY = "The package index could not be reached, so the packages are thos
 
 
 class Problem(Exception):
-    """Why an install ended. `kind` is conflict, unreachable, build, uv or other."""
+    """Why an install ended. `kind` is conflict, floors, unreachable, build, uv or other."""
 
     def __init__(self, kind: str, said: str) -> None:
         super().__init__(said)
@@ -123,6 +125,11 @@ class Uv:
             )
         environ.update(setup.variables, UV_NO_WRAP="1", NO_COLOR="1")
         return {name: value for name, value in environ.items() if name not in LIST_VARIABLES.values()}
+
+
+def packages_named_in(refusal: str) -> Set[str]:
+    """The packages whose versions uv speaks of, in its account of why nothing fits."""
+    return set(map(canonical, re.findall(r"([\w.-]+)(?:\[[^\]]*\]|\{[^}]*\})?(?:[<>=!~`]| @)", refusal)))
 
 
 def _kind_of(said: str) -> str:

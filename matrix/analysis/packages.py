@@ -49,6 +49,18 @@ def with_companions(result: CellResult, checks: Collection[str]) -> dict[str, st
     return packages
 
 
+def describe_floors(result: CellResult) -> list[str]:
+    """Says at which version each direct dependency was found, in a cell at the lowest resolution."""
+    packages = with_companions(result, [check.name for check in result.checks])
+    floors = {name: declared for name, declared in result.floors.items() if name in packages}
+    sentences = []
+    if lowered := [f"{name} {packages[name]} for {declared}" for name, declared in floors.items() if declared]:
+        sentences.append(f"At their floors: {'; '.join(lowered)}.")
+    if others := [f"{name} {packages[name]}" for name, declared in floors.items() if not declared]:
+        sentences.append(f"With no floor to go to: {', '.join(others)}.")
+    return sentences
+
+
 def describe_packages(changes: Sequence[PackageChange] | None, most: int | None = None) -> str:
     if changes is None:
         return "The packages were not recorded."

@@ -1,4 +1,4 @@
-"""The further axes of a matrix: the Python, the version of any package, and the accelerator model."""
+"""The further axes of a matrix: the Python, any package, the project's own dependencies, and the accelerator."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from dlmatrix.matrix.model.processor import MODELS, model_named
 
 PYTHON = "python"
 ACCELERATOR = "accelerator"
+RESOLUTION = "resolution"
 LATEST = "latest"
+LOWEST, LOCKED, HIGHEST = RESOLUTIONS = ("lowest", "locked", "highest")
 _PACKAGE = r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?"
 _RELEASE = r"[0-9]+(\.[0-9]+)*"
 _PRERELEASE = rf"{_RELEASE}((a|b|rc|\.dev|\.post)[0-9]+)+"
@@ -24,12 +26,14 @@ _LONGEST = 60  # of a name or a value, as a cell's name is also a folder's
 class Axis(NamedTuple):
     """A cell's place along one axis."""
 
-    name: str  # python, accelerator, or a package's canonical name
+    name: str  # python, accelerator, resolution, or a package's canonical name
     value: str
 
     @property
     def label(self) -> str:
-        """Its part of a cell's name: py3.11, numpy1.26 or t4."""
+        """Its part of a cell's name: py3.11, numpy1.26, lowest or t4."""
+        if self.name == RESOLUTION:
+            return self.value
         if self.name == PYTHON:
             return f"py{self.value}"
         if self.name == ACCELERATOR:
@@ -40,7 +44,7 @@ class Axis(NamedTuple):
 
     @property
     def is_package(self) -> bool:
-        return self.name not in (PYTHON, ACCELERATOR)
+        return self.name not in (PYTHON, ACCELERATOR, RESOLUTION)
 
     @property
     def requirement(self) -> str:
@@ -53,9 +57,9 @@ class Axis(NamedTuple):
 
     @property
     def position(self) -> tuple[str, tuple[float, ...], str]:
-        """Sorts the values of one axis: versions by number, and accelerators by age."""
-        if self.name == ACCELERATOR:
-            known = list(MODELS)
+        """Sorts the values of one axis: versions by number, and accelerators and resolutions by age."""
+        if self.name in (ACCELERATOR, RESOLUTION):
+            known = [*MODELS, *RESOLUTIONS]
             return self.name, (known.index(self.value) if self.value in known else len(known),), self.value
         return self.name, version_order(self.value), self.value
 
@@ -90,10 +94,12 @@ def read_axes(keywords: Mapping[str, object]) -> Iterator[list[Axis]]:
     for keyword, given in keywords.items():
         name = canonicalize_name(keyword)
         if not re.fullmatch(_PACKAGE, keyword) or len(keyword) > _LONGEST:
-            raise UsageError(f"{keyword!r} is neither python, accelerator nor the name of a package.")
+            raise UsageError(f"{keyword!r} is neither python, accelerator, resolution nor the name of a package.")
         if name in ("py", "pythons", "accelerators", "gpu", "gpus"):
             meant = PYTHON if name.startswith("py") else ACCELERATOR
             raise UsageError(f"{keyword}= would be taken for a package. Write {meant}=.")
+        if name == "resolutions":
+            raise UsageError(f"{keyword}= would be taken for a package. Write {RESOLUTION}=.")
         if name == "version":
             raise UsageError("version= would be taken for a package. Choose the framework's versions with only().")
         if name in seen:
@@ -115,7 +121,10 @@ def _read_value(name: str, value: object) -> Axis:
             return Axis(name, read_model(value))
         except ValueError as error:
             raise UsageError(f"{value!r} in accelerator is not usable. {error}") from None
-    if name == PYTHON:
+    if name == RESOLUTION:
+        if value not in RESOLUTIONS:
+            raise UsageError(f"{value!r} in resolution is not usable. Give {LOWEST}, {LOCKED} or {HIGHEST}.")
+    elif name == PYTHON:
         if not re.fullmatch(r"3(\.(0|[1-9][0-9]*)){1,2}", value) or is_too_old(value):
             raise UsageError(f'{value!r} in python is not usable. Write it like "3.11"; the oldest is {OLDEST_PYTHON}.')
     elif not re.fullmatch(f"{_RELEASE}|{_PRERELEASE}|{LATEST}", value):

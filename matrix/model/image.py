@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dlmatrix.matrix.model.axis import ACCELERATOR, PYTHON, Axis, value_on
+from dlmatrix.matrix.model.axis import PYTHON, Axis, value_on
 from dlmatrix.matrix.model.cell import MOVING_VERSIONS, Cell
 from dlmatrix.matrix.model.image_uri import Registry
 from dlmatrix.matrix.model.processor import PROCESSORS
@@ -94,8 +94,8 @@ class Image:
 
     @property
     def software_axes(self) -> list[Axis]:
-        """Its axes that say what it holds, as that of the accelerator does not."""
-        return [axis for axis in self.axes if axis.name != ACCELERATOR]
+        """Its axes that say what it holds, as those of the accelerator and the resolution do not."""
+        return [axis for axis in self.axes if axis.is_package or axis.name == PYTHON]
 
     @property
     def series(self) -> str:
@@ -111,7 +111,7 @@ class Image:
         Its wheels take over from a container image that is not known to hold the value.
         """
         changed = replace(self, axes=(*self.axes, axis))
-        if axis.name == ACCELERATOR or not self.wheels:
+        if axis not in changed.software_axes or not self.wheels:
             return changed
         if axis.is_package:
             return replace(changed, wheels=_overridden(tuple(self.wheels), axis)).on_wheels()

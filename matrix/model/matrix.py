@@ -123,9 +123,9 @@ class Matrix:
         return Matrix(self.images, kept, cells=chosen)
 
     def across(self, **axes: str | Iterable[str]) -> Matrix:
-        """The same cells at every combination of these Pythons, packages' versions and accelerator models.
+        """The same cells at every combination of these values: `across(python=["3.11", "3.13"], numpy=["1.26", "2"])`.
 
-        Any keyword but `python` and `accelerator` is a package: `across(python=["3.11", "3.13"], numpy=["1.26", "2"])`.
+        Any keyword but `python`, `accelerator` and `resolution` is a package.
         """
         try:
             values = list(read_axes(axes))

@@ -11,6 +11,7 @@ from dlmatrix.matrix.analysis.diagnosis import diagnose
 from dlmatrix.matrix.analysis.failure_groups import Problem, problems_of
 from dlmatrix.matrix.analysis.log_excerpt import excerpt, traceback_excerpt
 from dlmatrix.matrix.analysis.metrics import describe
+from dlmatrix.matrix.analysis.packages import describe_floors
 from dlmatrix.matrix.results.result import CellResult, CheckResult, Status
 from dlmatrix.matrix.results.text import (
     and_more,
@@ -56,6 +57,7 @@ def _heading(result: CellResult) -> Iterator[str]:
     if result.impossible:
         return
     yield f"Tested: {what_was_tested(result)}"
+    yield from describe_floors(result)
     if result.git:
         yield f"Commit: {commit(result.git)}"
     for host in result.hosts:

@@ -10,15 +10,18 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
+from dlmatrix.matrix.analysis.deprecations import NewDeprecation
 from dlmatrix.matrix.analysis.failure_groups import Cause
 from dlmatrix.matrix.analysis.first_bad_version import Boundary
 from dlmatrix.matrix.analysis.gate import Gate
 from dlmatrix.matrix.analysis.history import History, Streak
 from dlmatrix.matrix.analysis.log_excerpt import tail_lines
+from dlmatrix.matrix.analysis.packages import with_companions
 from dlmatrix.matrix.analysis.search.past_runs import bisect_command
 from dlmatrix.matrix.report.headline import Headline
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.results.merged import MergedCell, MergedCheck
+from dlmatrix.matrix.results.result import CellResult
 from dlmatrix.matrix.results.text import printable
 
 FORMAT = 1
@@ -41,6 +44,7 @@ def render(report: Report) -> str:
             "causes": list(map(_cause, report.causes)),
             "boundaries": [_break(boundary) for boundary in report.boundaries if boundary.breaks],
             "fixes": [_fix(boundary) for boundary in report.boundaries if not boundary.breaks],
+            "deprecations": list(map(_deprecation, report.deprecations)),
             "history": list(map(_history, report.histories)),
             "leftovers": report.leftovers,
             "unreadable": results.unreadable,
@@ -98,11 +102,17 @@ def _cell(merged: MergedCell, report: Report) -> dict[str, object]:
         "python": latest and latest.python,
         "driver": latest and latest.driver,
         "cuda": latest and latest.cuda,
+        "floors": latest and _floors(latest),
         "accelerators": merged.accelerators,
         "warnings": merged.warnings,
         "hosts": [host for file in merged.files for host in file.result.hosts],
         "checks": [_check(check, report) for check in merged.checks],
     }
+
+
+def _floors(result: CellResult) -> dict[str, object]:
+    packages = with_companions(result, [check.name for check in result.checks])
+    return {name: {"declared": floor or None, "version": packages.get(name)} for name, floor in result.floors.items()}
 
 
 def _check(check: MergedCheck, report: Report) -> dict[str, object]:
@@ -151,6 +161,10 @@ def _what_turned(boundary: Boundary) -> dict[str, object]:
         "untested": boundary.untested,
         "packages": boundary.packages,
     }
+
+
+def _deprecation(new: NewDeprecation) -> dict[str, object]:
+    return {**_fields(new.deprecation), "checks": list(map(_place, new.checks)), "not_in": new.not_in.name}
 
 
 def _history(history: History) -> dict[str, object]:

@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
+from dlmatrix.matrix.analysis.deprecations import NewDeprecation, new_deprecations
 from dlmatrix.matrix.analysis.failure_groups import Cause, Problem, by_cause
 from dlmatrix.matrix.analysis.first_bad_version import Boundary, boundaries
 from dlmatrix.matrix.analysis.gate import Gate
@@ -81,6 +82,10 @@ class Report:
     @cached_property
     def boundaries(self) -> list[Boundary]:
         return boundaries(self.results.merged, self.declared)
+
+    @cached_property
+    def deprecations(self) -> list[NewDeprecation]:
+        return new_deprecations(check for merged in self.newest.values() for check in merged.checks)
 
     @cached_property
     def histories(self) -> list[History]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dlmatrix.matrix.analysis.failure_groups import NO_REASON, Cause
 from dlmatrix.matrix.analysis.history import Flaky, History, Streak
 from dlmatrix.matrix.analysis.metrics import describe
-from dlmatrix.matrix.analysis.packages import describe_packages
+from dlmatrix.matrix.analysis.packages import describe_floors, describe_packages
 from dlmatrix.matrix.analysis.search.past_runs import bisect_command
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.results.merged import LONG_AGO, MergedCell, MergedCheck
@@ -95,12 +95,14 @@ def sections(report: Report, most_packages: int | None = None) -> list[Section]:
         Section("warnings", "Warnings", list(_warnings(report))),
         Section("since", "Failing since", list(_failing_since(report, most_packages))),
         Section("boundaries", "Version boundaries", list(_boundaries(report, most_packages))),
+        Section("deprecations", "New deprecations", list(_deprecations(report))),
         Section("flaky", "Flaky", list(_flaky(report))),
         Section("not-run", "Not run", list(_not_run(report))),
         Section("impossible", "Skipped combinations", list(_impossible(report))),
         Section("old", "Old results", list(_old_results(report))),
         Section("notable", notable, list(_notable(report))),
         Section("recent", "Recent runs, oldest first", [_recent_runs(history) for history in report.histories]),
+        Section("floors", "Floors", list(_floors(report))),
         Section("metrics", "Metrics", list(_metrics(report))),
         Section("cases", "Test cases", list(_cases(report))),
         Section("accelerators", "Accelerators", list(_accelerators(report))),
@@ -194,6 +196,12 @@ def _boundaries(report: Report, most_packages: int | None) -> Iterator[Entry]:
         yield Entry(f"{boundary}. {describe_packages(boundary.packages, most_packages)}")
 
 
+def _deprecations(report: Report) -> Iterator[Entry]:
+    for new in report.deprecations:
+        text = f"{str(new.deprecation).rstrip('.')}. Not in {new.not_in.name}."
+        yield Entry(text, _places((check.cell.name, None) for check in new.checks))
+
+
 def _flaky(report: Report) -> Iterator[Entry]:
     for history in report.histories:
         for flaky in history.flaky:
@@ -253,6 +261,15 @@ def _recent_runs(history: History) -> Entry:
     recent = history.recent
     note = f"{history.kind}, since {day(recent[0].last_active)}"
     return Entry("", [Place(history.cell.name, note)], [history.status_of(file) for file in recent])
+
+
+def _floors(report: Report) -> Iterator[Entry]:
+    alike: dict[str, list[tuple[str, None]]] = {}
+    for merged in report.newest.values():
+        if merged.latest and (sentences := describe_floors(merged.latest)):
+            alike.setdefault(" ".join(sentences), []).append((merged.cell.name, None))
+    for text, named in alike.items():
+        yield Entry(text, _places(named))
 
 
 def _metrics(report: Report) -> Iterator[Entry]:

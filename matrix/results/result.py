@@ -126,6 +126,24 @@ class Case:
 
 
 @dataclass(frozen=True, slots=True)
+class Deprecation:
+    """A deprecation warning, at the line of the project's own code that led to it."""
+
+    file: str
+    line: int
+    category: str
+    message: str
+
+    @property
+    def place(self) -> tuple[str, int, str]:
+        """The same in every release of the library, however that words its message."""
+        return self.file, self.line, self.category
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.category}: {self.message}"
+
+
+@dataclass(frozen=True, slots=True)
 class RanOn:
     """The hardware that a check ran on. `CheckResult.hardware` says the same for people."""
 
@@ -201,6 +219,7 @@ class CheckResult:
     measured_on: str | None = None  # the kind of hardware: the same wherever its metrics can be compared
     declaration: str | None = None  # a hash of the check as the noxfile declared it
     ran_at: datetime | None = None  # when a reused check really ended
+    deprecations: tuple[Deprecation, ...] | None = None  # None unless pytest was watched for them
 
     @property
     def is_ruled_out(self) -> bool:
@@ -257,6 +276,8 @@ class CellResult:
     lock: str | None = None  # a hash of the files that dlmatrix installed, which pylock.toml lists
     noxfile: str | None = None  # the name of the one that declared the cell, or "" for the built-in matrix
     cleanup: str | None = None  # the command that ends what the run has left
+    # At the lowest resolution, each direct dependency's declared range. It is empty if there was no floor to go to.
+    floors: dict[str, str] = field(default_factory=dict)
 
     @property
     def status(self) -> Status:

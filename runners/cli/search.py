@@ -25,7 +25,7 @@ from dlmatrix.runners.cli.select_runner import select_runner
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.executor.runner import Runner
-from dlmatrix.runners.search.requirement_lines import as_lines
+from dlmatrix.runners.packages.requirement_lines import as_lines
 from dlmatrix.runners.search.trials import TrialExecutor
 from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.support.cache_dir import cache_folder

@@ -68,6 +68,7 @@ class AttemptArtifacts:
             log=self._relative(log),
             metrics=metrics,
             cases=verdict.cases,
+            deprecations=verdict.deprecations,
             ran_on=ran_on,
             failure=verdict.failure,
             warnings=tuple(dict.fromkeys(warnings)),

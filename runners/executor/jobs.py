@@ -41,7 +41,8 @@ class JobExecutor:
         self._attempt_type = attempt_type
 
     def installer(self, jobs: Sequence[Job], lease_log: LeaseLog, cancel: CancelToken) -> LeaseInstaller:
-        return LeaseInstaller(jobs, self.snapshot.with_packages, self.context, self._writer, lease_log, cancel)
+        with_packages, resolution = self.snapshot.with_packages, self.snapshot.resolution_of(jobs[0])
+        return LeaseInstaller(jobs, with_packages, resolution, self.context, self._writer, lease_log, cancel)
 
     def still_to_run(
         self,

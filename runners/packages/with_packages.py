@@ -39,6 +39,7 @@ class WithPackage:
     files: Mapping[str, StoredFile] = field(default_factory=dict)  # all that uv may read, by name in the workspace
     texts: Sequence[str] = ()  # of its requirement files
     with_sources: Sequence[str] = ()
+    projects: Sequence[Path] = ()  # the source folders that it leads to
     warnings: Sequence[str] = ()
     sources: Sources | None = None
 
@@ -104,6 +105,7 @@ def _with_files(package: WithPackage, mirror: Mirror, path: Path) -> WithPackage
         files=mirror.files,
         texts=mirror.texts,
         with_sources=sorted(map(canonicalize_name, mirror.with_sources)),
+        projects=[folder for folder in mirror.named if folder.is_dir() and Project(folder).is_installable],
         warnings=mirror.warnings,
         sources=Sources.of([path, *mirror.named], mirror.read, mirror.root, has_settings_above=path.is_dir()),
     )

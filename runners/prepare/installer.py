@@ -17,6 +17,7 @@ from dlmatrix.runners.hosts.base import Sink, explain
 from dlmatrix.runners.hosts.detached import DetachedProcess
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.packages.mirror import MIRROR
+from dlmatrix.runners.packages.resolution import Resolution
 from dlmatrix.runners.packages.uv_errors import account_in, answer_in, found_no_solution
 from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.packages.with_packages import WithPackage, as_request
@@ -27,6 +28,7 @@ from dlmatrix.runners.support.errors import Incompatible, NoVerdict
 
 _ANSWER = f"\n{ANSWER}".encode()
 _COMMANDS = "/environment/bin"
+_NEWEST = {"UV_RESOLUTION": "highest"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Installed:
     added: Mapping[str, str] = field(default_factory=dict)  # versions, by package
     replaced: Mapping[str, str] = field(default_factory=dict)  # the versions that those hide
     wheels: Sequence[str] = ()  # the packages that came from the user's own files
+    lowered: Sequence[str] = ()  # the dependencies that are at their floors
+    floors: Mapping[str, str] = field(default_factory=dict)  # as a result has them
     unknown_extras: Sequence[Sequence[str]] = ()  # each a package and an extra
     lock: str = ""  # of what is in its own layers
     warnings: Sequence[str] = ()
@@ -69,6 +73,7 @@ class Installer:
         self.with_packages = Installed()
         self._runtime = runtime
         self._python = runtime.python
+        self._python_version = probed.python_version or ""
         self._framework = _held(image, probed)
         self._settings = settings
         self._open_log = open_log
@@ -80,12 +85,18 @@ class Installer:
         self._uv = ""
         self._numbers = itertools.count(1)
 
-    def install_with_packages(self, with_packages: Sequence[WithPackage]) -> Installed:
+    def install_with_packages(self, with_packages: Sequence[WithPackage], resolution: Resolution | None) -> Installed:
         """Installs --with, for all the jobs that the runtime goes on to run."""
         what = " ".join(with_package.label for with_package in with_packages)
         built = self._runtime.built
         base = Base(self._framework, (), (), built.entry if built else None, built.wheels if built else ())
-        self.with_packages = self._install(what, as_request(with_packages), base, {})
+        if resolution is None:
+            self.with_packages = self._install(what, as_request(with_packages), base, {})
+        else:
+            # The axis takes the place of the user's own setting.
+            installed = self._install(what, resolution.applied_to(as_request(with_packages)), base, _NEWEST)
+            floors = resolution.declared(installed.lowered, self._framework, self._python_version)
+            self.with_packages = replace(installed, floors=floors)
         self._runtime.use(f"{self.with_packages.commands}/python")
         return self.with_packages
 
@@ -94,8 +105,7 @@ class Installer:
         what, below = " ".join(requirements), self.with_packages
         base = Base(self._framework, below.wheels, below.layers, None, ())
         # The user's choice of the oldest releases is about their own dependencies, and not about pytest.
-        variables = {"UV_RESOLUTION": "highest"}
-        installed = self._install(what, as_request([WithPackage(what, what, sorted(requirements))]), base, variables)
+        installed = self._install(what, as_request([WithPackage(what, what, sorted(requirements))]), base, _NEWEST)
         return replace(installed, wheels=below.wheels)
 
     def _install(self, what: str, packages: Packages, base: Base, variables: Mapping[str, str]) -> Installed:
@@ -166,6 +176,8 @@ def _problem(what: str, kind: str, said: str) -> Incompatible | NoVerdict:
         )
     if kind == "conflict":
         return Incompatible(f"{what} conflicts with what is under test: {account_in(said)}")
+    if kind == "floors":
+        return NoVerdict(f"Could not install {what} at its floors: {account_in(said)} Raise the floor that is named.")
     if kind == "build":
         errors = [line for line in said.splitlines() if re.search(r"\berror:|Error:", line)]
         errors = [line for line in errors if "Failed to build" not in line] or errors

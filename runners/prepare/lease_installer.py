@@ -17,6 +17,7 @@ from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.hosts.base import Sink
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.packages.requirements import name_in
+from dlmatrix.runners.packages.resolution import Resolution
 from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.packages.with_packages import WithPackage
 from dlmatrix.runners.prepare.host import PreparedHost
@@ -42,6 +43,7 @@ class LeaseInstaller:
         self,
         jobs: Sequence[Job],
         with_packages: Sequence[WithPackage],
+        resolution: Resolution | None,
         context: Context,
         writer: ResultWriter,
         lease_log: LeaseLog,
@@ -49,6 +51,7 @@ class LeaseInstaller:
     ) -> None:
         self._jobs = jobs
         self._with_packages = with_packages
+        self._resolution = resolution
         self._context = context
         self._writer = writer
         self._lease_log = lease_log
@@ -67,7 +70,8 @@ class LeaseInstaller:
         labels = " ".join(with_package.label for with_package in self._with_packages)
         try:
             with self._lease_log.phase("install", f"installing {labels}"):
-                installed = self._installer(machine, runtime, probed).install_with_packages(self._with_packages)
+                installer = self._installer(machine, runtime, probed)
+                installed = installer.install_with_packages(self._with_packages, self._resolution)
         except HostLost:
             raise
         except (Incompatible, NoVerdict) as cause:
@@ -76,11 +80,12 @@ class LeaseInstaller:
             cause.args = (f"{cause} The whole output is in {INSTALL_LOG}, beside the result.",)
             raise
         self._store_lock(runtime, installed)
+        self._lease_log.declared_floors(installed.floors)
         for warning in installed.warnings:
             self._lease_log.warn(warning)
         # What a cell's own wheels merely bring along is the resolver's to choose, as it is by hand.
-        named = set(map(name_in, runtime.built.wheels)) if runtime.built else None
-        if changes := installed.changes(named):
+        named = set(map(name_in, runtime.built.wheels)) if runtime.built else set(installed.replaced)
+        if changes := installed.changes(named - (self._resolution.names if self._resolution else set())):
             self._lease_log.warn(f"What was installed on top replaced {', '.join(changes)}.")
         for package, extra in installed.unknown_extras:
             if self._asks_for(extra):

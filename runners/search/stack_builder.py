@@ -78,7 +78,12 @@ class StackBuilder:
         if not given:
             return ResolverInput()
         stubs = Path(tempfile.mkdtemp(dir=self._scratch))
-        return ResolverInput.read(given, self.index, self.usual.packages, self.package, stubs)
+        read = ResolverInput.read(given, self.index, self.usual.packages, self.package, stubs)
+        if resolution := self._executor.snapshot.resolution_of(self._executor.job):
+            # The floors, or the lock file's versions, are the same on every day.
+            chosen = resolution.names - {self.package, *self._executor.framework}
+            read.constraints += [f"{name}=={found}" for name, found in self.usual.packages.items() if name in chosen]
+        return read
 
     @cached_property
     def resolved(self) -> ResolvedStacks:

@@ -139,6 +139,8 @@ class TrialExecutor:
         plan = runner.plan([self.spec_for(stack)])
         files = {job.name: self.snapshot.of(self.job) for job in plan.jobs}
         snapshot = replace(self.snapshot, by_job=files, with_packages=self._with_pins(stack, with_packages))
+        if stack.pins:  # which are the floors or the lock file's versions already, as far as those are to hold
+            snapshot = replace(snapshot, resolutions={})
         outcome = run_plan(plan, runner, context, snapshot, attempt)
         [(result, folder)] = outcome.results
         self._folders.append(folder)

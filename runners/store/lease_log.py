@@ -83,6 +83,10 @@ class LeaseLog:
 
         self._change(confirm)
 
+    def declared_floors(self, floors: Mapping[str, str]) -> None:
+        if floors:
+            self._change(lambda result: replace(result, floors=dict(floors)))
+
     def host(self, host: HostResult) -> None:
         """Adds the host, or replaces what was said of it. Cells split its cost by their number of jobs."""
         shares = {cell.name: jobs / self._jobs_in.total() for cell, jobs in self._jobs_in.items()}

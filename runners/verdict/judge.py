@@ -11,7 +11,7 @@ from dlmatrix.matrix.analysis.log_excerpt import last_error
 from dlmatrix.matrix.model.check import KnownIssue
 from dlmatrix.matrix.planning.cost import setup_seconds
 from dlmatrix.matrix.planning.plan import Job
-from dlmatrix.matrix.results.result import Case, Failure, Status
+from dlmatrix.matrix.results.result import Case, Deprecation, Failure, Status
 from dlmatrix.matrix.results.text import count, some
 from dlmatrix.runners.hosts.base import DISK_FULL, disk_is_full, explain
 from dlmatrix.runners.hosts.detached import Exit
@@ -37,6 +37,7 @@ class Verdict(NamedTuple):
     cases: tuple[Case, ...] = ()
     warnings: tuple[str, ...] = ()
     is_partial: bool = False  # not all of the check's cases were asked for
+    deprecations: tuple[Deprecation, ...] | None = None
 
 
 def judge(job: Job, ending: Exit, log: Path, output: CheckOutput, runtime: Runtime) -> Verdict:
@@ -86,7 +87,8 @@ def judge_suite(job: Job, ending: Exit, log: Path, output: CheckOutput) -> Verdi
     # A known issue says nothing of cases that did not run, unless it is the very crash that ended the last one.
     if suite.is_complete or (crashed and not suite.never_started):
         verdict = against_known_issues(job, verdict, errors)
-    verdict = noting_near_misses(job, verdict, log)._replace(cases=suite.cases)
+    verdict = noting_near_misses(job, verdict, log)
+    verdict = verdict._replace(cases=suite.cases, deprecations=tuple(suite.deprecations.values()))
     if left_out := suite.left_out_by_addopts:
         warning = (
             f"PYTEST_ADDOPTS left out {some(left_out, 3)}, so this result is partial. "

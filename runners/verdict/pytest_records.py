@@ -10,12 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from dlmatrix.matrix.results.result import Case, Status
+from dlmatrix.matrix.results.result import Case, Deprecation, Status
 from dlmatrix.runners.hosts.detached import Exit
 from dlmatrix.runners.verdict.check_output import CheckOutput
 
 _LONGEST_REASON = 2000
 _LONGEST_TRACEBACK = 8000
+_LONGEST_DEPRECATION = 400
 _MOST_TRACEBACKS = 200
 # A case takes the first of these that it has in any phase, on any rank.
 _WORST_FIRST = [Status.FAILED, Status.XFAILED, Status.FLAKY, Status.XPASSED, Status.PASSED, Status.SKIPPED]
@@ -66,6 +67,7 @@ class Suite:
 
     ranks: list[_Rank] = field(default_factory=list)
     whole: _Rank | None = None  # what pytest collects without PYTEST_ADDOPTS, where that is set
+    deprecations: dict[object, Deprecation] = field(default_factory=dict)  # by place
 
     @classmethod
     def read(cls, output: CheckOutput, ranks: int) -> Suite:
@@ -176,6 +178,10 @@ class Suite:
             rank.ended[event["name"]] += 1
         elif kind == "retried":
             rank.note(Case(str(event["name"]), Status.FLAKY))
+        elif kind == "deprecation":
+            message = _shortened(redact(" ".join(str(event["message"]).split())), _LONGEST_DEPRECATION)
+            deprecation = Deprecation(redact(str(event["file"])), int(event["line"]), str(event["category"]), message)
+            self.deprecations.setdefault(deprecation.place, deprecation)
         elif kind == "failed by a plugin":
             rank.failed_by_a_plugin = True
         elif kind == "exited":

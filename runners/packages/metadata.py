@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import tarfile
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+import zipfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from email import message_from_string
 from pathlib import Path
@@ -23,6 +24,7 @@ from dlmatrix.runners.packages.requirements import parsed
 from dlmatrix.runners.packages.uv_program import run_own_uv
 from dlmatrix.runners.support.files import FileStore, write_out
 
+_METADATA_FILE = re.compile(r"[^/]+/PKG-INFO|[^/]+\.dist-info/METADATA")
 _OF_AN_EXTRA = re.compile(r"""(?: and )?extra *== *['"]([^'"]+)['"](?: and )?""")
 
 
@@ -51,6 +53,28 @@ class Metadata:
         if not project.is_installable:
             return cls([], {}, "")
         return _from_back_end(project)
+
+    @classmethod
+    def of_archive(cls, path: Path) -> Metadata:
+        """Reads a wheel or a source distribution."""
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as packed:
+                for name in filter(_METADATA_FILE.fullmatch, packed.namelist()):
+                    return _from_pkg_info(packed.read(name).decode(errors="replace"))
+        elif tarfile.is_tarfile(path):
+            with tarfile.open(path) as archive:
+                for member in archive:
+                    if _METADATA_FILE.fullmatch(member.name) and (file := archive.extractfile(member)):
+                        return _from_pkg_info(file.read().decode(errors="replace"))
+        raise UsageError(f"{path} is neither a wheel nor a source distribution. Build it again.")
+
+    def with_extras(self, extras: Collection[str]) -> list[Requirement]:
+        """What installing the project with these extras requires."""
+        wanted, found = set(map(canonicalize_name, extras)), list(self.requirements)
+        for name, requirements in self.extras.items():
+            if canonicalize_name(name) in wanted:
+                found += requirements
+        return found
 
 
 def checked(lines: object, where: str) -> list[Requirement]:
@@ -97,10 +121,7 @@ def _from_back_end(project: Project) -> Metadata:
         write_out(mirror.files, Path(scratch))
         reply = run_own_uv(["build", "--sdist", "--out-dir", scratch], Path(f"{scratch}/{MIRROR}{project.folder}"))
         for built in Path(scratch).glob("*.tar.gz"):
-            with tarfile.open(built) as archive:
-                for member in archive:
-                    if re.fullmatch(r"[^/]+/PKG-INFO", member.name) and (file := archive.extractfile(member)):
-                        return _from_pkg_info(file.read().decode(errors="replace"))
+            return Metadata.of_archive(built)
     if released := project.text("PKG-INFO"):  # the folder is a source distribution
         return _from_pkg_info(released)
     errors = [line for line in reply.errors.splitlines() if "Error" in line]

@@ -1,4 +1,4 @@
-"""Groups and requirement files as plain lines, since a search has to set aside what they say of some packages."""
+"""Groups and requirement files as plain lines, for a search and for floors, which go by each requirement."""
 
 from __future__ import annotations
 
