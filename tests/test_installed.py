@@ -122,6 +122,7 @@ def test_the_guide_to_your_library(installed, folder):
     (folder / "pyproject.toml").write_text(declared.replace("2.12", "2.13"))
     said = shell(guides.script("your-library.md"), installed, folder)
     assert statuses(folder) == {"tests": "passed"}
+    assert "With no floor to go to: six" in said
     assert "tests/test_it.py::test_double" in said
 
     (folder / "src/doubler.py").write_text("def double(x): return x")

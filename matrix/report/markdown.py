@@ -114,14 +114,14 @@ def _failure(failure: FailureEntry) -> Iterator[str]:
     if failure.example:
         yield f"- {escaped(failure.example)}"
     if failure.excerpt:
-        yield _fenced("\n".join(failure.excerpt))
+        yield fenced("\n".join(failure.excerpt))
     if failure.rerun:
-        yield _fenced(one_line(failure.rerun), "sh")
+        yield fenced(one_line(failure.rerun), "sh")
     if failure.bisect:
         yield "To find what broke it:"
-        yield _fenced(one_line(failure.bisect), "sh")
+        yield fenced(one_line(failure.bisect), "sh")
 
 
-def _fenced(text: str, language: str = "text") -> str:
+def fenced(text: str, language: str = "text") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -24,6 +26,7 @@ def markup(name: str) -> jinja2.Template:
     return environment.from_string(read(name))
 
 
+@cache
 def yaml(name: str) -> jinja2.Template:
     """A template of a CI file. Its values go in `[[ ]]`, because GitHub has its own use for braces."""
     environment = jinja2.Environment(
@@ -35,7 +38,19 @@ def yaml(name: str) -> jinja2.Template:
     )
     # A JSON string is a YAML string, whatever it holds.
     environment.filters["quoted"] = json.dumps
+    environment.filters["as_text"] = _as_text
+    environment.filters["as_literal"] = _as_literal
     return environment.from_string(read(name))
+
+
+def _as_text(value: object) -> str:
+    """A YAML value in which GitHub finds no expression."""
+    return json.dumps(value).replace("${{", "${{ '${{' }}")
+
+
+def _as_literal(words: Sequence[str]) -> str:
+    """The words as one string of GitHub's expressions, in which a quote is doubled."""
+    return "'" + " ".join(words).replace("'", "''") + "'"
 
 
 def _text_only(value: object) -> object:

@@ -27,7 +27,7 @@ COMMANDS = {
         "",
         ["--on", "ec2"],
         own_help={
-            "--on": "Where the cells will run: local or ec2. Default: local.",
+            "--on": "Where the cells will run. That runner's own options are taken too. Default: local.",
             "--dry-run": "Say what would be written, and write nothing.",
         },
     ),

@@ -131,7 +131,10 @@ class CiSettings:
     """What `ci` writes."""
 
     job_per: str = _choice(["cell", "host"], ["ci"], "Whether each cell gets a job, or each shared host.")
-    history: bool = _switch(["ci"], "Make the workflow run every night, and keep the results of earlier nights.")
+    runs_on: tuple[str, ...] = _option((), "LABEL", parsers.matching(r"\w[\w ./=+:-]*", "self-hosted"), ["ci", "init"],
+        "Run the cells' jobs on the CI system's runners that have all of these labels.")
+    history: bool = _switch(["ci"],
+        "Make the workflow run every night, keep the results of earlier nights, and open an issue for a failure.")
     publish: bool = _switch(["ci"], "Make the workflow keep history too, and publish the report on GitHub Pages.")
 
 

@@ -64,7 +64,7 @@ def test_as_by_hand(seed, env, tmp_path):
             env | generated.env_by_hand,
             before_pytest=lambda copy=copy: generated.remove_what_the_wheel_lacks(copy),
         )
-        done = project.dlmatrix("run", "*", "--reuse", env=env | generated.env)
+        done = project.dlmatrix("run", generated.cell, "--reuse", env=env | generated.env)
         found = as_recorded(project.result(generated.cell))
 
         story = f"{generated.choices}\n{done.stdout}\n{printed}"

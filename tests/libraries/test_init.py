@@ -10,7 +10,9 @@ import yaml
 from dlmatrix.runners.cli.init.command import init
 from dlmatrix.runners.cli.init.noxfile_text import snippet
 from dlmatrix.runners.cli.init.survey import survey
-from dlmatrix.runners.cli.init.workflow import local_workflow
+from tests.libraries.toys import git
+from tests.matrix.report.tools import tool
+from tests.runners.cli.actions import evaluate, filled
 
 PYPROJECT = """
     [project]
@@ -105,7 +107,7 @@ def test_a_range_for_each_python_gives_a_cell_the_python_that_allows_it(library)
     library.write("pyproject.toml", f"{PLAIN}dependencies = {needs}")
     init(library.folder, [])
 
-    plain, with_a_python = library.dlmatrix("list").stdout.split()
+    plain, _lowest, with_a_python = library.dlmatrix("list").stdout.split()
     assert plain == "jax-0.9-cpu-single"
     assert re.fullmatch(r"jax-0.10-cpu-single-py3.1[2-9]", with_a_python)
 
@@ -159,6 +161,10 @@ def test_a_framework_that_is_only_imported_gets_its_two_newest_versions(project)
     [
         ("requires-python = '>=3.12'\ndependencies = ['torch>=2']", "PyTorch 2.0, 2.1, 2.2"),
         ("dependencies = ['torch>=1.4']", "PyTorch before 1.10"),
+        (
+            "dependencies = ['torch>=2.12']\noptional-dependencies.test = []\n[tool.tox.env_run_base]\nset_env.A = '1'",
+            "tox's set_env",
+        ),
         ("dependencies = ['torch']", "older versions of PyTorch"),
         ("dependencies = ['torch>=2.12']\noptional-dependencies.export = ['jax']", "JAX, which only the extra export"),
         ("dependencies = ['torch>=2.12']\n[tool.tox.env_run_base]\ndeps = ['old: numpy']", "'old: numpy' of tox's"),
@@ -195,28 +201,87 @@ def library(project):
     return project
 
 
-def test_the_noxfile_has_just_the_projects_tests_and_its_workflow_needs_no_aws(library):
+def workflow_of(library):
+    path = library.folder / ".github/workflows/dlmatrix.yml"
+    subprocess.run([tool("actionlint"), "-shellcheck", tool("shellcheck"), path], check=True)
+    return yaml.safe_load(path.read_text())
+
+
+def cells_on(event, library, workflow):
+    globs = filled(workflow["env"]["CELLS"], {"inputs": {}, "github": {"event_name": event}}).split()
+    return library.dlmatrix("list", *globs).stdout.split()
+
+
+def test_a_change_runs_the_oldest_at_its_floors_and_the_newest_and_the_nightly_runs_all(library):
     init(library.folder, [])
-    listed = library.nox("-l").stdout
-    text = (library.folder / ".github/workflows/dlmatrix.yml").read_text()
+    workflow = workflow_of(library)
+    declared = [f"pytorch-{version}-cpu-single" for version in ("2.10", "2.11", "2.12")]
 
-    cells = [line.split()[1] for line in listed.splitlines() if line.endswith(": tests")]
-    assert cells == ["pytorch-2.10-cpu-single", "pytorch-2.11-cpu-single", "pytorch-2.12-cpu-single"]
-    assert listed.count("pytorch-2.1") == 3
-    assert {"pull_request", "schedule"} <= set(yaml.safe_load(text)[True])  # as YAML reads `on`
-    assert "aws-actions" not in text
-    assert "ec2" not in text
-    assert library.nox("-s", "ci", "--", "--format", "github").stdout.count('"cells"') == 3
+    assert cells_on("pull_request", library, workflow) == [f"{declared[0]}-lowest", declared[-1]]
+    assert sorted(cells_on("schedule", library, workflow)) == sorted([*declared, f"{declared[0]}-lowest"])
+    assert {"pull_request", "push", "schedule"} <= set(workflow[True])  # as YAML reads `on`
+    assert list(workflow["jobs"]) == ["plan", "cells", "report", "coverage", "history", "issue"]
+    assert not re.search("aws|ec2", str(workflow))
 
 
-def test_on_ec2_and_bad_arguments(library):
-    with pytest.raises(SystemExit, match="Drop --on ssh"):
-        init(library.folder, ["--on", "ssh"])
+def test_an_open_range_gets_latest_at_night_and_a_python_of_its_own_joins_a_name(library):
+    by_python = ["torch>=2.11; python_version < '3.13'", "torch>=2.12; python_version >= '3.13'"]
+    library.write("pyproject.toml", f"{PLAIN}dependencies = {by_python}")
+    init(library.folder, [])
+    workflow = workflow_of(library)
+    oldest, newest = cells_on("push", library, workflow)
+
+    assert re.fullmatch(r"pytorch-2.11-cpu-single-py3.1[12]-lowest", oldest)
+    assert cells_on("schedule", library, workflow)[-2:] == [newest, "pytorch-latest-cpu-single"]
+
+
+def test_a_runners_own_options_go_into_the_noxfile_and_strangers_do_not_run_there(library):
+    init(library.folder, ["--on", "slurm", "--host", "login", "--partition", "gpu", "--runs-on", "self-hosted"])
+    job = workflow_of(library)["jobs"]["cells"]
+
+    assert '"on": "slurm", "host": ["login"], "partition": "gpu"' in (library.folder / "noxfile.py").read_text()
+    assert job["runs-on"] == ["self-hosted"]
+    for head, runs in [("us/lib", True), ("stranger/lib", False)]:
+        github = {"event_name": "pull_request", "repository": "us/lib"}
+        github["event"] = {"pull_request": {"head": {"repo": {"full_name": head}}}}
+        needs = {"plan": {"outputs": {"matrix": '{"include": [{"name": "a"}]}'}}}
+        assert evaluate(job["if"], {"github": github, "needs": needs}) == runs
+
+
+def test_kubernetes_gets_only_the_cells_that_have_an_image(library, capsys):
+    library.write("pyproject.toml", f"{PLAIN}dependencies = ['torch>=2.8']")
+    init(library.folder, ["--on", "kubernetes"])
+    fanned_out = library.dlmatrix("ci", "*", stderr=subprocess.PIPE)
+
+    assert "for which dlmatrix has no image" in capsys.readouterr().out
+    assert ("-lowest" in fanned_out.stdout, "No job" in fanned_out.stderr) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--on", "ssh"], "needs a server"),
+        (["--on", "sagemaker"], "cannot install your project"),
+        (["--image", "a:1"], "Drop --image"),
+        (["--spot"], "Drop --spot"),
+        (["cell"], "Drop cell"),
+    ],
+)
+def test_bad_arguments_write_nothing(library, arguments, message):
+    with pytest.raises(SystemExit, match=message):
+        init(library.folder, arguments)
+
     assert not (library.folder / "noxfile.py").exists()
 
+
+def test_it_says_if_git_ignores_a_file_that_it_wrote(library, capsys):
+    git(library.folder, "init")
+    library.write(".gitignore", ".*\nnox*\n!*file.py")
     init(library.folder, ["--on", "ec2"])
-    assert "aws-actions" in (library.folder / ".github/workflows/dlmatrix.yml").read_text()
-    assert '"on": "ec2"' in (library.folder / "noxfile.py").read_text()
+    said = capsys.readouterr().out
+
+    assert re.findall("git ignores (.*), so", said) == [".github/workflows/dlmatrix.yml, because of .gitignore:1:.*"]
+    assert "aws-actions" in str(workflow_of(library))
 
 
 def test_the_snippet_leaves_a_noxfile_working_without_dlmatrix(library):
@@ -227,11 +292,3 @@ def test_the_snippet_leaves_a_noxfile_working_without_dlmatrix(library):
 
     without = "import sys; sys.modules['dlmatrix'] = None; from nox.__main__ import main; main()"
     subprocess.run([sys.executable, "-c", without, "-f", noxfile, "-s", "lint"], check=True)
-
-
-def test_the_workflow_is_valid_and_keeps_options_as_text(tmp_path):
-    (tmp_path / "workflow.yml").write_text(text := local_workflow(["toy-*"], ["--with=a b: 'c'"]))
-
-    assert yaml.safe_load(text)["env"]["OPTIONS"] == """'--with=a b: '"'"'c'"'"''"""
-    schema = ["--builtin-schema", "vendor.github-workflows"]
-    subprocess.run([sys.executable, "-m", "check_jsonschema", *schema, tmp_path / "workflow.yml"], check=True)

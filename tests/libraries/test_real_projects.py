@@ -2,7 +2,7 @@
 
 Each row of real_projects.tsv is a source distribution on PyPI: the framework to try it on, what its maintainer would
 give `uv pip install`, the subset of a long suite, a variable that its tests read, and the flags that stand for an edit
-which the noxfile needs. It runs on the newest cell of that framework that `init` writes.
+which the noxfile needs. It runs on the newest pinned cell of that framework that `init` writes.
 """
 
 import os
@@ -54,7 +54,8 @@ def test_as_by_hand(row, env, tmp_path, tmp_path_factory, request):
     (project.folder / "noxfile.py").unlink(missing_ok=True)  # beside which `init` would only print its lines
     started = project.dlmatrix("init", env=env)
     assert "found  tests" in started.stdout, started.stdout
-    cell = project.dlmatrix("list", f"{row['framework']}-*", env=env).stdout.split()[-1]
+    cells = project.dlmatrix("list", f"{row['framework']}-[0-9]*", env=env).stdout.split()
+    cell = [name for name in cells if not name.endswith("-lowest")][-1]
     subset = ["--pytest-args", row["subset"]] if row["subset"] else []
     done = project.dlmatrix(cell, *subset, *shlex.split(row["edit"]), env=env)
     result = project.result()

@@ -5,45 +5,51 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from dlmatrix.matrix.errors import UsageError
-from dlmatrix.matrix.report.ci import github_workflow
-from dlmatrix.runners.cli.init.noxfile_text import noxfile_text, snippet
+from dlmatrix.matrix.report.ci import Pipeline
+from dlmatrix.runners.cli.init.noxfile_text import noxfile_text, options_text, snippet
 from dlmatrix.runners.cli.init.survey import Survey, survey
-from dlmatrix.runners.cli.init.workflow import TEMPLATES, UNKNOWN_SOURCE, local_workflow, own_requirement
 from dlmatrix.runners.cli.invocation import imports_dlmatrix
-from dlmatrix.runners.config.commands import PREFIX
+from dlmatrix.runners.cli.pipeline import UNKNOWN_SOURCE, pipeline_of
+from dlmatrix.runners.config.command_line import CommandLine
 from dlmatrix.runners.config.load import read_settings, split_arguments
+from dlmatrix.runners.config.options import is_for, is_list, option_named, runners_of
+from dlmatrix.runners.config.runner_table import RUNNERS
+from dlmatrix.runners.config.settings import Settings
 from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.git import git_output, top_of_checkout
 
+_TEMPLATES = Path(__file__).parents[1] / "templates"
 _WORKFLOW = ".github/workflows/dlmatrix.yml"
 
 
 def init(folder: Path, arguments: Sequence[str]) -> None:
     """Writes a noxfile for the project's own tests, or a starter where it finds none, and a workflow."""
     try:
-        runner, is_dry = _options(arguments, folder)
-        found = survey(folder)
-        files = _project_files(found, runner) if found else _starter_files(runner)
+        settings, options = _read(arguments, folder)
+        pipeline = pipeline_of(settings, CommandLine("", "", program=["dlmatrix"], is_nox_form=False), ["*"], folder)
+        found = survey(folder, RUNNERS[settings.on].capabilities.runs_wheels)
+        files = _project_files(found, options, pipeline) if found else _starter_files(options, pipeline)
     except (UsageError, NoVerdict) as error:
         sys.exit(str(error))
     except OSError as error:
         sys.exit(f"Cannot read {error.filename}: {error.strerror}. Run this in a folder of your own.")
-    written = [_write(folder, name, text, is_dry) for name, text in files.items()]
-    if found:
-        print(f"found  tests, for {' and '.join(one.versions.title for one in found.covered)}")
-        if found.needs_from:
-            print(f"found  what the tests need in {' and '.join(found.needs_from)}")
-        else:
-            print("found  no list of what the tests need, so they get the project's own requirements and pytest")
-        for what in found.left_out:
-            print(f"left   out {what}")
-    else:
-        print("found  no tests that use PyTorch, TensorFlow, JAX or Chainer, so this is a starter to fill in")
+    new = [name for name in files if not os.path.lexists(folder / name)]
+    written = [_write(folder, name, text, settings.dry_run) for name, text in files.items()]
+    _say_what_was_found(found)
     print("\n".join(written))
-    if is_dry:
+    if settings.dry_run:
         return
+    for name in new:
+        if rule := _rule_that_ignores(name, folder):
+            print(f"\ngit ignores {name}, because of {rule}, so CI would not see it. Run: git add --force {name}")
+    if pipeline.folder != "." and _WORKFLOW in new:
+        print(
+            f"\nGitHub reads workflows only at the top of a repository. Move {_WORKFLOW} to {top_of_checkout(folder)}."
+        )
     if UNKNOWN_SOURCE in files[_WORKFLOW]:
         print(f"\nIn {_WORKFLOW}, set MATRIX_REQUIREMENT to where CI can install dlmatrix from.")
     if not imports_dlmatrix(folder / "noxfile.py"):
@@ -56,37 +62,70 @@ def init(folder: Path, arguments: Sequence[str]) -> None:
         print("\nNext: dlmatrix pytorch-2.13-cpu-single")
 
 
-def _options(arguments: Sequence[str], folder: Path) -> tuple[str, bool]:
-    """The value of --on, which counts only as a flag, and that of --dry-run."""
+def _read(arguments: Sequence[str], folder: Path) -> tuple[Settings, dict[str, object]]:
+    """The settings, and the options that the noxfile is to have. --on counts only as a flag."""
     flags, patterns = split_arguments(arguments)
-    others = [flag for flag in flags if flag[0] != "--dry-run"]
-    if patterns or others not in ([], [["--on", "local"]], [["--on", "ec2"]]):
-        raise UsageError(f"init takes --on local or --on ec2, --dry-run, and nothing else. Drop {' '.join(arguments)}.")
-    return others[0][1] if others else "local", read_settings(flags, os.environ, folder, folder).dry_run
+    settings = read_settings([["--on", "local"], *flags], os.environ, folder, folder)
+    if patterns:
+        raise UsageError(f"init takes options alone. Drop {patterns[0]}.")
+    if settings.on == "auto":
+        raise UsageError("A workflow has to know where its cells run. Give another --on, or none for local.")
+    options: dict[str, object] = {"on": settings.on}
+    for flag, *value in flags:
+        name = option_named(flag)
+        if is_for(name, "init"):
+            continue
+        is_the_runners_own = settings.on in runners_of(name) and "local" not in runners_of(name)
+        if not (is_the_runners_own or (name == "region" and RUNNERS[settings.on].costs_money)):
+            raise UsageError(f"init takes --on with that runner's own options, --runs-on and --dry-run. Drop {flag}.")
+        every_value = [text for other, *texts in flags if other == flag for text in texts]
+        options[flag[2:]] = every_value if is_list(name) else next(iter(value), True)
+    return settings, options
 
 
-def _project_files(found: Survey, runner: str) -> dict[str, str]:
+def _project_files(found: Survey, options: dict[str, object], pipeline: Pipeline) -> dict[str, str]:
+    runner = RUNNERS[pipeline.runner]
+    if runner.capabilities.refuses_with_packages:
+        raise UsageError(f"{runner.place} runs an image as it is, and cannot install your project. Use --on ec2.")
     if uncovered := [one.versions.title for one in found.covered if not one.versions.cells]:
+        lacking = "Neither dlmatrix nor the package index has wheels"
+        if not runner.capabilities.runs_wheels:
+            lacking = f"{runner.place} runs images alone, and dlmatrix has no image"
         raise UsageError(
-            f"Neither dlmatrix nor the package index has wheels of {uncovered[0]} for a Python that this project "
-            "accepts. Write a noxfile with an Image of your own: the manual's page your-matrix.md shows how."
+            f"{lacking} of {uncovered[0]} for a Python that this project accepts. "
+            "Write a noxfile with an Image of your own: the manual's page your-matrix.md shows how."
         )
-    return {"noxfile.py": noxfile_text(found, runner), _WORKFLOW: _workflow("*", runner)}
+    pipeline = replace(pipeline, cells_for_a_change=found.cells_for_a_change, history=True, has_pytest=True)
+    return {"noxfile.py": noxfile_text(found, options), _WORKFLOW: pipeline.github_workflow() + "\n"}
 
 
-def _starter_files(runner: str) -> dict[str, str]:
-    noxfile = (TEMPLATES / "starter_noxfile.py").read_text(encoding="utf-8")
+def _starter_files(options: dict[str, object], pipeline: Pipeline) -> dict[str, str]:
+    noxfile = (_TEMPLATES / "starter_noxfile.py").read_text(encoding="utf-8")
     return {
-        "noxfile.py": noxfile.replace('"on": "local"', f'"on": "{runner}"'),
-        "checks/smoke.py": (TEMPLATES / "starter_check.py").read_text(encoding="utf-8"),
-        _WORKFLOW: _workflow("*", runner),
+        "noxfile.py": noxfile.replace('options={"on": "local"}', options_text(options)),
+        "checks/smoke.py": (_TEMPLATES / "starter_check.py").read_text(encoding="utf-8"),
+        _WORKFLOW: replace(pipeline, cells_for_a_change=["*"], history=True).github_workflow() + "\n",
     }
 
 
-def _workflow(cells: str, runner: str) -> str:
-    if runner == "local":
-        return local_workflow([cells]) + "\n"
-    return github_workflow(cells=[cells], prefix=PREFIX).replace(UNKNOWN_SOURCE, own_requirement()) + "\n"
+def _say_what_was_found(found: Survey | None) -> None:
+    if not found:
+        print("found  no tests that use PyTorch, TensorFlow, JAX or Chainer, so this is a starter to fill in")
+        return
+    print(f"found  tests, for {' and '.join(one.versions.title for one in found.covered)}")
+    if found.needs_from:
+        print(f"found  what the tests need in {' and '.join(found.needs_from)}")
+    else:
+        print("found  no list of what the tests need, so they get the project's own requirements and pytest")
+    for what in found.left_out:
+        print(f"left   out {what}")
+
+
+def _rule_that_ignores(name: str, folder: Path) -> str:
+    """The file and the line of the rule, or nothing if git does not ignore the name."""
+    if not git_output(folder, "check-ignore", name):
+        return ""
+    return git_output(folder, "check-ignore", "--verbose", name).partition("\t")[0]
 
 
 def _write(folder: Path, name: str, text: str, is_dry: bool) -> str:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from dlmatrix.runners.cli.init.metadata import Metadata, poetry_requirements
 from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.packages.metadata import Metadata, poetry_requirements
 from dlmatrix.runners.packages.requirements import parsed
 
 _FOR_TESTS = ("test", "tests", "testing")
@@ -42,6 +43,8 @@ class Needs:
             needs._add_from_poetry(project, ["dev-dependencies"], "Poetry's dev-dependencies")
         if not needs.places:
             needs._add_from_hatch(project, ["default"])
+        if keys := [key for key in ("setenv", "set_env", "commands") if key in _tox_settings(project)]:
+            needs.left_out.append(f"tox's {' and '.join(keys)}. The check is bare pytest: give it any env and args")
         if not project.is_a_package:
             needs._add_own_requirements(project, metadata)
         return needs
@@ -99,13 +102,8 @@ class Needs:
             self._add_names(self.extras, table.get("features", ()), place)
 
     def _add_from_tox(self, project: Project) -> None:
-        table = project.toml("tox.toml").get("env_run_base") or project.table("tool", "tox", "env_run_base")
-        if project.ini("tox.ini").has_section("testenv"):
-            table = {key: value.strip().splitlines() for key, value in project.ini("tox.ini")["testenv"].items()}
+        table = _tox_settings(project)
         lines = [re.sub(r"\{(toxinidir|tox_root)\}/|(^|\s)#.*", "", str(line)) for line in table.get("deps", ())]
-        for key in ("setenv", "set_env", "commands"):
-            if key in table:
-                self.left_out.append(f"tox's {key}. The check is bare pytest: give it env or args where it needs them")
         included = [line for line in lines if line.startswith("-r")]
         self._add_names(self.files, (line[2:].strip() for line in included), "tox's settings")
         self._add_lines([line for line in lines if line.strip() and line not in included], "tox's settings")
@@ -125,6 +123,13 @@ class Needs:
                 self._add_names(self.lines, [line.strip()], place)
             else:
                 self.left_out.append(f"{line.strip()!r} of {place}, which is no plain requirement")
+
+
+def _tox_settings(project: Project) -> Mapping[str, Any]:
+    """What tox gives every environment that runs tests."""
+    if project.ini("tox.ini").has_section("testenv"):
+        return {key: value.strip().splitlines() for key, value in project.ini("tox.ini")["testenv"].items()}
+    return project.toml("tox.toml").get("env_run_base") or project.table("tool", "tox", "env_run_base")
 
 
 def _requirement_files(name: str) -> list[str]:

@@ -29,7 +29,7 @@ register(
 '''
 
 
-def noxfile_text(found: Survey, runner: str) -> str:
+def noxfile_text(found: Survey, options: dict[str, object]) -> str:
     is_one = len(found.covered) == 1
     checks = {"tests" if is_one else f"on_{one.versions.framework.name}": _check(one) for one in found.covered}
     own_images = [_image(one.versions.own_image) for one in found.covered if one.versions.own_image]
@@ -41,7 +41,7 @@ def noxfile_text(found: Survey, runner: str) -> str:
         names=", ".join(["CATALOG", "Check", *["Image"] * bool(own_images), "Matrix", "register"]),
         checks="\n".join(f"{name} = {check}" for name, check in checks.items()),
         matrix=textwrap.indent(_cells(found, matrix), "    "),
-        options=textwrap.indent(_options({"on": runner, **found.options}), "    "),
+        options=textwrap.indent(options_text({**options, **found.options}), "    "),
     )
 
 
@@ -77,10 +77,19 @@ def _cells(found: Survey, matrix: str) -> str:
         listed = "".join(f"    {_literal(cell)},\n" for cell in cells)
         across = f".across(python={_literal([python])})" if python else ""
         parts.append(f"{matrix}.only(\n{listed}){across}")
-    return "\n+ ".join(parts)
+    lines = ["\n+ ".join(parts)]
+    if found.has_requirements:
+        lines.append("# The oldest version again, with your other dependencies at their floors.")
+        for cell, python in (covered.versions.oldest for covered in found.covered):
+            axes = f"python={_literal([python])}, " if python else ""
+            lines.append(f'+ {matrix}.only({_literal(cell)}).across({axes}resolution=["lowest"])')
+    if latest := [covered.versions.latest for covered in found.covered if covered.versions.latest]:
+        lines.append("# The newest release on the index, whichever that is on the day.")
+        lines.append(f"+ {matrix}.only({', '.join(map(_literal, latest))})")
+    return "\n".join(lines)
 
 
-def _options(options: dict[str, object]) -> str:
+def options_text(options: dict[str, object]) -> str:
     line = f"options={_literal(options)}"
     if len(line) < _LONGEST_LINE - 5:
         return line

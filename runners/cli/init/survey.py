@@ -14,10 +14,11 @@ from packaging.utils import canonicalize_name
 
 from dlmatrix.matrix.catalog import FRAMEWORKS
 from dlmatrix.matrix.catalog.framework import Framework
-from dlmatrix.runners.cli.init.metadata import Metadata
+from dlmatrix.matrix.model.axis import LOWEST, PYTHON, Axis
 from dlmatrix.runners.cli.init.needs import Needs
 from dlmatrix.runners.cli.init.versions import Versions
 from dlmatrix.runners.config.project import Project, settings_above
+from dlmatrix.runners.packages.metadata import Metadata
 from dlmatrix.runners.packages.resolver import Resolver
 from dlmatrix.runners.packages.uv_host import LocalUv
 from dlmatrix.runners.support.cancellation import NEVER
@@ -45,9 +46,23 @@ class Survey:
     options: dict[str, list[str]]  # what to install
     needs_from: Sequence[str]  # where the tests' requirements were found
     left_out: Sequence[str]
+    has_requirements: bool  # that are known, and so can be taken to their floors
+
+    @property
+    def cells_for_a_change(self) -> list[str]:
+        """What a pull request runs: each framework's oldest version with the floors, and its newest."""
+        names = []
+        for versions in (one.versions for one in self.covered):
+            names.append(_name(*versions.oldest) + f"-{LOWEST}" * self.has_requirements)
+            names.append(_name(*versions.newest))
+        return list(dict.fromkeys(names))
 
 
-def survey(folder: Path) -> Survey | None:
+def _name(cell: str, python: str) -> str:
+    return f"{cell}-{Axis(PYTHON, python).label}" if python else cell
+
+
+def survey(folder: Path, runs_wheels: bool = True) -> Survey | None:
     """None if the folder has no tests, or shows no sign of a framework that dlmatrix knows."""
     project = Project(folder)
     sources = [path for path in project_files(folder, folder / "results") if path.suffix == ".py" and path.is_file()]
@@ -67,7 +82,7 @@ def survey(folder: Path) -> Survey | None:
     for name in frameworks:
         optional = () if name in _named_in(metadata.requirements) else metadata.extras.get(extras.get(name, ""), ())
         declared = _about(FRAMEWORKS[name], [*always, *optional])
-        versions = Versions.of(FRAMEWORKS[name], declared, metadata.pythons, resolver)
+        versions = Versions.of(FRAMEWORKS[name], declared, metadata.pythons, resolver, runs_wheels)
         companions = [str(one) for one in optional if one not in declared and one not in always]
         env = {"KERAS_BACKEND": _KERAS_BACKENDS[name]} if uses_keras and name in _KERAS_BACKENDS else {}
         covered.append(Covered(versions, companions, env))
@@ -76,7 +91,8 @@ def survey(folder: Path) -> Survey | None:
         left_out.append(f"{FRAMEWORKS[name].title}, which only the extra {extras[name]} asks for")
     if metadata.problem:
         left_out.append(f"the project's own requirements, since its build back end did not run: {metadata.problem}")
-    return Survey(covered, needs.options(project), needs.places, left_out)
+    options = needs.options(project)
+    return Survey(covered, options, needs.places, left_out, any(options.values()) and not metadata.problem)
 
 
 def _has_tests(project: Project, sources: Sequence[Path]) -> bool:

@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dlmatrix.matrix.catalog.framework import Framework
+from dlmatrix.matrix.model.axis import LATEST
 from dlmatrix.matrix.model.image import Image, series_of
 from dlmatrix.matrix.results.text import some
 from dlmatrix.runners.packages.environment_spec import range_of
@@ -31,22 +32,31 @@ class Versions:
     declared: Sequence[Requirement]
     cells: dict[str, str] = field(default_factory=dict)  # each with its Python, if the project's markers decide that
     own_image: Image | None = None  # if the catalog has none in the range
+    latest: str | None = None  # the cell that follows the index, if the range admits releases to come
     left_out: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, framework: Framework, declared: Sequence[Requirement], pythons: str, resolver: Resolver) -> Versions:
+    def of(
+        cls, framework: Framework, declared: Sequence[Requirement], pythons: str, resolver: Resolver, runs_wheels: bool
+    ) -> Versions:
         accepted = [python for python in PYTHONS if share_a_python(f"=={python}.*", pythons)]
         versions = cls(framework, [one for one in declared if any(_applies(one, python) for python in accepted)])
         images = [image for image in framework.images if image.processor == "cpu" and image.wheels]
+        latest = [image for image in images if image.version == LATEST and not image.variant]
         images = [image for image in images if not (image.variant or image.is_moving)]
         images.sort(key=lambda image: Version(image.version))
         for image in images:
             versions._add(image, accepted)
+        if runs_wheels and latest and versions._admits_a_release_after(images[-1], accepted):
+            versions.latest = latest[0].cell("single").name
+        if not runs_wheels:
+            versions._keep_only_images(images)
         if not versions.cells:
-            with suppress(NoVerdict):
-                versions._add_own_image(accepted, resolver)
+            if runs_wheels:
+                with suppress(NoVerdict):
+                    versions._add_own_image(accepted, resolver)
         elif floors := versions._floors:
-            versions._note_gaps(min(floors), images)
+            versions._note_gaps(min(floors), images if runs_wheels else [one for one in images if one.uri])
         else:
             versions.cells = dict(list(versions.cells.items())[-_VERSIONS_WITHOUT_A_FLOOR:])
             versions.left_out.append(f"older versions of {framework.title}, as the project declares no oldest one")
@@ -60,12 +70,33 @@ class Versions:
         return f"{self.framework.title} {' and '.join(ranges)}"
 
     @property
+    def oldest(self) -> tuple[str, str]:
+        """The first cell, with its Python."""
+        return next(iter(self.cells.items()))
+
+    @property
+    def newest(self) -> tuple[str, str]:
+        return next(reversed(self.cells.items()))
+
+    @property
     def _floors(self) -> list[Version]:
         parts = [part for one in self.declared for part in one.specifier if part.operator in _FLOORS]
         return [Version(part.version.removesuffix(".*")) for part in parts]
 
     def _range_on(self, python: str) -> SpecifierSet:
         return SpecifierSet(",".join(str(one.specifier) for one in self.declared if _applies(one, python)))
+
+    def _admits_a_release_after(self, newest: Image, accepted: Sequence[str]) -> bool:
+        version = Version(newest.version)
+        following = f"{version.major}.{version.minor + 1}"
+        return newest.cell("single").name in self.cells and following in self._range_on(accepted[-1])
+
+    def _keep_only_images(self, images: Sequence[Image]) -> None:
+        """For a runner that runs no wheels."""
+        with_images = {image.cell("single").name for image in images if image.uri}
+        if others := [cell for cell, python in self.cells.items() if python or cell not in with_images]:
+            self.cells = {cell: python for cell, python in self.cells.items() if cell not in others}
+            self.left_out.append(f"{some(others, 6)}, for which dlmatrix has no image that fits")
 
     def _add(self, image: Image, accepted: Sequence[str]) -> None:
         possible = [python for python in accepted if share_a_python(f"=={python}.*", image.python)]

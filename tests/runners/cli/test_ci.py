@@ -1,7 +1,6 @@
 """The `ci` session, and the workflows that use it, played step by step on real runs."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -9,39 +8,37 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing, redirect_stdout
+from io import StringIO
 from pathlib import Path
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dlmatrix import Check, Matrix
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.cell import Cell
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.planning.plan import CellPlan
 from dlmatrix.matrix.planning.shards import fan_out
-from dlmatrix.matrix.report.ci import github_workflow
+from dlmatrix.runners.cli.commands import ci
+from dlmatrix.runners.cli.invocation import Invocation, Typed
+from dlmatrix.runners.cli.registration import Registration
+from dlmatrix.runners.config.options import OPTIONS, flag, option_named, runners_of, stray_flags
+from dlmatrix.runners.config.runner_table import RUNNERS
 from tests.matrix.report.tools import ask, tool
-from tests.matrix.samples import nightly, store
 from tests.project import REPOSITORY, laptop_environment
+from tests.runners.cli.actions import GitHub, filled
 
-WORKFLOW = yaml.safe_load(github_workflow())
 
-
-def step(job, name, workflow=WORKFLOW):
+def step(workflow, job, name):
     return next(one for one in workflow["jobs"][job]["steps"] if one.get("name") == name)
 
 
-def filled(text, job, attempt=1):
-    """With the expressions in it as GitHub would evaluate them for this job of the matrix."""
-    values = {"github.run_id": 77, "github.run_attempt": attempt, "join(matrix.cells, ' ')": " ".join(job["cells"])}
-    values |= {f"matrix.{key}": value for key, value in job.items()}
-    return re.sub(r"\$\{\{ (.*?) \}\}", lambda expression: str(values[expression[1]]), text)
-
-
 class Machine:
-    """A CI job's own checkout. It runs a step as written, but on this machine in place of EC2."""
+    """A CI job's own checkout. It runs a step as written."""
 
     def __init__(self, project, name, **variables):
         self.folder = shutil.copytree(project.folder, project.folder.with_name(name))
@@ -49,7 +46,7 @@ class Machine:
         self.env |= {"PATH": f"{Path(sys.executable).parent}:{self.env['PATH']}", "DLMATRIX_PYTHON": sys.executable}
 
     def start(self, script):
-        (self.folder / "step.sh").write_text(script.replace("--on ec2", "--on local"))
+        (self.folder / "step.sh").write_text(script)
         command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "step.sh"]
         return subprocess.Popen(command, cwd=self.folder, env=self.env, stdin=subprocess.DEVNULL)
 
@@ -74,59 +71,189 @@ def emitted(project, *arguments, **options):
     return yaml.safe_load(reply.stdout) if "gitlab" in arguments else json.loads(reply.stdout)["include"]
 
 
+def written(folder, *arguments):
+    """What `ci` prints for a matrix of one cell, in this process."""
+    (folder / "smoke.py").touch()
+    checks = [Check("smoke", "smoke.py", pytest=True, secrets=["HF_TOKEN"])]
+    matrix = Matrix([Image("toy", "1.0.0", "cpu", uri="toys/toy:1", wheels=["toy"])], checks).rooted(folder)
+    typed = Typed(arguments, folder, folder / "noxfile.py", "dlmatrix", "", is_nox_form=False)
+    with redirect_stdout(StringIO()) as printed:
+        ci.main(Invocation.read(typed, Registration(matrix, {})))
+    return printed.getvalue()
+
+
+def workflow(folder, *arguments):
+    return yaml.safe_load(written(folder, "--format", "github-workflow", *arguments))
+
+
 def test_the_github_workflow_with_one_job_lost(small):
-    planner = Machine(small, "plan", CELLS="toy-1.* toy-2.*", GITHUB_OUTPUT="output")
-    assert planner.run(step("plan", "Fan out")["run"]) == 0
-    [output] = (planner.folder / "output").read_text().splitlines()
-    jobs = json.loads(output.removeprefix("matrix="))["include"]
-    assert [job["name"] for job in jobs] == [f"toy-{v}-cpu-{b}" for v in ("1.0", "2.0") for b in ("single", "gloo")]
+    """A check also leaves a file that GitHub refuses to upload, and one check is left out by a flag."""
+    small.check("odd", 'touch "$DLMATRIX_JOB_OUTPUT/12:00 <why?>.txt"')
+    small.check("never", "false")
+    flags = "--on", "local", "--python", sys.executable, "--skip-check", "never"
+    text = ask(small, "ci", "toy-1.*", "toy-2.*", *flags, "--format", "github-workflow").stdout
+    with closing(GitHub(small.folder)) as github:
+        github.lost_jobs.add("toy-2.0-cpu-single")
+        jobs = github.play(text)
 
-    merger = Machine(small, "report", CELLS="toy-1.* toy-2.*", GITHUB_STEP_SUMMARY="summary.md")
-    for job in jobs:
-        run_id = filled(WORKFLOW["jobs"]["cells"]["env"]["DLMATRIX_RUN_ID"], job)
-        worker = Machine(small, run_id, DLMATRIX_RUN_ID=run_id)
-        assert worker.run(filled(step("cells", "Run")["run"], job)) == (job["name"] == "toy-2.0-cpu-gloo")
-        if job["name"] != "toy-2.0-cpu-single":
-            shutil.copytree(worker.folder / "results", merger.folder / "results" / f"results-{run_id}")
-
-    assert merger.run(step("report", "Merge")["run"]) == 1
-    summary = (merger.folder / "summary.md").read_text()
-    assert "| 1.0 | ✓ passed | ✓ passed |\n| 2.0 | ○ not run | ✗ **FAILED** |" in summary
-    assert "The release gate FAILED: 1 check failed, 1 check did not run." in summary
+    assert jobs == {"plan": "success", "cells": "failure", "report": "failure"}, github.log
+    summary = github.summaries["report"]
+    assert "| 1.0 | ✓ passed | ✓ passed |\n| 2.0 | ○ not run | ✗ **FAILED** |" in summary, github.log
+    assert "The release gate FAILED: 1 check failed, 2 checks did not run." in summary
     assert "likely cause: a module is missing: wire" in summary
-    assert "talk passes on toy 1.0 and fails on 2.0" in summary
-    assert 'aria-label="toy-2.0-cpu-single: not run"' in (merger.folder / "report.html").read_text()
-    merged = json.loads(ask(small, "report", "*", "--format", "json", cwd=merger.folder).stdout)
-    assert [(cell["cell"], cell["status"], cell["checks"][0]["run_id"]) for cell in merged["cells"]] == [
-        ("toy-1.0-cpu-single", "passed", "github-77-1-001"),
-        ("toy-1.0-cpu-gloo", "passed", "github-77-1-002"),
-        ("toy-2.0-cpu-single", "not run", None),
-        ("toy-2.0-cpu-gloo", "failed", "github-77-1-004"),
-    ]
+    assert b'aria-label="toy-2.0-cpu-single: not run"' in github.artifacts["report-1"]["report.html"]
 
 
-def test_the_workflow_adds_each_night_to_the_history_and_drops_what_is_old(project):
-    project.check("a", "true")
-    project.nox("-l")
-    machine = Machine(project, "history", CELLS="toy-*")
-    kept = store(machine.folder / "history", nightly(0, "failed"), nightly(1, "passed"))
-    expired = store(machine.folder / "history", nightly(-400, "passed"))
-    old_log = kept.with_name("output.log")
-    old_log.write_text("old")
-    for path, days in [(kept, 20), (old_log, 20), (expired, 400)]:
-        os.utime(path, (time.time() - days * 86400,) * 2)
-    store(machine.folder, nightly(2, "failed", numpy="2.0"))
+def test_the_workflow_of_a_project_in_a_subfolder_combines_the_coverage_of_its_cells(project):
+    project.images.append('Image("toy", "2.0.0", "cpu")')
+    project.write("mine.py", "def pick(new):\n    if new:\n        return 2\n    return 1\n")
+    project.write("test_a.py", "import mine, os\ndef test(): mine.pick(os.environ['DLMATRIX_JOB_VERSION'] > '2')")
+    project.checks.append('Check("tests", ".", pytest=True, args=["--cov=mine"])')
+    top = project.folder.with_name("repository")
+    top.mkdir()
+    project.folder = project.folder.rename(top / "packages")
+    subprocess.run(["git", "init", "--quiet", top], check=True)
+    text = ask(project, "ci", "--on", "local", "--python", sys.executable, "--format", "github-workflow").stdout
+    with closing(GitHub(top, {"COVERAGE_PROCESS_CONFIG": ""})) as github:
+        jobs = github.play(text)
 
-    assert machine.run(step("history", "Add to the history", yaml.safe_load(github_workflow(history=True)))["run"]) == 0
-    assert [path.exists() for path in (kept, old_log, expired.parent)] == [True, False, False]
-    assert "Failing since 2026-01-03" in (machine.folder / "site/index.html").read_text()
-    assert "| 1.0 | ✗ **FAILED** |" in (machine.folder / "site/grid.md").read_text()
-    assert "1 of 1 failed, 2026-01-03" in (machine.folder / "site/badge.svg").read_text()
+    assert (list(jobs), set(jobs.values())) == (["plan", "cells", "report", "coverage"], {"success"}), github.log
+    assert re.search(r"mine.py +\| +4 \| +0 \| +100%", github.summaries["coverage"])
+    assert "coverage.xml" in github.artifacts["coverage-1"]
 
 
-def test_nothing_runs_at_night_or_is_published_unless_asked():
-    assert not re.search("schedule|pages|history", github_workflow())
-    assert "pages" not in github_workflow(history=True)
+def test_nothing_runs_at_night_or_is_published_unless_asked(tmp_path):
+    assert not re.search("schedule|pages|history|issues", str(workflow(tmp_path)))
+    assert "pages" not in str(workflow(tmp_path, "--history"))
+    assert "aws" not in str(workflow(tmp_path, "--publish", "--on", "local")).lower()
+
+
+def test_a_workflow_for_an_image_needs_its_cells_named(project):
+    refused = ask(project, "ci", "--image", "team/train:7", "--format", "github-workflow", cwd=REPOSITORY)
+
+    assert (refused.stdout, "Name the cells" in refused.stderr) == ("", True)
+
+
+def test_a_checks_secrets_reach_only_the_steps_that_run_it(tmp_path):
+    jobs = workflow(tmp_path, "--history")["jobs"]
+    steps = [one["name"] for job in jobs.values() for one in job["steps"] if "HF_TOKEN" in one.get("env", {})]
+
+    assert steps == ["Run", "Find what broke it"]
+    assert [name for name, job in jobs.items() if "issues" in job.get("permissions", {})] == ["issue"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "secrets", "variable"),
+    [
+        (["--on", "kubernetes"], {"KUBECONFIG": "kind: Config"}, "KUBECONFIG"),
+        (["--on", "slurm", "--host", "login"], {"SSH_KEY": "key", "SSH_KNOWN_HOSTS": "h"}, "DLMATRIX_SSH_CONFIG"),
+    ],
+)
+def test_signing_in_to_a_cluster_keeps_the_secret_in_a_private_file(project, flags, secrets, variable):
+    parsed = workflow(project.folder, *flags)
+    [signing] = [one for one in parsed["jobs"]["cells"]["steps"] if one.get("id") == "sign-in"]
+    telling = {"run": f'echo "${{{variable}:-its own}}"; find "$RUNNER_TEMP" -perm 600 -exec cat {{}} +'}
+    parsed["jobs"] = {"only": {"steps": [signing, telling]}}
+    with closing(GitHub(project.folder)) as github:
+        github.play(yaml.safe_dump(parsed))
+        assert github.log.endswith("its own\n")
+        github.secrets = secrets
+        github.play(yaml.safe_dump(parsed))
+
+    assert github.log.endswith(f"config\n{next(iter(secrets.values()))}\n")
+
+
+ODD = """it's "${{ github.token }}" $HOME `x` *"""
+VALUES = {
+    "--image": "team/train:7",
+    "--python": "3.12",
+    "--with": "six>=1",
+    "--group": "test",
+    "--expect": "smoke",
+    "--check": "smo*",
+    "--skip-check": "other",
+    "--accelerator": "T4",
+    "--pytest-args": f"-k {shlex.quote(ODD)}",
+    "--package-index": "https://index.invalid/simple",
+    "--s3-endpoint": ODD,
+    "--tag": f"note={ODD}",
+    "--ami": "ami-0123abcd",
+    "--subnet": "subnet-0123abcd",
+    "--security-group": "sg-0123abcd",
+    "--keep": "failed",
+    "--region": "eu-west-1",
+    "--ssh-cidr": "10.0.0.0/8",
+    "--instance-type": "c5.4xlarge",
+    "--job-per": "host",
+    "--node-selector": "a=b",
+    "--sbatch-args": "--qos=high",
+    "--shared-folder": "/scratch",
+    "--host": "box",
+    "--max-cost": "777",
+    "--max-hosts": "3",
+    "--baseline": "baseline.json",
+    "--runs-on": "big-gpu",
+}
+BY_METAVAR = {"FILE": "smoke.py", "DIR": ".", "PATH": ".", "N": "2", "GIB": "200", "MIB": "9", "DAYS": "9"}
+BY_METAVAR |= {"SECONDS": "99", "MINUTES": "99"}
+FLAGS = [flag(name) for name in OPTIONS if name not in ("format", "output", "on")]
+
+
+def typed_with_a_value(name):
+    metavar = OPTIONS[option_named(name)].metavar
+    return f"{name}={VALUES.get(name) or BY_METAVAR.get(metavar, 'some-name')}" if metavar else name
+
+
+def given_to_the_jobs(style, printed):
+    """All the words that the jobs give to dlmatrix, as their shell reads them."""
+    if style == "github":
+        return [word for job in json.loads(printed)["include"] for word in shlex.split(job["options"])]
+    parsed = yaml.safe_load(printed)
+    if style == "gitlab":
+        return shlex.split(parsed["toy-1.0-cpu-single"]["script"][-1])
+    return shlex.split(filled(parsed["env"]["OPTIONS"], {}))
+
+
+def check_that_none_is_dropped(folder, style, runner, names):
+    """Each flag reaches the jobs, or changes the pipeline, or is refused, or is said to have no effect."""
+    (folder / "smoke.py").touch()
+    (folder / "baseline.json").write_bytes(next((REPOSITORY / "tests/release").glob("*/baseline*.json")).read_bytes())
+    usual = ["--format", style, "--on", runner, *["--host=box"] * (runner == "ssh"), "--ssh-key=smoke.py"]
+    words = list(map(typed_with_a_value, names))
+    try:
+        printed = written(folder, *usual, *words)
+    except UsageError as refusal:
+        if "cannot be '" in str(refusal):  # this test's own value is wrong
+            raise
+        return
+    if '"include": []' in printed or "nothing to run" in printed:
+        return
+    carried = given_to_the_jobs(style, printed)
+    assert f"--on={runner}" in carried
+    for name, word in zip(names, words, strict=True):
+        if word in carried or list(stray_flags([[name]], ["ci"], runner)):
+            continue
+        if name == "--job-per":  # one cell is one job either way
+            assert style != "github-workflow"
+        elif not (name == "--history" and "--publish" in names):
+            assert printed != written(folder, *usual, *(other for other in words if other != word)), name
+
+
+@pytest.mark.parametrize("style", ["github", "gitlab", "github-workflow"])
+def test_no_flag_alone_is_dropped(tmp_path, style):
+    for name in FLAGS:
+        runners = runners_of(option_named(name))
+        check_that_none_is_dropped(tmp_path, style, "local" if "local" in runners else runners[0], [name])
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(["github", "gitlab", "github-workflow"]),
+    st.sampled_from(list(RUNNERS)),
+    st.lists(st.sampled_from(FLAGS), max_size=5, unique=True),
+)
+def test_no_flag_is_dropped_beside_others_on_any_runner(tmp_path_factory, style, runner, names):
+    check_that_none_is_dropped(tmp_path_factory.mktemp("flags"), style, runner, names)
 
 
 def test_the_gitlab_pipeline_with_one_job_lost(small):
@@ -142,9 +269,10 @@ def test_the_gitlab_pipeline_with_one_job_lost(small):
 
 def test_the_signal_that_cancels_a_job_reaches_nox(project):
     project.check("long", "echo begun; sleep 600")
-    [job] = emitted(project)
+    [job] = emitted(project, "--on", "local")
+    script = step(yaml.safe_load(ask(project, "ci", "--format", "github-workflow").stdout), "cells", "Run")["run"]
     machine = Machine(project, "worker")
-    with machine.start(filled(step("cells", "Run")["run"], job)) as shell:
+    with machine.start(filled(script, {"matrix": job})) as shell:
         while shell.poll() is None and not any(log.stat().st_size for log in machine.folder.glob("results/**/*.log")):
             time.sleep(0.05)
         shell.send_signal(signal.SIGTERM)
@@ -153,30 +281,33 @@ def test_the_signal_that_cancels_a_job_reaches_nox(project):
 
 
 def test_what_keeps_the_workflow_from_leaking_hosts(small):
-    cells, jobs = WORKFLOW["jobs"]["cells"], emitted(small)
-    run_ids = {filled(cells["env"]["DLMATRIX_RUN_ID"], job, attempt) for job in jobs for attempt in (1, 2)}
-    assert len(run_ids) == 2 * len(jobs)
-    assert step("cells", "Clean up")["if"].startswith("always()")
-    assert all(step("cells", name)["run"].endswith("--on ec2") for name in ("Run", "Clean up"))
-    assert step("cells", "Run")["timeout-minutes"] < cells["timeout-minutes"]
+    parsed, jobs = workflow(small.folder, "--history"), emitted(small)
+    cells, history = parsed["jobs"]["cells"], parsed["jobs"]["history"]
+    runs = [{"run_id": 77, "run_attempt": attempt} for attempt in (1, 2)]
+    run_ids = [filled(cells["env"]["DLMATRIX_RUN_ID"], {"matrix": job, "github": run}) for job in jobs for run in runs]
+    run_ids += [filled(history["env"]["DLMATRIX_RUN_ID"], {"github": run}) for run in runs]
+    assert len(set(run_ids)) == len(run_ids)
+    assert all(step(parsed, job, "Clean up")["if"].startswith("always()") for job in ("cells", "history"))
+    assert {job["cleanup_options"] for job in jobs} == {"--on=ec2"}
+    assert step(parsed, "cells", "Run")["timeout-minutes"] < cells["timeout-minutes"]
     assert (cells["strategy"]["fail-fast"], cells["strategy"]["max-parallel"]) == (False, 8)
-    assert [name for name, job in WORKFLOW["jobs"].items() if "id-token" in job.get("permissions", {})] == ["cells"]
+    signed_in = [name for name, job in parsed["jobs"].items() if "id-token" in job.get("permissions", {})]
+    assert signed_in == ["cells", "history"]
 
 
 def test_the_workflows_own_cells_fit_its_own_budget(project):
-    cells = re.search(r"'(.*)'", WORKFLOW["env"]["CELLS"])[1]
-    assert emitted(project, cells, "--max-cost", WORKFLOW["env"]["DLMATRIX_MAX_COST"], cwd=REPOSITORY)
+    env = yaml.safe_load(ask(project, "ci", "--format", "github-workflow", cwd=REPOSITORY).stdout)["env"]
+    cells = filled(env["CELLS"], {"inputs": {}})
+    assert emitted(project, cells, "--max-cost", env["DLMATRIX_MAX_COST"], cwd=REPOSITORY)
 
 
-def test_actionlint_accepts_every_workflow(project):
-    project.check("smoke", "true")
-    written = ask(project, "ci", "toy-*", "--format", "github-workflow", "--publish", "--output", "published.yml")
-    assert written.returncode == 0
-    published = yaml.safe_load((project.folder / "published.yml").read_text())
-    assert (list(published["jobs"])[-2:], "'toy-*'" in published["env"]["CELLS"]) == (["history", "publish"], True)
-    (project.folder / "plain.yml").write_text(github_workflow())
-    (project.folder / "nightly.yml").write_text(github_workflow(history=True))
-    files = [*project.folder.glob("*.yml"), *(REPOSITORY / ".github/workflows").iterdir()]
+def test_actionlint_accepts_every_workflow(tmp_path):
+    variants = [[], ["--history", "--runs-on=self-hosted,linux", f"--tag=note={ODD}"], ["--publish"]]
+    for number, runner in enumerate(RUNNERS):
+        for flags in variants if runner in ("local", "ec2") else [variants[number % 3]]:
+            text = written(tmp_path, "--format=github-workflow", f"--on={runner}", "--host=box", *flags)
+            (tmp_path / f"{runner}-{len(flags)}.yml").write_text(text)
+    files = [*tmp_path.glob("*.yml"), *(REPOSITORY / ".github/workflows").iterdir()]
     reply = subprocess.run(
         [tool("actionlint"), "-shellcheck", tool("shellcheck"), *files], capture_output=True, text=True
     )
@@ -185,6 +316,7 @@ def test_actionlint_accepts_every_workflow(project):
 
 def test_gitlabs_schema_accepts_every_pipeline(small):
     variants = {"ec2": ["--tag", 'note=it\'s: #1 "x"'], "empty": ["--skip-check", "*"]}
+    variants["slurm"] = ["--on", "slurm", "--runs-on", "login-node"]
     for name, arguments in variants.items():
         assert ask(small, "ci", "--format", "gitlab", "--output", f"{name}.yml", *arguments).returncode == 0
     [parent] = re.findall(r"```yaml\n(# \.gitlab-ci\.yml.*?)```", (REPOSITORY / "docs/ci.md").read_text(), re.S)
@@ -200,7 +332,13 @@ def test_options_reach_each_job_with_a_share_that_covers_its_plan(small):
     jobs = emitted(small, "--spot", "--tag", "note=it's mine", "--max-cost", "3", "--run-id", "shared", "--on", "ec2")
     assert 2.9 < sum(job["max_cost"] for job in jobs) <= 3
     job = jobs[-1]
-    assert shlex.split(job["options"]) == ["--spot", "--tag=note=it's mine", "--max-cost", f"{job['max_cost']:.2f}"]
+    assert shlex.split(job["options"]) == [
+        "--spot",
+        "--tag=note=it's mine",
+        "--on=ec2",
+        "--max-cost",
+        f"{job['max_cost']:.2f}",
+    ]
     plan = json.loads(ask(small, "plan", *job["cells"], *shlex.split(job["options"]), "--format", "json").stdout)
     assert 0 < plan["worst_usd"] <= job["max_cost"]
 
@@ -212,9 +350,11 @@ def test_too_small_a_budget_names_the_least_that_will_do(small):
     assert round(sum(job["max_cost"] for job in emitted(small, "--max-cost", least)), 2) == float(least)
 
 
-def test_an_empty_selection_is_an_empty_matrix_but_a_mistyped_one_is_an_error(small):
+def test_an_empty_selection_is_an_empty_matrix_that_opens_no_gate_and_a_mistyped_one_is_an_error(small):
     assert emitted(small, "*-single", "--check", "talk") == []
-    assert WORKFLOW["jobs"]["cells"]["if"] == "fromJSON(needs.plan.outputs.matrix).include[0] != null"
+    text = ask(small, "ci", "*-single", "--check", "talk", "--format", "github-workflow").stdout
+    with closing(GitHub(small.folder)) as github:
+        assert github.play(text) == {"plan": "success", "cells": "skipped", "report": "failure"}
     mistyped = ask(small, "ci", "tyo-*")
     assert (mistyped.returncode, mistyped.stdout) == (1, "")
 
