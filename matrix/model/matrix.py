@@ -185,6 +185,10 @@ class Matrix:
         """The cells in which at least one check applies, by name, in the grid's order."""
         return {spec.cell.name: spec for spec in self._listed if spec.has_applicable(expected)}
 
+    def lists(self, name: str) -> bool:
+        """Whether it has this cell, even if only --expect makes any check apply there."""
+        return any(spec.cell.name == name for spec in self._listed)
+
     def _admits(self, cell: Cell) -> bool:
         if not self.cells:
             return True

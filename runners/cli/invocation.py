@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -79,6 +79,7 @@ class Invocation:
     folder: Path  # where the user typed the command
     root: Path  # the project's: the noxfile's folder
     parent: int | None = None  # nox's own process, under -j
+    lists_cell: Callable[[str], bool] = lambda _: True  # whether the noxfile has a cell of this name
 
     @classmethod
     def read(cls, typed: Typed, registration: Registration) -> Invocation:
@@ -87,7 +88,8 @@ class Invocation:
         settings = replace(settings, expect=registration.matrix.expected(settings.expect))
         specs = registration.matrix.specs(settings.expect)  # --expect can bring cells into being
         command = replace(typed.command_line(flags, settings.run_id), from_variables=variables_as_flags(os.environ))
-        return cls(settings, command, patterns, specs, typed.folder, typed.root, _parent_process(typed.is_child))
+        parent = _parent_process(typed.is_child)
+        return cls(settings, command, patterns, specs, typed.folder, typed.root, parent, registration.matrix.lists)
 
     def selected(self, default: str | None = None) -> list[CellSpec]:
         """The cells that the arguments name."""

@@ -13,10 +13,12 @@ from functools import partial
 from dlmatrix.matrix.analysis.gate import Gate
 from dlmatrix.matrix.analysis.named_image import required_platforms
 from dlmatrix.matrix.analysis.request import Request
-from dlmatrix.matrix.model.selection import select_cells
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.selection import is_glob, matches, select_cells
 from dlmatrix.matrix.report import badge, html, json_report, junit, markdown, terminal
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.results.result_set import ResultSet
+from dlmatrix.matrix.results.text import some
 from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.output import chosen_format, wants_colour, write_output
 from dlmatrix.runners.cli.request import gates_request, request_of
@@ -72,10 +74,26 @@ def _report(invocation: Invocation) -> Report:
     if not invocation.command.noxfile and any(file.result.noxfile for file in results.files):
         unasked = 0
         doubts.append("There is no noxfile here, so it held no result against a declaration or a check's files.")
+    if dropped := sorted(cell.name for cell in _dropped_cells(folder, invocation)):
+        doubts.append(f"It left out {some(dropped, 5)}, which the noxfile no longer has.")
     gate = None
     if settings.strict:
         gate = replace(Gate.of(results, unasked), images=request.images.references(results.merged), doubts=doubts)
     return Report(results, folder.log_tail, gate, now, declared, unasked)
+
+
+def _dropped_cells(folder: ResultFolder, invocation: Invocation) -> set[Cell]:
+    """The cells that this noxfile once had, and that only a glob for its present cells would select."""
+    noxfile, patterns = invocation.command.noxfile, invocation.patterns
+    once_had = {file.cell for file in folder.files if noxfile and file.result.noxfile == noxfile}
+    dropped = {cell for cell in once_had if cell.name not in invocation.specs and not invocation.lists_cell(cell.name)}
+    if not dropped:
+        return dropped
+    present = [name for spec in invocation.specs.values() for name in spec.cell.names]
+    globs = [pattern for pattern in patterns if is_glob(pattern) and any(matches(name, [pattern]) for name in present)]
+    others = [pattern for pattern in patterns if pattern not in globs]
+    selected = {cell for cell in dropped if any(matches(name, globs) for name in cell.names)}
+    return {cell for cell in selected if not any(matches(name, others) for name in cell.names)}
 
 
 def _plain_request(folder: ResultFolder, invocation: Invocation, now: datetime) -> Request:
@@ -94,6 +112,7 @@ def in_scope(folder: ResultFolder, invocation: Invocation, request: Request, now
     settings, specs = invocation.settings, invocation.specs
     # Results may be of cells that this noxfile has never had.
     declared, stored = [spec.cell for spec in specs.values()], {file.cell for file in folder.files}
+    stored -= _dropped_cells(folder, invocation)
     named = set(select_cells(declared, invocation.patterns, stored)) if invocation.patterns else set()
     if not invocation.command.noxfile:
         # With no noxfile at hand, the built-in matrix says nothing of what a project's own has asked for.

@@ -117,6 +117,17 @@ def test_a_failure_stands_until_it_passes_on_that_runner(project):
     assert "has not passed with --on slurm" in gate(project)
 
 
+def test_a_glob_does_not_take_in_a_cell_that_the_noxfile_has_dropped(project):
+    project.images.append('Image("toy", "2.0.0", "cpu")')
+    project.check("a", "case $DLMATRIX_JOB_VERSION in 1*) false; esac")
+    project.dlmatrix("run", "*", "--python", sys.executable)
+    del project.images[0]
+    opened = project.dlmatrix("report", "*", "--strict")
+
+    assert (opened.returncode, f"left out {CELL}," in " ".join(opened.stdout.split())) == (0, True)
+    assert "1 check failed" in gate(project, "*", "toy-1.*")
+
+
 def test_a_change_to_the_sources_is_named_and_a_new_report_is_none(project):
     make_package(project.folder, "mylib")
     project.write("tests/test_a.py", "def test_a(): import mylib")
