@@ -17,6 +17,7 @@ from .install_request import Base, Packages
 from .lock import Lock, Locked, contents_of, lock_text, read_lock
 from .locking import Locker
 from .stubs import stub_requirements
+from .unrequired import sites_without, with_requirements
 from .url_secrets import drop_from_downloads, drop_from_installed
 from .uv_commands import Problem, Uv, answer, say
 
@@ -48,7 +49,10 @@ def install(uv: Uv, target: str, *request: Sequence[Any]) -> Dict[str, Any]:
         for layer in new:
             overlay.share_packages(site_folder(folder / "own"), site_folder(layer))
         new.insert(0, folder / "own")
-    overlay.create(folder / "environment", [*new, *lower])
+    hidden = set(base.hidden) - with_requirements(locker.required, below)
+    if base.hides_unrequired:
+        hidden = set(below) - locker.required - set(base.framework)
+    overlay.create(folder / "environment", [*new, *lower], sites_without(hidden, folder / "cell"))
 
     added = {name: found.version for name, found in installed_in(map(site_folder, new)).items()}
     say("On top: " + (" ".join("{}=={}".format(*pair) for pair in sorted(added.items())) or "nothing"))
@@ -58,6 +62,7 @@ def install(uv: Uv, target: str, *request: Sequence[Any]) -> Dict[str, Any]:
         "added": added,
         "replaced": {name: below[name].version for name in added if name in below},
         "wheels": sorted(own),
+        "hidden": sorted(hidden),
         "lowered": sorted(locker.floors),
         "unknown_extras": sorted({(canonical(name), extra) for name, extra in unknown_extras}),
         "lock": lock_text(package.with_paths(uv.on_users_machine).to_store() for package in stored),

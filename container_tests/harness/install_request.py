@@ -62,6 +62,8 @@ class Base(NamedTuple):
     layers: Sequence[str]  # that are there already, the uppermost first
     cell_environment: Optional[str]  # the cache's entry, if the cell's own wheels are to be resolved with the packages
     cell_wheels: Sequence[str]
+    hides_unrequired: bool = False  # the cell's other wheels bound versions, and are seen only if required
+    hidden: Sequence[str] = ()  # those that the layers below do not require
 
 
 def as_json(*parts: Any) -> str:

@@ -27,6 +27,7 @@ class Locker:
     def __init__(self, uv: Uv, packages: Packages, base: Base, present: Mapping[str, Distribution]) -> None:
         self.copied_wheels: Dict[str, str] = {}  # the user's own path of each wheel in the cache
         self.floors: Dict[str, str] = {}  # the version of each dependency that was lowered
+        self.required: Set[str] = set()  # every package of the resolution, with those that stay as they are
         self._uv = uv
         self._packages = packages
         self._resolves_anew = bool(base.cell_environment)
@@ -39,7 +40,7 @@ class Locker:
         self._constrained: Dict[str, str] = {}
         if self._resolves_anew:
             self._stubs = stub_requirements([self._present[name] for name in self._held], uv.cache)
-            self._keep_cell_wheels(base.cell_wheels)
+            self._keep_cell_wheels(base.cell_wheels, base.hides_unrequired)
         else:
             self._stubs = stub_requirements([found.needing_nothing() for found in self._present.values()], uv.cache)
             kept = set(self._stubs) - self._held - set(packages.with_sources)
@@ -58,6 +59,7 @@ class Locker:
         lock = self._at_floors(build_options) if self._packages.floored else self._loosening(build_options)
         lock = self._with_torchs_own_build(lock, build_options)
         self._warn_of_unlocked(lock)
+        self.required = set(lock)
         replaced = [name for name in self._held if name in lock and not self._is_stub(lock[name])]
         if replaced:
             name = replaced[0]
@@ -68,7 +70,7 @@ class Locker:
                 raise Problem("other", "No file of {} has a hash that the requirements file allows.".format(name))
         return {name: package for name, package in lock.items() if not self._stays(package)}
 
-    def _keep_cell_wheels(self, wheels: Sequence[str]) -> None:
+    def _keep_cell_wheels(self, wheels: Sequence[str], only_as_bounds: bool) -> None:
         for line in wheels:
             name_and_extras = re.split(r"(?<=[\w\]]) *(?=[<>=!~@;(]|$)", line)[0]
             name = canonical(name_and_extras.partition("[")[0])
@@ -76,7 +78,7 @@ class Locker:
                 # With no name, as uv would then settle what it needs before what the project does.
                 extras = "".join(name_and_extras.partition("[")[1:])
                 self._framework.append(self._stubs[name].partition(" @ ")[2] + extras)
-            elif re.match(r"[^;]*(==|@)", line):
+            elif re.match(r"[^;]*(==|@)", line) and not only_as_bounds:
                 self._required[name] = line
             else:
                 # As a requirement, a bare `numpy` would go back to its first release under --resolution lowest.

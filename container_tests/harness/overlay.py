@@ -32,11 +32,14 @@ class _Builder(venv.EnvBuilder):
         """Writes no `activate`, which would lead from a copy back to the original."""
 
 
-def create(folder: Path, layers: Sequence[Path]) -> Path:
-    """Makes the environment, and gives its interpreter. An earlier layer hides a later one."""
+def create(folder: Path, layers: Sequence[Path], own_sites: Sequence[Path] = ()) -> Path:
+    """Makes the environment, and gives its interpreter. An earlier layer hides a later one.
+
+    Any `own_sites` take the place of this interpreter's site folders.
+    """
     _Builder(symlinks=True).create(str(folder))
     (folder / MARK).touch()
-    sites = [*map(site_folder, layers), *own_site_folders()]
+    sites = [*map(site_folder, layers), *(own_sites or own_site_folders())]
     lines = [third_party.statement_for(site) + "\n" for site in sites]
     # All of them first, since a .pth file in one may import from another.
     lines.append(

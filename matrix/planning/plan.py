@@ -56,6 +56,7 @@ class Job:
     expected: tuple[str, ...] = ()  # from --expect
     unchecked: tuple[str, ...] = ()  # what its image ships, and no check of that image needs
     model: str | None = None  # as in its cell's plan
+    has_only_own_tests: bool = False  # so the wheels that its image has for built-in checks are not needed
 
     @property
     def cell(self) -> Cell:
@@ -192,7 +193,7 @@ def _plan_cell(spec: CellSpec, request: PlanOptions) -> CellPlan:
     if request.only_wheels:
         spec = replace(spec, image=spec.image.on_wheels())
     facts = _facts(spec, request)
-    unchecked = _unchecked(spec, request)
+    unchecked, has_only_own_tests = _unchecked(spec, request), _has_only_own_tests(spec)
     model = spec.model or value_on(ACCELERATOR, spec.cell.axes)
     jobs, skipped, left_out = [], {}, []
     for check in spec.checks:
@@ -203,7 +204,8 @@ def _plan_cell(spec: CellSpec, request: PlanOptions) -> CellPlan:
             skipped[check.name] = f"is for {check.accelerator}, not {model}"
         elif request.wants(check) and not is_for_another_model:
             attempts = 1 + max(check.retries, request.retries)
-            jobs.append(Job(spec.image, check, facts, attempts, tuple(request.expected), unchecked, spec.model))
+            expected = tuple(request.expected)
+            jobs.append(Job(spec.image, check, facts, attempts, expected, unchecked, spec.model, has_only_own_tests))
         else:
             left_out.append(check.name)
     plan = CellPlan(spec.cell, spec.image, tuple(jobs), skipped, tuple(left_out), spec.checks, spec.model)
@@ -245,6 +247,16 @@ def _in_wanted_flavour(spec: CellSpec, request: PlanOptions) -> CellSpec:
         return spec
     wanted = [request.runner.flavour, *request.expected]
     return replace(spec, image=next((image for image in spec.flavours if image.flavour in wanted), spec.image))
+
+
+def _has_only_own_tests(spec: CellSpec) -> bool:
+    """Whether the catalog's image serves nothing but the user's pytest checks, in this cell and in its others."""
+    checks = (check for sibling in (spec, *spec.siblings) for check in sibling.checks)
+    return spec.image.is_built_in and all(_is_a_plain_suite(check) for check in checks)
+
+
+def _is_a_plain_suite(check: Check) -> bool:
+    return bool(check.pytest) and not (check.is_built_in or check.package)
 
 
 def _unchecked(spec: CellSpec, request: PlanOptions) -> tuple[str, ...]:

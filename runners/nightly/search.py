@@ -63,7 +63,7 @@ class Night:
     def _failures(self, report: dict[str, Any]) -> Iterator[_Failure]:
         """One check for each cause. A check that has several causes is searched once."""
         history = json.loads(self._report(self._history, "--latest", "--format=json").output or "{}")
-        first_runs = {}
+        first_runs: dict[tuple[str, str], str] = {}
         for cell in report["cells"]:
             first_runs |= {(cell["cell"], check["name"]): check["run_id"] for check in cell["checks"]}
         for cell in history.get("history", ()):

@@ -40,6 +40,7 @@ class Installed:
     added: Mapping[str, str] = field(default_factory=dict)  # versions, by package
     replaced: Mapping[str, str] = field(default_factory=dict)  # the versions that those hide
     wheels: Sequence[str] = ()  # the packages that came from the user's own files
+    hidden: Sequence[str] = ()  # those of the cell's own wheels that nothing requires
     lowered: Sequence[str] = ()  # the dependencies that are at their floors
     floors: Mapping[str, str] = field(default_factory=dict)  # as a result has them
     unknown_extras: Sequence[Sequence[str]] = ()  # each a package and an extra
@@ -85,11 +86,15 @@ class Installer:
         self._uv = ""
         self._numbers = itertools.count(1)
 
-    def install_with_packages(self, with_packages: Sequence[WithPackage], resolution: Resolution | None) -> Installed:
+    def install_with_packages(
+        self, with_packages: Sequence[WithPackage], resolution: Resolution | None, hides_unrequired: bool
+    ) -> Installed:
         """Installs --with, for all the jobs that the runtime goes on to run."""
         what = " ".join(with_package.label for with_package in with_packages)
         built = self._runtime.built
-        base = Base(self._framework, (), (), built.entry if built else None, built.wheels if built else ())
+        base = Base(self._framework, (), (), None, ())
+        if built:
+            base = Base(self._framework, (), (), built.entry, built.wheels, hides_unrequired)
         if resolution is None:
             self.with_packages = self._install(what, as_request(with_packages), base, {})
         else:
@@ -103,7 +108,7 @@ class Installer:
     def install_companions(self, requirements: Sequence[str]) -> Installed:
         """Installs companions above --with, for the jobs that are given this environment."""
         what, below = " ".join(requirements), self.with_packages
-        base = Base(self._framework, below.wheels, below.layers, None, ())
+        base = Base(self._framework, below.wheels, below.layers, None, (), hidden=below.hidden)
         # The user's choice of the oldest releases is about their own dependencies, and not about pytest.
         installed = self._install(what, as_request([WithPackage(what, what, sorted(requirements))]), base, _NEWEST)
         return replace(installed, wheels=below.wheels)

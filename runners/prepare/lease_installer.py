@@ -14,6 +14,7 @@ from dlmatrix.container_tests.harness.lock import Lock, contents_of, parse_lock
 from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.result import CheckResult, Failure, Status
 from dlmatrix.runners.config.context import Context
+from dlmatrix.runners.config.project import Project
 from dlmatrix.runners.hosts.base import Sink
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.packages.requirements import name_in
@@ -71,7 +72,7 @@ class LeaseInstaller:
         try:
             with self._lease_log.phase("install", f"installing {labels}"):
                 installer = self._installer(machine, runtime, probed)
-                installed = installer.install_with_packages(self._with_packages, self._resolution)
+                installed = installer.install_with_packages(self._with_packages, self._resolution, self._is_as_by_hand)
         except HostLost:
             raise
         except (Incompatible, NoVerdict) as cause:
@@ -92,6 +93,12 @@ class LeaseInstaller:
                 self._lease_log.warn(f"--with asks for {package}[{extra}], but the package has no such extra.")
         return True
 
+    @property
+    def _is_as_by_hand(self) -> bool:
+        """Whether a project's own tests are all that runs here, so that they get only what the project declares."""
+        is_a_project = any(package.path or package.requirements_file for package in self._with_packages)
+        return is_a_project and self._jobs[0].has_only_own_tests
+
     def _asks_for(self, extra: str) -> bool:
         """Whether --with itself names this extra, and not some package that it brings."""
         return any(canonicalize_name(extra) in with_package.named_extras for with_package in self._with_packages)
@@ -101,6 +108,8 @@ class LeaseInstaller:
         packages: Lock = {}
         for text in [runtime.built.lock if runtime.built else "", *(one.lock for one in installed)]:
             packages |= parse_lock(text)
+        for name in installed[-1].hidden if installed else ():
+            packages.pop(name, None)
         if not packages:
             return
         for one in [job] if job else {one.title: one for one in self._jobs}.values():
@@ -138,6 +147,7 @@ class LeaseInstaller:
         self, companions: Sequence[str], hosts: Sequence[PreparedHost]
     ) -> Environments | Incompatible | NoVerdict:
         def install(host: PreparedHost) -> Installed:
+            self._require_own_build(companions, host)
             return self._installer(host.machine, host.runtime, host.probed).install_companions(companions)
 
         try:
@@ -150,6 +160,14 @@ class LeaseInstaller:
             raise
         except (Incompatible, NoVerdict) as cause:
             return cause
+
+    def _require_own_build(self, companions: Sequence[str], host: PreparedHost) -> None:
+        """An extra of the project itself must not bring the release from the index in place of the project."""
+        for companion in companions:
+            name = name_in(companion)
+            is_an_extra = "[" in companion and name == canonicalize_name(Project(self._context.root).name)
+            if is_an_extra and name not in self.with_packages_on(host).wheels:
+                raise NoVerdict(f"The companion {companion} is an extra of this project. Add --with . to install that.")
 
     def _installer(self, machine: Machine, runtime: Runtime, probed: ProbeResult) -> Installer:
         if runtime not in self._installers:

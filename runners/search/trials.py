@@ -159,7 +159,8 @@ class TrialExecutor:
         pins = dict(stack.pins)
         kept = without(with_packages, pins)
         if stack.base == NOTHING:
-            listed, overrides = [], stack.requirements
+            # They are required too, or a project's own tests would not see them all.
+            listed, overrides = stack.requirements if kept else [], stack.requirements
         else:
             # The release that is being tried holds, whatever the other packages require.
             searched = name_in(self.context.settings.package) if self.context.settings.package else None

@@ -9,7 +9,7 @@ from tests.libraries.toys import git, make_package, make_wheel
 
 # Each with the requirement that a project declares, its cell, and that cell's wheels.
 FRAMEWORKS = {
-    "torch": ("torch>=2.13,<2.14", "pytorch-2.13-cpu-single", ["torch==2.13.0", "numpy"]),
+    "torch": ("torch>=2.13,<2.14", "pytorch-2.13-cpu-single", ["torch==2.13.0"]),
     "jax": ("jax==0.6.*", "jax-0.6-cpu-single", ["jax==0.6.2"]),
 }
 BACK_ENDS = {

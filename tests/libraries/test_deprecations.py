@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -45,8 +44,7 @@ def test_only_what_the_projects_own_lines_newly_trigger_is_listed(project, wheel
     for version in ("1.0.0", "2.0.0"):
         wheelhouse.add("toy", version, code=TOY)
     wheelhouse.add("helper", "1.0", code="import toy\ndef use(): toy.for_others()")
-    # This interpreter's own pytest, as the wheelhouse has none.
-    wheelhouse.add("pytest", "9.0", code=f"import sys\nsys.path += {sys.path!r}\n{REAL_PYTEST}")
+    wheelhouse.add_pytest()
     project.images = [f'Image("toy", "{version}", "cpu", wheels="toy=={version}")' for version in ("1.0.0", "2.0.0")]
     make_package(project.folder, "mylib", settings="dependencies = ['helper']", code=LIBRARY)
     project.write("tests/test_work.py", TESTS)
@@ -63,12 +61,6 @@ def test_only_what_the_projects_own_lines_newly_trigger_is_listed(project, wheel
     assert "__init__.py:4: UserWarning: careless is deprecated. Not in toy-1.0-cpu-single. In: toy-2.0-cpu" in table
 
 
-REAL_PYTEST = """
-import importlib.machinery, importlib.util
-spec = importlib.machinery.PathFinder.find_spec("pytest", [entry for entry in sys.path if entry not in __file__])
-sys.modules["pytest"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules["pytest"])
-"""
 WARNING = Deprecation("a.py", 1, "FutureWarning", "going")
 PASSED = CheckResult("tests", Status.PASSED, deprecations=(), scripts="same")
 

@@ -117,7 +117,9 @@ def test_keras_is_run_on_each_of_its_back_ends_and_an_extra_brings_its_other_pac
     assert [one.env["KERAS_BACKEND"] for one in found.covered] == ["jax", "torch", "tensorflow"]
 
     extras = "optional-dependencies = {all = ['jax', 'flax', 'six'], jax = ['jax', 'flax']}"
-    assert [one.companions for one in surveyed(project, {"pyproject.toml": PLAIN + extras}).covered] == [["flax"]]
+    assert surveyed(project, {"pyproject.toml": PLAIN + extras}).options == {"with": [".[jax]"]}
+    several = surveyed(project, {"pyproject.toml": PLAIN + THREE_EXTRAS})
+    assert [one.companions for one in several.covered] == [["a[j]"], ["a[t]"], ["a[f]"]]
 
 
 def test_a_framework_that_comes_with_a_dependency_or_that_has_no_cell_is_found_on_the_index(library, wheelhouse):

@@ -38,7 +38,7 @@ def framework_by_hand(result, scratch):
     (scratch / "excluded.txt").write_text("tensorflow" if name == "tensorflow-cpu" else "")
     (scratch / "cell.txt").write_text("\n".join(CATALOG.specs()[result["cell"]].image.wheels))
     files = ["--constraints", scratch / "cell.txt", "--excludes", scratch / "excluded.txt"]
-    return python, [f"{name}=={result['version']}", "numpy", *files]
+    return python, [f"{name}=={result['version']}", *files]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=[row["release"] for row in ROWS])

@@ -5,6 +5,8 @@ import subprocess
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.project import CELL
 
 # It packs what wheel.txt lists. A line that starts with "!" is Python to run first.
@@ -31,6 +33,14 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
         wheel.writestr(info + "WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
         wheel.writestr(info + "RECORD", "".join(name + ",,\\n" for name in wheel.namelist()))
     return pathlib.Path(wheel.filename).name
+"""
+_OWN_PYTEST = """
+import importlib.machinery, importlib.util, os, sys
+sys.path.append({site!r})
+os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+spec = importlib.machinery.PathFinder.find_spec("pytest", [{site!r}])
+sys.modules["pytest"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["pytest"])
 """
 
 
@@ -68,6 +78,10 @@ class Wheelhouse:
 
     def add(self, name, version, **more):
         return make_wheel(self.folder, name, version, **more)
+
+    def add_pytest(self):
+        """A wheel that leads to this interpreter's own pytest."""
+        self.add("pytest", "9.0", code=_OWN_PYTEST.format(site=str(Path(pytest.__file__).parents[1])))
 
 
 def make_library(project, packed, requires=(), asks_for=(), metadata="", settings=""):

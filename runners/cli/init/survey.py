@@ -34,7 +34,7 @@ class Covered:
     """One framework that the tests are run on."""
 
     versions: Versions
-    companions: Sequence[str]  # the rest of the extra that names it
+    companions: Sequence[str]  # the extra that names it, where other frameworks have others
     env: dict[str, str]
 
 
@@ -84,6 +84,12 @@ def survey(folder: Path, runs_wheels: bool = True) -> Survey | None:
         declared = _about(FRAMEWORKS[name], [*always, *optional])
         versions = Versions.of(FRAMEWORKS[name], declared, metadata.pythons, resolver, runs_wheels)
         companions = [str(one) for one in optional if one not in declared and one not in always]
+        # Naming the extra follows later edits to it, as a copy does not.
+        if optional and project.is_a_package and len(frameworks) == 1:
+            needs.extras.append(extras[name])
+            companions = []
+        elif optional and project.is_a_package and project.name:
+            companions = [f"{project.name}[{extras[name]}]"]
         env = {"KERAS_BACKEND": _KERAS_BACKENDS[name]} if uses_keras and name in _KERAS_BACKENDS else {}
         covered.append(Covered(versions, companions, env))
     left_out = [line for one in covered for line in one.versions.left_out] + needs.left_out

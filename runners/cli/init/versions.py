@@ -132,7 +132,7 @@ class Versions:
         if found:
             newest = max(found.values())
             pythons = range_of([python for python, version in found.items() if version == newest])
-            wheels = [f"{package}=={newest.public}", "numpy"]
+            wheels = [f"{package}=={newest.public}"]
             self.own_image = Image(self.framework.name, newest.public, "cpu", wheels=wheels, python=pythons)
             self.cells[self.own_image.cell("single").name] = ""
 
