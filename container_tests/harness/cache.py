@@ -162,7 +162,8 @@ def _state_of(entry: Path, on_bytecode: Callable[[str], object] = str) -> Tuple[
 
     Python's bytecode does not count. Python writes it on an import, and holds it against its source itself.
     """
-    lines, size, folders = [], 0, [str(entry)]
+    lines, folders = [], [str(entry)]
+    sizes = {}  # by inode, since uv keeps each of its files under several names
     seal = str(entry / _SEAL)
     while folders:
         with suppress(OSError):  # what cannot be read is missing from the hash
@@ -177,8 +178,8 @@ def _state_of(entry: Path, on_bytecode: Callable[[str], object] = str) -> Tuple[
                 else:
                     status = found.stat(follow_symlinks=False)
                     lines.append("{} {} {}".format(found.path, status.st_size, status.st_ctime_ns))
-                    size += status.st_size
-    return hashlib.sha256(os.fsencode("\0".join(sorted(lines)))).hexdigest(), size
+                    sizes[status.st_ino] = status.st_size
+    return hashlib.sha256(os.fsencode("\0".join(sorted(lines)))).hexdigest(), sum(sizes.values())
 
 
 def size_of(path: Path) -> int:

@@ -69,7 +69,7 @@ def test_the_same_run_again_adds_nothing(project, wheelhouse, cache):
 def test_it_keeps_under_its_bound_and_drops_what_was_used_longest_ago(project, wheelhouse):
     project.check("any", "true")
     for name in ("first", "second", "third"):
-        wheelhouse.add(name, "1.0", code="#" * 20_000_000)
+        wheelhouse.add(name, "1.0", code=f"# {name}" + "#" * 20_000_000)
     for name in ("first", "second", "first"):
         run(project, wheelhouse, "--with", name, UV_LINK_MODE="hardlink")
     before = project.dlmatrix("cache").stdout
