@@ -6,8 +6,10 @@ which the noxfile needs. It runs on the newest pinned cell of that framework tha
 """
 
 import os
+import re
 import shlex
 import shutil
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -17,7 +19,7 @@ from dlmatrix import CATALOG
 from dlmatrix.matrix.tsv import read_table
 from dlmatrix.runners.config.project import Project
 from tests.libraries.by_hand import as_recorded, by_hand, unpacked_sdist
-from tests.project import OwnNoxfile
+from tests.project import REPOSITORY, OwnNoxfile
 
 pytestmark = pytest.mark.projects
 ROWS = list(read_table(Path(__file__).with_name("real_projects.tsv")))
@@ -77,3 +79,29 @@ def test_as_by_hand(row, env, tmp_path, tmp_path_factory, request):
     assert (done.returncode == 0) == expected.passed, story
     in_both = found.packages.keys() & expected.packages.keys()
     assert not [name for name in in_both if found.packages[name] != expected.packages[name]], story
+
+
+def test_skorchs_floor_for_scikit_learn_is_false(env, tmp_path):
+    project = OwnNoxfile(unpacked_sdist("skorch==1.4.0", tmp_path, env))
+    arguments = ["skorch/tests/test_history.py", "-k", "not Multiprocessing", "--no-cov"]
+    tests = f"Check('tests', '.', pytest=True, framework='pytorch', args={arguments}, timeout=1800)"
+    cells = f"Matrix(CATALOG.images, [{tests}]).only('pytorch-2.13-cpu-single')"
+    project.write("noxfile.py", f"from dlmatrix import *\nregister({cells}.across(resolution=['lowest', 'highest']))")
+    done = project.dlmatrix("run", "*", "--on", "local", "--with", ".", "--with", "pytest-cov", env=env)
+
+    assert [project.statuses(cell)["tests"] for cell in ("*-lowest", "*-highest")] == ["failed", "passed"], done.stdout
+    assert "No module named 'sklearn.utils.metadata_routing'" in project.log("tests", "*-lowest").read_text()
+    assert project.result("*-lowest")["packages"]["tqdm"] == "4.14.0"
+
+
+def test_the_guide_from_tox(env, tmp_path):
+    project = OwnNoxfile(unpacked_sdist("torch-kmeans==0.2.0", tmp_path, env))
+    guide = (REPOSITORY / "docs/your-library.md").read_text().partition("## From tox")[2]
+    shown = textwrap.dedent(re.search(r"\$ dlmatrix init\n(.*?) *```", guide, re.DOTALL)[1])
+    assert project.dlmatrix("init", env=env).stdout.startswith(shown)
+
+    noxfile = project.folder / "noxfile.py"
+    noxfile.write_text(re.sub(r"Check\(.*\)", re.search(r"`(Check\(.*?\))`", guide)[1], noxfile.read_text()))
+    done = project.dlmatrix("run", "*-lowest", env=env)
+    assert (done.returncode, project.result()["floors"]["numpy"]) == (0, ">=1.18"), done.stdout
+    assert list(project.folder.glob("results/**/.coverage"))
