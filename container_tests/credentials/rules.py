@@ -1,0 +1,271 @@
+"""What a credential looks like, in a text and in a file. Nothing that leaves this module holds a credential's value."""
+
+import base64
+import binascii
+import re
+from typing import Iterator, List, NamedTuple, Pattern, Tuple
+
+PRIVATE_KEY = "a private key"
+PASSWORD_IN_AN_ADDRESS = "an address with a password"
+
+
+class Match(NamedTuple):
+    """Something that may be a credential."""
+
+    kind: str  # as in "a GitHub token"
+    doubt: str = ""  # why it is not plainly one
+
+
+# Each service's own prefix comes first, as Python finds a pattern far sooner if that begins with fixed text.
+_TOKENS = [
+    (kind, re.compile(pattern))
+    for kind, pattern in [
+        ("a GitHub token", rb"gh[pousr]_([A-Za-z0-9]{36,251})"),
+        ("a GitHub token", rb"github_pat_([A-Za-z0-9]{22}_[A-Za-z0-9]{59})"),
+        ("a GitLab token", rb"gl(?:pat|dt|rt|ptt)-([\w-]{20,300})"),
+        ("a Hugging Face token", rb"hf_([A-Za-z0-9]{34})"),
+        ("a PyPI token", rb"pypi-AgE(?:IcHlwaS5vcmc|NdGVzdC5weXBpLm9yZw)([\w-]{50,1000})"),
+        ("an npm token", rb"npm_([A-Za-z0-9]{36})"),
+        ("a Docker Hub token", rb"dckr_[po]at_([\w-]{27,32})"),
+        ("an NVIDIA key", rb"nvapi-([\w-]{60,70})"),
+        ("an OpenAI key", rb"sk-([\w-]{20,200}T3BlbkFJ[\w-]{20,200})"),
+        ("an Anthropic key", rb"sk-ant-[a-z]{3,5}\d\d-([\w-]{80,120})"),
+        ("a Slack token", rb"xox[bp]-(?:\d{10,13}-){2,3}([A-Za-z0-9]{24,34})"),
+        ("an Azure storage key", rb"AccountKey=(?!Eby8vdM02xNO)([A-Za-z0-9+/]{86}==)"),  # but not the emulator's
+    ]
+]
+# An access key's id is no secret by itself: every presigned address has one.
+_AWS_KEY_ID = re.compile(rb"A[KS]IA[A-Z2-7]{16}(?![A-Za-z0-9])")
+_AWS_SECRET = re.compile(rb"(?<![A-Za-z0-9+/%])(?<!Signature=)([A-Za-z0-9+/]{40})(?![A-Za-z0-9+/=%])")
+_NAMED_AWS_SECRET = re.compile(rb"secret_?access_?key\W{1,8}([a-z0-9+/]{40})(?![a-z0-9+/=])")
+_AROUND_A_KEY_ID = 200
+_ADDRESS_WITH_LOGIN = re.compile(rb"://[^\s/:@\"'<>]{0,200}:([^\s/@\"'<>]{1,2000})@([\w.-]+)")
+_NOBODYS_HOST = re.compile(rb"(?i)localhost|127\.[\d.]+|(.*\.)?(example(\.\w+)?|test|invalid)")
+_PEM = re.compile(rb"-----BEGIN ((?:[A-Z]+ )?PRIVATE KEY(?: BLOCK)?)-----([^-]*(?:-[^-]+){0,8})-----END ")
+_SHORTEST_KEY_BYTES = 48  # Ed25519's
+
+_SECRET_NAME = re.compile(
+    r"(?i)(^|[_.-])(token|secret|password|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?key)$"
+    r"|^PGPASSWORD$"
+)
+_VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
+_ASSIGNMENT = re.compile(rb"(?<![\w.-])([\w.-]{1,100})=" + _VALUE)
+_PASSWORD_IN_A_COMMAND = [
+    re.compile(rb"--(?:http-|ftp-|proxy-)?(?:password|token|api-key) +" + _VALUE),
+    re.compile(rb"\b(?:login|sshpass)\b[^\n;&|]{0,200}? -p +" + _VALUE),
+    re.compile(rb"""\bcurl\b[^\n;&|]{0,500}? (?:-u|--user)[ =]*["']?[^\s:"']*:([^\s"']+)"""),
+    re.compile(rb"""(?i)(?:authorization: *(?:bearer|basic|token)|private-token:|x-api-key:) *([^\s"']+)"""),
+    re.compile(rb"\bmachine +\S+(?: |\\n)+login +\S+(?: |\\n)+password +([^\s\"'\\]+)"),
+]
+_SHELL_FILE = re.compile(
+    r"(^|/)(\.env(\.[^/]*|rc)?|[^/]*\.(env|sh|bash)|\.?(bashrc|zshrc|profile)|bash\.bashrc|\.bash_profile"
+    r"|\.\w+_history|environment|Dockerfile[^/]*)$"
+)
+
+
+def _setting(names: str) -> Pattern[bytes]:
+    """Finds the value of a setting with one of these names, in INI, TOML, YAML or JSON."""
+    return re.compile(rb"""(?im)(?:^[ \t]*|["':])(?:%s)["']?[ \t]*[=:][ \t]*["']?([^\s"']+)""" % names.encode())
+
+
+# The files in which tools keep a login. Whatever is in the password's place there is one.
+_STORES = [
+    (kind, re.compile(rf"(^|/)({path})$"), value)
+    for kind, path, value in [
+        ("an AWS secret key", r"\.aws/.*|\.boto|\.s3cfg", _setting("(?:aws_)?secret_?(?:access_?)?key")),
+        ("a password", r"[._]?netrc|apt/auth\.conf(\.d/.*)?", re.compile(rb"(?m)^[^#\n]*?\bpassword\s+(\S+)")),
+        ("a password", r"\.pypirc|pypoetry/auth\.toml|uv/credentials/.*\.toml", _setting("password")),
+        ("a password", r"\.pgpass", re.compile(rb"(?m)^(?:[^#:\n]*:){4}(\S+)")),
+        ("a registry's login", r"\.docker/config\.json|\.dockercfg|containers/auth\.json", _setting("auth|identitytoken")),
+        ("an npm login", r"\.?npmrc", _setting("_authToken|_auth|_password")),
+        ("a Git login", r"\.git/(.*/)?config|\.?gitconfig", re.compile(rb"(?i)extraheader *= *authorization: *\w+ +(\S+)")),
+        ("a GitHub token", r"gh/hosts\.yml", _setting("oauth_token")),
+        ("a Hugging Face token", r"\.?huggingface/token", re.compile(rb"(\S+)")),
+        ("a Vault token", r"\.vault-token", re.compile(rb"(\S+)")),
+        ("a Kaggle key", r"kaggle\.json", _setting("key")),
+        ("a Kubernetes login", r"\.kube/config|[^/]*kubeconfig", _setting("token|password|client-key-data")),
+        ("a Google Cloud login", r"application_default_credentials\.json|adc\.json", _setting("refresh_token")),
+        ("an Azure login", r"msal_token_cache\.json", _setting("secret")),
+    ]
+]  # fmt: skip
+# Likewise for the files that list addresses to download from.
+_LISTS_ADDRESSES = re.compile(
+    r"(^|/)(\.git-credentials|git/credentials|\.git/(.*/)?config|\.?gitconfig|pip\.conf|uv\.toml|\.?condarc|\.?npmrc"
+    r"|requirements[^/]*\.txt|apt/.*|yum\.repos\.d/.*)$"
+)
+
+# Where a value is to go, or where it is kept.
+_TEMPLATE = re.compile(rb"^[$%<{\[(`@~]|^\.{0,2}/[\w.-]+(/|$)|\$[{(]|\{\{|\{\w*\}|%\(|\.\.\.|\*\*\*|^\w+://|^arn:")
+_SETTING = re.compile(rb"(?i)[\d.]{0,7}|true|false|yes|no|on|off|none|null|unset|auto|x-oauth-basic|\W*")
+_MADE_UP = re.compile(
+    rb"(?i)example|dummy|placeholder|change.?(me|it)|redacted|not.?a.?(real|key|token)|xxxxx|123456|abcdef|000000"
+    rb"|(^|[\W_])(your|fake|test|testing|sample|foo|bar|my.?(password|token|secret))($|[\W_])"
+    rb"|^(password|passwd|pass|pwd|secret|token)$"
+)
+_IS_MADE_UP = "its value looks made up"
+_IS_SIMPLE = "its value is simple enough to be a default"
+
+
+def in_file(path: str, text: bytes) -> List[Match]:
+    """What a file holds, besides private keys."""
+    matches = [*_tokens(text), *_addresses(text, is_any_password_one=bool(_LISTS_ADDRESSES.search(path)))]
+    for kind, name, setting in _STORES:
+        if name.search(path):
+            for value in setting.findall(text):
+                matches += _password(kind, value)
+    if _SHELL_FILE.search(path) and not _has_plain(matches):
+        matches += [match for match in _commands(text) if not match.doubt]
+    return _distinct(matches)
+
+
+def in_command(command: str) -> List[Match]:
+    """What a build step or a command line holds."""
+    text = _encoded(command)
+    matches = [*_tokens(text), *_addresses(text, is_any_password_one=True)]
+    if private_keys(text):
+        matches.append(Match(PRIVATE_KEY))
+    if not _has_plain(matches):
+        matches += _commands(text)
+    return _distinct(matches)
+
+
+def in_variable(name: str, value: str) -> List[Match]:
+    """What a variable or a label holds."""
+    matches = in_command(value)
+    if _SECRET_NAME.search(name) and not _has_plain(matches):
+        matches += _named_secret("a secret", _encoded(value))
+    return _distinct(matches)
+
+
+def private_keys(text: bytes) -> List[Tuple[bytes, bool]]:
+    """Each private key in the text, decoded, and whether it needs a passphrase. A mere heading is no key."""
+    keys = []
+    for heading, body in _PEM.findall(text):
+        lines = re.split(rb"(?:\\+[nr]|[\r\n])+", body)
+        key = _decoded(b"".join(re.sub(rb"""[\s"',\\]""", b"", line) for line in lines if _is_key_data(line)))
+        if len(key) >= _SHORTEST_KEY_BYTES:
+            is_locked = b"ENCRYPTED" in heading + body[:40] or b"bcrypt" in key[:60]
+            keys.append((key, is_locked))
+    return keys
+
+
+def authorized_keys(text: bytes) -> List[bytes]:
+    """The last bytes of each public key in an `authorized_keys`. Its private key holds these too, in any format."""
+    blobs = [_decoded(blob) for blob in re.findall(rb"(?m)^[^#\n]*?(?:ssh|ecdsa)-[\w-]+ +(AAAA\S+)", text)]
+    return [blob[-32:] for blob in blobs if len(blob) > 32]
+
+
+def printable(name: str) -> str:
+    """A path or a name, on one line, and without any token that is part of it."""
+    text = _encoded(name)
+    for pattern in (*(pattern for _, pattern in _TOKENS), _AWS_KEY_ID, _ADDRESS_WITH_LOGIN):
+        text = pattern.sub(b"***", text)
+    return "".join(letter if letter.isprintable() else "?" for letter in text.decode("utf-8", "replace"))
+
+
+def _tokens(text: bytes) -> Iterator[Match]:
+    for kind, pattern in _TOKENS:
+        for found in pattern.finditer(text):
+            if _stands_alone(found.start(), found.end(), text) and _is_random(found.group(1)):
+                yield Match(kind)
+    candidates = [text[slice(*found.span(1))] for found in _NAMED_AWS_SECRET.finditer(text.lower())]
+    for found in _AWS_KEY_ID.finditer(text):
+        if _stands_alone(found.start(), found.end(), text) and not _MADE_UP.search(found.group()):
+            around = text[max(0, found.start() - _AROUND_A_KEY_ID) : found.end() + _AROUND_A_KEY_ID]
+            candidates += _AWS_SECRET.findall(around)
+    if any(map(_is_random, candidates)):
+        yield Match("an AWS secret key")
+
+
+def _stands_alone(start: int, end: int, text: bytes) -> bool:
+    """Whether this part of the text is a word, and not a stretch of some longer data."""
+    before = text[max(0, start - 2) : start]
+    return (before == b"\\n" or not before[-1:].isalnum()) and not text[end : end + 1].isalnum()
+
+
+def _addresses(text: bytes, is_any_password_one: bool) -> Iterator[Match]:
+    kind = PASSWORD_IN_AN_ADDRESS
+    for password, host in _ADDRESS_WITH_LOGIN.findall(text):
+        if _NOBODYS_HOST.fullmatch(host):
+            continue
+        if is_any_password_one:
+            # A bare name, as in postgres://app:app@db, is another container's.
+            yield from _password(kind, password) if b"." in host else _named_secret(kind, password)
+        elif not _is_blank(password) and _is_hard_to_guess(password):
+            yield Match(kind)
+
+
+def _commands(text: bytes) -> Iterator[Match]:
+    for name, value in _ASSIGNMENT.findall(text):
+        if _SECRET_NAME.search(name.decode()):
+            yield from _named_secret(f"a value for {printable(name.decode())}", value.strip(b"\"'"))
+    for pattern in _PASSWORD_IN_A_COMMAND:
+        for value in pattern.findall(text):
+            yield from _named_secret("a password in a command", value.strip(b"\"'"))
+
+
+def _password(kind: str, value: bytes) -> Iterator[Match]:
+    """Judges a value whose place says that it is a password."""
+    if not _is_blank(value):
+        yield Match(kind, _IS_MADE_UP if _MADE_UP.search(value) else "")
+
+
+def _named_secret(kind: str, value: bytes) -> Iterator[Match]:
+    """Judges a value of which only its name suggests that it is a secret."""
+    for match in _password(kind, value):
+        yield match if match.doubt or _is_hard_to_guess(value) else Match(kind, _IS_SIMPLE)
+
+
+def _is_blank(value: bytes) -> bool:
+    """Whether the value is empty, a switch, or stands for a secret that is kept elsewhere."""
+    return bool(_SETTING.fullmatch(value) or (_TEMPLATE.search(value) and not _is_generated(value)))
+
+
+def _is_generated(value: bytes) -> bool:
+    """Whether it is random base64, which can begin with a slash as a path does."""
+    return bool(re.fullmatch(rb"[A-Za-z0-9+/]{40,}=*", value)) and _is_random(value)
+
+
+def _is_random(value: bytes) -> bool:
+    """Whether the body of a token came from a generator, and not from somebody who wrote an example."""
+    capitals, small = len(re.findall(rb"[A-Z]", value)), len(re.findall(rb"[a-z]", value))
+    # Words in camel case have few capitals. A hash in hexadecimal has just one of the cases.
+    is_mixed = min(capitals, small) >= max(1, (capitals + small) // 6)
+    return is_mixed and len(set(value)) >= 12 and not _MADE_UP.search(value)
+
+
+def _is_hard_to_guess(value: bytes) -> bool:
+    """Whether it is neither a few words nor a name, such as prod/db-password-2."""
+    if len(value) < 8 or _MADE_UP.search(value) or re.search(rb"\s", value):
+        return False
+    if len(value) >= 20 and _is_random(value):
+        return True
+    # The places where letters turn into digits, or back. A word with a number on its end has one.
+    turns = len(re.findall(rb"(?=[A-Za-z]\d|\d[A-Za-z])", value))
+    return turns >= 3 or (turns >= 2 and value not in (value.lower(), value.upper()))
+
+
+def _has_plain(matches: List[Match]) -> bool:
+    return any(not match.doubt for match in matches)
+
+
+def _distinct(matches: List[Match]) -> List[Match]:
+    """One match of each kind, and no doubtful one beside one that is plain."""
+    plain = [match for match in matches if not match.doubt]
+    return list({match.kind: match for match in plain or matches}.values())
+
+
+def _is_key_data(line: bytes) -> bool:
+    """Whether a line between a key's heading and its end is not a header, nor the checksum that PGP adds."""
+    return b":" not in line and not re.fullmatch(rb"\s*=\S{4}\s*", line)
+
+
+def _decoded(data: bytes) -> bytes:
+    try:
+        return base64.b64decode(data, validate=True)
+    except binascii.Error:
+        return b""
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "replace")

@@ -1,0 +1,257 @@
+"""What the `credentials` check takes for a credential, and how it reads a saved image."""
+
+import gzip
+import io
+import json
+import subprocess
+import sysconfig
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from container_tests.credentials.file_system import foreign_mounts, read_folder
+from container_tests.credentials.findings import MOST_MIB, in_files, with_history
+from container_tests.credentials.layers import Unreadable, read_layer, read_saved_image
+from tests.planted import Planter
+
+SITE = "usr/local/lib/python3.11/site-packages"
+AWS_EXAMPLE = "aws_access_key_id=AKIAIOSFODNN7EXAMPLE\naws_secret_access_key=wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY\n"
+MAKES_A_KEY = "RUN openssl req -x509 -nodes -newkey rsa:2048 -keyout /etc/ssl/notebook.pem"
+
+
+def tar_of(files):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for path, content in files.items():
+            data = content.encode() if isinstance(content, str) else content
+            entry = tarfile.TarInfo(path)
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def saved(*layers, steps=(), pack=bytes, **config):
+    """An image as `docker save` prints it. The lab's tests read what the real engines print."""
+    blobs = {f"{number}/layer.tar": pack(tar_of(files)) for number, files in enumerate(layers or [{}])}
+    history = [{"created_by": step} for step in steps]
+    configuration = {"config": config, "history": history, "rootfs": {"diff_ids": list(blobs)}}
+    manifest = [{"Config": "config.json", "Layers": list(blobs)}]
+    return tar_of({**blobs, "config.json": json.dumps(configuration), "manifest.json": json.dumps(manifest)})
+
+
+def report_on(*layers, **settings):
+    return read_saved_image(io.BytesIO(saved(*layers, **settings)))
+
+
+# fmt: off
+PLAIN_FILES = {
+    "root/.aws/credentials": lambda plant: plant.aws_file(),
+    "opt/demo/.aws/credentials": lambda plant: plant.aws_file(),
+    "usr/share/app/.aws/credentials": lambda plant: plant.aws_file(),
+    "home/test/accessKeys.csv": lambda plant: "Access key ID,Secret access key\n{},{}\n".format(*plant.aws_keys()),
+    "root/.netrc": lambda plant: f"machine api.wandb.ai\n  login user\n  password {plant.text(40, '0123456789abcdef')}",
+    "root/.git-credentials": lambda plant: f"https://ci:{plant.text(12)}@git.acme.io\n",
+    "src/.git/config": lambda plant: f"[http]\n\textraheader = AUTHORIZATION: basic {plant.login()}\n",
+    "etc/pip.conf": lambda plant: f"[global]\nindex-url = https://ci:{plant.text(12)}@packages.acme.io/simple\n",
+    "root/.pypirc": lambda plant: f"[acme]\nusername = ci\npassword = {plant.text(12)}\n",
+    "root/.npmrc": lambda plant: f"//packages.acme.io/:_authToken={plant.text(30)}\n",
+    "root/.docker/config.json": lambda plant: json.dumps({"auths": {"acme.io": {"auth": plant.login()}}}),
+    "root/.kube/config": lambda plant: f"users:\n- user:\n    token: {plant.text(60)}\n",
+    "root/.kaggle/kaggle.json": lambda plant: json.dumps({"username": "a", "key": plant.text(32, "0123456789abcdef")}),
+    "root/.cache/huggingface/token": lambda plant: plant.hugging_face_token(),
+    "root/.ssh/id_ed25519": lambda plant: plant.ssh_keys()[0],
+    "root/.bash_history": lambda plant: f"ls\ndocker login -u ci -p {plant.text(24)} acme.io\n",
+    "app/service-account.json": lambda plant: json.dumps({"type": "service_account", "private_key": plant.tls_key()}),
+    "app/.env": lambda plant: f"DEBUG=1\nWANDB_API_KEY={plant.text(40, '0123456789abcdef')}\n",
+    "app/train.py": lambda plant: f"login(token='{plant.hugging_face_token()}')\n",
+    "app/train.ipynb": lambda plant: json.dumps({"source": [f"!git clone https://{plant.github_token()}@acme.io/a\n"]}),
+    "app/written-by-powershell.txt": lambda plant: plant.github_token().encode("utf-16"),
+}
+DOUBTFUL_FILES = {
+    "root/.aws/credentials": lambda plant: AWS_EXAMPLE,
+    "home/user/.aws/credentials": lambda plant: "[default]\naws_secret_access_key=DUMMY-NOT-A-KEY\n",
+    "etc/ssh/ssh_host_ed25519_key": lambda plant: plant.ssh_keys()[0],
+    "etc/ssl/private/ssl-cert-snakeoil.key": lambda plant: plant.tls_key(),
+    "app/locked.pem": lambda plant: plant.tls_key(b"words"),
+    "app/tests/server.key": lambda plant: plant.tls_key(),
+    "app/README.md": lambda plant: plant.github_token(),
+    "tmp/openssl-3.0.2/apps/server.pem": lambda plant: plant.tls_key(),
+    f"{SITE}/proxy/ca.key": lambda plant: plant.tls_key(),
+    f"{SITE}/client/settings.py": lambda plant: f"TOKEN = '{plant.github_token()}'",
+}
+INNOCENT_FILES = {
+    "usr/lib/python3.11/test/keycert.pem": lambda plant: plant.tls_key(),
+    f"{SITE}/tornado/test/test.key": lambda plant: plant.tls_key(),
+    f"{SITE}/urllib3/util.py": lambda plant: f"# such as https://user:{plant.text(20)}@proxy.acme.io",
+    "app/settings.ini": lambda plant: AWS_EXAMPLE,
+    "app/parse.py": lambda plant: 'BEGIN = "-----BEGIN PRIVATE KEY-----"\nEND = "-----END PRIVATE KEY-----"\n',
+    "app/presigned.txt": lambda plant: f"https://s3.acme.io/a?AWSAccessKeyId={plant.aws_keys()[0]}&Expires=1",
+    "app/picture.svg": lambda plant: f"base64,{plant.text(50)}{plant.github_token()}{plant.text(300)}",
+    "app/start.sh": lambda plant: 'export HF_TOKEN="$(cat /run/secrets/hf)" API_KEY=${API_KEY:-} EOS_TOKEN=eos\n',
+    "app/.env": lambda plant: f"HF_TOKEN=hf_{'x' * 34}\nPASSWORD=\n",
+    "etc/pip.conf": lambda plant: "[global]\nindex-url = https://${USER}:${PASSWORD}@packages.acme.io/simple\n",
+    "root/.docker/config.json": lambda plant: '{"auths": {"acme.io": {}}, "credsStore": "ecr-login"}',
+    "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
+    "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
+}
+PLAIN_SETTINGS = [
+    ("the variable HF_TOKEN", lambda plant: {"Env": [f"HF_TOKEN={plant.hugging_face_token()}"]}),
+    ("the variable AWS_SECRET_ACCESS_KEY", lambda plant: {"Env": [f"AWS_SECRET_ACCESS_KEY={plant.aws_keys()[1]}"]}),
+    ("the variable PIP_INDEX_URL", lambda plant: {"Env": [f"PIP_INDEX_URL=https://ci:{plant.text(9)}@acme.io/"]}),
+    ("the label source", lambda plant: {"Labels": {"source": f"https://{plant.github_token()}@acme.io/a.git"}}),
+    ("the image's CMD", lambda plant: {"Cmd": ["serve", "--api-key", plant.text(32)]}),
+    ("the history of build step 1, RUN", lambda plant: {"steps": [f"RUN |1 NPM_TOKEN={plant.text(30)} /bin/sh -c x"]}),
+    ("the history of build step 1", lambda plant: {"steps": [f"/bin/sh -c curl -u ci:{plant.text(24)} acme.io"]}),
+]
+INNOCENT_VARIABLES = [
+    "GPG_KEY=A035C8C19219BA821ECEA86B64E628F8D684696D",
+    "PYTHON_SHA256=07a4356e912900e61a15cb0949a06c4a05012e213ecd6b4e84d0f67aabbee372",
+    "NVIDIA_REQUIRE_CUDA=cuda>=12.1 brand=tesla,driver>=470,driver<471",
+    "TOKENIZERS_PARALLELISM=false",
+    "HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
+    "JUPYTER_TOKEN=",
+    "HF_TOKEN_PATH=/run/secrets/hf",
+    "DB_PASSWORD=/run/secrets/db",
+    "API_KEY=arn:aws:secretsmanager:us-west-2:123456789012:secret:key-a1B2c3",
+]
+# fmt: on
+
+
+@pytest.mark.parametrize("path", PLAIN_FILES)
+def test_a_credential_in_a_file_fails_by_its_place_and_not_its_value(path):
+    for seed in range(10):
+        plant = Planter(seed)
+        report = report_on({path: PLAIN_FILES[path](plant)})
+
+        [failure] = report.failures
+        assert failure.endswith(f" in /{path} (layer 1 of 1)")
+        assert plant.shown_in(json.dumps(report)) == []
+
+
+@pytest.mark.parametrize("path", DOUBTFUL_FILES)
+def test_what_may_be_innocent_is_a_warning(path):
+    report = report_on({path: DOUBTFUL_FILES[path](Planter())})
+
+    [warning] = report.warnings
+    assert f" in /{path} " in warning
+    assert report.failures == []
+
+
+@pytest.mark.parametrize("path", INNOCENT_FILES)
+def test_what_is_innocent_is_not_mentioned(path):
+    assert report_on({path: INNOCENT_FILES[path](Planter())}).findings == []
+
+
+@pytest.mark.parametrize(("place", "settings"), PLAIN_SETTINGS, ids=[place for place, _ in PLAIN_SETTINGS])
+def test_a_credential_in_the_configuration_fails(place, settings):
+    for seed in range(10):
+        plant = Planter(seed)
+        report = report_on(**settings(plant))
+
+        [failure] = report.failures
+        assert failure.endswith(f" in {place}")
+        assert plant.shown_in(json.dumps(report)) == []
+
+
+def test_the_variables_and_steps_of_public_images_are_not_mentioned():
+    steps = [
+        *(f"ENV {variable}" for variable in INNOCENT_VARIABLES),
+        "RUN --mount=type=secret,id=hf HF_TOKEN=$(cat /run/secrets/hf) python download.py",
+        "RUN sed -i 's/#PasswordAuthentication yes/PasswordAuthentication no/' /etc/ssh/sshd_config",
+        "ARG GITHUB_TOKEN",
+    ]
+    assert report_on(Env=INNOCENT_VARIABLES, steps=steps).findings == []
+
+
+@pytest.mark.parametrize("variable", ["HF_TOKEN=hf_dummy_not_a_token", "VNC_PASSWORD=vncpassword"])
+def test_a_variable_with_a_default_or_a_made_up_value_is_a_warning(variable):
+    report = report_on(Env=[variable])
+
+    assert (report.failures, len(report.warnings)) == ([], 1)
+    assert variable.partition("=")[2] not in report.warnings[0]
+
+
+def test_a_token_in_a_files_name_is_not_shown():
+    plant = Planter()
+    report = report_on({f"app/{plant.github_token()}\n.txt": plant.github_token()})
+
+    assert report.failures == ["a GitHub token in /app/***?.txt (layer 1 of 1)"]
+
+
+@pytest.mark.parametrize("whiteout", ["root/.aws/.wh.credentials", "root/.wh..aws", "root/.wh..wh..opq"])
+def test_a_file_that_a_later_layer_deleted_is_found(whiteout):
+    layers = {}, {"root/.aws/credentials": Planter().aws_file()}, {whiteout: ""}
+    report = report_on(*layers, steps=["WORKDIR /", "COPY a b", "RUN rm b"])
+
+    assert report.failures == [
+        "an AWS secret key in /root/.aws/credentials (layer 2 of 3, from build step 2, COPY; layer 3 only hides it)"
+    ]
+
+
+def test_only_the_key_that_an_mpi_image_accepts_itself_is_a_warning():
+    plant = Planter()
+    (own, public), (deploy_key, _) = plant.ssh_keys(), plant.ssh_keys()
+    report = report_on({"root/.ssh/own": own, "root/.ssh/deploy": deploy_key}, {"root/.ssh/authorized_keys": public})
+
+    assert report.failures == ["a private key in /root/.ssh/deploy (layer 1 of 2)"]
+    [warning] = report.warnings
+    assert "/root/.ssh/own (layer 1 of 2): the image accepts this key itself, as MPI needs" in warning
+
+
+def test_a_key_that_the_build_made_is_a_warning_with_layers_and_without(tmp_path):
+    made, copied = {"notebook.pem": Planter(1).tls_key()}, {"site.pem": Planter(2).tls_key()}
+    for name, key in (made | copied).items():
+        (tmp_path / name).write_text(key)
+    in_layers = report_on(made, copied, steps=[MAKES_A_KEY, "COPY site.pem /"]).findings
+    without = [with_history(one, [{"created_by": MAKES_A_KEY}]) for one in read_folder(str(tmp_path), set()).findings]
+
+    for findings in (in_layers, without):
+        assert [finding.doubt.partition(",")[0] for finding in findings] == ["the build made it", ""]
+
+
+def test_layers_may_be_compressed():
+    assert report_on({}, {"token": Planter().github_token()}, pack=gzip.compress).failures
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        b"",
+        saved({"a": "text"})[:5000],
+        saved({"a": "text" * 9000}, pack=lambda tar: tar[:9000]),
+        saved({"a": "text", "b": "text"}, pack=lambda tar: tar[:1024] + b"?" * 512 + tar[1536:]),
+        saved({"a": "text"}, pack=lambda tar: gzip.compress(tar)[:-12]),
+        saved({"a": "text"}, pack=lambda tar: b"\x28\xb5\x2f\xfd" + tar),
+    ],
+    ids=["nothing", "cut short", "a layer cut short", "a damaged header", "damaged gzip", "damaged zstd"],
+)
+def test_an_image_that_is_not_read_whole_gives_no_report(image):
+    with pytest.raises(Unreadable):
+        read_saved_image(io.BytesIO(image))
+
+
+def test_a_text_that_is_too_long_to_read_is_named():
+    report = report_on({"data/corpus.txt": b"\n" * (MOST_MIB * 2**20 + 1)})
+
+    assert report.warnings == [f"Only the first {MOST_MIB} MiB were read of /data/corpus.txt."]
+
+
+def test_what_a_cluster_mounts_in_a_container_is_no_part_of_the_image(tmp_path):
+    mounts = b"1 0 0:50 / / rw\n2 1 0:51 / /run/secrets/my\\040token ro\n3 1 0:52 / /bin ro\n4 1 0:52 / /opt ro\n"
+    assert foreign_mounts(mounts, "/bin/sh") == {"/run/secrets/my token"}
+
+    for folder in ("mounted", "own"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "token").write_text(Planter().github_token())
+    assert read_folder(str(tmp_path), {str(tmp_path / "mounted")}).failures == ["a GitHub token in /own/token"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tree", [sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "/usr"])
+def test_nothing_is_red_in_a_large_tree_of_real_packages(tree):
+    with subprocess.Popen(["tar", "-C", "/", "-cf", "-", Path(tree).relative_to("/")], stdout=subprocess.PIPE) as tar:
+        layer = read_layer(tar.stdout)
+
+    assert layer.files > 1000
+    assert [finding for finding in in_files(layer) if not finding.doubt] == []
