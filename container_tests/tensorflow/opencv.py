@@ -1,77 +1,24 @@
-"""OpenCV reads and writes images and video, transforms them to known pixels, and TensorFlow reads what it makes."""
-
-from typing import Any
+"""OpenCV works by itself, and TensorFlow reads what it makes."""
 
 import cv2
-import numpy as np
 import tensorflow as tf
 
-from container_tests.common import job
-from container_tests.common.verdict import require, require_close, require_equal
+from container_tests.common.verdict import require_equal
+from container_tests.packages import opencv
+from container_tests.packages.opencv import IMAGE
 from container_tests.tensorflow.support import devices
-
-# In multiples of four, so that the mean of four pixels is a whole number.
-IMAGE = (np.arange(4 * 4 * 3) * 4).astype(np.uint8).reshape(4, 4, 3)
-ORANGE = np.full((32, 32, 3), [40, 120, 220], np.uint8)  # plain, so that a lossy format hardly changes it
-
-
-def check_codec() -> None:
-    encoded, png = cv2.imencode(".png", IMAGE)
-    require(encoded, "OpenCV cannot encode a PNG")
-    require_equal("the decoded PNG", cv2.imdecode(png, cv2.IMREAD_COLOR), IMAGE)
-    # OpenCV orders its channels blue, green, red.
-    require_equal("the PNG as TensorFlow decodes it", tf.io.decode_png(png.tobytes()), IMAGE[..., ::-1])
-    require_equal("the image converted to RGB", cv2.cvtColor(IMAGE, cv2.COLOR_BGR2RGB), IMAGE[..., ::-1])
-
-
-def check_files() -> None:
-    require(cv2.imwrite("orange.jpg", ORANGE), "OpenCV cannot write a JPEG")
-    require_close("the image read from a JPEG file", cv2.imread("orange.jpg"), ORANGE, tolerance=0.02)
-
-
-def check_video() -> None:
-    """Motion JPEG is the one format that every build of OpenCV has."""
-    frames = [ORANGE, 255 - ORANGE]
-    writer = cv2.VideoWriter("film.avi", cv2.VideoWriter_fourcc(*"MJPG"), 10, ORANGE.shape[:2])
-    for frame in frames:
-        writer.write(frame)
-    writer.release()
-
-    film = cv2.VideoCapture("film.avi")
-    for number, frame in enumerate(frames):
-        found, read = film.read()
-        require(found, f"OpenCV cannot read frame {number} of the video that it wrote")
-        require_close(f"frame {number} of the video", read, frame, tolerance=0.05)
-
-
-def check_resize() -> Any:
-    halved = cv2.resize(IMAGE, (2, 2), interpolation=cv2.INTER_AREA)
-    require_equal("the resized image", halved, IMAGE.reshape(2, 2, 2, 2, 3).mean(axis=(1, 3)))
-    return halved
-
-
-def check_warp() -> None:
-    one_pixel_right = np.array([[1.0, 0, 1], [0, 1, 0]])
-    shifted = np.zeros_like(IMAGE)
-    shifted[:, 1:] = IMAGE[:, :-1]
-    require_equal("the warped image", cv2.warpAffine(IMAGE, one_pixel_right, (4, 4)), shifted)
-
-
-def check_feeding(image: Any, device: str) -> None:
-    with tf.device(device):
-        total = tf.reduce_sum(tf.constant(image, tf.float32))
-    devices.require_on_device(total)
-    require_equal("the sum of the image as a tensor", total, image.sum())
 
 
 def main() -> None:
     device = devices.acquire()
-    job.record(opencv=cv2.__version__)
-    check_codec()
-    check_files()
-    check_video()
-    check_warp()
-    check_feeding(check_resize(), device)
+    opencv.main()
+    _, png = cv2.imencode(".png", IMAGE)
+    require_equal("the PNG as TensorFlow decodes it", tf.io.decode_png(png.tobytes()), IMAGE[..., ::-1])
+    halved = cv2.resize(IMAGE, (2, 2), interpolation=cv2.INTER_AREA)
+    with tf.device(device):
+        total = tf.reduce_sum(tf.constant(halved, tf.float32))
+    devices.require_on_device(total)
+    require_equal("the sum of the image as a tensor", total, halved.sum())
 
 
 if __name__ == "__main__":

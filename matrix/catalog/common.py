@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check, KnownIssue, Skip
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, CREDENTIALS_SCRIPT, Check, KnownIssue, Skip
 
 # A check takes seconds. These leave room for a first import from a cold disk, and still end a hang soon.
 PLAIN_SECONDS = 180
@@ -61,6 +61,34 @@ def entrypoint(framework: str, processors: Sequence[str], *skips: Skip) -> Check
         processors=processors,
         unless=[Skip("wheels have no entrypoint", runtime="wheels"), *skips],
         memory_gib=0,
+        untried_on=(),  # it uses no device
+    )
+
+
+def credentials(framework: str, processors: Sequence[str] = CPU_AND_GPU) -> Check:
+    """The check that the image gives away no key, token or password."""
+    return builtin_check(
+        framework,
+        "credentials",
+        CREDENTIALS_SCRIPT,
+        "No [credential](credentials.md) is in any layer of the image, or in its variables, labels or build history.",
+        processors=processors,
+        unless=Skip("wheels have no layers", runtime="wheels"),
+        timeout=1800,  # an image for GPUs can have 30 GB, which Docker copies on the disk before it prints them
+        memory_gib=0.5,
+        untried_on=(),  # it uses no device
+    )
+
+
+def opencv(framework: str) -> Check:
+    """The check of OpenCV by itself, for a framework that has no check of the two together."""
+    return builtin_check(
+        framework,
+        "opencv",
+        "packages/opencv.py",
+        "PNG, JPEG and video files read back as written. Converting, resizing and warping give known pixels.",
+        package="opencv",
+        memory_gib=1,
         untried_on=(),  # it uses no device
     )
 

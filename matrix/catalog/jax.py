@@ -24,6 +24,7 @@ def _distributed(name: str, script: str, description: str) -> list[Check]:
 _CHECKS = [
     common.health("jax", common.CPU_AND_GPU, versions=_VERSIONS),
     common.entrypoint("jax", common.CPU_AND_GPU),
+    common.credentials("jax"),
     _check(
         "standalone",
         "standalone.py",
@@ -36,6 +37,7 @@ _CHECKS = [
         "A small network, trained with `jit` and `grad`, reads 90% of held-out digits, and gives the same scores from "
         "a checkpoint.",
     ),
+    common.opencv("jax"),
     *_distributed(
         "collectives",
         "collectives.py",

@@ -73,6 +73,7 @@ _MLP = "An MLP trains on two NeuronCores: its loss falls, and its weights are eq
 _CHECKS = [
     common.health("pytorch", ["cpu", "gpu", "hpu"]),
     common.entrypoint("pytorch", ["cpu", "gpu", "hpu"]),
+    common.credentials("pytorch"),
     _check(
         "standalone",
         "standalone.py",
@@ -168,6 +169,7 @@ _CHECKS = [
         "loader that this torchdata has.",
         package="torchdata",
     ),
+    common.opencv("pytorch"),
     common.telemetry("pytorch", "torch", first_with_imdsv2="1.11"),
     _on_every_backend("collectives", "collectives.py", _COLLECTIVES),
     # Not through torchrun, which came with 1.9: the oldest Gaudi image has 1.7.

@@ -1,9 +1,9 @@
-"""The images and the check of model servers."""
+"""The images and the checks of model servers."""
 
 from dataclasses import replace
 from typing import Any
 
-from dlmatrix.matrix.catalog.common import builtin_check
+from dlmatrix.matrix.catalog.common import builtin_check, credentials
 from dlmatrix.matrix.catalog.framework import Framework
 from dlmatrix.matrix.catalog.published import Wheels, declare_images
 from dlmatrix.matrix.model.check import Check
@@ -29,7 +29,8 @@ def _completions(framework: str, port: int, args: list[str], **fields: Any) -> C
 
 
 def _published_for_gpus(name: str, title: str, port: int, args: list[str], **fields: Any) -> Framework:
-    checks = [_completions(name, port, args, processors=["gpu"], memory_gib=12, ampere_for=name, **fields)]
+    completions = _completions(name, port, args, processors=["gpu"], memory_gib=12, ampere_for=name, **fields)
+    checks = [completions, credentials(name, ["gpu"])]
     images = [replace(image, package=name) for image in declare_images(name, checks, lambda row: Wheels("", ()))]
     return Framework(name=name, title=title, module=name, distributions=(name,), images=images, checks=checks)
 
@@ -49,7 +50,7 @@ SERVERS = {
             module="",
             distributions=(),
             images=[],
-            checks=[_completions("llamacpp", 8080, ["--model", f"{_MODEL}/model.gguf"])],
+            checks=[_completions("llamacpp", 8080, ["--model", f"{_MODEL}/model.gguf"]), credentials("llamacpp")],
         ),
     )
 }

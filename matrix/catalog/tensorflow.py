@@ -54,6 +54,7 @@ _MULTIWORKER = (
 _CHECKS = [
     common.health("tensorflow", ["cpu", "gpu", "hpu"], known_issue=_NO_LZMA),
     common.entrypoint("tensorflow", ["cpu", "gpu", "hpu"]),
+    common.credentials("tensorflow"),
     _check(
         "standalone",
         "standalone.py",

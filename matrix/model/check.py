@@ -35,6 +35,7 @@ from dlmatrix.matrix.model.validation import (
 
 # In a checkout, dlmatrix/container_tests is a link.
 BUILT_IN_SCRIPTS = (Path(__file__).parents[2] / "container_tests").resolve()
+CREDENTIALS_SCRIPT = "credentials/scan.sh"
 _LAUNCHERS_PROGRAMS = {"mpirun": "mpirun", "train": "train", "train-group": "train", "serve": "serve"}
 
 
@@ -171,6 +172,11 @@ class Check:
         return os.fspath(self.script).startswith(f"{BUILT_IN_SCRIPTS}{os.sep}")
 
     @property
+    def reads_layers(self) -> bool:
+        """Whether it is `credentials`, which reads the image where other checks run it."""
+        return Path(self.script) == BUILT_IN_SCRIPTS / CREDENTIALS_SCRIPT
+
+    @property
     def needs_python(self) -> bool:
         """Whether any of dlmatrix's own Python scripts has a part in running it."""
         if self.pytest or self.companions or self.outputs or self.uses_script_mode:
@@ -269,7 +275,7 @@ class Check:
 
     def _why_not_in_this_runtime(self, facts: Facts, expected: Collection[str]) -> str | None:
         absent = self.absent(facts)
-        if absent and not self.missing(facts, expected):
+        if absent and not self._promised(absent, facts, expected):
             holder = "the image" if facts.runtime == "image" else "the environment"
             return _unless_expected(f"{holder} has no {absent[0]}", absent[0])
         if not (facts.image and facts.runs_declared_uri) or facts.packages is not None:
@@ -315,8 +321,10 @@ class Check:
         return names
 
     def missing(self, facts: Facts, expected: Collection[str] = ()) -> list[str]:
-        """Those absent prerequisites that `ships` or --expect says must be there, and which so fail the check."""
-        absent = self.absent(facts)
+        """What is absent although `ships` or --expect says that it must be there, and which so fails the check."""
+        return list(dict.fromkeys([*self._promised(self.absent(facts), facts, expected), *facts.required_but_absent]))
+
+    def _promised(self, absent: list[str], facts: Facts, expected: Collection[str]) -> list[str]:
         if self.name in expected or self.flavour in expected:
             return absent
         return [name for name in absent if name in expected or name in facts.ships]

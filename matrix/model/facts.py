@@ -10,6 +10,7 @@ from typing import Literal
 from packaging.version import Version
 
 from dlmatrix.matrix.model.cell import MOVING_VERSIONS, Cell
+from dlmatrix.matrix.model.contents import has_package
 from dlmatrix.matrix.model.image import Image, series_of
 from dlmatrix.matrix.model.launcher import Capabilities
 from dlmatrix.matrix.model.processor import PROCESSORS
@@ -53,6 +54,7 @@ class Facts:
     programs: frozenset[str] | None = None  # those that the probe looked for, and found
     image: Image | None = field(default=None, hash=False)  # as declared
     is_replaced: bool = False  # --image or --python names something else in the declared image's place
+    required: tuple[str, ...] = ()  # packages and programs from --expect, whose absence fails any check
 
     @property
     def series(self) -> str:
@@ -92,6 +94,14 @@ class Facts:
         if self.image.uri and self.runtime != "image":
             return ()
         return self.image.ships
+
+    @property
+    def required_but_absent(self) -> list[str]:
+        """Those of the required names that the probe has found neither as a package nor as a program."""
+        if self.programs is None:
+            return []
+        others = [name for name in self.required if name not in self.programs]
+        return [name for name in others if not has_package(self.packages or {}, name)]
 
     def version_in(self, versions: str) -> bool | None:
         """Whether the version is in this range. None when the answer depends on a number that we do not know yet."""

@@ -44,6 +44,7 @@ class Capabilities:
     # Whether script mode's hosts are containers on one machine, where each can have any name and port.
     emulates_script_mode: bool = True
     runs_wheels: bool = True  # and not only container images
+    looks_inside: bool = True  # the runtime, before any check runs
     prefers_wheels: bool = False  # to pulling a cell's image
     quickest_first: bool = False  # somebody is waiting for each verdict, and no host is billed
     refuses_with_packages: str | None = None  # why it cannot install --with

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -16,7 +17,7 @@ from dlmatrix.matrix.model.cell import Cell
 from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.check_problems import check_problems
 from dlmatrix.matrix.model.facts import Facts
-from dlmatrix.matrix.model.image import FLAVOURS, Image
+from dlmatrix.matrix.model.image import FLAVOURS, PROGRAM_NAME, Image
 from dlmatrix.matrix.model.processor import processor_of
 from dlmatrix.matrix.model.selection import is_glob, matches, select, select_cells
 from dlmatrix.matrix.model.validation import TEXTS, Kind, bad_types, freeze_lists
@@ -42,6 +43,7 @@ class CellSpec:
     # Every cell of the same version and processor, this one included.
     siblings: Sequence[CellSpec] = field(default=(), compare=False, repr=False)
     model: str | None = None  # the accelerator that one run wants it on, which is no part of its name
+    required: tuple[str, ...] = ()  # the packages and programs that --expect names
 
     @cached_property
     def facts(self) -> Facts:
@@ -173,17 +175,40 @@ class Matrix:
         return replace(self, checks=[check.rooted(folder) for check in self.checks])
 
     def expected(self, globs: Sequence[str]) -> tuple[str, ...]:
-        """What these values of --expect name: checks, and the packages, programs and flavours that they need."""
+        """What these values of --expect name: checks, flavours, packages and programs.
+
+        A glob chooses among the names that the checks know. Any other name is a package's or a program's.
+        """
+        if not globs:
+            return ()
+        known = dict.fromkeys([*self._checks_and_flavours, *self._prerequisites])
+        others = [name for name in dict.fromkeys(globs) if name not in known and not is_glob(name)]
+        for name in others:
+            if not re.fullmatch(PROGRAM_NAME, name):
+                raise UsageError(
+                    f"--expect {name!r} names no check, package or program. Give a name alone, such as pandas."
+                )
+        return (*select(known, [glob for glob in globs if glob not in others], "check"), *others)
+
+    @cached_property
+    def _checks_and_flavours(self) -> list[str]:
+        """The values of --expect that only make checks apply."""
         names: list[str | None] = []
         for check in self.checks:
-            names += [check.name, check.flavour]
-            names += [name for backend in check.backends for name in check.prerequisites(backend)]
-            names += [skip.optional for skip in check.skips]
-        return tuple(select(dict.fromkeys(filter(None, names)), globs, "check"))
+            names += [check.name, check.flavour, *(skip.optional for skip in check.skips)]
+        return list(filter(None, names))
+
+    @cached_property
+    def _prerequisites(self) -> list[str]:
+        return [name for check in self.checks for backend in check.backends for name in check.prerequisites(backend)]
 
     def specs(self, expected: Collection[str] = ()) -> dict[str, CellSpec]:
         """The cells in which at least one check applies, by name, in the grid's order."""
-        return {spec.cell.name: spec for spec in self._listed if spec.has_applicable(expected)}
+        specs = [spec for spec in self._listed if spec.has_applicable(expected)]
+        required = [name for name in expected if name in self._prerequisites or name not in self._checks_and_flavours]
+        if required:
+            specs = [replace(spec, required=tuple(required)) for spec in specs]
+        return {spec.cell.name: spec for spec in specs}
 
     def _admits(self, cell: Cell) -> bool:
         if not self.cells:

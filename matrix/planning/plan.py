@@ -206,16 +206,29 @@ def _plan_cell(spec: CellSpec, request: PlanOptions) -> CellPlan:
             jobs.append(Job(spec.image, check, facts, attempts, tuple(request.expected), unchecked, spec.model))
         else:
             left_out.append(check.name)
+    jobs = _requiring(spec.required, jobs)
     plan = CellPlan(spec.cell, spec.image, tuple(jobs), skipped, tuple(left_out), spec.checks, spec.model)
     if impossible := _why_impossible(facts, model):
         ruled_out = (*(job.check.name for job in jobs), *left_out)
         skipped |= dict.fromkeys(ruled_out, impossible)
         return replace(plan, jobs=(), skipped=skipped, left_out=(), impossible=impossible, ruled_out=ruled_out)
+    if spec.required and jobs and not request.runner.looks_inside:
+        warning = f"This runner does not look inside the image, so nothing confirms --expect {','.join(spec.required)}."
+        return replace(plan, warnings=(warning,))
     if not (model and _runs_as_declared(facts)) or spec.image.architectures:
         return plan
     if doubt := cuda_doubt(model, spec.image.cuda):
         return replace(plan, warnings=(f"The build may have no code for {doubt}.",))
     return plan
+
+
+def _requiring(names: Sequence[str], jobs: list[Job]) -> list[Job]:
+    """One cell's jobs, all of which fail for want of an expected package or program that none of them needs."""
+    if not names:
+        return jobs
+    needed = {name for job in jobs for name in job.check.prerequisites(job.cell.backend)}
+    required = tuple(name for name in names if name not in needed)
+    return [replace(job, facts=replace(job.facts, required=required)) for job in jobs]
 
 
 def _why_impossible(facts: Facts, model: str | None) -> str | None:

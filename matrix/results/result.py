@@ -201,6 +201,7 @@ class CheckResult:
     measured_on: str | None = None  # the kind of hardware: the same wherever its metrics can be compared
     declaration: str | None = None  # a hash of the check as the noxfile declared it
     ran_at: datetime | None = None  # when a reused check really ended
+    found: tuple[str, ...] = ()  # what --expect named and the runtime held, besides what the cell's checks need
 
     @property
     def is_ruled_out(self) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.axis import ACCELERATOR, value_on
 from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.contents import has_package
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.model.processor import processor_of
 from dlmatrix.matrix.planning.plan import CellPlan, Job
@@ -197,6 +198,9 @@ def _completed(merged: MergedCell, plan: CellPlan) -> MergedCell:
         check = checks.setdefault(job.check.name, MergedCheck.absent(plan.cell, job.check.name, NO_RESULT))
         if check.status is Status.SKIPPED and not check.check.is_ruled_out and _is_expected(job):
             checks[check.name] = MergedCheck.absent(plan.cell, check.name, NOT_EXPECTED_THEN)
+        elif check.status.works and (names := _not_found(job.facts.required, merged)):
+            reason = f"no result shows that {names[0]} is there: run the cell with --expect {names[0]}"
+            checks[check.name] = MergedCheck.absent(plan.cell, check.name, reason)
     for name in plan.left_out:
         checks.setdefault(name, MergedCheck.absent(plan.cell, name, NO_RESULT))
     for name in plan.ruled_out:
@@ -217,6 +221,14 @@ def _no_longer_applies(check: MergedCheck, plan: CellPlan) -> bool:
 
 def _is_expected(job: Job) -> bool:
     return any(name in job.expected for name in (job.check.name, *job.check.prerequisites(job.cell.backend)))
+
+
+def _not_found(required: Sequence[str], merged: MergedCell) -> list[str]:
+    """Those of these packages and programs that no result of the build shows to be in it."""
+    for file in merged.files:
+        found = {name for check in file.result.checks for name in check.found}
+        required = [name for name in required if name not in found and not has_package(file.result.packages, name)]
+    return list(required)
 
 
 def _required_on(model: str, check: MergedCheck, reason: str) -> MergedCheck:

@@ -47,6 +47,7 @@ RUNNERS = {
             {**_ONLY_ON_A_HOST, "serve": "runs the image's `serve` on a host: use --on ec2"},
             flavour="sagemaker",
             emulates_script_mode=False,
+            looks_inside=False,
             runs_wheels=False,
             refuses_with_packages="SageMaker runs the image as it is. Drop --with, or use --on ec2.",
         ),

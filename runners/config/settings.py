@@ -214,7 +214,7 @@ class PlanSettings(InputSettings, PackageSettings, ImageSettings):
     check: tuple[str, ...] = _option((), "GLOB", str, [*_SELECTING, "baseline"], "Run only these checks.")
     skip_check: tuple[str, ...] = _option((), "GLOB", str, [*_SELECTING, "baseline"], "Leave out these checks.")
     expect: tuple[str, ...] = _option((), "NAME", str, [*_SELECTING, "list"],
-        "Run this check, or this package's checks, even where AWS's images leave the package out.")
+        "This package or program must be there, or this check must run. The cell fails otherwise.")
     retries: int = _option(0, "N", parsers.whole(0, 20), ["run", "plan"],
         "Rerun a failed check up to N times; a pass is then flaky.")
     accelerator: tuple[str, ...] = _option((), "MODEL", read_model, _SELECTING,

@@ -14,6 +14,7 @@ from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.result import CheckResult, RanOn
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.executor.credentials import search_for_credentials
 from dlmatrix.runners.executor.job_command import Placement, declaration_warnings, job_commands
 from dlmatrix.runners.executor.script_mode.emulator import emulator_commands
 from dlmatrix.runners.executor.server import CheckServer
@@ -54,6 +55,9 @@ class Attempt:
     def run(self, placement: Placement, cancel: CancelToken) -> CheckResult:
         """Runs the job there, and judges it."""
         hosts = placement.hosts
+        if self._job.check.reads_layers:
+            verdict = search_for_credentials(self._job, hosts[0], self._artifacts, cancel)
+            return self._result(verdict, self._artifacts.logs[0], placement)
         in_use: set[int] = set()
         # Only with several hosts does an engine's container use its host's own ports.
         if len(hosts) > 1 or hosts[0].machine.host.has_other_users:

@@ -44,6 +44,8 @@ class Fingerprints:
         parts = [job.cell.name, job.needs.ranks, declared, self._built_in, snapshot.of(job).script, snapshot.inputs]
         if check.metrics and self._baseline:
             parts.append(self._baseline.for_check(job.cell.name, check.name))
+        if job.facts.required:
+            parts.append(job.facts.required)
         if check.secrets:
             parts.append(self._keyed(snapshot.secrets_of(check)))
         if runtime and runtime.kind == "wheels":

@@ -81,6 +81,7 @@ class JobExecutor:
     ) -> CheckResult:
         """As `run`, for a job that has to wait for each attempt. The wait is no part of the check's time."""
         fingerprint = None if is_partial(job, self._settings) else self.reuse.fingerprint(job, runtime)
+        found = job.facts.required if runtime else ()  # or the probe would have ended the job
         numbers = itertools.count(1)
 
         def run_once() -> CheckResult:
@@ -89,7 +90,7 @@ class JobExecutor:
             doing = f"{job.name}: running again (try {number})" if number > 1 else f"{job.name}: running"
             with turn() as attempt, self.context.progress.doing(doing):
                 artifacts = AttemptArtifacts(self._writer, job, number, self.context.redactor, self._settings.max_log)
-                return replace(attempt(artifacts), recipe=fingerprint)
+                return replace(attempt(artifacts), recipe=fingerprint, found=found)
 
         baseline = self._settings.baseline
         expected = baseline.for_check(job.cell.name, job.check.name) if baseline else None

@@ -50,6 +50,7 @@ class StoredImage(NamedTuple):
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()  # its default arguments
     working_folder: str = "/"
+    configuration: str | None = None  # the JSON that it was made from, if no engine has it
     image_id: str | None = None  # an engine's id for it here, which `id` need not be on another host
 
     @classmethod
@@ -59,7 +60,7 @@ class StoredImage(NamedTuple):
         arch = configuration.get("architecture", "").replace("amd64", "x86_64")
         variables, entrypoint, command = (tuple(config.get(key) or ()) for key in ("Env", "Entrypoint", "Cmd"))
         digest, folder = uri.partition("@")[2], config.get("WorkingDir") or "/"
-        return cls(uri, digest, True, arch or None, variables, entrypoint, command, folder)
+        return cls(uri, digest, True, arch or None, variables, entrypoint, command, folder, json.dumps(configuration))
 
 
 @dataclass(frozen=True)

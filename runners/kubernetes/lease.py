@@ -92,7 +92,7 @@ class KubernetesLease(ClusterLease):
             )
         if job.check.runs_alone:
             self._log.warn(f"{job.check.name} had its node free of other checks, but not of other people's pods.")
-        is_wrapped = self._entrypoint.wraps_checks and not job.check.server
+        is_wrapped = self._entrypoint.wraps_checks and not (job.check.server or job.check.reads_layers)
         description = self._with_image(self._describe_check(job), self._main_arguments if is_wrapped else None)
         description = replace(description, variables=job.check.variables if is_wrapped else {}, secrets=inputs.secrets)
 

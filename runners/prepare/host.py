@@ -94,7 +94,7 @@ def examine_host(
         return look_inside(runtime, [image], cancel, _programs_to_find(jobs), image.processor, devices).seen_as(image)
 
     with lease_log.phase("probe", f"looking inside {runtime.name}"):
-        only_serves = all(job.check.server for job in jobs)
+        only_serves = all(job.check.server or job.check.reads_layers for job in jobs)
         for warning in runtime.prepare(image.processor, devices, cancel, only_serves):
             lease_log.warn(warning)
         probed = probe()
@@ -120,6 +120,7 @@ def examine_host(
 def _programs_to_find(jobs: Sequence[Job]) -> set[str]:
     """Those that the jobs need, and all that the image ships, as that list does not tell programs from packages."""
     needed = {program for job in jobs for program in job.check.programs_on(job.cell.backend)}
+    needed.update(name for job in jobs for name in job.facts.required)
     return {"mpirun", *needed, *jobs[0].image.ships}
 
 

@@ -43,6 +43,7 @@ class Command:
     devices: Sequence[str] = ()
     cores: Sequence[int] = ()  # none means any
     host_network: bool = False
+    avoids_entrypoint: bool = False  # even one that starts the checks
     writes_files: bool = False  # the workspace's files are read-only to all else
     interactive: bool = False  # it reads the user's standard input
     terminal: bool = False  # which is a terminal

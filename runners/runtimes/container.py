@@ -88,6 +88,11 @@ class Container(ImageRuntime):
             command = replace(command, arguments=[*command.arguments, *self._image.entrypoint])
         return Scripts(start, self._end(process), self._script_for(SHARED, command), files)
 
+    @property
+    def save_line(self) -> str:
+        """The command that prints the image, with all of its layers."""
+        return self._engine.line("save", self._image.id)
+
     def why_not_started(self, output: str) -> str:
         said, host = explain(output), self._machine.host.name
         if cuda_demand.REFUSAL in output:

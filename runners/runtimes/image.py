@@ -27,6 +27,7 @@ class ImageRuntime(Runtime):
         super().__init__(workspace)
         self.name = uri
         self.from_aws = published_by_aws(uri)
+        self.configuration = image.configuration
         self._image = image
         self._entrypoint = NO_ENTRYPOINT
         self._entrypoint_variables = ""  # a script that exports them
@@ -92,5 +93,7 @@ class ImageRuntime(Runtime):
 
         Script mode runs the entrypoint later. On a shared network, what it starts would take another's ports.
         """
+        if command.avoids_entrypoint:
+            return False
         shares_network = command.host_network or command.network_of
         return self._entrypoint.wraps_checks and not command.layout and not shares_network

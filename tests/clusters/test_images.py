@@ -4,10 +4,12 @@ import pytest
 
 from tests.lab import images
 from tests.lab.test_bisect import answer, nightlies
+from tests.planted import Planter
 from tests.project import REPOSITORY
 
 SMALL = {"memory_gib": 0.1}
 ENTRYPOINT_CHECK = f"Check('entrypoint', '{REPOSITORY}/container_tests/harness/entrypoint_verdict.sh', memory_gib=0.1)"
+CREDENTIALS_CHECK = f"Check('credentials', '{REPOSITORY}/container_tests/credentials/scan.sh', memory_gib=0.2)"
 SERVER = """#!/bin/sh
 [ "$1" = --model ] || exec sleep 999
 mkdir -p /tmp/www && cp "$2" /tmp/www/health && exec httpd -f -p 8000 -h /tmp/www
@@ -82,3 +84,17 @@ def test_bisect_finds_the_bad_one_among_nightly_images(site, project):
     found = answer(project, *site.flags, "--good", "nightly-17", "--bad", "nightly-21", env=site.env)
     assert (found["last_good"], found["first_bad"]) == ("nightly-18", "nightly-19")
     assert not site.leftovers()
+
+
+def test_credentials_are_found_in_files_and_variables_and_what_was_not_seen_is_said(site, project, tmp_path):
+    plant = Planter()
+    files = {"app/.env": f"TOKEN={plant.github_token()}"}
+    variables = [f"PATH={images.PATH}", f"HF_TOKEN={plant.hugging_face_token()}"]
+    site.use(images.contract().with_files(tmp_path / "image", files, Env=variables), "own:1")
+    project.checks.append(CREDENTIALS_CHECK)
+    run = site.run()
+    outcome = project.outcome("credentials")
+    found = "a GitHub token in /app/.env; a Hugging Face token in the variable HF_TOKEN."
+    assert outcome["failure"]["error"] == f"The image holds {found}", run.stdout
+    assert outcome["warnings"][0].startswith("This runner cannot see the image's layers")
+    assert plant.shown_in(run.stdout + project.log("credentials").read_text()) == []

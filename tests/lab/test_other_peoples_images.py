@@ -64,7 +64,7 @@ def test_it_passes_the_gate_until_it_is_broken(lab, project, build, damage, caus
 
     passed = follow_guide(lab, engine, healthy, f"set -e\n{run_and_gate}", project.folder)
     assert passed.returncode == 0, passed.stdout
-    for name in ("health", "entrypoint", "standalone", "mnist"):
+    for name in ("health", "entrypoint", "credentials", "standalone", "mnist"):
         assert project.outcome(name, "pytorch-2.13-cpu-single")["status"] == "passed"
     assert project.outcome("ddp", "pytorch-2.13-cpu-gloo")["status"] == "passed"
 

@@ -172,20 +172,25 @@ def test_an_image_on_this_machines_docker(lab, project):
     assert project.result()["tested"]["image"] == project.uri
 
 
-def test_an_image_on_podman(lab, project):
+def with_podman(lab, uri):
+    """The variables for a machine that has podman and no Docker, and that may pull from this image's registry."""
     (lab.home / "containers.conf").write_text(PODMAN.format(home=lab.home))
     (lab.home / "storage.conf").write_text(f'[storage]\ndriver="vfs"\nrunroot="{lab.home}/r"\ngraphroot="{lab.home}/g"')
-    uri = lab.publish("busybox", "toy:1", ecr=False)
     (lab.home / "registries.conf").write_text(f'[[registry]]\nlocation="{uri.split("/")[0]}"\ninsecure=true')
     (lab.home / "bin").mkdir()
     (lab.home / "bin/docker").symlink_to(shutil.which("false"))
-    env = {
+    return {
         "DOCKER_HOST": None,
         "PATH": f"{lab.home}/bin:{os.environ['PATH']}",
         "CONTAINERS_CONF": lab.home / "containers.conf",
         "CONTAINERS_STORAGE_CONF": lab.home / "storage.conf",
         "CONTAINERS_REGISTRIES_CONF": lab.home / "registries.conf",
     }
+
+
+def test_an_image_on_podman(lab, project):
+    uri = lab.publish("busybox", "toy:1", ecr=False)
+    env = with_podman(lab, uri)
     project.check("inside", 'test "$container" = podman')
     run = project.run("--on", "local", "--image", uri, env=env)
 

@@ -125,6 +125,16 @@ def test_a_check_that_was_added_since_or_is_now_expected_has_not_run(project):
     assert "1 only in part" in " ".join(project.nox("-s", "report").stdout.split())
 
 
+def test_the_gate_requires_a_result_that_shows_what_is_expected(project):
+    project.check("a", "true")
+    project.run()
+    assert not gate_is_open(project, "--expect", "sh")  # no run has looked for that program
+
+    project.run("--expect", "sh", "--reuse")
+    assert gate_is_open(project, "--expect", "sh,pytest")  # every run lists the packages
+    assert not gate_is_open(project, "--expect", "left-out")
+
+
 @pytest.mark.parametrize("excuse", [{"versions": ">=2"}, {"known_issue": "bug 12"}])
 def test_an_excuse_lapses_too_in_a_result_that_has_no_hash_of_the_declaration(project, excuse):
     project.check("a", "true")

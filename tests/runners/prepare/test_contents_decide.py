@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from dlmatrix import CATALOG, Image, Matrix
+from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.planning.plan import PlanOptions, make_plan
+from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.prepare.host import verdict_from_contents
 from dlmatrix.runners.prepare.probe import Contents, Interpreter
 
@@ -18,7 +20,7 @@ def own(**fields):
 
 
 def planned(cell, matrix=CATALOG, **options):
-    return make_plan([matrix.specs()[cell]], PlanOptions(**options), ()).cells[0]
+    return make_plan([matrix.specs(options.get("expected", ()))[cell]], PlanOptions(**options), ()).cells[0]
 
 
 def outcome(plan, name, packages=(), programs=()):
@@ -32,7 +34,12 @@ def outcome(plan, name, packages=(), programs=()):
 
 @pytest.mark.parametrize(
     ("backend", "check", "needed"),
-    [("single", "torchvision", "torchvision"), ("single", "dgl", "dgl"), ("mpi", "collectives", "mpirun")],
+    [
+        ("single", "torchvision", "torchvision"),
+        ("single", "dgl", "dgl"),
+        ("single", "opencv", "opencv"),
+        ("mpi", "collectives", "mpirun"),
+    ],
 )
 def test_what_is_found_runs_and_what_is_absent_fails_only_if_it_was_promised(backend, check, needed):
     cell = f"pytorch-2.13-cpu-{backend}"
@@ -58,6 +65,51 @@ def test_a_promised_package_that_has_no_check_is_still_missed(project):
     assert project.run().returncode == 1
     assert project.statuses() == {"a": "failed"}
     assert "has no left-out, although" in project.outcome("a")["reason"]
+
+
+@pytest.mark.parametrize("framework", ["pytorch-2.13", "tensorflow-2.21", "jax-0.10"])
+def test_opencv_is_checked_under_any_framework(framework):
+    plan = planned(f"{framework}-cpu-single", image="team/train:7")
+
+    assert outcome(plan, "opencv", ["opencv-python-headless"]) == "runs"
+    assert outcome(plan, "opencv") == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("backend", "checks", "expected", "held", "failing"),
+    [
+        ("single", [], "opencv", "opencv-contrib-python", {"opencv"}),
+        ("single", ["health", "mnist"], "opencv", "opencv-python", {"health", "mnist"}),
+        ("gloo", ["ddp"], "opencv", "opencv-python", {"ddp"}),
+        ("single", ["health", "mnist"], "Pandas", "pandas", {"health", "mnist"}),
+    ],
+)
+def test_what_is_expected_must_be_there_whichever_checks_run(backend, checks, expected, held, failing):
+    names = CATALOG.expected([expected])
+    plan = planned(f"pytorch-2.13-cpu-{backend}", image="team/train:7", expected=names, checks=checks)
+
+    def failed(*packages):
+        return {job.check.name for job in plan.jobs if outcome(plan, job.check.name, packages) == "failed"}
+
+    assert (failed(), failed(held)) == (failing, set())
+
+
+def test_an_expected_package_that_has_no_check_is_missed_by_name(project):
+    project.check("a", "true")
+
+    assert project.run("--expect", "pytest,sh,left-out").returncode == 1
+    assert project.outcome("a")["reason"] == "There is no left-out, although --expect says that it must be there."
+
+
+def test_expect_refuses_what_is_no_name():
+    with pytest.raises(UsageError, match="Give a name alone"):
+        CATALOG.expected(["pandas>=2"])
+
+
+def test_a_runner_that_does_not_look_inside_says_that_nothing_confirms_a_package():
+    plan = planned("pytorch-2.13-cpu-gloo", expected=["pandas"], runner=RUNNERS["sagemaker"].capabilities)
+
+    assert plan.warnings == ("This runner does not look inside the image, so nothing confirms --expect pandas.",)
 
 
 def test_a_published_image_must_hold_what_its_row_lists():

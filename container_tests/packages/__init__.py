@@ -1,0 +1,1 @@
+"""Checks of a package that needs no framework, and so runs beside any."""
