@@ -1,4 +1,4 @@
-"""Credentials of the right shapes that open nothing. They are made here, so that no scanner finds one in this project."""
+"""Credentials that have the right shapes and open nothing. They are generated, so that this project holds none."""
 
 import base64
 import random

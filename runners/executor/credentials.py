@@ -70,7 +70,7 @@ def search_for_credentials(job: Job, host: PreparedHost, artifacts: AttemptArtif
 
 
 def _in_layers(runtime: Container, host: PreparedHost, seconds: int, cancel: CancelToken) -> Report:
-    """Pipes the saved image into the scanner, on the engine's own host. That uses the image's Python only if it must."""
+    """Pipes the saved image into the scanner, which runs on the Python of the engine's host, or else on the image's."""
     process = DetachedProcess(runtime.workspace)
     python = sys.executable if isinstance(host.machine.host, LocalHost) else "python3"
     if not host.machine.host.run(shlex.join([python, "-S", "-c", _IS_FIT]), cancel=cancel).code:

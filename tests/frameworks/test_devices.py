@@ -17,7 +17,7 @@ from tests.frameworks.stacks import Stack
 
 slow = pytest.mark.frameworks
 
-NO_DEVICE = {"health", "entrypoint"}
+NO_DEVICE = {"health", "entrypoint", "credentials"}
 # The scripts that import something of their own before they can look for the device.
 OWN_PACKAGE = {"torchvision", "torchaudio", "dgl", "horovod", "horovod-inductor", "transformers", "deepspeed"}
 KERAS_HOROVOD = {"horovod", "keras-horovod-fp32", "keras-horovod-amp"}
@@ -27,6 +27,8 @@ def scripts(framework, processor, only=None, without=()):
     """One check for each script."""
     by_script = {}
     for check in FRAMEWORKS[framework].checks:
+        if check.script.parent.name == "packages":
+            continue  # it needs neither the framework nor its device
         chosen = only is None or check.name in only
         if chosen and processor in check.processors and check.name not in {*without, *NO_DEVICE}:
             by_script[check.script] = check.rooted(ROOT / "container_tests")

@@ -15,19 +15,19 @@ DATA_SERVICE = "dataservice dataservice-distribute"
 
 # The cell, the checks that pass, and those that fail for a known issue.
 CELLS = [
-    ("pytorch-1.13-cpu-single", f"{TORCH} torchdata dgl", ""),
+    ("pytorch-1.13-cpu-single", f"{TORCH} torchdata dgl opencv", ""),
     ("pytorch-1.13-cpu-gloo", GLOO, ""),
     ("pytorch-1.13-cpu-mpi", "", MPI),
     ("pytorch-2.0-cpu-single", f"{TORCH} torchdata dgl attention bert-inductor", ""),
     ("pytorch-2.0-cpu-gloo", f"{GLOO} ddp-inductor", ""),
     ("pytorch-2.0-cpu-mpi", "", f"{MPI} ddp-inductor"),
-    ("pytorch-2.6-cpu-single", f"{TORCH} torchdata attention", "bert-inductor"),
+    ("pytorch-2.6-cpu-single", f"{TORCH} torchdata opencv attention", "bert-inductor"),
     ("pytorch-2.6-cpu-gloo", f"{GLOO} ddp-inductor", ""),
     ("pytorch-2.6-cpu-mpi", "", f"{MPI} ddp-inductor"),
-    ("pytorch-2.8-cpu-single", f"{TORCH} torchdata attention bert-inductor", ""),
+    ("pytorch-2.8-cpu-single", f"{TORCH} torchdata opencv attention bert-inductor", ""),
     ("pytorch-2.8-cpu-gloo", f"{GLOO} ddp-inductor", "fsdp"),
     ("pytorch-2.8-cpu-mpi", "", f"{MPI} ddp-inductor"),
-    ("pytorch-2.13-cpu-single", f"{TORCH} attention bert-inductor", ""),
+    ("pytorch-2.13-cpu-single", f"{TORCH} opencv attention bert-inductor", ""),
     ("pytorch-2.13-cpu-gloo", f"{GLOO} fsdp ddp-inductor", ""),
     ("pytorch-2.13-cpu-mpi", "", f"{MPI} ddp-inductor"),
     ("tensorflow-2.3-cpu-single", f"{TENSORFLOW} tensorboard", "addons"),

@@ -40,7 +40,7 @@ def test_it_passes_until_the_weights_are_damaged(lab, project, tmp_path):
         if damage:
             script = DAMAGING_ENTRYPOINT.format(damage=damage, server=SERVER)
             derive(lab, engine, base, "team/llama:7", script, 'ENTRYPOINT ["/entry"]', "CMD []")
-        flags = ["--on", "local", "--run-id", run_id]
+        flags = ["--on", "local", "--check", "completions", "--run-id", run_id]
         project.nox("-f", "guide.py", "-s", CELL, "--", *flags, env={"DOCKER_HOST": engine.docker_host})
         assert engine.run("docker ps -aq") == ""
         shutil.copytree(project.folder / "results", tmp_path, dirs_exist_ok=True)  # for tools/record.py

@@ -1,11 +1,13 @@
 """The `credentials` check, on images that real engines have built."""
 
+import shutil
+
 import pytest
 
 from tests.lab import images
 from tests.lab.test_own_hardware import CONTAINERS_AND_FOLDERS, add_server, with_podman
 from tests.planted import Planter
-from tests.project import CELL
+from tests.project import CELL, REPOSITORY
 
 # The catalog's own check, for the toy framework.
 CHECK = "*(replace(check, framework='toy') for check in CATALOG.checks if check.name == 'credentials'"
@@ -100,3 +102,22 @@ def test_an_engine_with_no_room_to_save_the_image_gives_an_error_and_no_pass(lab
 
     assert project.statuses() == {"credentials": "error"}, run.stdout
     assert "no space left" in project.outcome("credentials")["reason"]
+
+
+@pytest.mark.slow
+def test_an_image_of_debian_and_real_torch_passes_until_a_key_is_added(lab, project, tmp_path):
+    leaky = images.torch().with_files(tmp_path / "image", {"root/.aws/credentials": Planter().aws_file()})
+    env = {"DOCKER_HOST": lab.engine().docker_host}
+
+    def outcome(image, run_id):
+        uri = lab.publish(image, f"team/{run_id}:7", ecr=False)
+        flags = "--on", "local", "--image", uri, "--check", "credentials", "--run-id", run_id
+        project.dlmatrix(
+            "-f", REPOSITORY / "noxfile.py", "run", *flags, "--results", project.folder / "results", env=env
+        )
+        shutil.copytree(project.folder / "results", tmp_path, dirs_exist_ok=True)  # for tools/record.py
+        return project.outcome("credentials", "pytorch-2.13-cpu-single")
+
+    healthy = outcome("torch", "healthy")
+    assert (healthy["status"], healthy["warnings"]) == ("passed", [])
+    assert "an AWS secret key in /root/.aws/credentials" in outcome(leaky, "sabotaged")["reason"]
