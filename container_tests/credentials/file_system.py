@@ -4,7 +4,7 @@ import os
 import re
 import stat
 from pathlib import Path
-from typing import Dict, List, Set
+from typing import Dict, List, Set, Tuple
 
 from . import findings, rules
 from .findings import Layer, Report
@@ -18,14 +18,19 @@ def read_file_system() -> Report:
 
 def foreign_mounts(mountinfo: bytes, shell: str) -> Set[str]:
     """The mount points that are not the image's. They hold a pod's own token, or the user's home folder."""
-    devices: Dict[str, bytes] = {}
+    sources: Dict[str, Tuple[bytes, str]] = {}  # for each mount point: a device, and the folder on it that stands for /
     for line in mountinfo.splitlines():
-        _, _, device, _, point = line.split(b" ")[:5]
-        devices[os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code.group(1), 8)]), point))] = device
-    devices.pop("/", None)
+        _, _, device, escaped_folder, escaped_point = line.split(b" ")[:5]
+        folder, point = _unescaped(escaped_folder), _unescaped(escaped_point)
+        sources[point] = device, folder[: -len(point)] if folder.endswith(point) else folder
+    sources.pop("/", None)
     # Without an overlay, Apptainer mounts each of the image's folders by itself.
-    of_the_image = {device for point, device in devices.items() if shell.startswith(f"{point}/")}
-    return {point for point, device in devices.items() if device not in of_the_image}
+    of_the_image = {source for point, source in sources.items() if shell.startswith(f"{point}/")}
+    return {point for point, source in sources.items() if source not in of_the_image}
+
+
+def _unescaped(path: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code.group(1), 8)]), path))
 
 
 def read_folder(root: str, left_out: Set[str]) -> Report:

@@ -104,6 +104,7 @@ _MADE_UP = re.compile(
     rb"|(^|[\W_])(your|fake|test|testing|sample|foo|bar|my.?(password|token|secret))($|[\W_])"
     rb"|^(password|passwd|pass|pwd|secret|token)$"
 )
+_CAMEL_CASE = re.compile(rb"[a-z]*([A-Z][a-z]{2,})+")
 _IS_MADE_UP = "its value looks made up"
 _IS_SIMPLE = "its value is simple enough to be a default"
 
@@ -230,8 +231,10 @@ def _is_generated(value: bytes) -> bool:
 
 def _is_random(value: bytes) -> bool:
     """Whether the body of a token came from a generator, and not from somebody who wrote an example."""
+    if _CAMEL_CASE.fullmatch(value):
+        return False
     capitals, small = len(re.findall(rb"[A-Z]", value)), len(re.findall(rb"[a-z]", value))
-    # Words in camel case have few capitals. A hash in hexadecimal has just one of the cases.
+    # Words have few capitals. A hash in hexadecimal has just one of the cases.
     is_mixed = min(capitals, small) >= max(1, (capitals + small) // 6)
     return is_mixed and len(set(value)) >= 12 and not _MADE_UP.search(value)
 

@@ -86,6 +86,7 @@ INNOCENT_FILES = {
     f"{SITE}/urllib3/util.py": lambda plant: f"# such as https://user:{plant.text(20)}@proxy.acme.io",
     "app/settings.ini": lambda plant: AWS_EXAMPLE,
     "app/parse.py": lambda plant: 'BEGIN = "-----BEGIN PRIVATE KEY-----"\nEND = "-----END PRIVATE KEY-----"\n',
+    "app/models.py": lambda plant: '_from_dict(d, "secret_access_key", ModelProviderServiceConfigProviderSecret)',
     "app/presigned.txt": lambda plant: f"https://s3.acme.io/a?AWSAccessKeyId={plant.aws_keys()[0]}&Expires=1",
     "app/picture.svg": lambda plant: f"base64,{plant.text(50)}{plant.github_token()}{plant.text(300)}",
     "app/start.sh": lambda plant: 'export HF_TOKEN="$(cat /run/secrets/hf)" API_KEY=${API_KEY:-} EOS_TOKEN=eos\n',
@@ -238,8 +239,14 @@ def test_a_text_that_is_too_long_to_read_is_named():
 
 
 def test_what_a_cluster_mounts_in_a_container_is_no_part_of_the_image(tmp_path):
-    mounts = b"1 0 0:50 / / rw\n2 1 0:51 / /run/secrets/my\\040token ro\n3 1 0:52 / /bin ro\n4 1 0:52 / /opt ro\n"
-    assert foreign_mounts(mounts, "/bin/sh") == {"/run/secrets/my token"}
+    mounts = [
+        b"1 0 0:50 / / rw",
+        b"2 1 0:51 / /run/secrets/my\\040token ro",
+        b"3 1 8:1 /tmp/unpacked/bin /bin ro",
+        b"4 1 8:1 /tmp/unpacked/opt /opt ro",
+        b"5 1 8:1 /home/me /home/me rw",
+    ]
+    assert foreign_mounts(b"\n".join(mounts), "/bin/sh") == {"/run/secrets/my token", "/home/me"}
 
     for folder in ("mounted", "own"):
         (tmp_path / folder).mkdir()
