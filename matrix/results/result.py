@@ -220,6 +220,7 @@ class CheckResult:
     declaration: str | None = None  # a hash of the check as the noxfile declared it
     ran_at: datetime | None = None  # when a reused check really ended
     deprecations: tuple[Deprecation, ...] | None = None  # None unless pytest was watched for them
+    found: tuple[str, ...] = ()  # what --expect named and the runtime held, besides what the cell's checks need
 
     @property
     def is_ruled_out(self) -> bool:
