@@ -10,7 +10,7 @@ import platform
 import re
 import sys
 from pathlib import Path
-from typing import Dict, Iterator, Optional, Tuple
+from typing import Dict, Iterator, List, Optional, Tuple
 
 # Where a framework notes its own build: the file, what gives the CUDA version, and what marks a build without CUDA.
 _BUILD_NOTES = [
@@ -46,6 +46,21 @@ def provides(metadata: Path, module: str) -> bool:
     if record:
         return "\n" + module + "/__init__.py," in "\n" + record
     return module in text_of(metadata.with_name("top_level.txt")).split()
+
+
+def modules_of(metadata: Path) -> List[str]:
+    """The distribution's outermost modules. Below a namespace, which others share, those are as in google.protobuf."""
+    record = text_of(metadata.with_name("RECORD"))
+    if not record:
+        return text_of(metadata.with_name("top_level.txt")).split()
+    paths = set()
+    for path in re.findall(r"(?m)^([\w/]+)\.(?:py|(?:[\w-]+\.)?so),", record):
+        paths.add(path[: -len("/__init__")] if path.endswith("/__init__") else path)
+    outermost = []  # type: List[str]
+    for path in sorted(paths):  # which puts a package just before all that is in it
+        if not (outermost and path.startswith(outermost[-1] + "/")):
+            outermost.append(path)
+    return [path.replace("/", ".") for path in outermost]
 
 
 def own_cuda(folder: Path) -> Optional[str]:
@@ -96,6 +111,8 @@ def main() -> None:
         "toolkit": toolkit_cuda(packages),
         "shadowed": [module for module, origin in origins.items() if is_shadowed(module, origin)],
     }
+    if os.environ.get("DLMATRIX_JOB_WHOLE_IMAGE"):
+        found["modules"] = {module: name for name, _, path in reversed(installed) for module in modules_of(path)}
     print("dlmatrix python", json.dumps(found))
 
 

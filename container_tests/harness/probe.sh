@@ -13,4 +13,5 @@ done
 if [ "$DLMATRIX_JOB_PROCESSOR" = gpu ] && command -v nvidia-smi >/dev/null; then
     driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader) && echo "dlmatrix driver $driver"
 fi
+[ -z "$DLMATRIX_JOB_WHOLE_IMAGE" ] || sh "$DLMATRIX_JOB_HARNESS/probe_system.sh"
 exit 0

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 
+from dlmatrix.matrix.analysis.contents import ContentsComparison, Difference, compare_contents
 from dlmatrix.matrix.model.cell import Cell
 from dlmatrix.matrix.model.image_uri import same_name
 from dlmatrix.matrix.model.metric import Metric
+from dlmatrix.matrix.model.selection import matches
 from dlmatrix.matrix.results.merge import grid_position
 from dlmatrix.matrix.results.merged import MergedCell, MergedCheck
 from dlmatrix.matrix.results.result import Status
@@ -46,6 +49,11 @@ class Change:
         assert check
         return check
 
+    @property
+    def allow(self) -> str | None:
+        """What --allow calls it, if only --strict takes it for a regression."""
+        return f"check:{self.check.name}" if self.kind in (ChangeKind.VANISHED, ChangeKind.SLOWED) else None
+
 
 @dataclass(frozen=True)
 class MetricChange:
@@ -70,25 +78,46 @@ class Comparison:
     pairs: Sequence[Pair]
     changes: Sequence[Change]
     strict: bool
+    allowed: Sequence[str] = ()  # the globs of --allow
 
     @classmethod
-    def of(cls, before: ResultSet, after: ResultSet, strict: bool = False) -> Comparison:
+    def of(cls, before: ResultSet, after: ResultSet, strict: bool = False, allowed: Sequence[str] = ()) -> Comparison:
+        earlier = _in_the_later_cells(before, after)
         pairs: list[Pair] = []
-        for cell in sorted({*before.cells, *after.cells}, key=grid_position):
-            pairs += _pairs(before.cells.get(cell, []), after.cells.get(cell, []))
-        return cls(before, after, pairs, [change for pair in pairs for change in _changes(*pair)], strict)
+        for cell in sorted({*earlier, *after.cells}, key=grid_position):
+            pairs += _pairs(earlier.get(cell, []), after.cells.get(cell, []))
+        return cls(before, after, pairs, [change for pair in pairs for change in _changes(*pair)], strict, allowed)
+
+    @cached_property
+    def contents(self) -> list[ContentsComparison]:
+        return compare_contents([(before, after) for before, after in self.pairs if before and after])
+
+    @property
+    def differences(self) -> list[Difference]:
+        return [difference for contents in self.contents for difference in contents.differences]
+
+    def needs_allowing(self, name: str | None) -> bool:
+        """Whether a change for the worse, which --allow knows by this name, is a regression."""
+        return self.strict and name is not None and not _is_allowed(name, self.allowed)
+
+    @property
+    def unused_globs(self) -> list[str]:
+        """Those of --allow that allow nothing."""
+        names = [change.allow for change in self.changes] + [difference.allow for difference in self.differences]
+        return [glob for glob in self.allowed if not any(name and _is_allowed(name, [glob]) for name in names)]
 
     def is_regression(self, change: Change) -> bool:
-        if change.kind in (ChangeKind.VANISHED, ChangeKind.SLOWED):
-            return self.strict
+        if change.allow:
+            return self.needs_allowing(change.allow)
         if change.kind in (ChangeKind.APPEARED, ChangeKind.LOST):
             had_failed = change.before is not None and change.before.status is Status.FAILED
             return change.check.status.is_red and not had_failed
         return change.kind is ChangeKind.BROKE
 
     @property
-    def regressions(self) -> list[Change]:
-        return list(filter(self.is_regression, self.changes))
+    def regressions(self) -> list[Change | Difference]:
+        in_contents = [difference for difference in self.differences if self.needs_allowing(difference.allow)]
+        return [*filter(self.is_regression, self.changes), *dict.fromkeys(in_contents)]
 
     @property
     def passed(self) -> bool:
@@ -105,7 +134,22 @@ class Comparison:
 
     @property
     def shared_cells(self) -> set[Cell]:
-        return self.before.cells.keys() & self.after.cells.keys()
+        return {after.cell for before, after in self.pairs if before and after}
+
+
+def _is_allowed(name: str, globs: Sequence[str]) -> bool:
+    """PyYAML and typing_extensions are recorded as pyyaml and typing-extensions, and either spelling will do."""
+    return matches(name.lower().replace("_", "-"), (glob.lower().replace("_", "-") for glob in globs))
+
+
+def _in_the_later_cells(before: ResultSet, after: ResultSet) -> dict[Cell, list[MergedCell]]:
+    """The earlier builds by their cells. An image's next release may be in the cells of another version."""
+    series = [{(cell.framework, cell.version) for cell in side.cells} for side in (before, after)]
+    are_images = all(merged.kind.is_image for merged in [*before.merged, *after.merged])
+    if not are_images or list(map(len, series)) != [1, 1]:
+        return before.cells
+    [(_, version)] = series[1]
+    return {replace(cell, version=version): builds for cell, builds in before.cells.items()}
 
 
 def _pairs(before: Sequence[MergedCell], after: Sequence[MergedCell]) -> Iterator[Pair]:

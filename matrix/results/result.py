@@ -115,6 +115,27 @@ class Tested:
 
 
 @dataclass(frozen=True, slots=True)
+class ImageContents:
+    """What an image is and holds, with nothing on top. None always means that the runner could not see it."""
+
+    size: int | None = None  # in bytes
+    # Only sizes of one kind can be compared: unpacked (by Docker or podman), containerd, compressed, or sif.
+    size_kind: str | None = None
+    user: str | None = None  # empty if the image names none
+    is_root: bool | None = None
+    entrypoint: tuple[str, ...] | None = None
+    command: tuple[str, ...] | None = None
+    ports: tuple[str, ...] | None = None
+    labels: dict[str, str] | None = None
+    variables: tuple[str, ...] | None = None  # their names alone
+    system_packages: dict[str, dict[str, str] | None] | None = None  # for each package manager that it has
+    libraries: tuple[str, ...] | None = None  # the shared ones in the system's folders
+    has_ca_bundle: bool | None = None
+    python_packages: dict[str, str] | None = None
+    modules: dict[str, str] | None = None  # the Python package that each belongs to
+
+
+@dataclass(frozen=True, slots=True)
 class Case:
     """One test of a check that is a pytest file or folder."""
 
@@ -201,6 +222,7 @@ class CheckResult:
     measured_on: str | None = None  # the kind of hardware: the same wherever its metrics can be compared
     declaration: str | None = None  # a hash of the check as the noxfile declared it
     ran_at: datetime | None = None  # when a reused check really ended
+    imports: dict[str, bool] | None = None  # of `health`: each module that it tried, and whether that imported
 
     @property
     def is_ruled_out(self) -> bool:
@@ -257,6 +279,7 @@ class CellResult:
     lock: str | None = None  # a hash of the files that dlmatrix installed, which pylock.toml lists
     noxfile: str | None = None  # the name of the one that declared the cell, or "" for the built-in matrix
     cleanup: str | None = None  # the command that ends what the run has left
+    contents: ImageContents | None = None
 
     @property
     def status(self) -> Status:

@@ -69,6 +69,12 @@ def _versions(packages: dict[str, str], _: object) -> dict[str, str]:
     return packages
 
 
+def _imports(modules: dict[str, bool], _: object) -> dict[str, bool]:
+    if not set(map(type, modules.values())) <= {bool}:
+        raise TypeError(modules)
+    return modules
+
+
 def _strings(texts: list[str], _: object) -> tuple[str, ...]:
     """Checks a list of names at once, for the same reason."""
     if type(texts) is not list or not set(map(type, texts)) <= {str}:
@@ -87,6 +93,7 @@ _converter.register_unstructure_hook(Status, lambda status: _stored_status(statu
 _converter.register_structure_hook(float, _amount)
 _converter.register_structure_hook(Measurement, _measurement)
 _converter.register_structure_hook_func(lambda hint: hint == dict[str, str], _versions)
+_converter.register_structure_hook_func(lambda hint: hint == dict[str, bool], _imports)
 _converter.register_structure_hook_func(lambda hint: hint == tuple[str, ...], _strings)
 
 

@@ -40,6 +40,16 @@ def print_output(text: str) -> None:
             raise UsageError(f"Cannot write to standard output: {error.strerror}. Try --output FILE.") from None
 
 
+def remove_output(settings: OutputSettings) -> None:
+    """Removes the file that an earlier command has left at --output."""
+    if settings.output is None or settings.output.is_relative_to("/dev") or not settings.output.is_file():
+        return
+    try:
+        settings.output.resolve().unlink()
+    except OSError as error:
+        raise UsageError(f"Cannot replace {settings.output}: {error.strerror}. Choose another --output.") from None
+
+
 def write_output(settings: OutputSettings, text: str) -> None:
     """Writes to --output, or else to standard output."""
     if settings.output is None:

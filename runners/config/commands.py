@@ -46,7 +46,7 @@ COMMANDS = {
         "Print the compatibility report. With --strict, it is the gate.",
         "[CELL...]",
         ["*", "--strict"],
-        ["table", "markdown", "html", "junit", "json", "grid", "badge"],
+        ["table", "markdown", "html", "junit", "json", "grid", "badge", "attestation"],
         {
             "--on": "Count only the results of this runner, and the checks that apply on it.",
             "--image": "Report only the results of this image.",
@@ -61,11 +61,14 @@ COMMANDS = {
         },
     ),
     "compare": Command(
-        "Show what broke, was fixed or slowed between two result folders.",
+        "Show how the checks and the images of two result folders differ.",
         "BEFORE AFTER [CELL...]",
         ["results/last-week", "results/today"],
         ["table", "markdown", "json"],
-        {"--strict": "Also fail for a check that has vanished or slowed."},
+        {
+            "--strict": "Also fail for a check that has vanished or slowed, and for an image that has lost or "
+            "downgraded a package, lost a module or its CA bundle, grown by over 20% or become root."
+        },
     ),
     "baseline": Command(
         "Write what passing runs measured, for --baseline.",

@@ -118,8 +118,10 @@ class ReportSettings:
     """How results are judged."""
 
     strict: bool = _switch(["report", "compare", "supported"],
-        "Make report the release gate, compare fail on what vanished or slowed, and supported fail on a "
-        "declared range that takes in a release that does not work.")
+        "Make report the release gate, compare fail on what vanished or slowed and on what an image has lost, and "
+        "supported fail on a declared range that takes in a release that does not work.")
+    allow: tuple[str, ...] = _option((), "GLOB", str, ["compare"],
+        "With --strict, pass these intended regressions, such as package:pandas or size. Each one shows its name.")
     latest: bool = _switch(["report", "baseline"],
         "Take only each cell's newest image or wheels. Older builds are history.")
     max_age: float | None = _option(None, "DAYS", parsers.days, ["report"], "Results that are older do not count.")

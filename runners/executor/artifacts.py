@@ -72,6 +72,7 @@ class AttemptArtifacts:
             failure=verdict.failure,
             warnings=tuple(dict.fromkeys(warnings)),
             measured_on=(kind or hardware) if is_measured else None,
+            imports=self.output.imports() if self._job.check.name == "health" else None,
         )
 
     def _relative(self, log: Path) -> str:

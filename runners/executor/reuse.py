@@ -83,7 +83,9 @@ class Reuse:
         skipped = {job: self._earlier_skip(job, model) for job in allocation.jobs if job not in found}
         if not all(skipped.values()):
             return False
-        lease_log.found(model.tested, model.version, model.packages, model.driver, model.cuda, model.python)
+        lease_log.found(
+            model.tested, model.version, model.packages, model.driver, model.cuda, model.python, model.contents
+        )
         for job, earlier in found.items():
             self._finish_as(job, earlier)
             for warning in earlier.result.warnings:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dlmatrix.matrix.model.image_uri import Reference, without_tag
+from dlmatrix.matrix.results.result import ImageContents
 from dlmatrix.runners.hosts.base import Host, disk_is_full, explain
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.likely_secrets import shown_command, shown_label
 from dlmatrix.runners.support.waiting import polls
 
 _PULL_SCRIPT = Path(__file__).with_name("pull.sh").read_text(encoding="utf-8")
@@ -51,6 +53,7 @@ class StoredImage(NamedTuple):
     command: tuple[str, ...] = ()  # its default arguments
     working_folder: str = "/"
     image_id: str | None = None  # an engine's id for it here, which `id` need not be on another host
+    contents: ImageContents = ImageContents()  # as far as its configuration tells
 
     @classmethod
     def from_configuration(cls, uri: str, configuration: Mapping[str, Any]) -> StoredImage:
@@ -59,7 +62,28 @@ class StoredImage(NamedTuple):
         arch = configuration.get("architecture", "").replace("amd64", "x86_64")
         variables, entrypoint, command = (tuple(config.get(key) or ()) for key in ("Env", "Entrypoint", "Cmd"))
         digest, folder = uri.partition("@")[2], config.get("WorkingDir") or "/"
-        return cls(uri, digest, True, arch or None, variables, entrypoint, command, folder)
+        contents = _contents(config, configuration.get("size"), "compressed")
+        return cls(uri, digest, True, arch or None, variables, entrypoint, command, folder, contents=contents)
+
+    def with_size(self, size: int, kind: str) -> StoredImage:
+        return self._replace(contents=replace(self.contents, size=size, size_kind=kind))
+
+
+def _contents(config: Mapping[str, Any], size: int | None, size_kind: str) -> ImageContents:
+    variables = config.get("Env") or ()
+    labels = {}
+    for name, value in sorted((config.get("Labels") or {}).items()):
+        labels[name] = shown_label(name, value or "", variables)
+    return ImageContents(
+        size=size,
+        size_kind=size_kind if size else None,
+        user=config.get("User") or "",
+        entrypoint=shown_command(config.get("Entrypoint") or (), variables),
+        command=shown_command(config.get("Cmd") or (), variables),
+        ports=tuple(sorted(config.get("ExposedPorts") or ())),
+        labels=labels,
+        variables=tuple(sorted({variable.partition("=")[0] for variable in variables})),
+    )
 
 
 @dataclass(frozen=True)
@@ -111,7 +135,12 @@ class Engine:
         config = details.get("Config") or {}
         variables, entrypoint, command = (tuple(config.get(key) or ()) for key in ("Env", "Entrypoint", "Cmd"))
         arch = details.get("Architecture")
-        return StoredImage(identifier, digest, bool(own), arch, variables, entrypoint, command, image_id=identifier)
+        # Docker's containerd store gives the size of the layers as they were sent, which is usually compressed.
+        is_in_containerd = "Descriptor" in details or (details.get("GraphDriver") or {}).get("Name") == "overlayfs"
+        contents = _contents(config, details.get("Size"), "containerd" if is_in_containerd else "unpacked")
+        return StoredImage(
+            identifier, digest, bool(own), arch, variables, entrypoint, command, image_id=identifier, contents=contents
+        )
 
     def tags(self, uri: str, cancel: CancelToken) -> list[str]:
         """The tags under which the engine has images of this one's repository."""

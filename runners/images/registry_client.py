@@ -66,13 +66,14 @@ class RegistryApi:
         return ()
 
     def configuration(self) -> dict[str, Any] | None:
-        """The image's own JSON, with its `architecture` and `config`. Of several platforms, x86's."""
+        """The image's own JSON, with its `architecture` and `config`, and its layers' `size`. Of several, x86's."""
         with suppress(*_NO_ANSWER):
             manifest = json.loads(self._get(f"manifests/{self._image.version}"))
             if builds := [build for build in manifest.get("manifests", []) if build["platform"]["os"] == "linux"]:
                 build = max(builds, key=lambda build: build["platform"]["architecture"] == "amd64")
                 manifest = json.loads(self._get(f"manifests/{build['digest']}"))
-            return dict(json.loads(self._get(f"blobs/{manifest['config']['digest']}")))
+            size = sum(layer["size"] for layer in manifest["layers"])
+            return dict(json.loads(self._get(f"blobs/{manifest['config']['digest']}")), size=size)
         return None
 
     def tags(self) -> list[str]:

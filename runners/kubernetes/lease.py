@@ -12,8 +12,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from dlmatrix.matrix.model.image_uri import without_tag
+from dlmatrix.matrix.model.image_uri import platform_of, without_tag
 from dlmatrix.matrix.planning.plan import Job
+from dlmatrix.matrix.results.result import ImageContents
 from dlmatrix.runners.cluster.job import JobDescription, JobState
 from dlmatrix.runners.cluster.lease import ClusterLease, JobInputs, LeaseTerms, OpenNode
 from dlmatrix.runners.cluster.node import NodeWorkspace, NotReady, ReadyNode
@@ -72,6 +73,8 @@ class KubernetesLease(ClusterLease):
             self._arch = node.machine.hardware.arch
             workspace = self._fill(node, files, (), cancel)
             image = self._image._replace(digest=self._digest, arch=self._arch)
+            if platform_of(self._image.arch) != platform_of(self._arch):  # the registry described another platform's
+                image = image._replace(contents=ImageContents())
             yield OpenNode(node, Pod(workspace, self._uri, image, self._entrypoint))
 
     def keep_installed(self, first: OpenNode, folders: Collection[str], cancel: CancelToken) -> None:

@@ -10,7 +10,7 @@ from dlmatrix.matrix.model.axis import LATEST
 from dlmatrix.matrix.model.contents import OLDEST_PYTHON
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.planning.plan import Job
-from dlmatrix.matrix.results.result import CheckResult, Failure, Status
+from dlmatrix.matrix.results.result import CheckResult, Failure, ImageContents, Status
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.hosts.workspace import Files, Workspace
@@ -90,14 +90,15 @@ def examine_host(
     image = jobs[0].image
     devices = () if image.processor == "cpu" else machine.devices
 
-    def probe() -> ProbeResult:
-        return look_inside(runtime, [image], cancel, _programs_to_find(jobs), image.processor, devices).seen_as(image)
+    def probe(configured: ImageContents | None = None) -> ProbeResult:
+        programs = _programs_to_find(jobs)
+        return look_inside(runtime, [image], cancel, programs, image.processor, devices, configured).seen_as(image)
 
     with lease_log.phase("probe", f"looking inside {runtime.name}"):
         only_serves = all(job.check.server for job in jobs)
         for warning in runtime.prepare(image.processor, devices, cancel, only_serves):
             lease_log.warn(warning)
-        probed = probe()
+        probed = probe(runtime.configured)
     _require_true_name(jobs[0], runtime, probed, lease_log)
     require_framework(probed, runtime.name, image)
     _require_axes(jobs[0], runtime, probed)
@@ -127,7 +128,9 @@ def _record(runtime: Runtime, before: ProbeResult, probed: ProbeResult, lease_lo
     """Names what is tested: the packages that were there `before` --with, at the versions that it has left."""
     held = {name: probed.packages.get(name, version) for name, version in before.packages.items()}
     tested = runtime.tested(probed.python_version, held)
-    lease_log.found(tested, probed.version, probed.packages, probed.driver, probed.cuda, probed.python_version)
+    lease_log.found(
+        tested, probed.version, probed.packages, probed.driver, probed.cuda, probed.python_version, before.contents
+    )
 
 
 def _warnings(job: Job, runtime: Runtime, probed: ProbeResult) -> Iterator[str]:
@@ -147,10 +150,11 @@ def _warnings(job: Job, runtime: Runtime, probed: ProbeResult) -> Iterator[str]:
             f"The working folder of {runtime.name} has its own {', '.join(probed.python.shadowed)}, "
             "which `python -c` imports there in place of the installed one. Checks ran elsewhere."
         )
+    is_another_of_aws = job.facts.is_replaced and runtime.from_aws
     if not probed.python and must_hold_framework(image):
         found = f"only Python {probed.old_python}" if probed.old_python else "no Python that runs"
         yield f"{runtime.name} has {found}, so nothing confirms that it holds {image.framework} {image.series}."
-    elif image.registry and job.facts.is_replaced and (absent := list(filter(probed.lacks, image.ships))):
+    elif image.registry and is_another_of_aws and (absent := list(filter(probed.lacks, image.ships))):
         yield f"{runtime.name} has no {', '.join(absent)}, which this version has among {image.registry.name}."
 
 

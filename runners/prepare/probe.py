@@ -15,7 +15,9 @@ from dlmatrix.matrix.model.axis import Axis
 from dlmatrix.matrix.model.contents import OLDEST_PYTHON, has_package, is_too_old
 from dlmatrix.matrix.model.facts import Facts
 from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.results.result import ImageContents
 from dlmatrix.runners.hosts.detached import DetachedProcess
+from dlmatrix.runners.prepare.system import with_system
 from dlmatrix.runners.runtimes.base import Command, Runtime
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import NoVerdict
@@ -34,6 +36,7 @@ class Interpreter:
     built_with: Mapping[str, str | None] = field(default_factory=dict)  # by module: a CUDA, "" for none, or unknown
     toolkit: str | None = None  # the CUDA that is installed
     shadowed: Sequence[str] = ()  # modules that the working folder has too
+    modules: Mapping[str, str] = field(default_factory=dict)  # the package of each, if the whole image was asked for
 
     def framework_of(self, image: Image) -> dict[str, str]:
         """The package that is the image's framework here, with its version. Empty if there is none."""
@@ -58,6 +61,7 @@ class ProbeResult:
     built_without_cuda: bool = False
     old_python: str | None = None  # the version, if the runtime's Python is too old for dlmatrix's own scripts
     python_without: str | None = None  # the one that `python` starts, if only another has the framework
+    contents: ImageContents | None = None  # if the whole image was asked for
 
     @property
     def packages(self) -> Mapping[str, str]:
@@ -108,6 +112,7 @@ class Contents:
     unreadable: Sequence[str]  # the versions of Pythons on which the probe did not run
     programs: frozenset[str]
     driver: str | None
+    image: ImageContents | None = None  # all but its Python packages, which depend on the interpreter
 
     @classmethod
     def parse(cls, output: str) -> Contents:
@@ -127,6 +132,7 @@ class Contents:
         python = max(self.interpreters, key=suitability, default=None)
         versions = [python.version] if python else self.unreadable
         result = ProbeResult(python, self.programs, self.driver, old_python=next(filter(is_too_old, versions), None))
+        result = replace(result, contents=self._image_with(python))
         if python is None:
             return result
         usual = self.interpreters[0]
@@ -137,6 +143,13 @@ class Contents:
             cuda = python.toolkit
         return replace(result, framework=python.framework_of(image), cuda=cuda or None, built_without_cuda=cuda == "")
 
+    def _image_with(self, python: Interpreter | None) -> ImageContents | None:
+        if self.image is None or (python is None and self.unreadable):
+            return self.image
+        if python is None:
+            return replace(self.image, python_packages={}, modules={})
+        return replace(self.image, python_packages=dict(python.packages), modules=dict(sorted(python.modules.items())))
+
 
 def look_inside(
     runtime: Runtime,
@@ -145,10 +158,15 @@ def look_inside(
     programs: Collection[str] = (),
     processor: str = "cpu",
     devices: Sequence[str] = (),
+    configured: ImageContents | None = None,
 ) -> Contents:
-    """Looks for these images' frameworks, and for these programs."""
+    """Looks for these images' frameworks, and for these programs. Given an image's configuration, it adds the rest."""
     modules = sorted(set(map(_module_of, images)))
-    command = Command("probe.sh", modules, {"DLMATRIX_JOB_PROGRAMS": " ".join(sorted(programs))}, processor, devices)
+    variables = {
+        "DLMATRIX_JOB_PROGRAMS": " ".join(sorted(programs)),
+        "DLMATRIX_JOB_WHOLE_IMAGE": "yes" if configured else "",
+    }
+    command = Command("probe.sh", modules, variables, processor, devices)
     process, log = DetachedProcess(runtime.workspace), bytearray()
     ending = process.run(runtime.scripts(process, command), log.extend, cancel, setup=_SECONDS)
     output = log.decode(errors="replace")
@@ -161,7 +179,7 @@ def look_inside(
         if old := next(filter(is_too_old, contents.unreadable), None):
             raise NoVerdict(f"{runtime.name} is Python {old}. It has to be Python {OLDEST_PYTHON} or later.")
         raise NoVerdict(f"{runtime.why_not_started(output)} It has to be Python {OLDEST_PYTHON} or later.")
-    return contents
+    return replace(contents, image=configured and with_system(configured, output))
 
 
 def must_hold_framework(image: Image) -> bool:

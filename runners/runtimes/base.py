@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from dlmatrix.matrix.model.facts import RuntimeKind
 from dlmatrix.matrix.model.processor import PROCESSORS
-from dlmatrix.matrix.results.result import Tested
+from dlmatrix.matrix.results.result import ImageContents, Tested
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import HARNESS, LIBRARY, Workspace
@@ -69,6 +69,7 @@ class Runtime(ABC):
     from_aws = False
     python: str | None = None  # until the probe has found one, a container's is not known
     built: CellEnvironment | None = None  # if it is a cell's own wheels
+    configured: ImageContents | None = None  # if it is an image, what its configuration tells
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace

@@ -12,6 +12,7 @@ from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Exit, Scripts
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.likely_secrets import shown_command
 
 TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not run the command, is a server's
 _LINGERING_SECONDS = 5  # for an entrypoint to end after its command has
@@ -67,7 +68,8 @@ def python_in(entrypoint: Sequence[str]) -> str | None:
 
 def name_of(image: StoredImage) -> str:
     """How a sentence about the image's entrypoint begins. Only a registry out of our reach leaves its words unknown."""
-    return f"The entrypoint `{shlex.join(image.entrypoint)}`" if image.entrypoint else "The image's entrypoint"
+    shown = shlex.join(shown_command(image.entrypoint, image.variables))
+    return f"The entrypoint `{shown}`" if shown else "The image's entrypoint"
 
 
 def judge_entrypoint(

@@ -27,6 +27,7 @@ class ImageRuntime(Runtime):
         super().__init__(workspace)
         self.name = uri
         self.from_aws = published_by_aws(uri)
+        self.configured = image.contents
         self._image = image
         self._entrypoint = NO_ENTRYPOINT
         self._entrypoint_variables = ""  # a script that exports them

@@ -49,7 +49,8 @@ def converted(wanted: Conversion, path: str, workspace: Workspace, cancel: Cance
     for number in re.findall(r"^ *(\d+) .*JSON\.Generic", listing, re.MULTILINE):
         stored = json.loads(host.check_output("read the image", shlex.join(["apptainer", "sif", "dump", number, path])))
         if "data" not in stored:  # which is Apptainer's own description
-            return StoredImage.from_configuration(path, {"config": stored})._replace(digest=wanted.digest)
+            image = StoredImage.from_configuration(path, {"config": stored})._replace(digest=wanted.digest)
+            return image.with_size(max(map(int, re.findall(r"\|\d+-(\d+)", listing)), default=0), "sif")
     raise NoVerdict(f"{path} on {host.name} does not say how its image starts. Remove it, and rerun.")
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from dlmatrix.matrix.planning.plan import Job
-from dlmatrix.matrix.results.result import CellResult, HostResult, Phase, Tested
+from dlmatrix.matrix.results.result import CellResult, HostResult, ImageContents, Phase, Tested
 from dlmatrix.runners.store.writer import ResultWriter, now
 from dlmatrix.runners.support.errors import NoVerdict
 from dlmatrix.runners.support.progress import Progress
@@ -66,8 +66,10 @@ class LeaseLog:
         driver: str | None = None,
         cuda: str | None = None,
         python: str | None = None,
+        contents: ImageContents | None = None,
     ) -> None:
         """Names what is really being tested."""
+        contents = contents and self._writer.without_secrets(contents)
 
         def confirm(result: CellResult) -> CellResult:
             whole = _as_asked(tested, result)
@@ -76,10 +78,8 @@ class LeaseLog:
                     "This cell's hosts got different contents, so their checks cannot share a result. "
                     "The tag may have moved: rerun, or name the image by its digest."
                 )
-            held = dict(packages or {})
-            return replace(
-                result, tested=whole, version=version, packages=held, driver=driver, cuda=cuda, python=python
-            )
+            result = replace(result, tested=whole, packages=dict(packages or {}), contents=contents)
+            return replace(result, version=version, driver=driver, cuda=cuda, python=python)
 
         self._change(confirm)
 

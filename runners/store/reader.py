@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.results.merged import MergedCheck, ResultFile
-from dlmatrix.matrix.results.result import CellResult, Tested
+from dlmatrix.matrix.results.result import CellResult, ImageContents, Tested
 from dlmatrix.matrix.results.result_set import Unreadable
 from dlmatrix.matrix.results.serialize import OPENING, UnreadableResult, loads
 from dlmatrix.runners.store.writer import RESULT_FILE
@@ -101,6 +101,7 @@ class _SharedPackages:
     def __init__(self) -> None:
         self._packages: dict[tuple[str, str], dict[str, str]] = {}
         self._tested: dict[Tested, Tested] = {}
+        self._contents: dict[str | None, ImageContents] = {}  # by digest
 
     def into(self, result: CellResult) -> CellResult:
         key = sys.intern("\0".join(result.packages)), "\0".join(result.packages.values())
@@ -110,7 +111,10 @@ class _SharedPackages:
         if tested is None:
             tested = replace(result.tested, wheels=tuple(map(sys.intern, result.tested.wheels)))
             self._tested[tested] = tested
-        return replace(result, packages=self._packages[key], tested=tested)
+        contents = result.contents
+        if contents and self._contents.setdefault(tested.digest, contents) == contents:
+            contents = self._contents[tested.digest]
+        return replace(result, packages=self._packages[key], tested=tested, contents=contents)
 
 
 def _result_folders(top: Path, on_error: Callable[[OSError], None]) -> Iterator[str]:

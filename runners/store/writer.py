@@ -17,7 +17,15 @@ from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.axis import ACCELERATOR, Axis
 from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.planning.plan import CellPlan, Job
-from dlmatrix.matrix.results.result import BY_ACCELERATOR, BY_AXES, UNFINISHED, CellResult, CheckResult, Status
+from dlmatrix.matrix.results.result import (
+    BY_ACCELERATOR,
+    BY_AXES,
+    UNFINISHED,
+    CellResult,
+    CheckResult,
+    ImageContents,
+    Status,
+)
 from dlmatrix.matrix.results.serialize import dumps
 from dlmatrix.matrix.results.text import duration
 from dlmatrix.runners.store.sources import LOCK_FILE, SOURCES_FILE
@@ -168,6 +176,17 @@ class ResultWriter:
             if sentence not in self.head(job).warnings:
                 self.change(job, lambda result: replace(result, warnings=(*result.warnings, sentence)))
 
+    def without_secrets(self, contents: ImageContents) -> ImageContents:
+        """The contents without this run's own secrets, which the image's author may have written into it."""
+        redact = self._redactor.redact
+        return replace(
+            contents,
+            entrypoint=contents.entrypoint and tuple(map(redact, contents.entrypoint)),
+            command=contents.command and tuple(map(redact, contents.command)),
+            labels=contents.labels and {redact(name): redact(value) for name, value in contents.labels.items()},
+            variables=contents.variables and tuple(map(redact, contents.variables)),
+        )
+
     def flush(self) -> None:
         """Writes whatever is waiting to be written."""
         with self._lock:
@@ -250,4 +269,5 @@ def _redacted(check: CheckResult, redact: Callable[[str], str]) -> CheckResult:
         warnings=tuple(map(redact, check.warnings)),
         metrics=metrics,
         cases=tuple(cases),
+        imports=check.imports and {redact(module): works for module, works in check.imports.items()},
     )

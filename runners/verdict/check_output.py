@@ -12,7 +12,9 @@ from pathlib import Path
 from dlmatrix.matrix.model.metric import Metric
 from dlmatrix.matrix.results.text import some
 
-_RECORD = re.compile(r"(rank-\d+/)?(metrics\.json|warnings\.txt)|(cases|whole)-\d+\.jsonl|rank-\d+\.(exit|error)")
+_RECORD = re.compile(
+    r"(rank-\d+/)?(metrics\.json|warnings\.txt)|imports\.json|(cases|whole)-\d+\.jsonl|rank-\d+\.(exit|error)"
+)
 _MOST_METRICS = 10_000
 _MOST_WARNINGS = 50
 
@@ -66,6 +68,13 @@ class CheckOutput:
         if len(metrics) > _MOST_METRICS:
             warnings.append(f"The result holds the first {_MOST_METRICS:,} of the {len(metrics):,} in metrics.json.")
         return dict(list(metrics.items())[:_MOST_METRICS]), warnings
+
+    def imports(self) -> dict[str, bool] | None:
+        """Whether each module that `health` tried has imported. None if it did not get as far as saying so."""
+        try:
+            return {module: works is True for module, works in json.loads(self.text("imports.json")).items()}
+        except (ValueError, RecursionError, AttributeError):
+            return None
 
     def own_warnings(self) -> list[str]:
         """The lines of warnings.txt."""

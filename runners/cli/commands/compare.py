@@ -30,7 +30,7 @@ def main(invocation: Invocation) -> str | None:
     named = set(select_cells((), globs or ["*"], [file.cell for file in [*before.files, *after.files]]))
     now = datetime.now(timezone.utc)
     earlier, later = (ResultSet.of(side.files, side.unreadable, now, cells=named) for side in (before, after))
-    comparison = Comparison.of(earlier, later, settings.strict)
+    comparison = Comparison.of(earlier, later, settings.strict, settings.allow)
     if not comparison.shared_cells:
         raise UsageError(f"{folders[0]} and {folders[1]} have none of these cells in common. Check both names.")
     write_output(settings, _FORMATS[style](comparison, partial(after.log_tail, size=LOG_BYTES)))

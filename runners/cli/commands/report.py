@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import gc
+import hashlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import partial
+from importlib import metadata
 
 from dlmatrix.matrix.analysis.gate import Gate
 from dlmatrix.matrix.analysis.named_image import required_platforms
 from dlmatrix.matrix.analysis.request import Request
+from dlmatrix.matrix.errors import UsageError
+from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.model.image_uri import without_tag
 from dlmatrix.matrix.model.selection import select_cells
-from dlmatrix.matrix.report import badge, html, json_report, junit, markdown, terminal
+from dlmatrix.matrix.report import attestation, badge, html, json_report, junit, markdown, terminal
+from dlmatrix.matrix.report.headline import Headline
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.results.result_set import ResultSet
 from dlmatrix.runners.cli.invocation import Invocation
-from dlmatrix.runners.cli.output import chosen_format, wants_colour, write_output
+from dlmatrix.runners.cli.output import chosen_format, remove_output, wants_colour, write_output
 from dlmatrix.runners.cli.request import gates_request, request_of
 from dlmatrix.runners.cli.select_runner import planned_cells
 from dlmatrix.runners.store.reader import ResultFolder
@@ -48,6 +54,9 @@ def main(invocation: Invocation) -> str | None:
     """Prints the report. Under --strict, returns why the gate is closed, if it is."""
     settings = invocation.settings
     style = chosen_format(settings, "report")
+    if style == "attestation":
+        _attest(invocation)
+        return None
     report = _report(invocation)
     if style == "table":
         write_output(settings, terminal.render(report, wants_colour(settings)))
@@ -58,6 +67,37 @@ def main(invocation: Invocation) -> str | None:
     return None
 
 
+def _attest(invocation: Invocation) -> None:
+    """Writes the statement of an open gate. Otherwise it raises UsageError, and no earlier statement is left."""
+    settings = replace(invocation.settings, strict=True)
+    remove_output(settings)
+    report = _open_gate(replace(invocation, settings=settings))
+    if not settings.image:
+        # Only a gate that is told the image asks which platforms its digest stands for.
+        settings = replace(settings, image=attestation.subject_of(report))
+        report = _open_gate(replace(invocation, settings=settings))
+    noxfile = {}
+    if name := invocation.command.noxfile:
+        noxfile[name] = hashlib.sha256((invocation.root / name).read_bytes()).hexdigest()
+    write_output(settings, attestation.render(report, _own_version(), noxfile))
+    print(terminal.wrapped(str(report.gate), indent=0), file=sys.stderr)
+
+
+def _open_gate(invocation: Invocation) -> Report:
+    report = _report(invocation)
+    assert report.gate
+    if not report.gate.passed:
+        raise UsageError(f"No attestation was written. {report.gate} {Headline.of(report).outcome}.")
+    return report
+
+
+def _own_version() -> str:
+    try:
+        return metadata.version("dlmatrix")
+    except metadata.PackageNotFoundError:  # run from a clone
+        return "unreleased"
+
+
 def _report(invocation: Invocation) -> Report:
     settings, now = invocation.settings, datetime.now(timezone.utc)
     folder = ResultFolder.read(settings.results, invocation.folder)
@@ -66,7 +106,7 @@ def _report(invocation: Invocation) -> Report:
     with redirect_stdout(sys.stderr):  # a registry's login may have something to say
         results = in_scope(folder, invocation, request, now)
     declared = {spec.cell for spec in invocation.specs.values()}
-    unasked = 0 if invocation.patterns else len(declared - results.cells.keys())
+    unasked = 0 if invocation.patterns else len(_cells_to_count(invocation, results) - results.cells.keys())
     if settings.check or settings.skip_check:
         results = results.only_checks(settings.names)
     if not invocation.command.noxfile and any(file.result.noxfile for file in results.files):
@@ -76,6 +116,26 @@ def _report(invocation: Invocation) -> Report:
     if settings.strict:
         gate = replace(Gate.of(results, unasked), images=request.images.references(results.merged), doubts=doubts)
     return Report(results, folder.log_tail, gate, now, declared, unasked)
+
+
+def _cells_to_count(invocation: Invocation, results: ResultSet) -> set[Cell]:
+    """The whole matrix. For a report of one image, only the cells of the declared images that it has run as."""
+    specs = list(invocation.specs.values())
+    if invocation.settings.image or _is_of_one_image(results):
+        images = {spec.image for spec in specs if spec.cell in results.cells}
+        specs = [spec for spec in specs if spec.image in images]
+    return {spec.cell for spec in specs}
+
+
+def _is_of_one_image(results: ResultSet) -> bool:
+    """Whether every run had an --image, all from one repository. A cell's own image is a part of the matrix."""
+    repositories = set()
+    for file in results.files:
+        tested = file.result.tested
+        if not tested.image or tested.declared:
+            return False
+        repositories.add(without_tag(tested.image))
+    return len(repositories) == 1
 
 
 def _plain_request(folder: ResultFolder, invocation: Invocation, now: datetime) -> Request:

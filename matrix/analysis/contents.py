@@ -1,0 +1,264 @@
+"""What differs between the contents of two images, or between the packages of two environments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+from dlmatrix.matrix.analysis.version_order import is_downgrade
+from dlmatrix.matrix.results.merged import MergedCell
+from dlmatrix.matrix.results.result import CellResult, ImageContents, Tested
+
+MOST_GROWTH_PERCENT = 20
+PYTHON = "python"
+
+Value = str | int | bool | tuple[str, ...] | None
+BuildPair = tuple[MergedCell, MergedCell]
+
+
+class Part(str, Enum):
+    """The parts of an image that are compared, in the order in which they are shown."""
+
+    SIZE = "size"
+    USER = "user"
+    ENTRYPOINT = "entrypoint"
+    COMMAND = "command"
+    CA_BUNDLE = "ca-bundle"
+    PORT = "port"
+    VARIABLE = "variable"
+    LABEL = "label"
+    PYTHON_PACKAGE = "python-package"
+    MODULE = "module"
+    SYSTEM_PACKAGE = "system-package"
+    LIBRARY = "library"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One thing that differs. Its value is None on a side that does not have it."""
+
+    part: Part
+    name: str | None  # none for a part that an image has only one of
+    change: str  # added, removed, upgraded, downgraded or changed
+    before: Value
+    after: Value
+    allow: str | None = None  # if it is for the worse, what --allow calls it
+    manager: str | None = None  # of a system package
+
+
+@dataclass
+class ContentsComparison:
+    """Two images or two environments, and all that is known to differ between them."""
+
+    before: CellResult
+    after: CellResult
+    cells: list[str]
+    differences: list[Difference] = field(default_factory=list)
+    not_compared: dict[Part, str] = field(default_factory=dict)  # with the reason
+
+    @property
+    def is_of_images(self) -> bool:
+        return bool(self.before.tested.digest and self.after.tested.digest)
+
+    @property
+    def is_of_one_image(self) -> bool:
+        """A push gives an image a digest, and leaves its id as it is."""
+        one, other = self.before.tested, self.after.tested
+        is_on_one_platform = one.platform == other.platform or None in (one.platform, other.platform)
+        return self.is_of_images and is_on_one_platform and not _names(one).isdisjoint(_names(other))
+
+
+def _names(tested: Tested) -> set[str | None]:
+    return {tested.digest, tested.image_id} - {None}
+
+
+def compare_contents(pairs: Sequence[BuildPair]) -> list[ContentsComparison]:
+    """One comparison for each two images or environments, however many cells have run on them."""
+    alike: dict[object, list[BuildPair]] = {}
+    for before, after in pairs:
+        if before.tested.confirmed and after.tested.confirmed:
+            alike.setdefault((_identity(before), _identity(after)), []).append((before, after))
+    return list(map(_compare, alike.values()))
+
+
+def _identity(merged: MergedCell) -> object:
+    """What went on top is no part of an image, but it is of an environment."""
+    return merged.tested.runtime if merged.tested.digest else merged.build
+
+
+def _compare(pairs: Sequence[BuildPair]) -> ContentsComparison:
+    earlier, later = zip(*pairs, strict=True)
+    cells = list(dict.fromkeys(merged.cell.name for merged in later))
+    comparison = ContentsComparison(_best_informed(earlier), _best_informed(later), cells)
+    old, new = _contents_of(comparison.before), _contents_of(comparison.after)
+    if not comparison.is_of_images:
+        _compare_python_packages(comparison, old, new)
+        # Nobody releases an environment, and its unpinned packages come and go from night to night.
+        comparison.differences = [replace(difference, allow=None) for difference in comparison.differences]
+    elif not comparison.is_of_one_image:
+        _compare_size(comparison, old, new)
+        _compare_configuration(comparison, old, new)
+        _compare_python_packages(comparison, old, new)
+        _compare_imports(comparison, pairs, old, new)
+        _compare_system(comparison, old, new)
+    comparison.differences.sort(key=lambda difference: list(Part).index(difference.part))
+    return comparison
+
+
+def _best_informed(builds: Sequence[MergedCell]) -> CellResult:
+    """The newest of the results that have recorded the most."""
+
+    def knowledge(result: CellResult) -> tuple[bool, ...]:
+        contents = _contents_of(result)
+        return tuple(part is not None for part in (contents.system_packages, contents.user, contents.python_packages))
+
+    return max((file.result for merged in builds for file in reversed(merged.files)), key=knowledge)
+
+
+def _contents_of(result: CellResult) -> ImageContents:
+    """A result that has no contents still has its Python packages. Those are the image's, unless some went on top."""
+    if result.contents:
+        return result.contents
+    if result.tested.digest and result.tested.added:
+        return ImageContents()
+    return ImageContents(python_packages=result.packages or None)
+
+
+def _is_known(comparison: ContentsComparison, part: Part, before: object, after: object) -> bool:
+    """Whether both sides have recorded the part. If not, the comparison says so."""
+    if before is None and after is None:
+        comparison.not_compared[part] = "neither side recorded that"
+    elif before is None or after is None:
+        comparison.not_compared[part] = f"the {'earlier' if before is None else 'later'} results did not record that"
+    return before is not None and after is not None
+
+
+def _compare_size(comparison: ContentsComparison, old: ImageContents, new: ImageContents) -> None:
+    if not _is_known(comparison, Part.SIZE, old.size or None, new.size or None):
+        return
+    assert old.size
+    assert new.size
+    if old.size_kind != new.size_kind:
+        comparison.not_compared[Part.SIZE] = f"it was measured in two ways, {old.size_kind} and {new.size_kind}"
+    elif old.size != new.size:
+        is_too_much = 100 * (new.size - old.size) > MOST_GROWTH_PERCENT * old.size
+        allow = Part.SIZE.value if is_too_much else None
+        comparison.differences.append(Difference(Part.SIZE, None, "changed", old.size, new.size, allow))
+
+
+def _compare_configuration(comparison: ContentsComparison, old: ImageContents, new: ImageContents) -> None:
+    found = comparison.differences
+    became_root = old.is_root is False and new.is_root
+    if _is_known(comparison, Part.USER, old.user, new.user) and (old.user != new.user or became_root):
+        found.append(Difference(Part.USER, None, "changed", old.user, new.user, "user" if became_root else None))
+    words = {Part.ENTRYPOINT: (old.entrypoint, new.entrypoint), Part.COMMAND: (old.command, new.command)}
+    for part, (before, after) in words.items():
+        if _is_known(comparison, part, before, after) and before != after:
+            found.append(Difference(part, None, "changed", before, after))
+    _compare_names(comparison, Part.PORT, old.ports, new.ports)
+    _compare_names(comparison, Part.VARIABLE, old.variables, new.variables)
+    if _is_known(comparison, Part.LABEL, old.labels, new.labels):
+        found += _between(Part.LABEL, old.labels or {}, new.labels or {})
+
+
+def _compare_python_packages(comparison: ContentsComparison, old: ImageContents, new: ImageContents) -> None:
+    if _is_known(comparison, Part.PYTHON_PACKAGE, old.python_packages, new.python_packages):
+        comparison.differences += _packages(PYTHON, old.python_packages or {}, new.python_packages or {})
+
+
+def _compare_system(comparison: ContentsComparison, old: ImageContents, new: ImageContents) -> None:
+    had, has = old.has_ca_bundle, new.has_ca_bundle
+    if _is_known(comparison, Part.CA_BUNDLE, had, has) and had != has:
+        change, allow = ("added", None) if has else ("removed", Part.CA_BUNDLE.value)
+        comparison.differences.append(Difference(Part.CA_BUNDLE, None, change, had, has, allow))
+    if _is_known(comparison, Part.SYSTEM_PACKAGE, old.system_packages, new.system_packages):
+        earlier, later = old.system_packages or {}, new.system_packages or {}
+        for manager in sorted({*earlier, *later}):
+            before, after = earlier.get(manager, {}), later.get(manager, {})
+            if before is None or after is None:
+                comparison.not_compared[Part.SYSTEM_PACKAGE] = f"{manager}'s database could not be read"
+            else:
+                comparison.differences += _packages(manager, before, after)
+    _compare_names(comparison, Part.LIBRARY, old.libraries, new.libraries)
+
+
+def _compare_names(
+    comparison: ContentsComparison, part: Part, before: Sequence[str] | None, after: Sequence[str] | None
+) -> None:
+    if _is_known(comparison, part, before, after):
+        comparison.differences += _between(part, dict.fromkeys(before or (), True), dict.fromkeys(after or (), True))
+
+
+def _between(part: Part, before: Mapping[str, Value], after: Mapping[str, Value]) -> Iterator[Difference]:
+    for name in sorted({*before, *after}):
+        if name not in before:
+            yield Difference(part, name, "added", None, after[name])
+        elif name not in after:
+            yield Difference(part, name, "removed", before[name], None)
+        elif before[name] != after[name]:
+            yield Difference(part, name, "changed", before[name], after[name])
+
+
+def _packages(system: str, before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[Difference]:
+    part, manager = (Part.PYTHON_PACKAGE, None) if system == PYTHON else (Part.SYSTEM_PACKAGE, system)
+    for difference in _between(part, before, after):
+        change, old, new = difference.change, str(difference.before), str(difference.after)
+        if change == "changed" and is_downgrade(system, old, new):
+            change = "downgraded"
+        elif change == "changed" and is_downgrade(system, new, old):
+            change = "upgraded"
+        allow = f"package:{difference.name}" if change in ("removed", "downgraded") else None
+        yield replace(difference, change=change, allow=allow, manager=manager)
+
+
+def _compare_imports(
+    comparison: ContentsComparison, pairs: Sequence[BuildPair], old: ImageContents, new: ImageContents
+) -> None:
+    """Compares within each cell, as a module may import on one processor and not on another."""
+    recorded = [(_imports_of(before), _imports_of(after)) for before, after in pairs]
+    earlier, later = (any(imports is not None for imports in side) or None for side in zip(*recorded, strict=True))
+    if not _is_known(comparison, Part.MODULE, earlier, later):
+        return
+    found: dict[Difference, None] = {}
+    untried: set[str] = set()
+    is_compared = False
+    for (before, after), (imported, imports) in zip(pairs, recorded, strict=True):
+        if imported is None or imports is None or before.tested.added_from != after.tested.added_from:
+            continue
+        is_compared = True
+        for difference in _between(Part.MODULE, imported, imports):
+            module = str(difference.name)
+            if difference.after is None and _package_of(module, new):
+                untried.add(module)
+            elif _is_news(difference, old, new, has_additions=bool(after.tested.added)):
+                found[replace(difference, allow=f"module:{module}" if difference.before else None)] = None
+    comparison.differences += found
+    if not is_compared:
+        comparison.not_compared[Part.MODULE] = "no cell ran `health` on both sides with the same packages on top"
+    elif untried:
+        comparison.not_compared[Part.MODULE] = f"`health` did not try {', '.join(sorted(untried))} again"
+
+
+def _imports_of(merged: MergedCell) -> dict[str, bool] | None:
+    return next((check.check.imports for check in merged.checks if check.check.imports is not None), None)
+
+
+def _is_news(difference: Difference, old: ImageContents, new: ImageContents, *, has_additions: bool) -> bool:
+    """Whether a module's change says more than the list of packages does."""
+    module = str(difference.name)
+    if difference.change == "added":
+        return False
+    if not (difference.before or difference.after):
+        return False
+    package = _package_of(module, old)
+    if package is None:
+        return not has_additions  # which it came with
+    return package in (new.python_packages or {}) or _package_of(module, new) is not None
+
+
+def _package_of(module: str, contents: ImageContents) -> str | None:
+    modules = contents.modules or {}
+    while module and module not in modules:
+        module = module.rpartition(".")[0]
+    return modules.get(module)
