@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from dlmatrix.matrix.analysis.version_order import is_downgrade
 from dlmatrix.matrix.results.merged import MergedCell
 from dlmatrix.matrix.results.result import CellResult, ImageContents, Tested
+from dlmatrix.matrix.results.text import some
 
 MOST_GROWTH_PERCENT = 20
 PYTHON = "python"
+_MOST_NAMES = 10
 
 Value = str | int | bool | tuple[str, ...] | None
 BuildPair = tuple[MergedCell, MergedCell]
@@ -77,7 +79,8 @@ def compare_contents(pairs: Sequence[BuildPair]) -> list[ContentsComparison]:
     """One comparison for each two images or environments, however many cells have run on them."""
     alike: dict[object, list[BuildPair]] = {}
     for before, after in pairs:
-        if before.tested.confirmed and after.tested.confirmed:
+        # A candidate that has been built again under its name is not the one that will be released.
+        if before.tested.confirmed and after.tested.confirmed and not after.is_superseded:
             alike.setdefault((_identity(before), _identity(after)), []).append((before, after))
     return list(map(_compare, alike.values()))
 
@@ -216,28 +219,30 @@ def _compare_imports(
     comparison: ContentsComparison, pairs: Sequence[BuildPair], old: ImageContents, new: ImageContents
 ) -> None:
     """Compares within each cell, as a module may import on one processor and not on another."""
-    recorded = [(_imports_of(before), _imports_of(after)) for before, after in pairs]
-    earlier, later = (any(imports is not None for imports in side) or None for side in zip(*recorded, strict=True))
-    if not _is_known(comparison, Part.MODULE, earlier, later):
+    earlier = [_imports_of(before) for before, _ in pairs]
+    later = [_imports_of(after) for _, after in pairs]
+    if not _is_known(comparison, Part.MODULE, any(earlier) or None, any(later) or None):
         return
-    found: dict[Difference, None] = {}
+    found: list[Difference] = []
     untried: set[str] = set()
     is_compared = False
-    for (before, after), (imported, imports) in zip(pairs, recorded, strict=True):
-        if imported is None or imports is None or before.tested.added_from != after.tested.added_from:
+    for (before, after), imported, imports in zip(pairs, earlier, later, strict=True):
+        if not (imported and imports) or before.tested.added_from != after.tested.added_from:
             continue
         is_compared = True
         for difference in _between(Part.MODULE, imported, imports):
             module = str(difference.name)
+            if difference.after is None and _nearest(module, imports):
+                continue  # which parts of a package are tried depends on its layout, and on whether it imports at all
             if difference.after is None and _package_of(module, new):
                 untried.add(module)
             elif _is_news(difference, old, new, has_additions=bool(after.tested.added)):
-                found[replace(difference, allow=f"module:{module}" if difference.before else None)] = None
-    comparison.differences += found
+                found.append(replace(difference, allow=f"module:{module}" if difference.before else None))
+    comparison.differences += dict.fromkeys(found)
     if not is_compared:
         comparison.not_compared[Part.MODULE] = "no cell ran `health` on both sides with the same packages on top"
     elif untried:
-        comparison.not_compared[Part.MODULE] = f"`health` did not try {', '.join(sorted(untried))} again"
+        comparison.not_compared[Part.MODULE] = f"`health` did not try {some(sorted(untried), _MOST_NAMES)} again"
 
 
 def _imports_of(merged: MergedCell) -> dict[str, bool] | None:
@@ -247,18 +252,22 @@ def _imports_of(merged: MergedCell) -> dict[str, bool] | None:
 def _is_news(difference: Difference, old: ImageContents, new: ImageContents, *, has_additions: bool) -> bool:
     """Whether a module's change says more than the list of packages does."""
     module = str(difference.name)
-    if difference.change == "added":
-        return False
-    if not (difference.before or difference.after):
+    is_broken_and_gone = difference.change == "removed" and not difference.before
+    if difference.change == "added" or is_broken_and_gone:
         return False
     package = _package_of(module, old)
     if package is None:
-        return not has_additions  # which it came with
+        return not has_additions  # It is one of Python's own, unless it came with what went on top.
     return package in (new.python_packages or {}) or _package_of(module, new) is not None
 
 
 def _package_of(module: str, contents: ImageContents) -> str | None:
     modules = contents.modules or {}
-    while module and module not in modules:
+    return modules.get(_nearest(module, modules))
+
+
+def _nearest(module: str, among: Container[str]) -> str:
+    """The module itself or the nearest that holds it, as scipy holds scipy.linalg. Empty if neither is among these."""
+    while module and module not in among:
         module = module.rpartition(".")[0]
-    return modules.get(module)
+    return module
