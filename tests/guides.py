@@ -5,9 +5,12 @@ import re
 from tests.project import REPOSITORY
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
+def blocks(page, language, section=None):
+    text = (REPOSITORY / "docs" / page).read_text()
+    if section:
+        text = text.split(f"\n## {section}\n")[1].partition("\n## ")[0]
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def script(page):
-    return "set -e\n" + "".join(blocks(page, "sh"))
+def script(page, section=None):
+    return "set -e\n" + "".join(blocks(page, "sh", section))

@@ -19,7 +19,7 @@ def derive(lab, engine, base, name, script="true", *changes, mounts=()):
     return name
 
 
-def follow_guide(lab, engine, image, script, folder):
+def follow_guide(lab, engine, image, script, folder, **variables):
     """Runs commands of the guide to your image, as a user with Docker and the `dlmatrix` command would."""
     command = lab.home / "bin/dlmatrix"
     command.parent.mkdir(exist_ok=True)
@@ -31,5 +31,6 @@ def follow_guide(lab, engine, image, script, folder):
         "PYTHONPATH": REPOSITORY,
         "DOCKER_HOST": engine.docker_host,
         "DLMATRIX_ON": "local",
+        **variables,
     }
     return lab.run("sh", "-c", script, cwd=folder, env=env, timeout=1200)

@@ -124,6 +124,10 @@ class Image:
         return (self.folder / "manifest").read_bytes()
 
     @property
+    def digest(self):
+        return f"sha256:{hashlib.sha256(self.manifest).hexdigest()}"
+
+    @property
     def blobs(self):
         """Each blob's file, by digest."""
         manifest = json.loads(self.manifest)
@@ -162,6 +166,11 @@ def debian_root():
 
 def busybox():
     return Image(cached("busybox", BUSYBOX, lambda folder: _build(folder, BUSYBOX)))
+
+
+def debian():
+    script = 'cp -al "$1" root\n'
+    return Image(cached("debian-image", (DEBIAN, script), lambda folder: _build(folder, script, debian_root())))
 
 
 def torch():
@@ -212,6 +221,7 @@ def chainer():
 
 IMAGES = {
     "busybox": busybox,
+    "debian": debian,
     "torch": torch,
     "llama-cpp": llama_cpp,
     "contract": contract,

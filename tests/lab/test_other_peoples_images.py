@@ -60,7 +60,7 @@ def test_it_passes_the_gate_until_it_is_broken(lab, project, build, damage, caus
     base = lab.publish("torch", "base:1", ecr=False)
     base = derive(lab, engine, base, "base:2", f"cp -an /from/lightning/. {SITE}", mounts=[lightning_folder()])
     healthy = build(lab, engine, base, "team/train:7")
-    _, run_and_gate = guides.blocks("your-image.md", "sh")
+    run_and_gate = guides.blocks("your-image.md", "sh")[1]
 
     passed = follow_guide(lab, engine, healthy, f"set -e\n{run_and_gate}", project.folder)
     assert passed.returncode == 0, passed.stdout

@@ -100,10 +100,14 @@ def test_the_images_own_cpu_and_cuda_choose_the_host(lab, project):
 
 def test_the_guide_to_your_image(lab, project):
     engine = lab.engine()
-    quick_start, _ = guides.blocks("your-image.md", "sh")
+    quick_start = guides.blocks("your-image.md", "sh")[0]
     run = follow_guide(lab, engine, lab.publish("torch", "team/train:7"), f"set -e\n{quick_start}", project.folder)
 
     assert run.returncode == 0, run.stdout
     assert project.outcome("standalone", "pytorch-2.13-cpu-single")["status"] == "passed"
     assert "belongs to pytorch-2.13-cpu-single, pytorch-2.13-cpu-gloo" in run.stdout
     assert not project.result_files("*-gpu-*")
+
+    report = follow_guide(lab, engine, "", "dlmatrix report --format markdown", project.folder).stdout
+    assert "1 of 2 cells ran" in report
+    assert "AWS" not in report
