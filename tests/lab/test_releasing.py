@@ -68,7 +68,7 @@ def test_all_that_a_candidate_has_lost_and_gained_is_named_and_fails_it(lab, pro
     }
     assert contents["not_compared"] == {}
 
-    allowed = project.dlmatrix(*compare, "size", "user", "ca-bundle", "module:*", "package:*jinja2", "package:*patch")
+    allowed = project.dlmatrix(*compare, "--allow", "size,user,ca-bundle,module:*,package:*jinja2,package:*patch")
     assert allowed.returncode == 0, allowed.stdout
     for line in [
         "User: nobody -> root",
@@ -93,7 +93,7 @@ def signing(lab):
         proxy = socket.create_server(("127.0.0.1", 0))
     with proxy:
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
-        yield {"COSIGN_PASSWORD": "a password", "HTTPS_PROXY": address, "HTTP_PROXY": address}
+        yield {"COSIGN_PASSWORD": "a password", "HTTPS_PROXY": address, "HTTP_PROXY": address, "NO_PROXY": "127.0.0.1"}
         assert select.select([proxy], [], [], 0)[0] == []
 
 
@@ -136,7 +136,7 @@ def test_cosign_signs_and_verifies_the_attestation_on_loopback_alone(lab, projec
     other = busybox().with_files(lab.home / "other", {"other": ""})
     lab.publish(other, "team/toy:1")
     refused = follow(gate.splitlines()[1])
-    assert (refused.returncode, "No attestation was written" in refused.stdout) == (1, True)
+    assert (refused.returncode, f"No result is of {repository}:1" in refused.stdout) == (1, True)
     assert not (project.folder / "attestation.json").exists()
     verify = sign.splitlines()[-1]
     assert follow(verify, TYPE=statement["predicateType"], RELEASE=f"{repository}@{digest}").returncode == 0
