@@ -155,7 +155,7 @@ def test_the_guide_takes_a_candidate_to_a_signed_release_and_stops_a_worse_one(l
             "LAST": "w52",
             "VERSION": version,
             **signing,
-            "DLMATRIX_SKIP_CHECK": "lightning",  # the lab reaches no package index
+            "DLMATRIX_CHECK": "health,entrypoint,standalone,collectives",  # other tests run them all on this image
             "DLMATRIX_ALLOW": "check:*",  # whether a check has slowed depends on how busy the machine is
             "NO_PROXY": CONTROL,  # the engine pushes from a namespace of its own, so this registry is not on loopback
             "COSIGN_ALLOW_HTTP_REGISTRY": "true",
@@ -167,7 +167,7 @@ def test_the_guide_takes_a_candidate_to_a_signed_release_and_stops_a_worse_one(l
     pushed = engine.run(f"docker inspect -f '{{{{index .RepoDigests 0}}}}' {repository}:w53").strip()
     [subject] = verified(folder)["subject"]
     assert f"{subject['name']}@sha256:{subject['digest']['sha256']}" == pushed
-    assert "pytorch-2.13-cpu-gloo/ddp" in verified(folder)["predicate"]["passedTests"]
+    assert "pytorch-2.13-cpu-gloo/collectives" in verified(folder)["predicate"]["passedTests"]
     assert "- 6006/tcp added" in (folder / "changes.md").read_text()
     assert "Not compared" not in (folder / "changes.md").read_text()
     assert "2 of 2 cells ran" in " ".join(released.stdout.split())
