@@ -30,6 +30,9 @@ def test_checks_run_under_an_entrypoint_that_runs_commands(site, project, use):
     project.check("apart", '[ "$READY" = "yes, from /etc" ]', hosts=2, **SMALL)
     run = site.run()
     assert project.statuses() == {"entrypoint": "passed", "sees": "passed", "apart": "passed"}, run.stdout
+    contents = project.result()["contents"]
+    assert (contents["user"], contents["is_root"], contents["entrypoint"]) == ("1234", False, ["/start"])
+    assert contents["size"] > 500_000
 
 
 def test_a_bare_shell_is_an_entrypoint_too(site, project, use):

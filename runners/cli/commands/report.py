@@ -132,6 +132,8 @@ def _is_of_one_image(results: ResultSet) -> bool:
     repositories = set()
     for file in results.files:
         tested = file.result.tested
+        if not file.result.status.was_tried:
+            continue  # a cell with nothing to run is stored as it was declared
         if not tested.image or tested.declared:
             return False
         repositories.add(without_tag(tested.image))

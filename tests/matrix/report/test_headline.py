@@ -1,6 +1,7 @@
 """The line that opens every format, and the two formats that are little more than that line."""
 
 import json
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -8,9 +9,22 @@ import pytest
 from dlmatrix.matrix.report import badge, html, json_report, junit, markdown, terminal
 from dlmatrix.matrix.report.headline import Headline
 from dlmatrix.matrix.report.model import Report
-from dlmatrix.matrix.results.result import HostResult, Source
+from dlmatrix.matrix.results.result import HostResult, Source, Tested
 from dlmatrix.matrix.results.result_set import ResultSet, Unreadable
-from tests.matrix.samples import DAY, OLD_IMAGE, WHEELS, check, minute, on_gpu, report_of, result_file, with_library
+from tests.matrix.samples import (
+    DAY,
+    IMAGE,
+    OLD_IMAGE,
+    WHEELS,
+    check,
+    minute,
+    on_gpu,
+    report_of,
+    result_file,
+    store,
+    with_library,
+)
+from tests.project import OwnNoxfile
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -111,3 +125,14 @@ def test_a_badge_is_green_only_for_a_whole_pass():
     messages = ["1 of 1 passed", "1 of 3 passed", "1 of 1 failed", "1 of 1 with no verdict", "0 of 1 passed"]
     assert list(looks) == [f"{message}, 2026-01-01" for message in messages]
     assert len(set(looks.values())) == len(looks)
+
+
+@pytest.mark.parametrize(("declared", "is_of_own_cells"), [(None, True), ("its own image", False)])
+def test_a_report_of_one_image_counts_its_own_cells(tmp_path, declared, is_of_own_cells):
+    ran = result_file(standalone="passed", cell="pytorch-2.13-cpu-single", tested=replace(IMAGE, declared=declared))
+    idle = result_file(collectives="skipped", cell="pytorch-2.13-cpu-mpi", tested=Tested(declared="its own wheels"))
+    store(tmp_path, ran, idle)
+    coverage = json.loads(OwnNoxfile(tmp_path).dlmatrix("report", "--format", "json").stdout)["coverage"]
+
+    assert coverage["ran"] == 1
+    assert (coverage["cells"] <= 3) is is_of_own_cells
