@@ -109,5 +109,5 @@ def test_the_guide_to_your_image(lab, project):
     assert not project.result_files("*-gpu-*")
 
     report = follow_guide(lab, engine, "", "dlmatrix report --format markdown", project.folder).stdout
-    assert "1 of 2 cells ran" in report
+    assert "1 of 3 cells ran" in report
     assert "AWS" not in report
