@@ -101,7 +101,8 @@ def test_the_images_own_cpu_and_cuda_choose_the_host(lab, project):
 def test_the_guide_to_your_image(lab, project):
     engine = lab.engine()
     quick_start = guides.blocks("your-image.md", "sh")[0]
-    run = follow_guide(lab, engine, lab.publish("torch", "team/train:7"), f"set -e\n{quick_start}", project.folder)
+    image = lab.publish("torch", "team/train:7", ecr=False)  # the lab's ECR is in the account of AWS's own images
+    run = follow_guide(lab, engine, image, f"set -e\n{quick_start}", project.folder)
 
     assert run.returncode == 0, run.stdout
     assert project.outcome("standalone", "pytorch-2.13-cpu-single")["status"] == "passed"
