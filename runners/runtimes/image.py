@@ -28,6 +28,7 @@ class ImageRuntime(Runtime):
         self.name = uri
         self.from_aws = published_by_aws(uri)
         self.configuration = image.configuration
+        self.configured = image.contents
         self._image = image
         self._entrypoint = NO_ENTRYPOINT
         self._entrypoint_variables = ""  # a script that exports them
