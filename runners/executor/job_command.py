@@ -49,7 +49,6 @@ def job_commands(
         **job_variables(job),
         "MASTER_ADDR": addresses[0],
         "MASTER_PORT": str(port),
-        "OMP_NUM_THREADS": str(grant.threads),
         "DLMATRIX_JOB_KNOWN_ISSUES": "yes" if job.known_issues else "",
         "DLMATRIX_JOB_METRICS": "yes" if job.check.metrics else "",
         "DLMATRIX_JOB_UNCHECKED": " ".join(job.unchecked),
@@ -92,6 +91,7 @@ def job_commands(
             efa_devices=machine.efa_devices if has_efa else (),
             unset=[name for name, value in job.check.env.items() if value is None],
             for_entrypoint=job.check.variables,
+            defaults={"OMP_NUM_THREADS": str(grant.threads)},
         )
         commands.append(command)
     return commands

@@ -63,7 +63,7 @@ class CheckServer:
         """The server's own. It gets the check's devices, `env` and secrets, and none of a rank's variables."""
         variables, check = self._check.variables, self._job.check
         arguments = [_FOLDER_VARIABLE.sub(lambda name: variables[name[1]], str(word)) for word in self._declared.args]
-        names = ["DLMATRIX_JOB_FILES", "DLMATRIX_JOB_MODEL", "OMP_NUM_THREADS", *check.variables, *check.secrets]
+        names = ["DLMATRIX_JOB_FILES", "DLMATRIX_JOB_MODEL", *check.variables, *check.secrets]
         own = {name: variables[name] for name in names}
         return replace(self._check, arguments=arguments, variables=own, is_server=True)
 

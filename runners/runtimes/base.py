@@ -21,6 +21,7 @@ from dlmatrix.runners.support.cancellation import CancelToken
 
 MODEL_FOLDER = "/dlmatrix-model"
 SERVER_STARTED = "[dlmatrix starts the server]"  # the first line of a server's own log
+UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # so that the log of a process that hangs is whole
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Command:
     efa_devices: Sequence[str] = ()
     unset: Sequence[str] = ()  # variables that it must not have, whoever has set them
     for_entrypoint: Mapping[str, str] = field(default_factory=dict)  # variables, as `docker run -e` gives. No secrets
+    defaults: Mapping[str, str] = field(default_factory=dict)  # variables that an image's own value comes before
 
 
 def variable_lines(variables: Mapping[str, str], unset: Sequence[str] = ()) -> list[str]:
@@ -72,7 +74,7 @@ class Runtime(ABC):
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self._bin_folders: list[str] = []
+        self._pythons: list[str] = []
 
     def prepare(
         self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
@@ -86,7 +88,7 @@ class Runtime(ABC):
     def use(self, python: str) -> None:
         """Makes this the interpreter of all later commands, and puts it first on their PATH."""
         self.python = python
-        self._bin_folders.insert(0, posixpath.dirname(python))
+        self._pythons.append(python)
 
     def moved_to(self, workspace: Workspace) -> Runtime:
         """The same runtime, with all that is known of it, on another host that has the same files."""
@@ -134,11 +136,18 @@ class Runtime(ABC):
         if not keep_files:
             self.workspace.remove()
 
+    def _default_lines(self, defaults: Mapping[str, str]) -> list[str]:
+        """Lines of a shell script that set the variables which are only our choice, and not the user's."""
+        return variable_lines(defaults)
+
+    def _path_line(self, python: str) -> str:
+        """A line of a shell script after which this interpreter is the one that its name finds."""
+        return f'export PATH={shlex.quote(posixpath.dirname(python))}:"$PATH"'
+
     def _inside(self, shared: str, command: Command, variables: Mapping[str, str], first: str = "") -> str:
         """The script that starts the command. Variables travel in it, as a command line is no place for a secret."""
         harness = f"{self.files}/{HARNESS}"
         exported = {
-            "PYTHONUNBUFFERED": "1",
             **PROCESSORS[command.processor].variables,
             **variables,
             **command.variables,
@@ -150,9 +159,10 @@ class Runtime(ABC):
         library = shlex.quote(f"{self.files}/{LIBRARY}")
         lines = [
             "exec 2>&1",  # an engine passes two streams on in pieces, out of order
+            *self._default_lines({**UNBUFFERED, **command.defaults}),
             *variable_lines(exported, command.unset),
             f'export PYTHONPATH={library}"${{PYTHONPATH:+:$PYTHONPATH}}"',
-            "export PATH=" + ":".join([*map(shlex.quote, self._bin_folders), '"$PATH"']),
+            *map(self._path_line, self._pythons),
             *filter(None, [first]),
             shlex.join(["exec", "sh", f"{harness}/{command.script}", *command.arguments]),
         ]

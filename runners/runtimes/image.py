@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 
@@ -12,10 +13,12 @@ from dlmatrix.matrix.results.result import Tested
 from dlmatrix.runners.hosts.detached import DetachedProcess
 from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
 from dlmatrix.runners.images.engine import StoredImage
-from dlmatrix.runners.runtimes.base import SERVER_STARTED, Command, Runtime, variable_lines
+from dlmatrix.runners.runtimes.base import SERVER_STARTED, UNBUFFERED, Command, Runtime, variable_lines
 from dlmatrix.runners.runtimes.entrypoint import NO_ENTRYPOINT, Trial, arguments_for, judge_entrypoint, python_in
 
 SHARED = "/dlmatrix-job"  # a process's shared folder, seen from inside a container of its own
+# An image may name a folder that its users mount. Python and most other programs then fall back on /tmp too.
+_USABLE_TMPDIR = '[ -n "$TMPDIR" ] && mkdir -p "$TMPDIR" 2>/dev/null && [ -w "$TMPDIR" ] || export TMPDIR=/tmp'
 
 
 class ImageRuntime(Runtime):
@@ -65,19 +68,20 @@ class ImageRuntime(Runtime):
         if command.is_server:
             return self._server_script(shared, command)
         finding = "DLMATRIX_JOB_ENTRYPOINT_FAULT" if self._entrypoint.is_broken else "DLMATRIX_JOB_ENTRYPOINT_NOTE"
-        variables = {"TMPDIR": "/tmp", finding: self._entrypoint.note}
+        variables = {finding: self._entrypoint.note}
         if python := python_in(self._image.entrypoint):
             variables["DLMATRIX_JOB_ENTRYPOINT_PYTHON"] = python
-        inside = self._inside(shared, command, variables)
+        inside = self._inside(shared, command, variables, _USABLE_TMPDIR)
         if self._entrypoint.runs_commands and not command.layout and not self._is_wrapped(command):
             return self._entrypoint_variables + inside
         return inside
 
     def _server_script(self, shared: str, command: Command) -> str:
         """Becomes the image's entrypoint. A command line is no place for the secrets."""
-        variables = {"PYTHONUNBUFFERED": "1", **PROCESSORS[command.processor].variables, **command.variables}
+        variables = {**PROCESSORS[command.processor].variables, **command.variables}
         lines = [
             "exec 2>&1",
+            *self._default_lines({**UNBUFFERED, **command.defaults}),
             *variable_lines(variables, command.unset),
             f": >{shared}/started",
             shlex.join(["echo", SERVER_STARTED]),
@@ -86,6 +90,18 @@ class ImageRuntime(Runtime):
             'exec "$@"',
         ]
         return "\n".join(lines) + "\n"
+
+    def _default_lines(self, defaults: Mapping[str, str]) -> list[str]:
+        """The image's own value holds, whether its ENV or its entrypoint has set it."""
+        lines = []
+        for name, value in defaults.items():
+            lines.append(f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(value)}')
+        return lines
+
+    def _path_line(self, python: str) -> str:
+        """The image's PATH keeps its order where it leads to this interpreter already."""
+        name = shlex.quote(posixpath.basename(python))
+        return f'[ "$(command -v {name})" = {shlex.quote(python)} ] || {super()._path_line(python)}'
 
     def _is_wrapped(self, command: Command) -> bool:
         """Whether the entrypoint itself starts the command. If not, that gets the variables which it set in its trial.

@@ -56,7 +56,9 @@ class Apptainer(ImageRuntime):
     def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
         # Apptainer shows a container every device of its host.
         devices = PROCESSORS[command.processor].device_variables(command.devices)
-        inside = self._script_for(SHARED, replace(command, variables={**devices, **command.variables}))
+        # No other folder of the image has room for more than a few megabytes.
+        variables = {"TMPDIR": "/tmp", **devices, **command.variables}
+        inside = self._script_for(SHARED, replace(command, variables=variables))
         files = self._files_for(command.for_entrypoint if self._is_wrapped(command) else {})
         return Scripts(self.reproduction(process, command), inside=inside, files=files)
 

@@ -23,7 +23,7 @@ from dlmatrix.runners.verdict.pytest_records import Suite
 
 _MORE_MEMORY = "Raise the check's memory_gib, or use a larger machine."
 _OUR_THREADS = (
-    "Its log speaks of NUM_THREADS, and dlmatrix sets OMP_NUM_THREADS. "
+    "Its log speaks of NUM_THREADS, and dlmatrix sets OMP_NUM_THREADS unless an image does. "
     'To run without that, give the check env={"OMP_NUM_THREADS": None}.'
 )
 

@@ -27,7 +27,6 @@ def emulator_commands(job: Job, snapshot: Snapshot, machine: Machine, grant: Gra
     each = len(devices) // len(hosts)
     variables = {
         "TRAINING_JOB_NAME": name,
-        "OMP_NUM_THREADS": str(grant.threads),
         "DLMATRIX_JOB_RANKS": str(job.check.ranks_on(job.cell.backend)),
         "DLMATRIX_JOB_HOSTING": json.dumps(hosting_variables(_CODE, DEFAULT_REGION)),
     }
@@ -40,6 +39,7 @@ def emulator_commands(job: Job, snapshot: Snapshot, machine: Machine, grant: Gra
             devices[index * each : (index + 1) * each],
             machine.cores_to_pin(grant.cores),
             layout=ScriptModeLayout(name, host, files | _configuration("resourceconfig", _resources(host, hosts))),
+            defaults={"OMP_NUM_THREADS": str(grant.threads)},
         )
         for index, host in enumerate(hosts)
     ]
