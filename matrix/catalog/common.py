@@ -57,7 +57,8 @@ def entrypoint(framework: str, processors: Sequence[str], *skips: Skip) -> Check
         framework,
         "entrypoint",
         "harness/entrypoint_verdict.sh",
-        "A command runs through the image's own entrypoint, or that is plainly a server's or a program's.",
+        "A command runs through the image's own entrypoint, or that is plainly a server's or a program's. Its default "
+        "command can be started.",
         processors=processors,
         unless=[Skip("wheels have no entrypoint", runtime="wheels"), *skips],
         memory_gib=0,

@@ -6,12 +6,13 @@ import io
 import posixpath
 import shlex
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.image_uri import without_tag
 from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.runners.cluster.job import JobDescription, JobState
@@ -34,9 +35,12 @@ from dlmatrix.runners.runtimes.entrypoint import (
     TRIAL_SECONDS,
     Entrypoint,
     Trial,
+    all_have_servers,
     arguments_for,
+    judge_default_command,
     judge_entrypoint,
     name_of,
+    needs_default_trial,
 )
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict
@@ -63,7 +67,7 @@ class KubernetesLease(ClusterLease):
     def first_node(self, files: Files, cancel: CancelToken) -> Iterator[OpenNode]:
         with ExitStack() as stack:
             with self._log.phase("pull", f"waiting for a pod of {self._uri}"):
-                node = self._start_first(stack, cancel)
+                node = self._try_how_it_starts(stack, cancel)
             if not self._digest:
                 raise NoVerdict(
                     f"Neither the registry nor {node.host.name} says what digest {self._uri} has, so its checks could "
@@ -127,7 +131,23 @@ class KubernetesLease(ClusterLease):
     def _with_image(self, job: JobDescription, arguments: Sequence[str] | None) -> JobDescription:
         return replace(job, image=self._pinned_uri, arguments=arguments, request=replace(job.request, arch=self._arch))
 
-    def _start_first(self, stack: ExitStack, cancel: CancelToken) -> ReadyNode:
+    def _try_how_it_starts(self, stack: ExitStack, cancel: CancelToken) -> ReadyNode:
+        """Tries the image's default command and its entrypoint, and gives the pod in which to look inside it."""
+        checks = [job.check for job in self._terms.allocation.jobs]
+        # This comes first, as a quota may leave no room for a second pod beside the one that stays.
+        default = self._try_alone([], cancel) if needs_default_trial(self._image, NO_ENTRYPOINT, checks) else None
+
+        def try_with(arguments: Sequence[str]) -> Trial:
+            return default if default and not arguments else self._try_alone(arguments, cancel)
+
+        node = self._start_first(stack, checks, try_with, cancel)
+        if needs_default_trial(self._image, self._entrypoint, checks):
+            self._entrypoint = judge_default_command(self._image, self._entrypoint, try_with([]), "in a pod")
+        return node
+
+    def _start_first(
+        self, stack: ExitStack, checks: Sequence[Check], try_with: Callable[[Sequence[str]], Trial], cancel: CancelToken
+    ) -> ReadyNode:
         """Starts a pod through the entrypoint if that runs a command, and learns what it does if not."""
         if self._image.entrypoint or not self._is_described:
             outcome = self._try(self._main_arguments, stack, cancel)
@@ -135,10 +155,8 @@ class KubernetesLease(ClusterLease):
                 note = f"{name_of(self._image)} runs a command."
                 self._entrypoint = Entrypoint(note, runs_commands=True, wraps_checks=True)
                 return outcome
-            if not all(job.check.server for job in self._terms.allocation.jobs):
-                self._entrypoint = judge_entrypoint(
-                    self._image, outcome, lambda arguments: self._try_alone(arguments, cancel), "in a pod"
-                )
+            if not all_have_servers(checks):
+                self._entrypoint = judge_entrypoint(self._image, outcome, try_with, "in a pod")
         job = self._with_image(self._describe_first(), None)
         [host] = stack.enter_context(self._running(job, cancel))
         self._digest = self._digest or host.node.digest

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from dlmatrix.matrix.model.check import Check
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
@@ -39,16 +40,15 @@ class Pod(ImageRuntime):
         return other
 
     def prepare(
-        self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
+        self, processor: str, devices: Sequence[str], cancel: CancelToken, checks: Sequence[Check] = ()
     ) -> list[str]:
         if self._is_under_entrypoint:
             # For a server's client, whose pod keeps the entrypoint for the server.
             process = DetachedProcess(self.workspace)
             script = shlex.join(["exec", "sh", f"{self.files}/{HARNESS}/entrypoint.sh", process.shared])
             run_trial(process, Scripts(script), cancel)
-            self._keep_variables(process)
-        warning = self._entrypoint.warning
-        return [warning] if warning and not only_serves else []
+            self._learn_from(process)
+        return self._entrypoint.warnings_for(checks)
 
     def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
         open_variables = {name: value for name, value in command.variables.items() if name not in self._secrets}

@@ -94,8 +94,7 @@ def examine_host(
         return look_inside(runtime, [image], cancel, _programs_to_find(jobs), image.processor, devices).seen_as(image)
 
     with lease_log.phase("probe", f"looking inside {runtime.name}"):
-        only_serves = all(job.check.server for job in jobs)
-        for warning in runtime.prepare(image.processor, devices, cancel, only_serves):
+        for warning in runtime.prepare(image.processor, devices, cancel, [job.check for job in jobs]):
             lease_log.warn(warning)
         probed = probe()
     _require_true_name(jobs[0], runtime, probed, lease_log)

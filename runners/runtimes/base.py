@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.facts import RuntimeKind
 from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.matrix.results.result import Tested
@@ -77,12 +78,9 @@ class Runtime(ABC):
         self._pythons: list[str] = []
 
     def prepare(
-        self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
+        self, processor: str, devices: Sequence[str], cancel: CancelToken, checks: Sequence[Check] = ()
     ) -> list[str]:
-        """Finds out how commands have to be started, before the first one. Gives warnings for the user.
-
-        With `only_serves`, every check has a server, and so tries the entrypoint itself.
-        """
+        """Finds out how commands have to be started, before the first of these checks. Gives warnings for the user."""
         return []
 
     def use(self, python: str) -> None:

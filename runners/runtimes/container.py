@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
@@ -42,14 +43,15 @@ class Container(ImageRuntime):
         self._engine = engine
         self._labels = {"run_label": f"{RUN_LABEL}={run_id}", "workspace_label": f"{WORKSPACE_LABEL}={workspace.path}"}
         self._waivers: list[str] = []
+        self._user_flags: list[str] = []  # for the user that the entrypoint changes to
 
     def prepare(
-        self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
+        self, processor: str, devices: Sequence[str], cancel: CancelToken, checks: Sequence[Check] = ()
     ) -> list[str]:
         place = Command("entrypoint.sh", processor=processor, devices=devices)
         waiver = self._meet_cuda_demand(place, cancel)
         warnings = self._try_entrypoint(
-            lambda process, arguments: self._try(process, place, arguments, cancel), "on `docker run`", only_serves
+            lambda process, arguments: self._try(process, place, arguments, cancel), "on `docker run`", checks
         )
         return [waiver, *warnings] if waiver else warnings
 
@@ -77,6 +79,12 @@ class Container(ImageRuntime):
         if trial.ending.code == _ENGINE_FAILED:
             raise NoVerdict(self.why_not_started(trial.output))
         return trial
+
+    def _learn_from(self, trial: DetachedProcess) -> None:
+        super()._learn_from(trial)
+        if numbers := self._read(trial, "user").split():
+            user, group, *further_groups = numbers
+            self._user_flags = [f"--user={user}:{group}", *(f"--group-add={other}" for other in further_groups)]
 
     def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
         start = "exec " + self._engine.line("run", f"--name={process.name}", *self._arguments(process, command))
@@ -128,6 +136,8 @@ class Container(ImageRuntime):
             flags += [f"--env={name}={value}" for name, value in command.for_entrypoint.items()]
             # With no --init, as some entrypoints have to be the first process.
             return [*flags, self._image.id, *arguments_for(self._image.entrypoint, ["sh", script])]
+        if self._borrows_from_entrypoint(command):
+            flags += self._user_flags
         return ["--init", "--entrypoint=sh", *flags, self._image.id, script]
 
     def _flags(self, process: DetachedProcess, command: Command) -> list[str]:

@@ -1,4 +1,4 @@
-"""Finding out what an image's entrypoint does with a command, and so how checks have to be started."""
+"""Finding out what an image's entrypoint and default command do, and so how checks have to be started."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Exit, Scripts
 from dlmatrix.runners.images.engine import StoredImage
@@ -18,6 +21,12 @@ _LINGERING_SECONDS = 5  # for an entrypoint to end after its command has
 _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
 _USAGE = re.compile(r"^usage:", re.IGNORECASE | re.MULTILINE)
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+_VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
+_KEPT_OUTPUT_BYTES = 2**16
+_CANNOT_EXECUTE = (126, 127)  # from a shell or an engine. sudo, gosu and their like exit with 1, and say one of these:
+_NOT_EXECUTED = "(command |executable file )?not found|no such file|permission denied|exec format error"
+_NO_SCRIPT = re.compile(r"No module named|(can't|cannot) open (file )?\S+\.(py|sh)\b")
+_DRIVERS_LIBRARY = re.compile(r"libcuda\.so|libnvidia-")
 
 
 class Trial(NamedTuple):
@@ -34,14 +43,35 @@ class Entrypoint(NamedTuple):
     is_broken: bool = False
     runs_commands: bool = False  # so the variables that it sets are known
     wraps_checks: bool = False  # it also ends with the command, and hands on its output and exit code
-    warning: str | None = None
+    warning: str | None = None  # of how checks are started
+    has_tried_default: bool = False  # the image was also started with no arguments
+    default_warning: str | None = None
+
+    def warnings_for(self, checks: Sequence[Check]) -> list[str]:
+        if all_have_servers(checks):
+            return []
+        return [warning for warning in (self.warning, self.default_warning) if warning]
 
 
 NO_ENTRYPOINT = Entrypoint("The image has no entrypoint, and runs a command directly.")
 
 
+def all_have_servers(checks: Sequence[Check]) -> bool:
+    """Whether every check starts the image's server, and so tries the entrypoint itself."""
+    return bool(checks) and all(check.server for check in checks)
+
+
 def run_trial(process: DetachedProcess, scripts: Scripts, cancel: CancelToken) -> Trial:
-    log = bytearray()
+    """Runs one trial. Its output goes by way of a file, in which `harness/entrypoint.sh` can see it arrive."""
+    began, heard = shlex.quote(f"{process.shared}/began"), shlex.quote(f"{process.shared}/heard")
+    lines = [
+        f": >{began} && : >{heard} && chmod a+r {heard}",
+        f"({scripts.run}) >{heard} 2>&1",
+        "code=$?",
+        f"tail -c {_KEPT_OUTPUT_BYTES} {heard}",
+        "exit $code",
+    ]
+    log, scripts = bytearray(), replace(scripts, run="\n".join(lines))
     ending = process.run(scripts, log.extend, cancel, setup=TRIAL_SECONDS, timeout=_LINGERING_SECONDS)
     return Trial(ending, log.decode(errors="replace"))
 
@@ -85,14 +115,19 @@ def judge_entrypoint(
         if ending.why == "exited" and ending.code == _OUTPUT_IS_HELD:
             flaw = "does not pass its output straight on"
         note = f"{name} runs a command, but {flaw}."
-        warning = f"{note} Checks got the variables that it sets, but not its user, files or services."
+        warning = f"{note} Checks got the variables that it sets, but not its files or services."
         return Entrypoint(note, runs_commands=True, warning=warning)
     if ending.why == "timeout":
         return _bypassed(f"{name} kept running for {TRIAL_SECONDS} s without running a command, as a server's does.")
     if ending.succeeded:
         remedy = 'End it with `exec "$@"`, or if it is a job that takes no command, use --skip-check entrypoint.'
         return _bypassed(f"{name} ends without running its command. {remedy}", is_broken=True)
-    default = try_with([])
+    return _judge_program(image, try_with, where)._replace(has_tried_default=True)
+
+
+def _judge_program(image: StoredImage, try_with: Callable[[Sequence[str]], Trial], where: str) -> Entrypoint:
+    """Tells a program that has refused our command from an entrypoint that is broken."""
+    name, default = name_of(image), try_with([])
     if default.ending.succeeded or default.ending.why == "timeout":
         return _bypassed(f"{name} starts with the image's own arguments, and runs no other command.")
     # A script that fails before it gets to its arguments may print a usage too, but has no help to give.
@@ -100,6 +135,38 @@ def judge_entrypoint(
         return _bypassed(f"{name} is a program with options of its own, and runs no command.")
     failure = f"exits with code {default.ending.code} {where}: {explain(default.output)}"
     return _bypassed(f"{name} {failure}", is_broken=True)
+
+
+def needs_default_trial(image: StoredImage, entrypoint: Entrypoint, checks: Sequence[Check]) -> bool:
+    """Whether to run the default command. That may be a long job, so it is left alone unless a check reports on it."""
+    if not image.command or entrypoint.is_broken or entrypoint.has_tried_default:
+        return False
+    return any(Path(check.script).resolve() == _VERDICT_SCRIPT for check in checks)
+
+
+def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Trial, where: str) -> Entrypoint:
+    """Adds what a trial with no arguments showed.
+
+    A command that fails may only want a model, a mount or a login. One that the image does not hold can never work.
+    """
+    name, ending = f"The default command `{shlex.join(image.command)}`", trial.ending
+    if ending.succeeded or ending.why == "timeout":
+        return entrypoint._replace(note=f"{entrypoint.note} {name} starts.")
+    failure = f"{name} exits with code {ending.code} {where}: {explain(trial.output)}"
+    if _could_not_start(image.command[0], trial):
+        return entrypoint._replace(note=f"{failure} Correct CMD, or add what it needs to the image.", is_broken=True)
+    warning = f"{failure} That fails no check, as it may need files or variables that its users give it."
+    return entrypoint._replace(note=f"{entrypoint.note} {failure}", default_warning=warning)
+
+
+def _could_not_start(program: str, trial: Trial) -> bool:
+    """Whether a program, a script or a module is missing from the image, or cannot be executed."""
+    last_words = explain(trial.output)
+    if _DRIVERS_LIBRARY.search(last_words):  # which is the host's to give
+        return False
+    if trial.ending.code in _CANNOT_EXECUTE or _NO_SCRIPT.search(trial.output.strip().rpartition("\n")[2]):
+        return True
+    return bool(re.search(rf"{re.escape(program)}['\"]?: ({_NOT_EXECUTED})", last_words, re.IGNORECASE))
 
 
 def _bypassed(note: str, is_broken: bool = False) -> Entrypoint:

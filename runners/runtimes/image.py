@@ -7,6 +7,7 @@ import posixpath
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 
+from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.image_uri import platform_of, published_by_aws
 from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.matrix.results.result import Tested
@@ -14,7 +15,16 @@ from dlmatrix.runners.hosts.detached import DetachedProcess
 from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes.base import SERVER_STARTED, UNBUFFERED, Command, Runtime, variable_lines
-from dlmatrix.runners.runtimes.entrypoint import NO_ENTRYPOINT, Trial, arguments_for, judge_entrypoint, python_in
+from dlmatrix.runners.runtimes.entrypoint import (
+    NO_ENTRYPOINT,
+    Trial,
+    all_have_servers,
+    arguments_for,
+    judge_default_command,
+    judge_entrypoint,
+    needs_default_trial,
+    python_in,
+)
 
 SHARED = "/dlmatrix-job"  # a process's shared folder, seen from inside a container of its own
 # An image may name a folder that its users mount. Python and most other programs then fall back on /tmp too.
@@ -39,29 +49,34 @@ class ImageRuntime(Runtime):
         return Tested(self.name, image.digest, image_id=image.image_id, platform=platform_of(image.arch))
 
     def _try_entrypoint(
-        self, try_in: Callable[[DetachedProcess, Sequence[str]], Trial], where: str, only_serves: bool
+        self, try_in: Callable[[DetachedProcess, Sequence[str]], Trial], where: str, checks: Sequence[Check]
     ) -> list[str]:
-        """Learns what the entrypoint does, from containers that `try_in` starts with it. Gives warnings."""
-        if not self._image.entrypoint:
-            return []
-        process = DetachedProcess(self.workspace)
-        command = ["sh", f"{self.files}/{HARNESS}/entrypoint.sh", SHARED]
-        trial = try_in(process, arguments_for(self._image.entrypoint, command))
-        if trial.ending.started:
-            self._keep_variables(process)
-        if trial.ending.started or not only_serves:
-            self._entrypoint = judge_entrypoint(
-                self._image, trial, lambda words: try_in(DetachedProcess(self.workspace), words), where
-            )
-        warning = self._entrypoint.warning
-        return [warning] if warning and not only_serves else []
+        """Learns how the image starts, from containers that `try_in` starts as its users would. Gives warnings."""
 
-    def _keep_variables(self, process: DetachedProcess) -> None:
-        """Fetches the variables that `harness/entrypoint.sh` was given in this process."""
+        def try_with(arguments: Sequence[str]) -> Trial:
+            return try_in(DetachedProcess(self.workspace), arguments)
+
+        if self._image.entrypoint:
+            process = DetachedProcess(self.workspace)
+            command = ["sh", f"{self.files}/{HARNESS}/entrypoint.sh", SHARED]
+            trial = try_in(process, arguments_for(self._image.entrypoint, command))
+            if trial.ending.started:
+                self._learn_from(process)
+            if trial.ending.started or not all_have_servers(checks):
+                self._entrypoint = judge_entrypoint(self._image, trial, try_with, where)
+        if needs_default_trial(self._image, self._entrypoint, checks):
+            self._entrypoint = judge_default_command(self._image, self._entrypoint, try_with([]), where)
+        return self._entrypoint.warnings_for(checks)
+
+    def _learn_from(self, trial: DetachedProcess) -> None:
+        """Keeps what the entrypoint gave `harness/entrypoint.sh`, for commands that cannot start through it."""
+        self._entrypoint_variables = self._read(trial, "variables")
+
+    def _read(self, trial: DetachedProcess, name: str) -> str:
         # As hexadecimal, since a value need not be text.
-        script = shlex.join(["od", "-An", "-v", "-tx1", f"{process.shared}/out/variables"])
-        printed = self.workspace.host.check_output("read the entrypoint's variables", script)
-        self._entrypoint_variables = os.fsdecode(bytes.fromhex(printed))
+        script = shlex.join(["od", "-An", "-v", "-tx1", f"{trial.shared}/out/{name}"])
+        printed = self.workspace.host.check_output(f"read the entrypoint's {name}", script)
+        return os.fsdecode(bytes.fromhex(printed))
 
     def _script_for(self, shared: str, command: Command) -> str:
         """What starts the command inside."""
@@ -72,7 +87,7 @@ class ImageRuntime(Runtime):
         if python := python_in(self._image.entrypoint):
             variables["DLMATRIX_JOB_ENTRYPOINT_PYTHON"] = python
         inside = self._inside(shared, command, variables, _USABLE_TMPDIR)
-        if self._entrypoint.runs_commands and not command.layout and not self._is_wrapped(command):
+        if self._borrows_from_entrypoint(command):
             return self._entrypoint_variables + inside
         return inside
 
@@ -103,8 +118,12 @@ class ImageRuntime(Runtime):
         name = shlex.quote(posixpath.basename(python))
         return f'[ "$(command -v {name})" = {shlex.quote(python)} ] || {super()._path_line(python)}'
 
+    def _borrows_from_entrypoint(self, command: Command) -> bool:
+        """Whether the command bypasses the entrypoint, and so gets the variables and the user of its trial."""
+        return self._entrypoint.runs_commands and not command.layout and not self._is_wrapped(command)
+
     def _is_wrapped(self, command: Command) -> bool:
-        """Whether the entrypoint itself starts the command. If not, that gets the variables which it set in its trial.
+        """Whether the entrypoint itself starts the command.
 
         Script mode runs the entrypoint later. On a shared network, what it starts would take another's ports.
         """

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.runners.cluster.node import WORKER_COUNTS
 from dlmatrix.runners.hosts.base import explain
@@ -38,7 +39,7 @@ class Apptainer(ImageRuntime):
     _has_temp_files = False  # in the image's own /tmp
 
     def prepare(
-        self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
+        self, processor: str, devices: Sequence[str], cancel: CancelToken, checks: Sequence[Check] = ()
     ) -> list[str]:
         self._look_at_file_system(cancel)
         place = Command("entrypoint.sh", processor=processor, devices=devices)
@@ -51,7 +52,7 @@ class Apptainer(ImageRuntime):
                 raise NoVerdict(self.why_not_started(trial.output))
             return trial
 
-        return [_AS_THE_USER, *self._try_entrypoint(try_in, "under Apptainer, where it is not root", only_serves)]
+        return [_AS_THE_USER, *self._try_entrypoint(try_in, "under Apptainer, where it is not root", checks)]
 
     def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
         # Apptainer shows a container every device of its host.
