@@ -21,7 +21,11 @@ def _completions(framework: str, port: int, args: list[str], **fields: Any) -> C
         "The image's [server](serving.md) loads a tiny Llama, and continues two prompts with the known greedy tokens: "
         "twice, whole and streamed. On a GPU, it holds memory there.",
         server=Server(
-            port=port, args=[*args, "--port", str(port)], prepare="common/tiny_model.py", timeout=_STARTING_SECONDS
+            port=port,
+            args=[*args, "--port", str(port)],
+            prepare="common/tiny_model.py",
+            timeout=_STARTING_SECONDS,
+            loopback=True,  # these arguments are ours, and without --host some of the servers listen only there
         ),
         env={"HF_HUB_OFFLINE": "1", **fields.pop("env", {})},
         **fields,

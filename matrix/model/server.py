@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dlmatrix.matrix.model.validation import PATH, TEXT, Kind, bad_name, bad_types, freeze_lists
+from dlmatrix.matrix.model.validation import PATH, SWITCH, TEXT, Kind, bad_name, bad_types, freeze_lists
 
 _KINDS = {
     "port": Kind((int,), "the number of the port that it listens on"),
@@ -15,6 +15,7 @@ _KINDS = {
     "args": Kind((*PATH.types, int, float), "a list of strings", is_list=True),
     "prepare": Kind((*PATH.types, type(None)), "a script's path"),
     "timeout": Kind((int,), "a whole number of seconds"),
+    "loopback": SWITCH,
 }
 
 
@@ -27,6 +28,7 @@ class Server:
     args: Sequence[str] = ()  # by default, the image's own
     prepare: str | os.PathLike[str] | None = None  # a script that first fills $DLMATRIX_JOB_MODEL
     timeout: int = 300  # to get ready, and for `prepare`
+    loopback: bool = False  # it is meant to listen on loopback alone, where nothing outside its container reaches it
 
     def __post_init__(self) -> None:
         freeze_lists(self, "args")

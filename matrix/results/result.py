@@ -142,7 +142,7 @@ class Failure:
     """How a failed check ended. `CheckResult.reason` says the same for people."""
 
     # exit, signal, timeout, memory, disk, cases (pytest's), install, missing (a package or a program), mismatch,
-    # metric, or server (which never got ready)
+    # metric, or server (which never got ready, or is unreachable or unhealthy)
     kind: str
     exit_code: int | None = None
     error: str | None = None  # the error that ended it, if it printed one

@@ -98,6 +98,9 @@ class Attempt:
             alive.check()
             ending = self._run_node(client, alive, cancel)
             server.allow_to_die(ending)
+            if ending.succeeded:
+                server.try_healthcheck(alive)
+                server.try_stopping(cancel)
         cancel.check()
         if fault := server.fault(ending, client.log):
             return fault, server.log

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+import shlex
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -16,12 +18,14 @@ from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.result import Failure, Status
 from dlmatrix.matrix.results.text import shortened
 from dlmatrix.runners.executor.artifacts import AttemptArtifacts
+from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Exit
 from dlmatrix.runners.prepare.host import PreparedHost
 from dlmatrix.runners.runtimes.base import MODEL_FOLDER, SERVER_STARTED, Command
 from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.support import logfile
 from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.support.waiting import polls
 from dlmatrix.runners.verdict.judge import (
     Verdict,
     against_known_issues,
@@ -30,9 +34,10 @@ from dlmatrix.runners.verdict.judge import (
     without_a_verdict,
 )
 
-_NEVER_READY = 75  # from `harness/client.sh`
+_NEVER_READY, _ONLY_ON_LOOPBACK = 75, 76  # from `harness/client.sh`
 _KILLED = 137
 _DYING_SECONDS = 3  # a client may notice a crash before the engine does
+_EXEC_SECONDS = 5  # for a HEALTHCHECK to be started, which its own timeout does not count
 _FOLDER_VARIABLE = re.compile(r"\$\{?(DLMATRIX_JOB_(?:FILES|MODEL))\b\}?")
 _OF_THE_CLIENT = ("DLMATRIX_JOB_PROJECT", "DLMATRIX_JOB_KNOWN_ISSUES", "DLMATRIX_JOB_OUTPUTS")
 
@@ -55,6 +60,8 @@ class CheckServer:
         if self._prepare_script:
             self._check = replace(self._check, model=f"{self._preparing.shared}/model")
         self._ending: Future[Exit] = Future()
+        self._unhealthy: str | None = None  # what its HEALTHCHECK did, if that never passed
+        self._was_stopped = False
         self.process = DetachedProcess(host.runtime.workspace)
         self.log = artifacts.folder / "server.log"
 
@@ -70,10 +77,12 @@ class CheckServer:
     def client(self, command: Command) -> Command:
         """The same command for `launch.sh`, run beside the server once that is ready."""
         declared = self._declared
+        # A shell is for finding out what is wrong with the server.
+        reach = "inside" if declared.loopback or command.interactive else "outside"
         return replace(
             command,
             script="client.sh",
-            arguments=[declared.ready, str(declared.timeout), *command.arguments],
+            arguments=[declared.ready, str(declared.timeout), reach, *command.arguments],
             variables={**self._check.variables, "DLMATRIX_JOB_URL": f"http://127.0.0.1:{declared.port}"},
             model=self._check.model,
             network_of=self.process.name,
@@ -115,15 +124,46 @@ class CheckServer:
 
     def allow_to_die(self, client: Exit) -> None:
         """After a client has failed, waits a moment to learn whether the server's end was the cause."""
-        if not client.succeeded and not _gave_up_waiting(client):
+        if not client.succeeded and not _refused_the_server(client):
             wait([self._ending], _DYING_SECONDS)
+
+    def try_healthcheck(self, alive: CancelToken) -> None:
+        """Runs the image's HEALTHCHECK until it passes, or has failed for as long as an engine would allow."""
+        if not (healthcheck := self._runtime.healthcheck):
+            return
+        command = replace(self.command, arguments=healthcheck.command, healthcheck_of=self.process.name)
+        seconds = math.ceil(healthcheck.timeout) + _EXEC_SECONDS
+        for _ in polls(min(healthcheck.patience, self._declared.timeout), alive, longest_pause=2):
+            process, said = DetachedProcess(self._runtime.workspace), bytearray()
+            ending = process.run(self._runtime.scripts(process, command), said.extend, alive, setup=seconds)
+            if ending.succeeded:
+                return
+        outcome = f"exits with code {ending.code}: {explain(said.decode(errors='replace'))}"
+        if ending.why == "timeout":
+            outcome = f"takes longer than its timeout of {healthcheck.timeout:g} s."
+        unhealthy = f"HEALTHCHECK `{shlex.join(healthcheck.command)}` {outcome}"
+        if self._job.check.is_built_in:
+            self._artifacts.output.warnings.append(
+                f"The image's {unhealthy} That may be because this check chose the port and the model."
+            )
+        else:
+            self._unhealthy = unhealthy
+
+    def try_stopping(self, cancel: CancelToken) -> None:
+        """Warns of a server that `docker stop` has to kill. That is no failure, as TensorFlow Serving is one such."""
+        self._was_stopped = self._runtime.stop_server(self.process, cancel)
+        if self._was_stopped and self._ending.result().code == _KILLED:
+            self._artifacts.output.warnings.append(
+                "The server does not end when `docker stop` asks it to, and so is killed after 10 s. "
+                "Start it with `exec` and have it handle SIGTERM, or put tini in front of it."
+            )
 
     def fault(self, client: Exit | None, client_log: Path) -> Verdict | None:
         """The verdict, if the server is to blame. `client` is None if the server's end cut the check short."""
         ending = self._ending.result()
         we_ended_it = ending.why == "stopped" and ending.code == _KILLED
-        if client and we_ended_it:
-            return self._never_ready(client_log) if _gave_up_waiting(client) else None
+        if client and (we_ended_it or self._was_stopped):
+            return self._fault_while_running(client, client_log)
         if client and client.succeeded and ending.code == 0:
             return None  # the check may have told it to shut down
         if ending.why == "stopped" and not we_ended_it:
@@ -157,6 +197,21 @@ class CheckServer:
         judged = against_known_issues(self._job, Verdict(Status.FAILED, reason, failure), [failure.error or ""])
         return noting_near_misses(self._job, judged, self.log)
 
+    def _fault_while_running(self, client: Exit, client_log: Path) -> Verdict | None:
+        if _refused_the_server(client) and client.code == _NEVER_READY:
+            return self._never_ready(client_log)
+        if _refused_the_server(client):
+            reason = (
+                f"the server listens on port {self._declared.port} of loopback alone, where nothing outside its "
+                "container reaches it. Have it listen on 0.0.0.0, or declare Server(loopback=True)"
+            )
+        elif self._unhealthy:
+            reason = f"the server answers, but the image's {self._unhealthy}"
+        else:
+            return None
+        verdict = Verdict(Status.FAILED, reason, Failure("server", error=reason))
+        return against_known_issues(self._job, verdict, [reason])
+
     def _never_ready(self, client_log: Path) -> Verdict:
         declared, answer = self._declared, "".join(tail_lines(logfile.tail(client_log), 1))
         reason = (
@@ -170,5 +225,5 @@ class CheckServer:
         return shortened(last_error(said) or " / ".join(tail_lines(said, 3)), 600) or "none"
 
 
-def _gave_up_waiting(client: Exit) -> bool:
-    return not client.started and client.code == _NEVER_READY
+def _refused_the_server(client: Exit) -> bool:
+    return not client.started and client.code in (_NEVER_READY, _ONLY_ON_LOOPBACK)

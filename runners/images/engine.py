@@ -39,6 +39,30 @@ class RegistryLogin:
     password: str = field(repr=False)
 
 
+class Healthcheck(NamedTuple):
+    """An image's HEALTHCHECK. Its times are in seconds."""
+
+    command: tuple[str, ...]
+    timeout: float
+    patience: float  # for how long an engine lets it fail before the container is unhealthy
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> Healthcheck | None:
+        """The one in an image's `config`, with Docker's defaults. None if there is none, or it is turned off."""
+        declared = config.get("Healthcheck") or {}
+        kind, *words = declared.get("Test") or ["NONE"]
+        if kind == "NONE":
+            return None
+        if kind == "CMD-SHELL":
+            words = [*(config.get("Shell") or ["/bin/sh", "-c"]), *words]
+
+        def seconds(key: str, default: float) -> float:
+            return float(declared.get(key) or 0) / 1e9 or default
+
+        patience = seconds("StartPeriod", 0) + (declared.get("Retries") or 3) * seconds("Interval", 30)
+        return cls(tuple(words), seconds("Timeout", 30), patience)
+
+
 class StoredImage(NamedTuple):
     """An image that an engine has."""
 
@@ -51,6 +75,8 @@ class StoredImage(NamedTuple):
     command: tuple[str, ...] = ()  # its default arguments
     working_folder: str = "/"
     image_id: str | None = None  # an engine's id for it here, which `id` need not be on another host
+    healthcheck: Healthcheck | None = None
+    stop_signal: str | None = None  # if its STOPSIGNAL names one
 
     @classmethod
     def from_configuration(cls, uri: str, configuration: Mapping[str, Any]) -> StoredImage:
@@ -59,7 +85,8 @@ class StoredImage(NamedTuple):
         arch = configuration.get("architecture", "").replace("amd64", "x86_64")
         variables, entrypoint, command = (tuple(config.get(key) or ()) for key in ("Env", "Entrypoint", "Cmd"))
         digest, folder = uri.partition("@")[2], config.get("WorkingDir") or "/"
-        return cls(uri, digest, True, arch or None, variables, entrypoint, command, folder)
+        image = cls(uri, digest, True, arch or None, variables, entrypoint, command, folder)
+        return image._replace(healthcheck=Healthcheck.of(config))
 
 
 @dataclass(frozen=True)
@@ -111,7 +138,9 @@ class Engine:
         config = details.get("Config") or {}
         variables, entrypoint, command = (tuple(config.get(key) or ()) for key in ("Env", "Entrypoint", "Cmd"))
         arch = details.get("Architecture")
-        return StoredImage(identifier, digest, bool(own), arch, variables, entrypoint, command, image_id=identifier)
+        image = StoredImage(identifier, digest, bool(own), arch, variables, entrypoint, command, image_id=identifier)
+        healthcheck = Healthcheck.of(config) or Healthcheck.of(details)  # podman has it beside the config
+        return image._replace(healthcheck=healthcheck, stop_signal=config.get("StopSignal"))
 
     def tags(self, uri: str, cancel: CancelToken) -> list[str]:
         """The tags under which the engine has images of this one's repository."""

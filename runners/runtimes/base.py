@@ -16,6 +16,7 @@ from dlmatrix.matrix.results.result import Tested
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import HARNESS, LIBRARY, Workspace
+from dlmatrix.runners.images.engine import Healthcheck
 from dlmatrix.runners.packages.uv_program import sent_uvs
 from dlmatrix.runners.packages.venv_cache import CellEnvironment
 from dlmatrix.runners.support.cancellation import CancelToken
@@ -50,6 +51,7 @@ class Command:
     terminal: bool = False  # which is a terminal
     layout: ScriptModeLayout | None = None  # with one, the image's entrypoint follows the arguments
     is_server: bool = False  # the image's entrypoint takes the arguments, in place of the script
+    healthcheck_of: str | None = None  # the name of a server's process, beside which the arguments run
     network_of: str | None = None  # the name of a server's process, whose network it shares
     model: str | None = None  # a folder on the host, which it sees as MODEL_FOLDER
     efa_devices: Sequence[str] = ()
@@ -106,6 +108,15 @@ class Runtime(ABC):
     @property
     def is_users_machine(self) -> bool:
         """Whether it has the user's own variables and settings already."""
+        return False
+
+    @property
+    def healthcheck(self) -> Healthcheck | None:
+        """The image's HEALTHCHECK, if it has one that can be run beside its server here."""
+        return None
+
+    def stop_server(self, server: DetachedProcess, cancel: CancelToken) -> bool:
+        """Ends a server as `docker stop` does. False if it had ended already, or if there is no engine to ask."""
         return False
 
     @property

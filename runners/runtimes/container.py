@@ -27,6 +27,9 @@ WORKSPACE_LABEL = "dlmatrix.workspace"
 _HOST_SCRIPT = Path(__file__).with_suffix(".sh").read_text(encoding="utf-8")
 _ENGINE_FAILED = 125
 _KEPT_FOR_THE_HOST_MIB = 768
+_STOP_SECONDS = 10  # as `docker stop` waits by default
+_UNHANDLED_STOP_SECONDS = 1
+_FIND_SIGTERM_HANDLERS = 'grep -q "^SigCgt:.*[4-7c-f]...$" /proc/[0-9]*/status; [ $? != 1 ] || echo none'
 _NO_GPU_SIGNS = ("could not select device driver", "nvidia-container-cli", "CDI device", "GPU vendor")
 
 
@@ -86,7 +89,22 @@ class Container(ImageRuntime):
             user, group, *further_groups = numbers
             self._user_flags = [f"--user={user}:{group}", *(f"--group-add={other}" for other in further_groups)]
 
+    def stop_server(self, server: DetachedProcess, cancel: CancelToken) -> bool:
+        host, engine = self._machine.host, self._engine
+        handlers = host.run(engine.line("exec", server.name, "sh", "-c", _FIND_SIGTERM_HANDLERS), cancel=cancel)
+        if handlers.code:
+            return False
+        # With no handler, the signal ends a server at once or never, so there is no need to wait as long.
+        is_unhandled = handlers.output.strip() == "none" and self._image.stop_signal in (None, "SIGTERM")
+        seconds = _UNHANDLED_STOP_SECONDS if is_unhandled else _STOP_SECONDS
+        return not host.run(engine.line("stop", "-t", str(seconds), server.name), cancel=cancel).code
+
     def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
+        if command.healthcheck_of:
+            # The server's container does not see this process's folder.
+            start = self._engine.line("exec", "--interactive", command.healthcheck_of, "sh")
+            script = shlex.quote(f"{process.shared}/inside.sh")
+            return Scripts(f"exec {start} <{script}", inside=self._script_for(SHARED, command))
         start = "exec " + self._engine.line("run", f"--name={process.name}", *self._arguments(process, command))
         files = {}
         if layout := command.layout:

@@ -13,7 +13,7 @@ from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.matrix.results.result import Tested
 from dlmatrix.runners.hosts.detached import DetachedProcess
 from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
-from dlmatrix.runners.images.engine import StoredImage
+from dlmatrix.runners.images.engine import Healthcheck, StoredImage
 from dlmatrix.runners.runtimes.base import SERVER_STARTED, UNBUFFERED, Command, Runtime, variable_lines
 from dlmatrix.runners.runtimes.entrypoint import (
     NO_ENTRYPOINT,
@@ -48,6 +48,10 @@ class ImageRuntime(Runtime):
         image = self._image
         return Tested(self.name, image.digest, image_id=image.image_id, platform=platform_of(image.arch))
 
+    @property
+    def healthcheck(self) -> Healthcheck | None:
+        return self._image.healthcheck
+
     def _try_entrypoint(
         self, try_in: Callable[[DetachedProcess, Sequence[str]], Trial], where: str, checks: Sequence[Check]
     ) -> list[str]:
@@ -80,6 +84,9 @@ class ImageRuntime(Runtime):
 
     def _script_for(self, shared: str, command: Command) -> str:
         """What starts the command inside."""
+        if command.healthcheck_of:
+            lines = [*self._server_variables(command), shlex.join(["exec", *command.arguments]) + " </dev/null"]
+            return "\n".join(lines) + "\n"
         if command.is_server:
             return self._server_script(shared, command)
         finding = "DLMATRIX_JOB_ENTRYPOINT_FAULT" if self._entrypoint.is_broken else "DLMATRIX_JOB_ENTRYPOINT_NOTE"
@@ -92,12 +99,9 @@ class ImageRuntime(Runtime):
         return inside
 
     def _server_script(self, shared: str, command: Command) -> str:
-        """Becomes the image's entrypoint. A command line is no place for the secrets."""
-        variables = {**PROCESSORS[command.processor].variables, **command.variables}
+        """Becomes the image's entrypoint."""
         lines = [
-            "exec 2>&1",
-            *self._default_lines({**UNBUFFERED, **command.defaults}),
-            *variable_lines(variables, command.unset),
+            *self._server_variables(command),
             f": >{shared}/started",
             shlex.join(["echo", SERVER_STARTED]),
             shlex.join(["set", "--", *self._image.entrypoint, *(command.arguments or self._image.command)]),
@@ -105,6 +109,12 @@ class ImageRuntime(Runtime):
             'exec "$@"',
         ]
         return "\n".join(lines) + "\n"
+
+    def _server_variables(self, command: Command) -> list[str]:
+        """Lines that set what `docker run -e` would. A command line is no place for the secrets."""
+        variables = {**PROCESSORS[command.processor].variables, **command.variables}
+        defaults = self._default_lines({**UNBUFFERED, **command.defaults})
+        return ["exec 2>&1", *defaults, *variable_lines(variables, command.unset)]
 
     def _default_lines(self, defaults: Mapping[str, str]) -> list[str]:
         """The image's own value holds, whether its ENV or its entrypoint has set it."""

@@ -54,6 +54,10 @@ class Apptainer(ImageRuntime):
 
         return [_AS_THE_USER, *self._try_entrypoint(try_in, "under Apptainer, where it is not root", checks)]
 
+    @property
+    def healthcheck(self) -> None:
+        """No command can join a container that Apptainer has started, to see its files and processes."""
+
     def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
         # Apptainer shows a container every device of its host.
         devices = PROCESSORS[command.processor].device_variables(command.devices)

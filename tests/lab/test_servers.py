@@ -36,7 +36,7 @@ def engine(lab, project):
 
 
 def server(*args, **fields):
-    return Server(ready="/passwd", args=args, **fields)
+    return Server(ready="/passwd", args=args, **{"loopback": True, **fields})
 
 
 def test_a_client_meets_its_server_and_a_server_that_fails_is_blamed(project, engine):

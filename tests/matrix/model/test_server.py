@@ -21,6 +21,7 @@ SPECS = CATALOG.specs()
         ({"server": Server(port=0)}, "from 1 to 65535"),
         ({"server": Server(ready="health")}, 'Write it like "/health"'),
         ({"server": Server(args=[None])}, "Give a list of strings"),
+        ({"server": Server(loopback="no")}, "Give True or False"),
         ({"server": Server(timeout=0)}, "1 or more"),
         ({"server": Server(prepare="absent.py")}, "no script"),
         ({"server": Server(), "hosts": 2}, "runs on one host"),
