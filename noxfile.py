@@ -85,9 +85,10 @@ def clusters(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def properties(session: nox.Session) -> None:
-    """Try 500 generated projects, 2,000 pytest suites, 10,000 histories on the gate, and 8,000 on bisect."""
+    """Try 500 generated projects, 300 images, 2,000 pytest suites, 10,000 histories on the gate, 8,000 on bisect."""
     _install(session, "test")
     session.run("pytest", "tests/libraries/test_generated_projects.py", "-m", "lab", "-n", "2", "--examples=500")
+    session.run("pytest", "tests/lab/test_as_docker_run.py", "-m", "lab", "--examples=300")
     session.run("pytest", "tests/runners/verdict/test_generated_suites.py", "--examples=2000")
     session.run("pytest", "tests/runners/test_secrets.py", "-n", "2", "--examples=40")
     session.run("pytest", "tests/matrix/analysis/test_gate_histories.py", "--examples=10000")

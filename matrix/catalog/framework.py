@@ -17,3 +17,5 @@ class Framework:
     distributions: Sequence[str]  # the usual names of the packages that provide the module
     images: Sequence[Image]
     checks: Sequence[Check]
+    core: str | None = None  # a package without which it cannot run, and which it may not require
+    cuda_plugin: str | None = None  # how the names begin of the packages that it needs to use a GPU

@@ -56,4 +56,6 @@ JAX = Framework(
     distributions=("jax",),
     images=declare_releases("jax", jax_builds, companions=""),
     checks=_CHECKS,
+    core="jaxlib",  # TensorFlow 2.12 brings jax without it
+    cuda_plugin="jax-cuda",
 )

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import re
+import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+from dlmatrix.matrix.catalog import FRAMEWORKS
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.model.image_name import cuda_in, has_word
 from dlmatrix.matrix.model.image_uri import Reference
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.runners.cli.ending import run_to_its_end
+from dlmatrix.runners.cli.select_runner import make_runner
+from dlmatrix.runners.cluster.runner import ClusterRunner
 from dlmatrix.runners.config.context import Context
+from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.hosts.workspace import Workspace
@@ -24,21 +31,27 @@ from dlmatrix.runners.prepare.probe import Contents, ProbeResult, look_inside
 from dlmatrix.runners.runtimes.pull import pulled_container
 from dlmatrix.runners.snapshot import built_in_files
 from dlmatrix.runners.support.cancellation import NEVER
-from dlmatrix.runners.support.errors import NoVerdict
+from dlmatrix.runners.support.errors import Cancelled, NoVerdict
 from dlmatrix.runners.support.files import FileStore
 
 
-def cells_for_image(uri: str, specs: Sequence[CellSpec], resolver: ImageResolver, context: Context) -> list[str]:
-    """The cells of the declared image that has this name, or else of the one that the name or the contents fit."""
+def cells_for_image(
+    uri: str, specs: Sequence[CellSpec], resolver: ImageResolver, context: Context, runner: str
+) -> list[str]:
+    """The cells of the declared image that has this name, or else of those that the contents and the name fit."""
     images = list(dict.fromkeys(spec.image for spec in specs))
     found = [image for image in images if image.uri == uri]
     if not found:
-        found = by_name(images, uri)
-        # A version that may be a library's own is believed only where a look inside would cost a pull.
-        if found and not claims_about(uri, found[0]).is_plain and resolver.on_this_machine(uri):
-            found = []
-    if not found:
-        found = by_contents(images, uri, _contents_of(uri, resolver, context, images))
+        try:
+            found = by_contents_and_name(images, uri, _contents_of(uri, images, resolver, context, runner))
+        except NoVerdict as obstacle:
+            if not (found := by_name(images, uri)):
+                example = context.command.line("run", "pytorch-2.0-gpu-*", "--image", uri)
+                raise UsageError(
+                    f"The name {uri} does not tell its cells, and dlmatrix could not look inside it. {obstacle} "
+                    f"Name the cells, as in: {example}"
+                ) from None
+            context.progress.say(f"Going by the name of {uri} alone, which may miss a second framework. {obstacle}")
     return [spec.cell.name for spec in specs if spec.image in found]
 
 
@@ -78,44 +91,72 @@ def by_name(images: Sequence[Image], uri: str) -> list[Image]:
     return [image for image in named if image.variant] or named
 
 
-def by_contents(images: Sequence[Image], uri: str, contents: Contents) -> list[Image]:
-    """The images whose framework, version and processor were found inside. One with no variant is preferred."""
-    fitting, held = [], set()
+def by_contents_and_name(images: Sequence[Image], uri: str, contents: Contents) -> list[Image]:
+    """The images of each framework that was found inside, and those that the name plainly claims.
+
+    A false claim keeps its cells, so that they fail for it.
+    """
+    named, held = by_name(images, uri), _held(images, uri, contents)
+    fitting = [image for image, build in held.items() if build.fits]
+    if fitting and named and not claims_about(uri, named[0]).is_plain:
+        named = []  # the version may be a library's own
+    found = list(named)
+    for framework in dict.fromkeys(image.framework for image in fitting):
+        if all(image.framework != framework for image in named):
+            own = [image for image in fitting if image.framework == framework]
+            found += [image for image in own if not image.variant] or own
+    if not found:
+        titles = sorted({build.title for build in held.values()})
+        raise UsageError(
+            f"No cell fits {uri}, which holds {', '.join(titles) or 'no framework of the matrix'}. "
+            "Name a cell yourself, or declare an Image for it in your noxfile."
+        )
+    return found
+
+
+class _Build(NamedTuple):
+    """The build of an image's framework that was found inside."""
+
+    title: str
+    fits: bool  # it has that image's version, processor and axes
+
+
+def _held(images: Sequence[Image], uri: str, contents: Contents) -> dict[Image, _Build]:
+    """The images whose framework was found inside, in whatever version."""
+    held = {}
     for image in images:
         # Seen as a build for GPUs, a framework that does not name its own CUDA takes the image's.
         probed = contents.seen_as(replace(image, processor="gpu"))
-        if probed.version is None:
+        known = FRAMEWORKS.get(image.framework)
+        if probed.version is None or (known and known.core and probed.lacks(known.core)):
             continue
-        processor = _processor_of(probed, claims_about(uri, image).processor)
-        held.add(f"{image.framework} {probed.version} ({processor})")
-        if probed.unmet_axis(image):
-            continue
-        if image.processor == processor and f"{probed.version}.".startswith(f"{image.series}."):
-            fitting.append(image)
-    if not fitting:
-        raise UsageError(
-            f"No cell fits {uri}, which holds {', '.join(sorted(held)) or 'no framework of the matrix'}. "
-            "Name a cell yourself, or declare an Image for it in your noxfile."
-        )
-    return [image for image in fitting if not image.variant] or fitting
+        processor = _processor_of(probed, claims_about(uri, image).processor, known.cuda_plugin if known else None)
+        is_that_version = f"{probed.version}.".startswith(f"{image.series}.")
+        fits = is_that_version and image.processor == processor and not probed.unmet_axis(image)
+        held[image] = _Build(f"{image.framework} {probed.version} ({processor})", fits)
+    return held
 
 
-def _processor_of(probed: ProbeResult, claimed: str | None) -> str:
+def _processor_of(probed: ProbeResult, claimed: str | None, cuda_plugin: str | None) -> str:
     for name, processor in PROCESSORS.items():
         if processor.package_word and any(processor.package_word in package for package in probed.packages):
             return name
+    if cuda_plugin and not any(package.startswith(cuda_plugin) for package in probed.packages):
+        return "cpu"
     if probed.cuda and claimed != "cpu":
         return "gpu"
     return "cpu"
 
 
-def _contents_of(uri: str, resolver: ImageResolver, context: Context, images: Sequence[Image]) -> Contents:
-    if context.settings.dry_run or not resolver.local_engine:
-        obstacle = "--dry-run starts no container" if context.settings.dry_run else "there is no Docker here"
-        raise UsageError(
-            f"The name {uri} does not tell its cell, and {obstacle} to look inside it. "
-            f"Name the cells, as in: {context.command.line('run', 'pytorch-2.0-gpu-*', '--image', uri)}"
-        )
+def _contents_of(uri: str, images: Sequence[Image], resolver: ImageResolver, context: Context, runner: str) -> Contents:
+    """Looks inside the image here if it is here already, and else where it has to be pulled anyway."""
+    if context.settings.dry_run:
+        raise NoVerdict("--dry-run starts no container.")
+    if RUNNERS[runner].is_cluster and not resolver.on_this_machine(uri):
+        return _contents_on_a_cluster(uri, images, context, runner)
+    if not resolver.local_engine:
+        raise NoVerdict("There is no Docker or podman here.")
+    context.progress.say(f"Looking inside {uri} on this machine, to find its cells.")
     machine = Machine.discover(LocalHost(), NEVER)
     workspace = Workspace(machine.host, tempfile.gettempdir())
     try:
@@ -129,7 +170,24 @@ def _contents_of(uri: str, resolver: ImageResolver, context: Context, images: Se
             return look_inside(container, images, NEVER)
         finally:
             container.close(keep_files=False)
-    except NoVerdict as problem:
-        raise UsageError(f"Could not look inside {uri} to find its cells. {problem}") from None
     finally:
         workspace.remove()
+
+
+def _contents_on_a_cluster(uri: str, images: Sequence[Image], context: Context, runner: str) -> Contents:
+    cluster = make_runner(runner, context)
+    assert isinstance(cluster, ClusterRunner)
+
+    def look() -> Contents | Exception:
+        try:
+            return cluster.contents_of(uri, images)
+        except (Cancelled, NoVerdict) as problem:
+            return problem
+
+    context.progress.say(f"Looking inside {uri} on {RUNNERS[runner].place}, to find its cells.")
+    outcome, signal_code = run_to_its_end(look, cluster, context, None)
+    if signal_code:
+        sys.exit(signal_code)
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

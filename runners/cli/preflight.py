@@ -58,18 +58,18 @@ def _knowing_the_image(invocation: Invocation, uri: str, commands: Sequence[str]
     settings, context = invocation.settings, invocation.new_context()
     resolver = ImageResolver(context.progress, context.redactor, context.cancel)
     specs = list(invocation.specs.values())
+    runner = planned_runner(settings) if "plan" in commands else select_runner(settings).runner
     # A plan's own output may be JSON.
     with redirect_stdout(sys.stderr):
         if {"run", "plan"} & set(commands) and not invocation.patterns and not settings.failed:
             try:
-                cells = cells_for_image(uri, specs, resolver, context)
+                cells = cells_for_image(uri, specs, resolver, context, runner)
             except UsageError:
                 # A build that is too broken to tell its cells needs a result, or the gate would go by the one before.
                 if not (cells := _cells_tested_before(invocation, uri)):
                     raise
             invocation = replace(invocation, patterns=cells)
             context.progress.say(f"{uri} belongs to {', '.join(invocation.patterns)}.")
-        runner = planned_runner(settings) if "plan" in commands else select_runner(settings).runner
         if RUNNERS[runner].costs_money:
             invocation = replace(invocation, specs=with_image_platform(uri, specs, resolver))
     return invocation

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.planning.cost import INSTALL_SECONDS, most_seconds
 from dlmatrix.matrix.planning.plan import Allocation, Job
 from dlmatrix.matrix.planning.request import Request, first_request, request_for
@@ -29,10 +30,13 @@ from dlmatrix.runners.hosts.detached import KILLED_FOR_MEMORY
 from dlmatrix.runners.hosts.workspace import Files
 from dlmatrix.runners.prepare.host import PreparedHost, examine_host
 from dlmatrix.runners.prepare.installer import Installed
+from dlmatrix.runners.prepare.probe import Contents, look_inside
 from dlmatrix.runners.runtimes.base import Runtime
+from dlmatrix.runners.snapshot import built_in_files
 from dlmatrix.runners.store.lease_log import LeaseLog
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import NoVerdict, OutOfMemory
+from dlmatrix.runners.support.files import FileStore
 from dlmatrix.runners.verdict.judge import failed_process
 
 _TRANSFER_SECONDS = 300  # to send a job its files, and to fetch its output
@@ -98,6 +102,12 @@ class ClusterLease(ABC):
                 if future.exception():
                     cancel.set()
                     future.result()
+
+    def contents(self, images: Sequence[Image], cancel: CancelToken) -> Contents:
+        """Looks for these images' frameworks in the runtime, and runs no check."""
+        with FileStore() as store, self.first_node(built_in_files(store), cancel) as opened:
+            opened.runtime.prepare("cpu", (), cancel)
+            return look_inside(opened.runtime, images, cancel)
 
     @abstractmethod
     def first_node(self, files: Files, cancel: CancelToken) -> AbstractContextManager[OpenNode]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import resource
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check
 from dlmatrix.matrix.model.image import Image
-from dlmatrix.matrix.planning.plan import Allocation, Plan
+from dlmatrix.matrix.model.matrix import Matrix
+from dlmatrix.matrix.planning.plan import Allocation, Plan, PlanOptions, make_plan
 from dlmatrix.matrix.planning.request import request_for
 from dlmatrix.matrix.report.plan import PlanReport
 from dlmatrix.runners.cluster import owners
@@ -22,6 +24,7 @@ from dlmatrix.runners.cluster.queue import JobQueue, Timing
 from dlmatrix.runners.cluster.scheduler import Scheduler
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.executor.runner import DoctorCheck, Runner
+from dlmatrix.runners.prepare.probe import Contents
 from dlmatrix.runners.store.lease_log import LeaseLog
 from dlmatrix.runners.support.errors import NoVerdict
 
@@ -57,6 +60,15 @@ class ClusterRunner(Runner):
                     yield lease
                 finally:
                     self._end(lease, lease_id, queue, lease_log)
+
+    def contents_of(self, uri: str, images: Sequence[Image]) -> Contents:
+        """Looks for these images' frameworks in an image whose cells are not known yet, with one job on the CPU."""
+        # A lease is for planned jobs, so the look is planned as one.
+        unknown = Image("image", "1.0.0", "cpu", uri=uri)
+        matrix = Matrix([unknown], [Check("contents", BUILT_IN_SCRIPTS / "harness/probe.sh")])
+        [allocation] = make_plan(matrix.specs().values(), PlanOptions(image=uri), ()).allocations
+        with self.lease(allocation, LeaseLog(None, self._context.progress, allocation.jobs, uri)) as lease:
+            return lease.contents(images, self._context.cancel)
 
     def clean_up(self) -> list[str]:
         try:

@@ -30,6 +30,8 @@ def claims_about(uri: str, image: Image) -> Claims:
 
 def mismatches(uri: str, image: Image, probed: ProbeResult) -> Iterator[Mismatch]:
     claims = claims_about(uri, image)
+    if _is_named_for_another(uri, image):  # as with a JAX for the CPU in pytorch:2.13-gpu
+        claims = Claims(python=claims.python)
     name = f"The name {uri} says"
     if claims.version and probed.version and not _is_release_of(claims.version, probed.version):
         # Another major version is more likely the image's own numbering, as NVIDIA's 24.05 is.
@@ -53,6 +55,12 @@ def mismatches(uri: str, image: Image, probed: ProbeResult) -> Iterator[Mismatch
     word = PROCESSORS[claims.processor or "cpu"].package_word
     if word and not any(word in package for package in probed.packages):
         yield Mismatch(f"{name} {claims.processor}, but it holds no {word} package.", is_certain=False)
+
+
+def _is_named_for_another(uri: str, image: Image) -> bool:
+    """Whether the name gives the version of another built-in framework, and none of the image's own."""
+    named = {name for name, known in FRAMEWORKS.items() if claims_of(uri, [name, known.module or name]).version}
+    return bool(named) and image.framework in FRAMEWORKS and image.framework not in named
 
 
 def _is_release_of(claimed: str, found: str) -> bool:

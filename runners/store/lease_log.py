@@ -18,13 +18,14 @@ from dlmatrix.runners.support.progress import Progress
 class LeaseLog:
     """How a runner reports: its phases, its hosts, what it tested, and what it left behind."""
 
-    def __init__(self, writer: ResultWriter, progress: Progress, jobs: Sequence[Job]) -> None:
+    def __init__(self, writer: ResultWriter | None, progress: Progress, jobs: Sequence[Job], subject: str = "") -> None:
+        """A lease that only looks inside an image has no results, and so no `writer`. `subject` then names it."""
         self._writer = writer
         self._progress = progress
         self._jobs_in = Counter(job.cell for job in jobs)
         self._one_of_each = list({job.cell: job for job in jobs}.values())
         first = jobs[0].cell
-        self._subject = first.name
+        self._subject = subject or first.name
         if len(self._jobs_in) > 1:
             self._subject = first.stack
         if model := jobs[0].model:
@@ -36,7 +37,8 @@ class LeaseLog:
     def warn(self, sentence: str) -> None:
         """Adds a warning to each cell's result."""
         for job in self._one_of_each:
-            self._writer.warn(job, sentence)
+            if self._writer:
+                self._writer.warn(job, sentence)
 
     @contextmanager
     def phase(self, name: str, doing: str) -> Iterator[None]:
@@ -110,7 +112,8 @@ class LeaseLog:
 
     def _change(self, change: Callable[[CellResult], CellResult]) -> None:
         for job in self._one_of_each:
-            self._writer.change(job, change)
+            if self._writer:
+                self._writer.change(job, change)
 
 
 def _as_asked(tested: Tested, result: CellResult) -> Tested:
