@@ -2,7 +2,10 @@
 
 import pytest
 
+from dlmatrix import Server
+from tests.clusters.sites import only_on
 from tests.lab import images
+from tests.lab.generated_images import TWO_FRAMEWORKS, Recipe, with_two_frameworks
 from tests.lab.test_bisect import answer, nightlies
 from tests.project import REPOSITORY
 
@@ -75,6 +78,44 @@ def test_the_variables_and_the_tmp_of_an_image_reach_its_entrypoint_as_under_doc
     project.check("sees", script, env={"MODE": odd}, **SMALL)
     run = site.run()
     assert project.log("sees").read_text() == f"{odd}/{odd}\n7 2 kept\n", run.stdout
+
+
+def test_a_missing_default_command_fails_and_checks_have_the_images_user_and_variables(site, project, tmp_path):
+    recipe = Recipe("sudo", "", ["start-notebook.py"], "root", ["OMP_NUM_THREADS=64"])
+    site.use(recipe.build(tmp_path / "image"), "own:1")
+    project.checks.append(ENTRYPOINT_CHECK)
+    project.check("look", "look", **SMALL)
+    run = site.run()
+    assert project.statuses() == {"entrypoint": "failed", "look": "passed"}, run.stdout
+    assert "start-notebook.py" in project.outcome("entrypoint")["reason"]
+    assert "seen OMP_NUM_THREADS=64\n" in project.log("look").read_text()
+    if site.name == "kubernetes":  # Apptainer has no user but our own
+        assert "seen user=1000:100 44\n" in project.log("look").read_text()
+        assert project.result()["warnings"] == []
+    assert not site.leftovers()
+
+
+@only_on("kubernetes")
+def test_a_server_has_to_be_reachable_and_healthy(site, project, use):
+    probe = ["CMD-SHELL", 'wget -qO- "http://127.0.0.1:${PROBED:-8000}/passwd"']
+    use('#!/bin/sh\nexec httpd -f -h /etc -p "$1"', Healthcheck={"Test": probe, "Interval": 10**8})
+    project.checks.clear()
+    for name, address, env in [("good", "8000", {}), ("hidden", "127.0.0.1:8000", {}), ("ill", "8000", {"PROBED": 9})]:
+        project.check(name, "true", server=Server(ready="/passwd", args=[address]), env=env, **SMALL)
+    run = site.run()
+    assert project.statuses() == {"good": "passed", "hidden": "failed", "ill": "failed"}, run.stdout
+    assert "loopback alone" in project.outcome("hidden")["reason"]
+    assert "HEALTHCHECK" in project.outcome("ill")["reason"]
+
+
+def test_the_cluster_finds_an_images_cells_where_there_is_no_docker(site, project, tmp_path):
+    site.use(with_two_frameworks(tmp_path / "image"), "train:7")
+    project.images = [f'Image("{name}", "{version}", "cpu", package="{name}")' for name, version in TWO_FRAMEWORKS]
+    project.check("hello", "true", **SMALL)
+    run = site.run("--image", site.uri, session="run")
+    assert run.returncode == 0, run.stdout
+    assert {path.parent.name for path in project.result_files()} == {"toy-1.0-cpu-single", "other-2.0-cpu-single"}
+    assert not site.leftovers()
 
 
 def test_bisect_finds_the_bad_one_among_nightly_images(site, project):

@@ -1,4 +1,4 @@
-"""Seeded busybox images, each with its own entrypoint, default command, user and variables."""
+"""Small images that are made to order: most are busybox, with a seeded entrypoint, command, user and variables."""
 
 import random
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from tests.lab import images
 
 WATCHED = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "PYTHONUNBUFFERED", "TMPDIR", "MAX_JOBS", "ACTIVE", "HOME", "PATH")
 WANTS_A_MOUNT = 3  # the exit code of a default command that is sound, and lacks something of its user's
+TWO_FRAMEWORKS = [("toy", "1.0.0"), ("other", "2.0.0")]
 LOOK = f"""#!/bin/sh
 echo "seen user=$(id -u):$(id -G)"
 env | grep -E '^({"|".join(WATCHED)})=' | sed 's/^/seen /'
@@ -83,3 +84,11 @@ class Recipe:
             files["entry"] = f"#!/bin/sh\n{self.beginning}\n[ $# -gt 0 ] || set -- sh\n{ENDINGS[self.ending]}\n"
             settings["Entrypoint"] = ["/entry"]
         return images.busybox().with_files(folder, files, **settings)
+
+
+def with_two_frameworks(folder):
+    """An image with a Python, and in that the packages of `TWO_FRAMEWORKS`."""
+    files = {}
+    for name, version in TWO_FRAMEWORKS:
+        files[f"site/{name}-{version}.dist-info/METADATA"] = f"Name: {name}\nVersion: {version}\n"
+    return images.contract().with_files(folder, files, Env=[f"PATH={images.PATH}", "PYTHONPATH=/site"])

@@ -54,11 +54,12 @@ def compare(lab, project, folder, recipes):
         cells[f"toy-1.{number}-cpu-single"] = uri, recipe
     project.check("look", "look", memory_gib=0.1)
     project.checks.append(f'Check("entrypoint", "{BUILT_IN_SCRIPTS}/harness/entrypoint_verdict.sh", memory_gib=0.1)')
-    project.dlmatrix("run", "toy-*", "--on", "local", env={"DOCKER_HOST": engine.docker_host})
+    done = project.dlmatrix("run", "toy-*", "--on", "local", env={"DOCKER_HOST": engine.docker_host})
 
     assert engine.run("docker ps -aq") == ""
     found = []
     for cell, (uri, recipe) in cells.items():
+        assert project.statuses(cell)["look"] == "passed", done.stdout
         found += [f"{recipe}: {difference}" for difference in differences(project, engine, cell, uri, recipe)]
     assert not found, "\n".join(found)
 

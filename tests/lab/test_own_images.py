@@ -7,6 +7,7 @@ import pytest
 
 from tests import guides
 from tests.lab.derived import follow_guide
+from tests.lab.generated_images import TWO_FRAMEWORKS, with_two_frameworks
 from tests.project import CELL
 
 
@@ -76,6 +77,17 @@ def test_the_tag_finds_the_cells(lab, project):
 
     assert run.returncode == 0, run.stdout
     assert [path.parent.name for path in project.result_files()] == [CELL]
+
+
+@pytest.mark.slow
+def test_the_contents_find_the_cells_of_a_framework_that_the_tag_leaves_out(lab, project, tmp_path):
+    project.images = [f'Image("{name}", "{version}", "cpu", package="{name}")' for name, version in TWO_FRAMEWORKS]
+    uri = lab.publish(with_two_frameworks(tmp_path / "image"), "toy:1.0-cpu", ecr=False)
+    run = project.dlmatrix("run", "--image", uri, "--on", "local", env={"DOCKER_HOST": lab.engine().docker_host})
+
+    assert run.returncode == 0, run.stdout
+    assert {path.parent.name for path in project.result_files()} == {CELL, "other-2.0-cpu-single"}
+    assert project.result("other-*")["warnings"] == []
 
 
 def test_a_name_that_tells_nothing_is_refused_without_docker(lab, project):

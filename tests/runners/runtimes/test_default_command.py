@@ -1,0 +1,63 @@
+"""A default command fails the `entrypoint` check only for what no user could have given it."""
+
+import pytest
+
+from dlmatrix import Check
+from dlmatrix.matrix.catalog.common import entrypoint
+from dlmatrix.runners.hosts.detached import Exit
+from dlmatrix.runners.images.engine import StoredImage
+from dlmatrix.runners.runtimes.entrypoint import NO_ENTRYPOINT, Trial, judge_default_command, needs_default_trial
+
+
+def judged(command, code, output, why="exited"):
+    image = StoredImage("id", "digest", command=tuple(command.split()))
+    trial = Trial(Exit(code, why, started=False, has_files=False, disk_full=False), output)
+    return judge_default_command(image, NO_ENTRYPOINT, trial, "on `docker run`")
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "output"),
+    [
+        ("serve", 127, "[FATAL tini (7)] exec serve failed: No such file or directory"),
+        ("serve", 1, "Running as jovyan: serve\nsudo: serve: command not found"),
+        ("serve", 1, 'error: exec: "serve": executable file not found in $PATH'),
+        ("/app/serve", 255, "exec /app/serve: exec format error"),
+        ("/app/serve", 128, 'exec: "/app/serve": stat /app/serve: no such file or directory: unknown'),
+        ("python app.py", 2, "python: can't open file '/app/app.py': [Errno 2] No such file or directory"),
+        ("python -m app", 1, "/usr/bin/python: No module named app"),
+        ("sh start.sh", 2, "sh: 0: cannot open start.sh: No such file"),
+        ("serve", 127, "serve: error while loading shared libraries: libGL.so.1: cannot open shared object file"),
+    ],
+)
+def test_what_the_image_lacks_is_a_fault(command, code, output):
+    assert judged(command, code, output).is_broken
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "output"),
+    [
+        ("python app.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/data/train.csv'"),
+        ("python app.py", 1, "No module named 'apex', so going on without it\nKeyError: 'HF_TOKEN'"),
+        ("serve", 2, "usage: serve --model MODEL"),
+        ("serve", 1, "serve: /models: No such file or directory"),
+        ("serve", 127, "serve: error while loading shared libraries: libcuda.so.1: cannot open shared object file"),
+    ],
+)
+def test_what_a_user_or_a_host_gives_is_a_warning(command, code, output):
+    outcome = judged(command, code, output)
+
+    assert not outcome.is_broken
+    assert output.splitlines()[-1] in outcome.default_warning
+
+
+def test_a_command_that_keeps_running_has_started():
+    outcome = judged("jupyter lab", 137, "", why="timeout")
+
+    assert (outcome.is_broken, outcome.default_warning) == (False, None)
+
+
+def test_it_is_run_only_for_the_check_that_reports_on_it():
+    image = StoredImage("id", "digest", command=("train",))
+
+    assert needs_default_trial(image, NO_ENTRYPOINT, [entrypoint("pytorch", ["cpu"])])
+    assert not needs_default_trial(image, NO_ENTRYPOINT, [Check("other", "other.sh")])
