@@ -1,5 +1,6 @@
 """What checks see of an image, and the verdict on how it starts, are what plain `docker run` gives."""
 
+import itertools
 import re
 
 import pytest
@@ -7,27 +8,27 @@ import pytest
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS
 from tests.lab.generated_images import WANTS_A_MOUNT, Recipe
 
-IN_ONE_RUN = 10
+ON_ONE_ENGINE = 10
 SET_WHERE_AN_IMAGE_DOES_NOT = {"OMP_NUM_THREADS", "PYTHONUNBUFFERED", "TMPDIR"}
 
 
 def pytest_generate_tests(metafunc):
     if "seeds" in metafunc.fixturenames:
-        seeds = range(metafunc.config.getoption("examples") or 2 * IN_ONE_RUN)
-        firsts = seeds[::IN_ONE_RUN]
-        metafunc.parametrize("seeds", [seeds[first : first + IN_ONE_RUN] for first in firsts], ids=firsts)
+        seeds = range(metafunc.config.getoption("examples") or 2 * ON_ONE_ENGINE)
+        firsts = seeds[::ON_ONE_ENGINE]
+        metafunc.parametrize("seeds", [seeds[first : first + ON_ONE_ENGINE] for first in firsts], ids=firsts)
 
 
 def seen_in(output):
     return dict(re.findall(r"^seen (\w+)=(.*)$", output, re.MULTILINE))
 
 
-def differences(project, engine, cell, uri, recipe):
-    """How the results of a cell differ from `docker run`."""
+def differences(project, engine, uri, recipe):
+    """How the newest results differ from `docker run`."""
     by_hand = seen_in(engine.run(f"docker run --rm {uri} look"))
     assert "user" in by_hand
-    for check in project.statuses(cell).keys() - {"entrypoint"}:
-        seen = seen_in(project.log(check, cell).read_text())
+    for check in project.statuses().keys() - {"entrypoint"}:
+        seen = seen_in(project.log(check).read_text())
         for name in SET_WHERE_AN_IMAGE_DOES_NOT - by_hand.keys():
             seen.pop(name, None)
         if seen != by_hand:
@@ -36,44 +37,47 @@ def differences(project, engine, cell, uri, recipe):
     code = 0
     if recipe.command:
         code = int(engine.run(f"docker run --rm {uri} >/dev/null 2>&1; echo $?"))
-    outcome = project.outcome("entrypoint", cell)
+    outcome = project.outcome("entrypoint")
     if outcome["status"] != ("passed" if code in (0, WANTS_A_MOUNT) else "failed"):
         yield f"`docker run` exits with {code}, and the check has {outcome['status']}: {outcome['reason']}"
 
-    warnings = project.result(cell)["warnings"]
+    warnings = project.result()["warnings"]
     if len(warnings) != recipe.holds_output + (code == WANTS_A_MOUNT):
         yield f"the warnings are {warnings}"
 
 
-def compare(lab, project, folder, recipes):
-    engine, cells = lab.engine(), {}
-    project.images = []
-    for number, recipe in enumerate(recipes):
-        uri = lab.publish(recipe.build(folder / str(number)), f"generated:n{number}", ecr=False)
-        project.images.append(f'Image("toy", "1.{number}.0", "cpu", uri="{uri}")')
-        cells[f"toy-1.{number}-cpu-single"] = uri, recipe
+@pytest.fixture
+def compare(lab, project, tmp_path):
+    """Runs the project's checks on the image of a recipe, and lists the differences."""
+    engine, numbers = lab.engine(), itertools.count()
     project.check("look", "look", memory_gib=0.1)
     project.checks.append(f'Check("entrypoint", "{BUILT_IN_SCRIPTS}/harness/entrypoint_verdict.sh", memory_gib=0.1)')
-    done = project.dlmatrix("run", "toy-*", "--on", "local", env={"DOCKER_HOST": engine.docker_host})
 
-    assert engine.run("docker ps -aq") == ""
-    found = []
-    for cell, (uri, recipe) in cells.items():
-        assert project.statuses(cell)["look"] == "passed", done.stdout
-        found += [f"{recipe}: {difference}" for difference in differences(project, engine, cell, uri, recipe)]
-    assert not found, "\n".join(found)
+    def compare(recipe):
+        tag = f"n{next(numbers)}"
+        uri = lab.publish(recipe.build(tmp_path / tag), f"generated:{tag}", ecr=False)
+        done = project.run("--on", "local", "--image", uri, env={"DOCKER_HOST": engine.docker_host})
+        assert project.statuses()["look"] == "passed", f"{recipe}\n{done.stdout}"
+        assert engine.run("docker ps -aq") == ""
+        return [f"{recipe}: {difference}" for difference in differences(project, engine, uri, recipe)]
+
+    return compare
 
 
-def test_a_notebook_image_that_drops_root_and_has_lost_its_command(lab, project, tmp_path):
-    notebook = Recipe("sudo", "", ["start-notebook.py"], "root", ["OMP_NUM_THREADS=64", "TMPDIR=/dev/shm"])
-    plain = Recipe(None, "", ["serve"], "app", ["OMP_NUM_THREADS=1"])
-    compare(lab, project, tmp_path, [notebook, plain, Recipe("exec", "", ["for-bash"], "1000", [])])
+def test_a_notebook_image_that_drops_root_and_has_lost_its_command(project, compare):
+    assert not compare(Recipe("sudo", "", ["start-notebook.py"], "root", ["OMP_NUM_THREADS=64", "TMPDIR=/dev/shm"]))
+    assert "start-notebook.py: command not found" in project.outcome("entrypoint")["reason"]
+    assert seen_in(project.log("look").read_text())["user"] == "1000:100 44"
 
-    assert "start-notebook.py: command not found" in project.outcome("entrypoint", "toy-1.0-cpu-single")["reason"]
-    assert seen_in(project.log("look", "toy-1.0-cpu-single").read_text())["user"] == "1000:100 44"
+
+def test_a_command_that_wants_a_mount_and_one_that_cannot_be_executed(compare):
+    assert not compare(Recipe(None, "", ["serve"], "app", ["OMP_NUM_THREADS=1"]))
+    assert not compare(Recipe("exec", "", ["for-bash"], "1000", []))
 
 
 @pytest.mark.slow
-def test_generated_images(lab, project, tmp_path, seeds):
+def test_generated_images(project, compare, seeds):
     project.check("on-two-hosts", "look", hosts=2, memory_gib=0.1)  # which bypasses the entrypoint
-    compare(lab, project, tmp_path, map(Recipe.from_seed, seeds))
+    found = [difference for seed in seeds for difference in compare(Recipe.from_seed(seed))]
+
+    assert not found, "\n".join(found)
