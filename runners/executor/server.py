@@ -21,7 +21,7 @@ from dlmatrix.runners.executor.artifacts import AttemptArtifacts
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Exit
 from dlmatrix.runners.prepare.host import PreparedHost
-from dlmatrix.runners.runtimes.base import MODEL_FOLDER, SERVER_STARTED, Command
+from dlmatrix.runners.runtimes.base import HEALTHCHECK_STARTED, MODEL_FOLDER, SERVER_STARTED, Command
 from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.support import logfile
 from dlmatrix.runners.support.cancellation import CancelToken
@@ -60,7 +60,7 @@ class CheckServer:
         if self._prepare_script:
             self._check = replace(self._check, model=f"{self._preparing.shared}/model")
         self._ending: Future[Exit] = Future()
-        self._unhealthy: str | None = None  # what its HEALTHCHECK did, if that never passed
+        self._unhealthy: Verdict | None = None  # if its HEALTHCHECK never passed
         self._was_stopped = False
         self.process = DetachedProcess(host.runtime.workspace)
         self.log = artifacts.folder / "server.log"
@@ -138,16 +138,19 @@ class CheckServer:
             ending = process.run(self._runtime.scripts(process, command), said.extend, alive, setup=seconds)
             if ending.succeeded:
                 return
-        outcome = f"exits with code {ending.code}: {explain(said.decode(errors='replace'))}"
+        output = self._artifacts.redactor.redact(said.decode(errors="replace"))
+        _, has_started, own_output = output.partition(HEALTHCHECK_STARTED)
+        if not has_started:
+            self._unhealthy = Verdict(Status.ERROR, f"The image's HEALTHCHECK could not be run: {explain(output)}")
+            return
+        outcome = f"exits with code {ending.code}: {explain(own_output)}"
         if ending.why == "timeout":
             outcome = f"takes longer than its timeout of {healthcheck.timeout:g} s."
-        unhealthy = f"HEALTHCHECK `{shlex.join(healthcheck.command)}` {outcome}"
+        finding = f"image's HEALTHCHECK `{shlex.join(healthcheck.command)}` {outcome}"
         if self._job.check.is_built_in:
-            self._artifacts.output.warnings.append(
-                f"The image's {unhealthy} That may be because this check chose the port and the model."
-            )
+            self._artifacts.output.warnings.append(f"The {finding} This check's own port or model may be the cause.")
         else:
-            self._unhealthy = unhealthy
+            self._unhealthy = self._misbehaved(f"the server answers, but the {finding}")
 
     def try_stopping(self, cancel: CancelToken) -> None:
         """Warns of a server that `docker stop` has to kill. That is no failure, as TensorFlow Serving is one such."""
@@ -198,17 +201,16 @@ class CheckServer:
         return noting_near_misses(self._job, judged, self.log)
 
     def _fault_while_running(self, client: Exit, client_log: Path) -> Verdict | None:
-        if _refused_the_server(client) and client.code == _NEVER_READY:
+        if not _refused_the_server(client):
+            return self._unhealthy
+        if client.code == _NEVER_READY:
             return self._never_ready(client_log)
-        if _refused_the_server(client):
-            reason = (
-                f"the server listens on port {self._declared.port} of loopback alone, where nothing outside its "
-                "container reaches it. Have it listen on 0.0.0.0, or declare Server(loopback=True)"
-            )
-        elif self._unhealthy:
-            reason = f"the server answers, but the image's {self._unhealthy}"
-        else:
-            return None
+        return self._misbehaved(
+            f"the server listens on port {self._declared.port} of loopback alone, where nothing outside its "
+            "container reaches it. Have it listen on 0.0.0.0, or declare Server(loopback=True)"
+        )
+
+    def _misbehaved(self, reason: str) -> Verdict:
         verdict = Verdict(Status.FAILED, reason, Failure("server", error=reason))
         return against_known_issues(self._job, verdict, [reason])
 

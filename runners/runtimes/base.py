@@ -23,6 +23,7 @@ from dlmatrix.runners.support.cancellation import CancelToken
 
 MODEL_FOLDER = "/dlmatrix-model"
 SERVER_STARTED = "[dlmatrix starts the server]"  # the first line of a server's own log
+HEALTHCHECK_STARTED = "[dlmatrix starts the HEALTHCHECK]"
 UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # so that the log of a process that hangs is whole
 
 

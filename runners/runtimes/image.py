@@ -14,7 +14,14 @@ from dlmatrix.matrix.results.result import Tested
 from dlmatrix.runners.hosts.detached import DetachedProcess
 from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
 from dlmatrix.runners.images.engine import Healthcheck, StoredImage
-from dlmatrix.runners.runtimes.base import SERVER_STARTED, UNBUFFERED, Command, Runtime, variable_lines
+from dlmatrix.runners.runtimes.base import (
+    HEALTHCHECK_STARTED,
+    SERVER_STARTED,
+    UNBUFFERED,
+    Command,
+    Runtime,
+    variable_lines,
+)
 from dlmatrix.runners.runtimes.entrypoint import (
     NO_ENTRYPOINT,
     Trial,
@@ -85,8 +92,7 @@ class ImageRuntime(Runtime):
     def _script_for(self, shared: str, command: Command) -> str:
         """What starts the command inside."""
         if command.healthcheck_of:
-            lines = [*self._server_variables(command), shlex.join(["exec", *command.arguments]) + " </dev/null"]
-            return "\n".join(lines) + "\n"
+            return self._healthcheck_script(command)
         if command.is_server:
             return self._server_script(shared, command)
         finding = "DLMATRIX_JOB_ENTRYPOINT_FAULT" if self._entrypoint.is_broken else "DLMATRIX_JOB_ENTRYPOINT_NOTE"
@@ -107,6 +113,15 @@ class ImageRuntime(Runtime):
             shlex.join(["set", "--", *self._image.entrypoint, *(command.arguments or self._image.command)]),
             f". {self.files}/{HARNESS}/interruptible.sh",
             'exec "$@"',
+        ]
+        return "\n".join(lines) + "\n"
+
+    def _healthcheck_script(self, command: Command) -> str:
+        """Becomes the image's HEALTHCHECK. Its first line of output tells that command's failure from the engine's."""
+        lines = [
+            *self._server_variables(command),
+            shlex.join(["echo", HEALTHCHECK_STARTED]),
+            shlex.join(["exec", *command.arguments]) + " </dev/null",
         ]
         return "\n".join(lines) + "\n"
 
