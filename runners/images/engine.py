@@ -41,6 +41,30 @@ class RegistryLogin:
     password: str = field(repr=False)
 
 
+class Healthcheck(NamedTuple):
+    """An image's HEALTHCHECK. Its times are in seconds."""
+
+    command: tuple[str, ...]
+    timeout: float
+    patience: float  # for how long an engine lets it fail before the container is unhealthy
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> Healthcheck | None:
+        """The one in an image's `config`, with Docker's defaults. None if there is none, or it is turned off."""
+        declared = config.get("Healthcheck") or {}
+        kind, *words = declared.get("Test") or ["NONE"]
+        if kind == "NONE":
+            return None
+        if kind == "CMD-SHELL":
+            words = [*(config.get("Shell") or ["/bin/sh", "-c"]), *words]
+
+        def seconds(key: str, default: float) -> float:
+            return float(declared.get(key) or 0) / 1e9 or default
+
+        patience = seconds("StartPeriod", 0) + (declared.get("Retries") or 3) * seconds("Interval", 30)
+        return cls(tuple(words), seconds("Timeout", 30), patience)
+
+
 class StoredImage(NamedTuple):
     """An image that an engine has."""
 
@@ -55,6 +79,8 @@ class StoredImage(NamedTuple):
     configuration: str | None = None  # the JSON that it was made from, if no engine has it
     image_id: str | None = None  # an engine's id for it here, which `id` need not be on another host
     contents: ImageContents = ImageContents()  # as far as its configuration tells
+    healthcheck: Healthcheck | None = None
+    stop_signal: str | None = None  # if its STOPSIGNAL names one
 
     @classmethod
     def from_configuration(cls, uri: str, configuration: Mapping[str, Any]) -> StoredImage:
@@ -65,7 +91,9 @@ class StoredImage(NamedTuple):
         digest, folder = uri.partition("@")[2], config.get("WorkingDir") or "/"
         contents = _contents(config, configuration.get("size"), "compressed")
         image = cls(uri, digest, True, arch or None, variables, entrypoint, command, folder)
-        return image._replace(configuration=json.dumps(configuration), contents=contents)
+        return image._replace(
+            configuration=json.dumps(configuration), contents=contents, healthcheck=Healthcheck.of(config)
+        )
 
     def with_size(self, size: int, kind: str) -> StoredImage:
         return self._replace(contents=replace(self.contents, size=size, size_kind=kind))
@@ -140,9 +168,9 @@ class Engine:
         # Docker's containerd store gives the size of the layers as they were sent, which is usually compressed.
         is_in_containerd = "Descriptor" in details or (details.get("GraphDriver") or {}).get("Name") == "overlayfs"
         contents = _contents(config, details.get("Size"), "containerd" if is_in_containerd else "unpacked")
-        return StoredImage(
-            identifier, digest, bool(own), arch, variables, entrypoint, command, image_id=identifier, contents=contents
-        )
+        image = StoredImage(identifier, digest, bool(own), arch, variables, entrypoint, command, image_id=identifier)
+        healthcheck = Healthcheck.of(config) or Healthcheck.of(details)  # podman has it beside the config
+        return image._replace(contents=contents, healthcheck=healthcheck, stop_signal=config.get("StopSignal"))
 
     def tags(self, uri: str, cancel: CancelToken) -> list[str]:
         """The tags under which the engine has images of this one's repository."""

@@ -95,8 +95,7 @@ def examine_host(
         return look_inside(runtime, [image], cancel, programs, image.processor, devices, configured).seen_as(image)
 
     with lease_log.phase("probe", f"looking inside {runtime.name}"):
-        only_serves = all(job.check.server or job.check.reads_layers for job in jobs)
-        for warning in runtime.prepare(image.processor, devices, cancel, only_serves):
+        for warning in runtime.prepare(image.processor, devices, cancel, [job.check for job in jobs]):
             lease_log.warn(warning)
         probed = probe(runtime.configured)
     _require_true_name(jobs[0], runtime, probed, lease_log)

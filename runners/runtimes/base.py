@@ -9,18 +9,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.facts import RuntimeKind
 from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.matrix.results.result import ImageContents, Tested
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import HARNESS, LIBRARY, Workspace
+from dlmatrix.runners.images.engine import Healthcheck
 from dlmatrix.runners.packages.uv_program import sent_uvs
 from dlmatrix.runners.packages.venv_cache import CellEnvironment
 from dlmatrix.runners.support.cancellation import CancelToken
 
 MODEL_FOLDER = "/dlmatrix-model"
 SERVER_STARTED = "[dlmatrix starts the server]"  # the first line of a server's own log
+HEALTHCHECK_STARTED = "[dlmatrix starts the HEALTHCHECK]"
+UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # so that the log of a process that hangs is whole
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,13 @@ class Command:
     terminal: bool = False  # which is a terminal
     layout: ScriptModeLayout | None = None  # with one, the image's entrypoint follows the arguments
     is_server: bool = False  # the image's entrypoint takes the arguments, in place of the script
+    healthcheck_of: str | None = None  # the name of a server's process, beside which the arguments run
     network_of: str | None = None  # the name of a server's process, whose network it shares
     model: str | None = None  # a folder on the host, which it sees as MODEL_FOLDER
     efa_devices: Sequence[str] = ()
     unset: Sequence[str] = ()  # variables that it must not have, whoever has set them
     for_entrypoint: Mapping[str, str] = field(default_factory=dict)  # variables, as `docker run -e` gives. No secrets
+    defaults: Mapping[str, str] = field(default_factory=dict)  # variables that an image's own value comes before
 
 
 def variable_lines(variables: Mapping[str, str], unset: Sequence[str] = ()) -> list[str]:
@@ -74,21 +80,18 @@ class Runtime(ABC):
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self._bin_folders: list[str] = []
+        self._pythons: list[str] = []
 
     def prepare(
-        self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
+        self, processor: str, devices: Sequence[str], cancel: CancelToken, checks: Sequence[Check] = ()
     ) -> list[str]:
-        """Finds out how commands have to be started, before the first one. Gives warnings for the user.
-
-        With `only_serves`, every check has a server, and so tries the entrypoint itself.
-        """
+        """Finds out how commands have to be started, before the first of these checks. Gives warnings for the user."""
         return []
 
     def use(self, python: str) -> None:
         """Makes this the interpreter of all later commands, and puts it first on their PATH."""
         self.python = python
-        self._bin_folders.insert(0, posixpath.dirname(python))
+        self._pythons.append(python)
 
     def moved_to(self, workspace: Workspace) -> Runtime:
         """The same runtime, with all that is known of it, on another host that has the same files."""
@@ -108,6 +111,15 @@ class Runtime(ABC):
     @property
     def is_users_machine(self) -> bool:
         """Whether it has the user's own variables and settings already."""
+        return False
+
+    @property
+    def healthcheck(self) -> Healthcheck | None:
+        """The image's HEALTHCHECK, if it has one that can be run beside its server here."""
+        return None
+
+    def stop_server(self, server: DetachedProcess, cancel: CancelToken) -> bool:
+        """Ends a server as `docker stop` does. False if it had ended already, or if there is no engine to ask."""
         return False
 
     @property
@@ -136,11 +148,18 @@ class Runtime(ABC):
         if not keep_files:
             self.workspace.remove()
 
+    def _default_lines(self, defaults: Mapping[str, str]) -> list[str]:
+        """Lines of a shell script that set the variables which are only our choice, and not the user's."""
+        return variable_lines(defaults)
+
+    def _path_line(self, python: str) -> str:
+        """A line of a shell script after which this interpreter is the one that its name finds."""
+        return f'export PATH={shlex.quote(posixpath.dirname(python))}:"$PATH"'
+
     def _inside(self, shared: str, command: Command, variables: Mapping[str, str], first: str = "") -> str:
         """The script that starts the command. Variables travel in it, as a command line is no place for a secret."""
         harness = f"{self.files}/{HARNESS}"
         exported = {
-            "PYTHONUNBUFFERED": "1",
             **PROCESSORS[command.processor].variables,
             **variables,
             **command.variables,
@@ -152,9 +171,10 @@ class Runtime(ABC):
         library = shlex.quote(f"{self.files}/{LIBRARY}")
         lines = [
             "exec 2>&1",  # an engine passes two streams on in pieces, out of order
+            *self._default_lines({**UNBUFFERED, **command.defaults}),
             *variable_lines(exported, command.unset),
             f'export PYTHONPATH={library}"${{PYTHONPATH:+:$PYTHONPATH}}"',
-            "export PATH=" + ":".join([*map(shlex.quote, self._bin_folders), '"$PATH"']),
+            *map(self._path_line, self._pythons),
             *filter(None, [first]),
             shlex.join(["exec", "sh", f"{harness}/{command.script}", *command.arguments]),
         ]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
@@ -26,6 +27,9 @@ WORKSPACE_LABEL = "dlmatrix.workspace"
 _HOST_SCRIPT = Path(__file__).with_suffix(".sh").read_text(encoding="utf-8")
 _ENGINE_FAILED = 125
 _KEPT_FOR_THE_HOST_MIB = 768
+_STOP_SECONDS = 10  # as `docker stop` waits by default
+_UNHANDLED_STOP_SECONDS = 1
+_FIND_SIGTERM_HANDLERS = 'grep -q "^SigCgt:.*[4-7c-f]...$" /proc/[0-9]*/status; [ $? != 1 ] || echo none'
 _NO_GPU_SIGNS = ("could not select device driver", "nvidia-container-cli", "CDI device", "GPU vendor")
 
 
@@ -42,14 +46,15 @@ class Container(ImageRuntime):
         self._engine = engine
         self._labels = {"run_label": f"{RUN_LABEL}={run_id}", "workspace_label": f"{WORKSPACE_LABEL}={workspace.path}"}
         self._waivers: list[str] = []
+        self._user_flags: list[str] = []  # for the user that the entrypoint changes to
 
     def prepare(
-        self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
+        self, processor: str, devices: Sequence[str], cancel: CancelToken, checks: Sequence[Check] = ()
     ) -> list[str]:
         place = Command("entrypoint.sh", processor=processor, devices=devices)
         waiver = self._meet_cuda_demand(place, cancel)
         warnings = self._try_entrypoint(
-            lambda process, arguments: self._try(process, place, arguments, cancel), "on `docker run`", only_serves
+            lambda process, arguments: self._try(process, place, arguments, cancel), "on `docker run`", checks
         )
         return [waiver, *warnings] if waiver else warnings
 
@@ -78,7 +83,28 @@ class Container(ImageRuntime):
             raise NoVerdict(self.why_not_started(trial.output))
         return trial
 
+    def _learn_from(self, trial: DetachedProcess) -> None:
+        super()._learn_from(trial)
+        if numbers := self._read(trial, "user").split():
+            user, group, *further_groups = numbers
+            self._user_flags = [f"--user={user}:{group}", *(f"--group-add={other}" for other in further_groups)]
+
+    def stop_server(self, server: DetachedProcess, cancel: CancelToken) -> bool:
+        host, engine = self._machine.host, self._engine
+        handlers = host.run(engine.line("exec", server.name, "sh", "-c", _FIND_SIGTERM_HANDLERS), cancel=cancel)
+        if handlers.code:
+            return False
+        # With no handler, the signal ends a server at once or never, so there is no need to wait as long.
+        is_unhandled = handlers.output.strip() == "none" and self._image.stop_signal in (None, "SIGTERM")
+        seconds = _UNHANDLED_STOP_SECONDS if is_unhandled else _STOP_SECONDS
+        return not host.run(engine.line("stop", "-t", str(seconds), server.name), cancel=cancel).code
+
     def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
+        if command.healthcheck_of:
+            # The server's container does not see this process's folder.
+            start = self._engine.line("exec", "--interactive", command.healthcheck_of, "sh")
+            script = shlex.quote(f"{process.shared}/inside.sh")
+            return Scripts(f"exec {start} <{script}", inside=self._script_for(SHARED, command))
         start = "exec " + self._engine.line("run", f"--name={process.name}", *self._arguments(process, command))
         files = {}
         if layout := command.layout:
@@ -133,6 +159,8 @@ class Container(ImageRuntime):
             flags += [f"--env={name}={value}" for name, value in command.for_entrypoint.items()]
             # With no --init, as some entrypoints have to be the first process.
             return [*flags, self._image.id, *arguments_for(self._image.entrypoint, ["sh", script])]
+        if self._borrows_from_entrypoint(command):
+            flags += self._user_flags
         return ["--init", "--entrypoint=sh", *flags, self._image.id, script]
 
     def _flags(self, process: DetachedProcess, command: Command) -> list[str]:

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.runners.cluster.node import WORKER_COUNTS
 from dlmatrix.runners.hosts.base import explain
@@ -38,7 +39,7 @@ class Apptainer(ImageRuntime):
     _has_temp_files = False  # in the image's own /tmp
 
     def prepare(
-        self, processor: str, devices: Sequence[str], cancel: CancelToken, only_serves: bool = False
+        self, processor: str, devices: Sequence[str], cancel: CancelToken, checks: Sequence[Check] = ()
     ) -> list[str]:
         self._look_at_file_system(cancel)
         place = Command("entrypoint.sh", processor=processor, devices=devices)
@@ -51,12 +52,18 @@ class Apptainer(ImageRuntime):
                 raise NoVerdict(self.why_not_started(trial.output))
             return trial
 
-        return [_AS_THE_USER, *self._try_entrypoint(try_in, "under Apptainer, where it is not root", only_serves)]
+        return [_AS_THE_USER, *self._try_entrypoint(try_in, "under Apptainer, where it is not root", checks)]
+
+    @property
+    def healthcheck(self) -> None:
+        """No command can join a container that Apptainer has started, to see its files and processes."""
 
     def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
         # Apptainer shows a container every device of its host.
         devices = PROCESSORS[command.processor].device_variables(command.devices)
-        inside = self._script_for(SHARED, replace(command, variables={**devices, **command.variables}))
+        # No other folder of the image has room for more than a few megabytes.
+        variables = {"TMPDIR": "/tmp", **devices, **command.variables}
+        inside = self._script_for(SHARED, replace(command, variables=variables))
         files = self._files_for(command.for_entrypoint if self._is_wrapped(command) else {})
         return Scripts(self.reproduction(process, command), inside=inside, files=files)
 
