@@ -36,7 +36,7 @@ from dlmatrix.runners.runtimes.entrypoint import (
     TRIAL_SECONDS,
     Entrypoint,
     Trial,
-    all_have_servers,
+    none_starts_through_it,
     arguments_for,
     judge_default_command,
     judge_entrypoint,
@@ -158,7 +158,7 @@ class KubernetesLease(ClusterLease):
                 note = f"{name_of(self._image)} runs a command."
                 self._entrypoint = Entrypoint(note, runs_commands=True, wraps_checks=True)
                 return outcome
-            if not all_have_servers(checks):
+            if not none_starts_through_it(checks):
                 self._entrypoint = judge_entrypoint(self._image, outcome, try_with, "in a pod")
         job = self._with_image(self._describe_first(), None)
         [host] = stack.enter_context(self._running(job, cancel))

@@ -49,7 +49,7 @@ class Entrypoint(NamedTuple):
     default_warning: str | None = None
 
     def warnings_for(self, checks: Sequence[Check]) -> list[str]:
-        if all_have_servers(checks):
+        if none_starts_through_it(checks):
             return []
         return [warning for warning in (self.warning, self.default_warning) if warning]
 
@@ -57,8 +57,8 @@ class Entrypoint(NamedTuple):
 NO_ENTRYPOINT = Entrypoint("The image has no entrypoint, and runs a command directly.")
 
 
-def all_have_servers(checks: Sequence[Check]) -> bool:
-    """Whether every check starts the image's server, and so tries the entrypoint itself."""
+def none_starts_through_it(checks: Sequence[Check]) -> bool:
+    """Whether every check starts the image's server, which tries the entrypoint itself, or only reads the layers."""
     return bool(checks) and all(check.server or check.reads_layers for check in checks)
 
 

@@ -25,7 +25,7 @@ from dlmatrix.runners.runtimes.base import (
 from dlmatrix.runners.runtimes.entrypoint import (
     NO_ENTRYPOINT,
     Trial,
-    all_have_servers,
+    none_starts_through_it,
     arguments_for,
     judge_default_command,
     judge_entrypoint,
@@ -75,7 +75,7 @@ class ImageRuntime(Runtime):
             trial = try_in(process, arguments_for(self._image.entrypoint, command))
             if trial.ending.started:
                 self._learn_from(process)
-            if trial.ending.started or not all_have_servers(checks):
+            if trial.ending.started or not none_starts_through_it(checks):
                 self._entrypoint = judge_entrypoint(self._image, trial, try_with, where)
         if needs_default_trial(self._image, self._entrypoint, checks):
             self._entrypoint = judge_default_command(self._image, self._entrypoint, try_with([]), where)
