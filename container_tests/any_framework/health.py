@@ -1,14 +1,14 @@
-"""Python has its compiled modules, the packages fit together, and the framework's libraries load."""
+"""Python has its compiled modules, every package imports and finds its libraries, and the framework's work."""
 
 import importlib
+import json
 import os
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from typing import List, Optional
+from typing import Dict, List, Sequence
 
-from container_tests.any_framework import installed
+from container_tests.any_framework import findings, importing, installed, modules
 from container_tests.common import job
+from container_tests.harness.distributions import canonical
 
 # Python builds without these, and only says so in passing, when their libraries' headers are missing.
 # Those that a server has no use for, such as readline and tkinter, are left out.
@@ -22,21 +22,26 @@ COMPILED_MODULES = {
     "pyexpat": "Expat",
     "zlib": "zlib",
 }
-IMPORT_SECONDS = 60
-IMPORTS_AT_ONCE = 4
 
 
-def missing_standard_modules() -> List[str]:
-    """At most one sentence, which names all of them."""
-    missing = []
+def standard_imports() -> Dict[str, bool]:
+    """Whether each of Python's own compiled modules imports."""
+    imports = dict.fromkeys(COMPILED_MODULES, False)
     for module in COMPILED_MODULES:
         try:
             importlib.import_module(module)
         except ModuleNotFoundError:
-            missing.append(module)
+            pass
         except ImportError as error:  # it is there, and its library is not
             print(f"import {module}: {error}")
-            missing.append(module)
+        else:
+            imports[module] = True
+    return imports
+
+
+def faults_of_python(imports: Dict[str, bool]) -> List[str]:
+    """At most one sentence, which names all the standard modules that are missing."""
+    missing = [module for module in COMPILED_MODULES if not imports[module]]
     if not missing:
         return []
     libraries = ", ".join(sorted({COMPILED_MODULES[module] for module in missing}))
@@ -46,66 +51,50 @@ def missing_standard_modules() -> List[str]:
     ]
 
 
-def import_error(module: str) -> Optional[str]:
-    """Why the module does not import. It is tried in a process of its own, as an import can crash or hang."""
-    command = [sys.executable, "-c", "import importlib, sys; importlib.import_module(sys.argv[1])", module]
+def conflicts_among(present: Dict[str, installed.Package]) -> List[installed.Conflict]:
     try:
-        ended = subprocess.run(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=IMPORT_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        return f"it did not end within {IMPORT_SECONDS} s"
-    if ended.returncode == 0:
-        return None
-    sys.stdout.buffer.write(ended.stdout)
-    lines = ended.stdout.decode("ascii", errors="backslashreplace").strip().splitlines()
-    if ended.returncode < 0 or not lines:
-        return f"Python ended with code {ended.returncode}"
-    return lines[-1]
-
-
-def why_unusable(package: installed.Package) -> Optional[str]:
-    """What happens on import, if none of the package's modules imports."""
-    failures = []
-    for module in package.modules():
-        error = import_error(module)
-        if error is None:
-            return None
-        failures.append(f"`import {module}` fails: {error}")
-    return next(iter(failures), None)
-
-
-def broken_packages() -> List[str]:
-    """A sentence for each package that has unmet requirements and does not import. The others get a warning."""
-    try:
-        conflicts = installed.conflicts()
+        return installed.conflicts(present)
     except installed.CannotCompare:
         job.warn("The packages' requirements were not compared, as none of packaging, pip and setuptools is installed.")
         return []
-    with ThreadPoolExecutor(IMPORTS_AT_ONCE) as pool:
-        reasons = list(pool.map(why_unusable, (conflict.package for conflict in conflicts)))
-    broken = []
-    for conflict, reason in zip(conflicts, reasons):
-        if reason is None:
-            job.warn(f"{conflict}.")
-        else:
-            broken.append(f"{conflict}. Install versions that fit together. {reason}")
-    return broken
 
 
-def broken_promises() -> List[str]:
-    """A sentence for each package that the image ships, that has no check of its own, and that does not import."""
-    promised = installed.among(os.environ.get("DLMATRIX_JOB_UNCHECKED", "").split())
-    with ThreadPoolExecutor(IMPORTS_AT_ONCE) as pool:
-        reasons = list(pool.map(why_unusable, promised))
-    return [f"the image ships {package.name}, but {reason}" for package, reason in zip(promised, reasons) if reason]
+def log_steps(outcomes: Sequence[importing.Outcome]) -> None:
+    """Lists every step that failed, as the optional ones get no warning."""
+    for outcome in outcomes:
+        for step, errors in [*outcome.imports.items(), *outcome.files.items()]:
+            if errors:
+                print(f"  {step}: {findings.in_one_line(errors[0])}")
+    imports = sum(len(outcome.imports) for outcome in outcomes)
+    files = sum(len(outcome.files) for outcome in outcomes)
+    packages = len({outcome.module.package.name for outcome in outcomes})
+    print(f"Tried {imports} modules and {files} compiled files of {packages} packages.")
+
+
+def faults_of_packages(outcomes: Sequence[importing.Outcome], conflicts: Sequence[installed.Conflict]) -> List[str]:
+    """A sentence for each fault. What is less than a fault gets a warning."""
+    shipped = set(map(canonical, os.environ.get("DLMATRIX_JOB_UNCHECKED", "").split()))
+    found = findings.findings_of(outcomes, conflicts, shipped)
+    for sentence in findings.sentences([finding for finding in found if not finding.is_fault]):
+        job.warn(sentence)
+    faults = [finding for finding in found if finding.is_fault]
+    for output in {fault.error: fault.output for fault in faults}.values():
+        print(output)
+    return findings.sentences(faults)
 
 
 def main() -> None:
-    problems = missing_standard_modules() + broken_packages() + broken_promises()
-    if problems:
+    imports = standard_imports()
+    present = installed.packages()
+    outcomes = importing.examine(modules.modules_of(present), job.FRAMEWORK)
+    for outcome in outcomes:
+        imports.update({module: not errors for module, errors in outcome.imports.items()})
+    (job.OUTPUT / "imports.json").write_text(json.dumps(imports, sort_keys=True))
+    log_steps(outcomes)
+    faults = faults_of_python(imports) + faults_of_packages(outcomes, conflicts_among(present))
+    if faults:
         sys.stdout.flush()
-        sys.exit("FAILED: " + " Also, ".join(problems))  # not through `verdict`, whose NumPy may be what is broken
+        sys.exit("FAILED: " + " Also, ".join(faults))  # not through `verdict`, whose NumPy may be what is broken
     importlib.import_module(f"container_tests.{job.FRAMEWORK}.libraries").main()
 
 

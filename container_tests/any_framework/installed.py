@@ -2,18 +2,20 @@
 
 import csv
 import email
-import importlib
+import importlib.util
 import itertools
+import os
 import re
 import sys
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, List, NamedTuple, Optional
+
+from container_tests.harness.distributions import canonical
 
 # Many images lack packaging itself, and those that uv builds lack pip too.
 # pip's comes last, as setuptools no longer imports once pip has been looked for.
 _COPIES_OF_PACKAGING = ("packaging", "setuptools._vendor.packaging", "pip._vendor.packaging")
-# Some packages install these beside their real modules, by mistake.
-_STRAY_FOLDERS = {"benchmarks", "doc", "docs", "examples", "scripts", "test", "tests"}
+_CODE = re.compile(r"\.(py|so(\.\d+)*)$")
 
 
 class CannotCompare(Exception):
@@ -21,21 +23,16 @@ class CannotCompare(Exception):
 
 
 class Package(NamedTuple):
-    """An installed distribution."""
+    """An installed distribution, or a module that came with no metadata and so has no version."""
 
     name: str
     version: str
     requirements: List[str]
-    metadata_folder: Path
+    site: Path  # the folder on sys.path that holds it
+    files: List[str]  # its Python files and its compiled ones, from that folder
 
-    def modules(self) -> List[str]:
-        """What its users import: the module that has its name, or else each of its public ones."""
-        names = set(_read(self.metadata_folder / "top_level.txt").split())
-        for row in csv.reader(filter(None, _read(self.metadata_folder / "RECORD").splitlines())):
-            if row[0].endswith((".py", ".so")):
-                names.add(re.split(r"[/.]", row[0])[0])
-        public = sorted(name for name in names - _STRAY_FOLDERS if name.isidentifier() and not name.startswith("_"))
-        return [name for name in public if _canonical(name) == _canonical(self.name)] or public
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".strip()
 
 
 class Conflict(NamedTuple):
@@ -45,31 +42,33 @@ class Conflict(NamedTuple):
     unmet: List[str]
 
     def __str__(self) -> str:
-        return f"{self.package.name} {self.package.version} requires {', and '.join(self.unmet)}"
+        return f"{self.package} requires {', and '.join(self.unmet)}"
 
 
 def packages() -> Dict[str, Package]:
     """The packages by canonical name. Of two with one name, the first on the path is the one that is imported."""
+    sites = [Path(entry) for entry in sys.path if Path(entry).is_dir()]
     found: Dict[str, Package] = {}
-    for entry in map(Path, sys.path):
-        if entry.is_dir():
-            for path in sorted([*entry.glob("*.dist-info"), *entry.glob("*.egg-info"), *entry.glob("EGG-INFO")]):
-                package = _package_at(path)
-                if package:
-                    found.setdefault(_canonical(package.name), package)
+    claimed = set()
+    for site in sites:
+        for path in sorted([*site.glob("*.dist-info"), *site.glob("*.egg-info"), *site.glob("EGG-INFO")]):
+            package = _package_at(path)
+            if package:
+                found.setdefault(canonical(package.name), package)
+                claimed.update(map(_top_name, package.files))
+    # conda's and Debian's packages of C++ libraries often put a module there, and no metadata.
+    for site in sites:
+        if site.name in ("site-packages", "dist-packages"):
+            for name in sorted({_top_name(path.name) for path in site.iterdir()} - claimed):
+                files = _files_of(site, name)
+                if files and not name.startswith("_"):
+                    found.setdefault(canonical(name), Package(name, "", [], site, files))
     return found
 
 
-def among(names: Sequence[str]) -> List[Package]:
-    """Those of the names that are installed packages."""
-    present = packages()
-    return [present[name] for name in map(_canonical, names) if name in present]
-
-
-def conflicts() -> List[Conflict]:
+def conflicts(present: Dict[str, Package]) -> List[Conflict]:
     """What `pip check` would report, without the need for pip."""
     parse = _requirement_class()
-    present = packages()
     found = []
     for package in present.values():
         phrases = (why_unmet(text, parse, present) for text in package.requirements)
@@ -86,11 +85,15 @@ def why_unmet(text: str, parse: Any, present: Dict[str, Package]) -> Optional[st
         if requirement.marker and not requirement.marker.evaluate({"extra": ""}):
             return None
         wanted = f"{requirement.name}{requirement.specifier}"
-        other = present.get(_canonical(requirement.name))
+        other = present.get(canonical(requirement.name))
         if other is None:
             return f"{wanted}, which is not installed"
-        if requirement.specifier and not requirement.specifier.contains(other.version, prereleases=True):
-            return f"{wanted}, but {other.name} {other.version} is installed"
+        if (
+            other.version
+            and requirement.specifier
+            and not requirement.specifier.contains(other.version, prereleases=True)
+        ):
+            return f"{wanted}, but {other} is installed"
     except ValueError:
         pass  # old packages have requirements and versions that today's rules cannot read
     return None
@@ -113,14 +116,46 @@ def _package_at(path: Path) -> Optional[Package]:
     # An egg lists its unconditional requirements first, and the others in [sections].
     of_egg = itertools.takewhile(lambda line: not line.startswith("["), _read(path / "requires.txt").splitlines())
     requirements = fields.get_all("Requires-Dist") or list(filter(None, of_egg))
-    return Package(fields["Name"], fields["Version"], requirements, path)
+    return Package(fields["Name"], fields["Version"], requirements, path.parent, _files_listed(path, fields["Name"]))
+
+
+def _files_listed(metadata: Path, name: str) -> List[str]:
+    """A package's code, by its RECORD. An egg has none, nor has much of conda and Debian."""
+    files = []
+    for row in csv.reader(filter(None, _read(metadata / "RECORD").splitlines())):
+        if _CODE.search(row[0]) and not row[0].startswith(("..", "/", "__editable__")):
+            files.append(row[0])
+    if files:
+        return files
+    for top in _read(metadata / "top_level.txt").split() or [canonical(name).replace("-", "_")]:
+        files += _files_of(metadata.parent, top) or _files_elsewhere(top)
+    return files
+
+
+def _files_of(site: Path, top: str) -> List[str]:
+    """The code of a top-level module, as it lies on the disk."""
+    if not top.isidentifier():
+        return []
+    paths = [str(path) for path in site.glob(f"{top}.*") if path.is_file()]
+    for folder, _, names in os.walk(str(site / top)):
+        paths += [f"{folder}/{name}" for name in names]
+    return sorted(path[len(str(site)) + 1 :] for path in paths if _CODE.search(path))
+
+
+def _files_elsewhere(top: str) -> List[str]:
+    """The file that stands for a module whose code is in another folder, as after `pip install -e`."""
+    if top.isidentifier() and top not in sys.modules:
+        spec = importlib.util.find_spec(top)
+        if spec and spec.has_location:
+            return [f"{top}/__init__.py"]
+    return []
+
+
+def _top_name(file: str) -> str:
+    return file.partition("/")[0].partition(".")[0]
 
 
 def _read(path: Path) -> str:
     if not path.is_file():
         return ""
     return path.read_text(encoding="utf-8", errors="replace")
-
-
-def _canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()

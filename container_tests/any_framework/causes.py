@@ -1,0 +1,101 @@
+"""What the error of an import says: that the stack is broken, or only that this host or this use is another."""
+
+import re
+import signal
+from typing import Collection, Optional, Sequence
+
+from container_tests.harness.distributions import canonical
+
+# How a step's error begins when its process did not get to the end of it.
+ENDED = "Python"
+CRASHED = "Python crashed"
+CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP)
+
+NO_SYMBOL = re.compile(r"undefined symbol: |Symbol not found|version `[\w.]+' not found")
+_NO_LIBRARY = re.compile(r"([\w.+-]+): cannot open shared object file|Library not loaded: (\S+)")
+# The container engine brings these from the host.
+_OF_THE_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+|\w+_nvidia)\.so")
+_NO_HARDWARE = re.compile(
+    r"\bno (\w+ ){0,2}(driver|gpu|device|accelerator|display)s?\b|\bno CUDA-capable|driver version is insufficient"
+    r"|\b(driver|gpu|device)s? (\w+ ){0,2}not (found|loaded|available|detected)|0 active drivers"
+    r"|NVML Shared Library Not Found|(connect to|open) (X )?display",
+    re.IGNORECASE,
+)
+# Compiled or generated code has met another library than it was made for.
+_BUILT_FOR_ANOTHER = re.compile(
+    r"compiled using NumPy 1\.x|numpy\.\w+ (size changed|has the wrong size)|(multiarray|umath) failed to import"
+    r"|_ARRAY_API not found|module compiled against (API|ABI) version|No module named 'numpy\._core"
+    r"|Descriptors cannot (not )?be created directly|Protobuf Gencode/Runtime|name '\w+' from 'google\.protobuf"
+    r"|operator \w+::\w+ does not exist|compiled with different CUDA"
+    r"|invalid ELF header|file too short|wrong ELF class"
+)
+# NumPy says this, and the import goes on without NumPy. torch's does.
+_SURVIVED = re.compile(
+    r"A module that was compiled using NumPy 1\.x cannot be run in\s+NumPy \S+|module compiled against API.*"
+)
+# The module asks another for what this version of it does not have.
+_OTHER_INTERFACE = re.compile(
+    r"ImportError: cannot import name |AttributeError: (module '[\w.]+' has no attribute|`np\.\w+` was removed)"
+    r"|TypeError: .*(unexpected keyword argument|required (positional|keyword-only) argument|metaclass conflict)"
+    r"|SyntaxError: |ModuleNotFoundError: No module named '(pkg_resources|distutils|imp)'"
+)
+_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
+_REFUSAL = re.compile(r"requir|\bneeds?\b|compatib|support|upgrade|downgrade|at least|too old", re.IGNORECASE)
+_NAME_AND_VERSION = re.compile(r"(?=\b([A-Za-z][\w-]*)['\"`]?(?:[ <>=!~:(]|version|is|of)+v?\d)")
+
+
+def missing_library(error: str) -> Optional[str]:
+    found = _NO_LIBRARY.search(error)
+    return found.group(1) or found.group(2) if found else None
+
+
+def ended_python(errors: Sequence[str]) -> bool:
+    return any(error.startswith(f"{ENDED} ") for error in errors)
+
+
+def wants_hardware(errors: Sequence[str], output: str = "") -> bool:
+    """Whether a step failed for want of a device or its driver. One that ended Python says so only in its output."""
+    libraries = [library for library in map(missing_library, errors) if library]
+    if libraries:
+        return any(map(_OF_THE_DRIVER.match, libraries))
+    if ended_python(errors):
+        last_words = output.partition("Fatal Python error")[0].strip().rpartition("\n")[2]
+        return bool(_NO_HARDWARE.search(last_words))
+    return any(map(_NO_HARDWARE.search, errors))
+
+
+def never_innocent(errors: Sequence[str]) -> Optional[str]:
+    """The error that no module of a healthy stack ends with, if there is one. The earliest is the cause."""
+    for error in reversed(errors):
+        if missing_library(error) or NO_SYMBOL.search(error) or _BUILT_FOR_ANOTHER.search(error):
+            return error
+        if error.startswith(CRASHED):
+            return error
+    return None
+
+
+def survived(output: str) -> Optional[str]:
+    """What an import that went well has printed about being built for another NumPy."""
+    found = _SURVIVED.search(output)
+    return found.group() if found else None
+
+
+def misfit(errors: Sequence[str], modules: Collection[str], others: Collection[str]) -> Optional[str]:
+    """The error which shows that a module does not fit what is installed, if there is one.
+
+    `modules` are the installed packages' modules, and `others` the canonical names of all packages but its own.
+    """
+    # An earlier error may have been handled, so the search ends at a package that is simply not there.
+    for error in errors:
+        if _OTHER_INTERFACE.match(error) or _refuses_a_version(error, others):
+            return error
+        absent = _NO_MODULE.match(error)
+        if absent:
+            is_part = any(f"{absent.group(1)}.".startswith(f"{module}.") for module in modules)
+            return error if is_part else None
+    return None
+
+
+def _refuses_a_version(error: str, others: Collection[str]) -> bool:
+    named = map(canonical, _NAME_AND_VERSION.findall(error))
+    return bool(_REFUSAL.search(error)) and any(name in others for name in named)

@@ -1,0 +1,171 @@
+"""From how each module fared to what fails `health`, and what is a warning."""
+
+import re
+from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
+
+from container_tests.any_framework import causes
+from container_tests.any_framework.importing import Outcome
+from container_tests.any_framework.installed import Conflict, Package
+from container_tests.any_framework.modules import is_extension
+from container_tests.harness.distributions import canonical
+
+_LONGEST_ERROR = 400
+_FRAME = re.compile(r'File "(/[^"]+)", line')
+
+
+class Finding(NamedTuple):
+    """Something that is wrong with a package."""
+
+    package: Package
+    is_fault: bool  # or else a warning
+    what: str
+    error: str = ""
+    output: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.error}" if self.error else self.what
+
+
+class Stack(NamedTuple):
+    """What is known of all the packages."""
+
+    conflicts: Dict[str, Conflict]  # by the package's name
+    shipped: Collection[str]  # the canonical names of those that the image promises
+    modules: Collection[str]
+    names: Collection[str]  # that an error may call a package by
+
+
+def findings_of(outcomes: Sequence[Outcome], conflicts: Sequence[Conflict], shipped: Collection[str]) -> List[Finding]:
+    """All that is wrong, package by package."""
+    by_package: Dict[str, List[Outcome]] = {conflict.package.name: [] for conflict in conflicts}
+    for outcome in outcomes:
+        by_package.setdefault(outcome.module.package.name, []).append(outcome)
+    modules = {outcome.module.name for outcome in outcomes}
+    names = set(map(canonical, [*by_package, *modules]))
+    stack = Stack({conflict.package.name: conflict for conflict in conflicts}, shipped, modules, names)
+    found = []
+    for name, own in sorted(by_package.items()):
+        some = _of_imports(own, stack)
+        if not any(finding.is_fault for finding in some):
+            some += _of_files(own)
+        conflict = stack.conflicts.get(name)
+        if conflict and not any(finding.is_fault for finding in some):
+            some.append(Finding(conflict.package, False, str(conflict)))
+        found += some
+    return found
+
+
+def sentences(findings: Sequence[Finding]) -> List[str]:
+    """One for each error, as a broken package takes with it all that import it. It names the one at the root."""
+    alike: Dict[str, List[Finding]] = {}
+    for finding in findings:
+        alike.setdefault(finding.error or finding.what, []).append(finding)
+    found = []
+    for group in alike.values():
+        root = min(group, key=_distance_from_error)
+        others = sorted({finding.package.name for finding in group} - {root.package.name})
+        sentence = str(root).rstrip(".")
+        if others:
+            more = f" and {len(others) - 3} more" if len(others) > 3 else ""
+            sentence += f"; the same goes for {', '.join(others[:3])}{more}"
+        found.append(f"{sentence}.")
+    return found
+
+
+def _of_imports(outcomes: Sequence[Outcome], stack: Stack) -> List[Finding]:
+    """A fault, for the first import that shows one. Or else a warning, if the package is of no use."""
+    needed = _failures_that_leave_nothing(outcomes)
+    warnings = []
+    for outcome in sorted(outcomes, key=lambda outcome: not outcome.module.is_namesake):
+        package = outcome.module.package
+        for name, errors in outcome.imports.items():
+            if not errors:
+                continue
+            cause = None
+            if not causes.wants_hardware(errors, outcome.output):
+                cause = causes.never_innocent(errors)
+                if name in needed:
+                    cause = cause or _why_it_should_import(package, errors, stack)
+            if cause:
+                what = f"{_introduction(package, stack)}`import {name}` fails"
+                return [Finding(package, True, what, in_one_line(cause), outcome.output)]
+            if name in needed:
+                warnings.append(Finding(package, False, f"{package}: `import {name}` fails", in_one_line(errors[0])))
+        notice = causes.survived(outcome.output)
+        if notice:
+            what = f"{_introduction(package, stack)}`import {outcome.module.name}` says"
+            return [Finding(package, True, what, in_one_line(notice), outcome.output)]
+    return warnings[:1]
+
+
+def _failures_that_leave_nothing(outcomes: Sequence[Outcome]) -> List[str]:
+    """The failed imports that make the package useless: of the module that has its name, or else of all of them."""
+    main = [outcome for outcome in outcomes if outcome.module.is_namesake] or outcomes
+    failed = []
+    for outcome in main:
+        names = [name for name in [outcome.module.name, *outcome.module.on_use] if outcome.imports.get(name)]
+        if not names:
+            return []
+        failed += names
+    return failed
+
+
+def _why_it_should_import(package: Package, errors: List[str], stack: Stack) -> Optional[str]:
+    misfit = causes.misfit(errors, stack.modules, set(stack.names) - {canonical(package.name)})
+    if misfit is None and (package.name in stack.conflicts or canonical(package.name) in stack.shipped):
+        return errors[0]
+    return misfit
+
+
+def _introduction(package: Package, stack: Stack) -> str:
+    if package.name in stack.conflicts:
+        return f"{stack.conflicts[package.name]}. Install versions that fit together. "
+    if canonical(package.name) in stack.shipped:
+        return f"the image ships {package.name}, but "
+    return f"{package}: "
+
+
+def _of_files(outcomes: Sequence[Outcome]) -> List[Finding]:
+    """What the loader has against the files that no import has needed. Many are plug-ins, for those who want them."""
+    files = {file: errors for outcome in outcomes for file, errors in outcome.files.items()}
+    if not files:
+        return []
+    package = outcomes[0].module.package
+    extensions = list(filter(is_extension, files))
+    lacking = {}
+    for file, errors in files.items():
+        if not errors or causes.wants_hardware(errors):
+            continue
+        error = in_one_line(errors[0])
+        if causes.missing_library(error):
+            lacking[file] = error
+        elif file in extensions and causes.never_innocent(errors) and not causes.ended_python(errors):
+            return [Finding(package, True, f"{package}: {file} does not load", error)]
+    main = extensions or list(files)
+    broken = [file for file in main if file in lacking]
+    if broken == main:
+        return [Finding(package, True, f"{package}: {broken[0]} does not load", lacking[broken[0]])]
+    if broken and extensions:
+        return [Finding(package, False, f"{package} imports, but its {broken[0]} does not load", lacking[broken[0]])]
+    return []
+
+
+def _distance_from_error(finding: Finding) -> int:
+    """How many calls lie between the package's own code and the error."""
+    frames = _FRAME.findall(finding.output)
+    if not finding.error.startswith(causes.CRASHED):
+        frames.reverse()  # a crash is shown with the latest call first
+    own = {f"{finding.package.site}/{file}" for file in finding.package.files}
+    for distance, frame in enumerate(frames):
+        if frame in own:
+            return distance
+    return len(frames)
+
+
+def in_one_line(error: str) -> str:
+    """In ASCII, which is all that Python 3.6 prints where no locale is set. A long error keeps both of its ends."""
+    line = " ".join(error.split()).encode("ascii", errors="backslashreplace").decode()
+    line = re.sub(r"/\S*/(site|dist)-packages/", "", line)
+    if len(line) > _LONGEST_ERROR:
+        return f"{line[: _LONGEST_ERROR // 2]} ... {line[-_LONGEST_ERROR // 2 :]}"
+    return line

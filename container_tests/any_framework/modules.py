@@ -1,0 +1,140 @@
+"""Which of a package's files are modules that its users import, and which are compiled."""
+
+import mmap
+import re
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from typing import Dict, List, NamedTuple, Optional, Set
+
+from container_tests.any_framework.installed import Package
+from container_tests.harness.distributions import canonical
+
+_TESTS = re.compile(r"(^|/)(tests?|test_\w+|conftest)[/.]")
+# Some packages install these beside their real modules, by mistake. Many are scripts, which importing would run.
+_STRAYS = {
+    *("benchmark", "benchmarks", "bin", "build", "demo", "demos", "doc", "docs", "example", "examples", "include"),
+    *("noxfile", "samples", "scripts", "setup", "share", "sitecustomize", "testing", "tools", "usercustomize"),
+}
+# These packages import next to nothing until they are used. Each module here is what all use of its package goes
+# through, beside the framework that is named.
+_LOADED_ON_USE = {
+    "diffusers.pipelines.pipeline_utils": "torch",
+    "transformers.modeling_tf_utils": "tensorflow",
+    "transformers.modeling_utils": "torch",
+}
+
+
+class Module(NamedTuple):
+    """What one process examines."""
+
+    package: Package
+    name: str  # empty for a package that holds only libraries
+    on_use: List[str]  # the modules below it without which it is of no use
+    subpackages: List[str]  # those that hold compiled modules, as SciPy imports none of them by itself
+    compiled: List[str]  # from the package's folder
+
+    @property
+    def imports(self) -> List[str]:
+        return [self.name, *self.on_use, *self.subpackages] if self.name else []
+
+    @property
+    def is_namesake(self) -> bool:
+        return canonical(self.name) == canonical(self.package.name)
+
+
+def modules_of(present: Dict[str, Package]) -> List[Module]:
+    """The modules of all the packages. Each compiled file goes with the module that it lies in, or with the first."""
+    names = {key: importable(package) for key, package in present.items()}
+    every_name = {name for some in names.values() for name in some}
+    found = []
+    for key, package in present.items():
+        compiled: Dict[str, List[str]] = {name: [] for name in names[key]}
+        for file in compiled_files(package):
+            holders = [name for name in names[key] if file.replace("/", ".").startswith(f"{name}.")]
+            compiled.setdefault([*holders, *names[key], ""][0], []).append(file)
+        for name, files in compiled.items():
+            found.append(Module(package, name, _on_use(package, name, every_name), _subpackages(name, files), files))
+    return found
+
+
+def importable(package: Package) -> List[str]:
+    """The package's outermost modules: the public ones, if it has any. In a namespace, that is `google.protobuf`."""
+    files = set(package.files)
+    names = set()
+    for file in files:
+        parts = _module_path(file)
+        if parts is None or _TESTS.search(file):
+            continue
+        depth = 1
+        while depth < len(parts) and "/".join([*parts[:depth], "__init__.py"]) not in files:
+            depth += 1
+        if depth == len(parts) and file.endswith(".so") and not _is_python_module(package.site / file):
+            continue
+        name = ".".join(parts[:depth])
+        if _STRAYS.isdisjoint(parts[:depth]) or canonical(name) == canonical(package.name):
+            names.add(name)
+    public = [name for name in names if not _is_private(name)]
+    return sorted(public or (name for name in names if "__" not in name))
+
+
+def compiled_files(package: Package) -> List[str]:
+    """The package's libraries and compiled modules, but for its tests', and those that are for another Python."""
+    found = []
+    for file in package.files:
+        if file.endswith(".py") or _TESTS.search(file):
+            continue
+        if ".cpython-" not in file or file.endswith(EXTENSION_SUFFIXES[0]):
+            found.append(file)
+    return found
+
+
+def is_extension(file: str) -> bool:
+    """Whether a compiled file is named as Python's and torch's extensions are, and not as a library."""
+    parts = _module_path(file)
+    return parts is not None and not re.fullmatch(r"lib\w*\.so", file.rpartition("/")[2])
+
+
+def _module_path(file: str) -> Optional[List[str]]:
+    """The parts of the name by which Python would import the file. `numpy.libs/` and `libz.so.1` have none."""
+    *folders, last = file.split("/")
+    stem, dot, suffix = last.partition(".")
+    parts = folders if stem == "__init__" else [*folders, stem]
+    if parts and dot + suffix in (".py", *EXTENSION_SUFFIXES) and all(map(str.isidentifier, parts)):
+        return parts
+    return None
+
+
+def _is_python_module(path: Path) -> bool:
+    """A bare `.so` may be a library or a module. Only a module has the function that Python calls."""
+    if len(path.suffixes) > 1:
+        return True
+    if path.name.startswith("lib") and path.parent.name in ("lib", "lib64"):
+        return False  # these can be gigabytes to read
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+            return contents.find(f"PyInit_{path.stem}".encode()) >= 0
+    except (OSError, ValueError):
+        return False
+
+
+def _is_private(name: str) -> bool:
+    return name.startswith("_") or "._" in name
+
+
+def _on_use(package: Package, name: str, every_name: Set[str]) -> List[str]:
+    found = []
+    for module, framework in _LOADED_ON_USE.items():
+        if module.startswith(f"{name}.") and framework in every_name:  # noqa: SIM102
+            if module.replace(".", "/") + ".py" in package.files:
+                found.append(module)
+    return found
+
+
+def _subpackages(name: str, compiled: List[str]) -> List[str]:
+    found = set()
+    for file in filter(is_extension, compiled):
+        folder = file.rpartition("/")[0].replace("/", ".")
+        public = folder.partition("._")[0]
+        if public.startswith(f"{name}."):
+            found.add(public)
+    return sorted(found)

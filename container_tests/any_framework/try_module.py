@@ -1,0 +1,121 @@
+"""try_module.py FOLDER: imports the modules that FOLDER/request.json names, and then loads its compiled files.
+
+How each step went is a line of FOLDER/steps.jsonl, so that a crash loses none. Little is imported here beforehand,
+as what is already loaded can change how an import goes.
+"""
+
+import binascii
+import importlib
+import json
+import marshal
+import os
+import signal
+import sys
+from contextlib import suppress
+from importlib.machinery import SourceFileLoader
+
+TYPE_CHECKING = False  # importing typing would slow each of some hundreds of processes
+if TYPE_CHECKING:
+    from typing import Any, Dict, List, Optional, Tuple
+
+LOAD_SECONDS = 20
+
+
+def share_bytecode(folder: str) -> None:
+    """Keeps what has to be compiled, for the other processes.
+
+    uv installs no bytecode, and an image's user often cannot write it. Every package that imports torch would then
+    compile torch again. Python's own PYTHONPYCACHEPREFIX would hide the bytecode that is there.
+    """
+    compile_source = SourceFileLoader.source_to_code
+
+    def source_to_code(loader: "Any", data: "Any", path: "Any", *more: "Any", **options: "Any") -> "Any":
+        if not isinstance(data, bytes) or options:
+            return compile_source(loader, data, path, *more, **options)
+        kept = f"{folder}/{binascii.crc32(os.fsencode(path))}-{binascii.crc32(data)}"
+        with suppress(OSError, EOFError, ValueError), open(kept, "rb") as earlier:
+            return marshal.loads(earlier.read())
+        code = compile_source(loader, data, path, *more)
+        with suppress(OSError), open(kept, "xb") as file:
+            file.write(marshal.dumps(code))
+        return code
+
+    SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign, assignment]
+
+
+def import_errors(module: str) -> "List[str]":
+    """The error that the import ends with, and then those that led to it."""
+    try:
+        importlib.import_module(module)
+    except BaseException as raised:
+        sys.__excepthook__(type(raised), raised, raised.__traceback__)
+        chain: List[BaseException] = []
+        error: Optional[BaseException] = raised
+        while error is not None and error not in chain:
+            chain.append(error)
+            error = error.__cause__ or error.__context__
+        return [f"{type(link).__name__}: {link}" for link in chain]
+    return []
+
+
+def load_errors(path: str, libraries: "Dict[str, str]", waiting: "Tuple[str, ...]" = ()) -> "List[str]":
+    """What the loader has against a file. A library that some package holds is loaded first, as torch does CUDA's."""
+    import ctypes
+
+    tried = [*waiting, path]
+    while True:
+        try:
+            ctypes.CDLL(path)
+        except OSError as error:
+            said = str(error)
+        else:
+            return []
+        held = libraries.get(said.partition(": cannot open shared object file")[0])
+        if held is None:
+            return [said]
+        if held in tried:
+            return []  # it is installed, and only its own package knows how to load it
+        tried.append(held)
+        errors = load_errors(held, libraries, tuple(tried))
+        if errors:
+            return errors
+
+
+def main(folder: str) -> None:
+    def record(step: str, errors: "Optional[List[str]]") -> None:
+        if os.getpid() == process:  # an import may fork
+            with open(f"{folder}/steps.jsonl", "a", encoding="ascii") as steps:
+                steps.write(json.dumps([step, errors]) + "\n")
+
+    process = os.getpid()
+    with open(f"{folder}/request.json", encoding="ascii") as file:
+        request = json.load(file)
+    share_bytecode(request["bytecode"])
+    for module in request["first"]:
+        import_errors(module)
+    failed = []
+    for module in request["imports"]:
+        errors = import_errors(module)
+        record(module, errors)
+        if errors and module == request["imports"][0]:
+            return
+        if errors:
+            failed.append(module.replace(".", "/") + "/")
+    for name in request["compiled"]:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(LOAD_SECONDS)
+        # A subpackage that does not import has said why, and would have loaded what its files need.
+        if name.startswith(tuple(failed)):
+            record(name, None)
+        else:
+            record(name, load_errors(f"{request['site']}/{name}", request["libraries"]))
+
+
+if __name__ == "__main__":
+    # To the modules, this is to look like `python -c "import module"`.
+    own_folder = sys.argv.pop()
+    sys.argv[0] = "-c"
+    if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
+        del sys.path[0]
+    main(own_folder)
+    os._exit(0)  # without waiting for the threads that an import has started
