@@ -11,10 +11,19 @@ ENDED = "Python"
 CRASHED = "Python crashed"
 CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP)
 
-NO_SYMBOL = re.compile(r"undefined symbol: |Symbol not found|version `[\w.]+' not found")
-_NO_LIBRARY = re.compile(r"([\w.+-]+): cannot open shared object file|Library not loaded: (\S+)")
+NO_SYMBOL = re.compile(r"undefined symbol: |[Ss]ymbol not found|version `[\w.]+' not found")
+# As glibc, musl and macOS say it.
+_NO_LIBRARY = re.compile(
+    r"([\w.+-]+): cannot open shared object file|Error loading shared library ([\w.+-]+)|Library not loaded: (\S+)"
+)
+# A module that looks for its library through ctypes says so in words of its own.
+_LOOKED_IN_VAIN = re.compile(
+    r"library (was )?not found|(unable to|failed to|could not|couldn't|cannot) (find|locate|load)\b.{0,40}"
+    r"(shared library|dynamic library|\blib(?!rar)\w+)|no library called|cannot load library",
+    re.IGNORECASE,
+)
 # The container engine brings these from the host.
-_OF_THE_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+|\w+_nvidia)\.so")
+_OF_THE_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+|\w+_nvidia)\b")
 _NO_HARDWARE = re.compile(
     r"\bno (\w+ ){0,2}(driver|gpu|device|accelerator|display)s?\b|\bno CUDA-capable|driver version is insufficient"
     r"|\b(driver|gpu|device)s? (\w+ ){0,2}not (found|loaded|available|detected)|0 active drivers"
@@ -33,10 +42,9 @@ _BUILT_FOR_ANOTHER = re.compile(
 _SURVIVED = re.compile(
     r"A module that was compiled using NumPy 1\.x cannot be run in\s+NumPy \S+|module compiled against API.*"
 )
-# The module asks another for what this version of it does not have.
+# The module asks another for what this version of it does not have. None stands for an absent option.
 _OTHER_INTERFACE = re.compile(
-    r"ImportError: cannot import name |AttributeError: (module '[\w.]+' has no attribute|`np\.\w+` was removed)"
-    r"|TypeError: .*(unexpected keyword argument|required (positional|keyword-only) argument|metaclass conflict)"
+    r"ImportError: cannot import name |(AttributeError|TypeError): (?!.*NoneType)"
     r"|SyntaxError: |ModuleNotFoundError: No module named '(pkg_resources|distutils|imp)'"
 )
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
@@ -46,7 +54,7 @@ _NAME_AND_VERSION = re.compile(r"(?=\b([A-Za-z][\w-]*)['\"`]?(?:[ <>=!~:(]|versi
 
 def missing_library(error: str) -> Optional[str]:
     found = _NO_LIBRARY.search(error)
-    return found.group(1) or found.group(2) if found else None
+    return "".join(found.groups("")) if found else None
 
 
 def ended_python(errors: Sequence[str]) -> bool:
@@ -61,7 +69,7 @@ def wants_hardware(errors: Sequence[str], output: str = "") -> bool:
     if ended_python(errors):
         last_words = output.partition("Fatal Python error")[0].strip().rpartition("\n")[2]
         return bool(_NO_HARDWARE.search(last_words))
-    return any(map(_NO_HARDWARE.search, errors))
+    return any(_NO_HARDWARE.search(error) or _looked_for_the_driver(error) for error in errors)
 
 
 def never_innocent(errors: Sequence[str]) -> Optional[str]:
@@ -87,13 +95,17 @@ def misfit(errors: Sequence[str], modules: Collection[str], others: Collection[s
     """
     # An earlier error may have been handled, so the search ends at a package that is simply not there.
     for error in errors:
-        if _OTHER_INTERFACE.match(error) or _refuses_a_version(error, others):
+        if _OTHER_INTERFACE.match(error) or _LOOKED_IN_VAIN.search(error) or _refuses_a_version(error, others):
             return error
         absent = _NO_MODULE.match(error)
         if absent:
             is_part = any(f"{absent.group(1)}.".startswith(f"{module}.") for module in modules)
             return error if is_part else None
     return None
+
+
+def _looked_for_the_driver(error: str) -> bool:
+    return bool(_LOOKED_IN_VAIN.search(error) and _OF_THE_DRIVER.search(error))
 
 
 def _refuses_a_version(error: str, others: Collection[str]) -> bool:

@@ -112,9 +112,13 @@ def _failures_that_leave_nothing(outcomes: Sequence[Outcome]) -> List[str]:
 
 def _why_it_should_import(package: Package, errors: List[str], stack: Stack) -> Optional[str]:
     misfit = causes.misfit(errors, stack.modules, set(stack.names) - {canonical(package.name)})
-    if misfit is None and (package.name in stack.conflicts or canonical(package.name) in stack.shipped):
+    if misfit:
+        return misfit
+    if package.name in stack.conflicts and not causes.ended_python(errors):
         return errors[0]
-    return misfit
+    if canonical(package.name) in stack.shipped:
+        return errors[0]
+    return None
 
 
 def _introduction(package: Package, stack: Stack) -> str:

@@ -91,7 +91,8 @@ def main() -> None:
         imports.update({module: not errors for module, errors in outcome.imports.items()})
     (job.OUTPUT / "imports.json").write_text(json.dumps(imports, sort_keys=True))
     log_steps(outcomes)
-    faults = faults_of_python(imports) + faults_of_packages(outcomes, conflicts_among(present))
+    # Never both, as a known issue of the Python would then excuse the packages too.
+    faults = faults_of_packages(outcomes, conflicts_among(present)) or faults_of_python(imports)
     if faults:
         sys.stdout.flush()
         sys.exit("FAILED: " + " Also, ".join(faults))  # not through `verdict`, whose NumPy may be what is broken

@@ -4,7 +4,7 @@ import mmap
 import re
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Optional, Set
+from typing import Collection, Dict, List, NamedTuple, Optional, Set
 
 from container_tests.any_framework.installed import Package
 from container_tests.harness.distributions import canonical
@@ -44,6 +44,8 @@ class Module(NamedTuple):
 
 def modules_of(present: Dict[str, Package]) -> List[Module]:
     """The modules of all the packages. Each compiled file goes with the module that it lies in, or with the first."""
+    foreign = _folders_of_another_python(present.values())
+    present = {key: package for key, package in present.items() if package.site not in foreign}
     names = {key: importable(package) for key, package in present.items()}
     every_name = {name for some in names.values() for name in some}
     found = []
@@ -81,7 +83,7 @@ def compiled_files(package: Package) -> List[str]:
     """The package's libraries and compiled modules, but for its tests', and those that are for another Python."""
     found = []
     for file in package.files:
-        if file.endswith(".py") or _TESTS.search(file):
+        if file.endswith(".py") or _TESTS.search(file) or not (package.site / file).is_file():
             continue
         if ".cpython-" not in file or file.endswith(EXTENSION_SUFFIXES[0]):
             found.append(file)
@@ -92,6 +94,18 @@ def is_extension(file: str) -> bool:
     """Whether a compiled file is named as Python's and torch's extensions are, and not as a library."""
     parts = _module_path(file)
     return parts is not None and not re.fullmatch(r"lib\w*\.so", file.rpartition("/")[2])
+
+
+def _folders_of_another_python(packages: Collection[Package]) -> Set[Path]:
+    """Debian shows its own Python's packages to any other that is installed beside it, as in TensorFlow's images."""
+    some, ours = set(), set()
+    for package in packages:
+        if package.site.match("python3/dist-packages"):
+            if any(".cpython-" in file for file in package.files):
+                some.add(package.site)
+            if any(file.endswith(EXTENSION_SUFFIXES[0]) for file in package.files):
+                ours.add(package.site)
+    return some - ours
 
 
 def _module_path(file: str) -> Optional[List[str]]:
@@ -124,9 +138,9 @@ def _is_private(name: str) -> bool:
 def _on_use(package: Package, name: str, every_name: Set[str]) -> List[str]:
     found = []
     for module, framework in _LOADED_ON_USE.items():
-        if module.startswith(f"{name}.") and framework in every_name:  # noqa: SIM102
-            if module.replace(".", "/") + ".py" in package.files:
-                found.append(module)
+        is_there = module.startswith(f"{name}.") and module.replace(".", "/") + ".py" in package.files
+        if is_there and framework in every_name:
+            found.append(module)
     return found
 
 

@@ -43,9 +43,10 @@ def health(framework: str, processors: Sequence[str], **fields: Any) -> Check:
         framework,
         "health",
         "any_framework/health.py",
-        "Python's compiled standard modules import. A package whose requirements are not met still imports, and "
-        "gets a warning. The framework's numerical libraries load, and give known values.",
+        "Python's compiled standard modules import. [Every installed package](health.md) imports, and its compiled "
+        "files find their libraries. The framework's numerical libraries load, and give known values.",
         processors=processors,
+        timeout=600,  # an image may have a thousand packages, and no bytecode
         first=True,
         **fields,
     )

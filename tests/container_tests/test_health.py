@@ -1,5 +1,6 @@
 """What `health` finds before it turns to the framework. tests/frameworks has the rest."""
 
+import json
 import os
 import subprocess
 import sysconfig
@@ -9,7 +10,7 @@ from pathlib import Path
 import packaging
 import pytest
 
-from tests.container_tests.packages import add_package
+from tests.container_tests.packages import EXTENSION, add_files, add_package, extension, library
 
 ROOT = Path(__file__).parents[2]
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -74,7 +75,7 @@ def test_a_python_built_without_sqlite_and_lzma_fails_and_names_them(site, tmp_p
     ("code", "saying"),
     [
         ("from cloudcore import NEW", "ImportError: cannot import name 'NEW'"),
-        ("import os, signal; os.kill(os.getpid(), signal.SIGSEGV)", "Python ended with code -11"),
+        ("import os, signal; os.kill(os.getpid(), signal.SIGSEGV)", "Python crashed with SIGSEGV"),
     ],
 )
 def test_a_conflict_that_breaks_an_import_fails_and_names_both_packages(site, code, saying):
@@ -102,3 +103,204 @@ def test_requirements_that_cannot_be_compared_are_a_warning(site):
     _, [warning] = run_health(site)
 
     assert "requirements were not compared" in warning
+
+
+GOT_TO_THE_FRAMEWORK = "ModuleNotFoundError: No module named 'torch'"
+
+
+def imports_of(site):
+    return json.loads((site.parent / "imports.json").read_text())
+
+
+def add_opencv(site, needs=None, requires=()):
+    """Laid out as the real one: the module has another name than the package, and a folder holds its libraries."""
+    files = {
+        "cv2/__init__.py": "from . import native",
+        f"cv2/native{EXTENSION}": extension("native", needs=needs),
+        "opencv_python_headless.libs/libpng-1a2b.so": library(),
+    }
+    add_files(site, "opencv_python_headless", files, requires)
+
+
+def test_a_healthy_opencv_passes_when_it_is_promised_and_when_its_range_is_missed(site):
+    add_package(site, "arrays", "2.3", "")
+    add_opencv(site, requires=["arrays<2.3"])
+
+    last_line, warnings = run_health(site, DLMATRIX_JOB_UNCHECKED="opencv-python-headless")
+
+    assert last_line == GOT_TO_THE_FRAMEWORK
+    assert warnings == ["opencv_python_headless 1.0 requires arrays<2.3, but arrays 2.3 is installed."]
+    assert imports_of(site)["cv2"] is True
+
+
+def test_a_missing_library_is_named_once_with_the_package_that_needs_it(site):
+    add_opencv(site, needs="libGL.so.9")
+    add_package(site, "augment", "1.0", "import cv2")
+    add_package(site, "bystander", "1.0", "")
+
+    failure, _ = run_health(site)
+
+    assert failure == (
+        "FAILED: opencv_python_headless 1.0: `import cv2` fails: ImportError: libGL.so.9: cannot open shared object "
+        "file: No such file or directory; the same goes for augment."
+    )
+    assert imports_of(site).items() >= {"cv2": False, "augment": False, "bystander": True, "_ssl": True}.items()
+
+
+def test_compiled_files_that_cannot_work_fail_even_where_no_import_reaches_them(site):
+    add_files(site, "crasher", {f"crasher{EXTENSION}": extension("crasher", "*(volatile int *)0 = 1")})
+    add_files(site, "stale", {"stale/__init__.py": "", f"stale/_C{EXTENSION}": extension("_C", "helper()")})
+    add_files(site, "cut", {"cut/__init__.py": "", f"cut/_C{EXTENSION}": b"\x7fELF"})
+    add_files(site, "boost", {"boost/__init__.py": "", "boost/lib/libboost.so": library(needs="libgomp.so.9")})
+    below = {"science/__init__.py": "", "science/fft/__init__.py": "from . import _fft"}
+    add_files(site, "science", {**below, f"science/fft/_fft{EXTENSION}": extension("_fft", needs="libfftw.so.9")})
+
+    failure, _ = run_health(site)
+
+    assert "crasher 1.0: `import crasher` fails: Python crashed with SIGSEGV" in failure
+    assert f"stale 1.0: stale/_C{EXTENSION} does not load" in failure
+    assert "undefined symbol: helper" in failure
+    assert "file too short" in failure
+    assert "boost 1.0: boost/lib/libboost.so does not load: libgomp.so.9: cannot open" in failure
+    assert "science 1.0: `import science.fft` fails: ImportError: libfftw.so.9: cannot open" in failure
+
+
+# The errors are those of real packages.
+BROKEN = {
+    "raise ValueError('numpy.dtype size changed, may indicate binary incompatibility')": "dtype size changed",
+    "print('A module that was compiled using NumPy 1.x cannot be run in\\nNumPy 2.2.6 as')": "in NumPy 2.2.6",
+    "raise TypeError('Descriptors cannot be created directly.')": "Descriptors cannot",
+    "raise RuntimeError('operator torchvision::nms does not exist')": "torchvision::nms",
+    "raise OSError('PortAudio library not found')": "PortAudio",
+    "raise ImportError('Unable to find zbar shared library')": "zbar",
+    "raise ImportError('failed to find libmagic.  Check your installation')": "libmagic",
+    "raise ImportError('Error loading shared library libgomp.so.1: No such file or directory')": "libgomp.so.1",
+    "raise ImportError('core>=2.0 is required for a normal functioning of this module')": "core>=2.0",
+    "from core import removed": "cannot import name 'removed'",
+    "import core; core.tril": "no attribute 'tril'",
+    "import core.functional_tensor": "No module named 'core.functional_tensor'",
+    "issubclass(1, int)": "issubclass() arg 1 must be a class",
+    "import os; os.abort()": "SIGABRT",
+}
+
+
+def test_each_failure_that_is_never_innocent_is_named(site):
+    add_package(site, "core", "1.0", "")
+    for number, code in enumerate(BROKEN):
+        add_package(site, f"broken{number}", "1.0", code)
+
+    failure, warnings = run_health(site)
+
+    said = {fault.split()[0]: fault for fault in failure.removeprefix("FAILED: ").split(" Also, ")}
+    for number, cause in enumerate(BROKEN.values()):
+        assert cause in said[f"broken{number}"]
+    assert warnings == []
+
+
+INNOCENT = [
+    "import an_optional_package",
+    "try: import absent\nexcept ImportError: raise ImportError('Install the extra: pip install this[plots]')",
+    "absent = None\nclass Layer(absent.Module): pass",
+    "raise RuntimeError('Found no NVIDIA driver on your system.')",
+    "raise ImportError('Could not find libcuda.so.1')",
+    "raise OSError('NVML Shared Library Not Found')",
+    "import os; print('No Gaudi device found', flush=True); os.abort()",
+    "import os; os.environ['SETTINGS_OF_AN_APPLICATION']",
+    "raise ImportError('win32 only')",
+    "import sys; sys.exit('usage: tool FILE')",
+    "input()",
+]
+
+
+def test_a_module_that_wants_an_option_or_hardware_is_only_a_warning(site):
+    for number, code in enumerate(INNOCENT):
+        add_package(site, f"innocent{number}", "1.0", code)
+    add_files(site, "kernels", {f"kernels{EXTENSION}": extension("kernels", needs="libnvidia-absent.so.1")})
+
+    last_line, warnings = run_health(site)
+
+    assert last_line == GOT_TO_THE_FRAMEWORK
+    assert len(warnings) == len(INNOCENT) + 1
+    assert imports_of(site)["kernels"] is False
+
+
+def test_what_is_promised_has_to_import_for_any_reason(site):
+    add_package(site, "frames", "1.0", "import an_optional_package")
+
+    failure, _ = run_health(site, DLMATRIX_JOB_UNCHECKED="frames")
+
+    assert failure.startswith("FAILED: the image ships frames, but `import frames` fails: ModuleNotFoundError")
+
+
+def test_plug_ins_strays_and_libraries_that_another_package_holds_are_no_fault(site):
+    add_files(site, "runtime", {"runtime/lib/libheld.so.1": library(name="libheld.so.1")})
+    files = {
+        "jit/__init__.py": "",
+        f"jit/_core{EXTENSION}": extension("_core", needs="libheld.so.1"),
+        f"jit/tbbpool{EXTENSION}": extension("tbbpool", needs="libtbb.so.99"),
+        "jit/plugins/libhosted.so": library("int helper(void); int run(void) { return helper(); }"),
+        "jit/plugins/libcrash.so": library("__attribute__((constructor)) void start(void) { __builtin_trap(); }"),
+        "jit_for_gdb.py": "import gdb",
+        "examples/train.py": "import os; os.abort()",
+    }
+    add_files(site, "jit", files)
+
+    last_line, [warning] = run_health(site)
+
+    assert last_line == GOT_TO_THE_FRAMEWORK
+    assert warning.startswith(f"jit 1.0 imports, but its jit/tbbpool{EXTENSION} does not load: libtbb.so.99")
+
+
+def test_an_extension_may_need_its_framework_imported_first(site):
+    loads = "import ctypes; ctypes.CDLL(__path__[0] + '/lib/libc10.so')"
+    add_files(site, "torch", {"torch/__init__.py": loads, "torch/lib/libc10.so": library(name="libc10.so")})
+    add_files(site, "fused", {f"fused{EXTENSION}": extension("fused", "helper()", needs="libc10.so")})
+
+    last_line, warnings = run_health(site)
+
+    assert (last_line, warnings) == ("ModuleNotFoundError: No module named 'torch.fft'", [])
+    assert imports_of(site)["fused"] is True
+
+
+def test_one_import_does_not_mend_or_break_another(site):
+    add_package(site, "core", "1.0", "OLD = 1")
+    add_package(site, "a_meddler", "1.0", "import core; core.NEW = core.OLD; del core.OLD")
+    add_package(site, "new_user", "1.0", "from core import NEW")
+    add_package(site, "old_user", "1.0", "from core import OLD")
+
+    run_health(site)
+
+    assert imports_of(site).items() >= {"a_meddler": True, "new_user": False, "old_user": True}.items()
+
+
+def test_a_module_that_only_fails_in_use_is_tried_beside_its_framework(site):
+    refusal = "raise ValueError('Your currently installed version of Keras is Keras 3, but this is not yet supported')"
+    add_files(site, "transformers", {"transformers/__init__.py": "", "transformers/modeling_tf_utils.py": refusal})
+    add_package(site, "keras", "3.8", "")
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [])
+
+    add_package(site, "tensorflow", "2.18", "")
+    failure, _ = run_health(site)
+
+    assert failure.startswith("FAILED: transformers 1.0: `import transformers.modeling_tf_utils` fails: ValueError")
+
+
+@pytest.mark.parametrize(("folder", "fails"), [("python3/dist-packages", False), ("python3.11/site-packages", True)])
+def test_a_package_for_another_python_fails_unless_it_is_the_systems(site, folder, fails):
+    other = site.parent / folder
+    files = {"gi/__init__.py": "from . import _gi", "gi/_gi.cpython-35m-x86_64-linux-gnu.so": extension("_gi")}
+    add_files(other, "PyGObject", files)
+
+    last_line, _ = run_health(site, PYTHONPATH=os.pathsep.join(map(str, [ROOT, site, other])))
+
+    assert last_line.startswith("FAILED: PyGObject 1.0: `import gi` fails" if fails else GOT_TO_THE_FRAMEWORK)
+
+
+def test_a_module_with_no_metadata_is_examined(site):
+    other = site.parent / "site-packages"
+    other.mkdir()
+    (other / f"cv2{EXTENSION}").write_bytes(extension("cv2", needs="libGL.so.9"))
+
+    failure, _ = run_health(site, PYTHONPATH=os.pathsep.join(map(str, [ROOT, site, other])))
+
+    assert failure.startswith("FAILED: cv2: `import cv2` fails: ImportError: libGL.so.9")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from container_tests.any_framework import installed
+from container_tests.any_framework import installed, modules
 from tests.container_tests.packages import add_package
 
 
@@ -18,7 +18,7 @@ def site(tmp_path, monkeypatch):
 
 
 def conflicts():
-    return [str(conflict) for conflict in installed.conflicts()]
+    return [str(conflict) for conflict in installed.conflicts(installed.packages())]
 
 
 def test_a_conflict_names_both_packages(site):
@@ -77,24 +77,28 @@ def test_what_an_interrupted_install_left_is_passed_over(site):
 
 
 @pytest.mark.parametrize(
-    ("name", "files", "modules"),
+    ("name", "files", "names"),
     [
-        ("cloud-sdk", ["cloud_sdk/__init__.py", "other/a.py"], ["cloud_sdk"]),
+        ("cloud-sdk", ["cloud_sdk/__init__.py", "cloud_sdk/a.py", "other/__init__.py"], ["cloud_sdk", "other"]),
+        ("opencv-python", ["cv2/__init__.py", "cv2/cv2.abi3.so", "opencv_python.libs/libpng-1a2b.so"], ["cv2"]),
+        ("protobuf", ["google/protobuf/__init__.py", "google/_upb/_message.abi3.so"], ["google.protobuf"]),
+        ("cudnn", ["nvidia/cudnn/lib/libcudnn.so", "nvidia/cudnn/lib/libcudnn.so.9"], []),
+        ("careless", ["careless.py", "setup.py", "examples/train.py", "docs/conf.py"], ["careless"]),
         ("PyYAML", ["yaml/__init__.py", "_yaml/__init__.py", "tests/a.py", "../../bin/tool.py"], ["yaml"]),
         ("fast", ["speed.cpython-311-x86_64-linux-gnu.so"], ["speed"]),
         ("data", ["share/table.txt"], []),
     ],
 )
-def test_the_modules_that_users_import(site, name, files, modules):
+def test_the_modules_that_users_import(site, name, files, names):
     add_package(site, name, "1", files=files)
 
     [package] = installed.packages().values()
-    assert package.modules() == modules
+    assert modules.importable(package) == names
 
 
 @given(version=st.integers(0, 5), bound=st.integers(0, 5))
 def test_a_conflict_is_reported_exactly_when_the_bound_is_missed(version, bound):
-    present = {"core": installed.Package("core", str(version), [], Path())}
+    present = {"core": installed.Package("core", str(version), [], Path(), [])}
 
     unmet = installed.why_unmet(f"core>={bound}", packaging.requirements.Requirement, present)
     assert bool(unmet) == (version < bound)

@@ -11,6 +11,7 @@ from uv import find_uv_bin
 
 from container_tests.harness.pip_config import uv_variables
 from tests.frameworks.product import environment
+from tests.frameworks.stacks import Stack
 
 
 def uv(*arguments):
@@ -40,7 +41,8 @@ class LargeStack:
         return folder
 
     def build(self, folder):
-        uv("venv", "--clear", "--python", self.python_version, folder)
+        python = Stack(f"=={self.python_version}.*", ("packaging",)).python()
+        uv("venv", "--clear", "--python", python.resolve(), folder)
         options = []
         if self.day:
             # A local folder's wheels have no date.
@@ -53,7 +55,7 @@ class LargeStack:
         if remove:
             uv("pip", "uninstall", "--python", folder, *remove.split())
         if install:
-            uv("pip", "install", "--python", folder, "--no-deps", *install.split())
+            uv("pip", "install", "--python", folder, "--no-deps", "--no-build", *install.split())
         return folder
 
 

@@ -1,18 +1,26 @@
 """Packages with compiled code, each build of which fits one build of torch."""
 
+import re
 from typing import ContextManager, Optional
 
 import torch
 
 from container_tests.common.verdict import explained
 
+# How compiled code fails beside another torch. Any other error says for itself what is wrong.
+_OF_ANOTHER_BUILD = re.compile(
+    r"undefined symbol|Symbol not found|operator \w+::\w+ does not exist|compiled with different"
+    r"|lib(torch|c10|cudart)[\w.]*: cannot open shared object file|module '\w+' has no attribute 'extension'"
+    r"|Cannot find DGL C\+\+ \w+ library"
+)
+
 
 def loading(package: str) -> ContextManager[None]:
     """Wraps the package's import, so that a failure names the likely cause."""
 
     def explain(error: Exception) -> Optional[str]:
-        if isinstance(error, ModuleNotFoundError):
-            return None  # it says all that there is to say
+        if not _OF_ANOTHER_BUILD.search(str(error)):
+            return None
         return (
             f"{package} does not load beside torch {torch.__version__}. Install the build of {package} that was made "
             f"for this torch, from the same index. The error is {type(error).__name__}: {error}"
