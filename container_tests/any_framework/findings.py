@@ -90,7 +90,8 @@ def _of_imports(outcomes: Sequence[Outcome], stack: Stack) -> List[Finding]:
                 what = f"{_introduction(package, stack)}`import {name}` fails"
                 return [Finding(package, True, what, in_one_line(cause), outcome.output)]
             if name in needed:
-                warnings.append(Finding(package, False, f"{package}: `import {name}` fails", in_one_line(errors[0])))
+                what = f"{package}: `import {name}` fails"
+                warnings.append(Finding(package, False, what, in_one_line(errors[0]), outcome.output))
         notice = causes.survived(outcome.output)
         if notice:
             what = f"{_introduction(package, stack)}`import {outcome.module.name}` says"

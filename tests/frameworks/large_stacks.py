@@ -3,14 +3,16 @@
 import hashlib
 import os
 import subprocess
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 from uv import find_uv_bin
 
 from container_tests.harness.pip_config import uv_variables
-from tests.frameworks.product import environment
+from tests.frameworks.product import environment, run_cell
 from tests.frameworks.stacks import Stack
 
 
@@ -49,14 +51,16 @@ class LargeStack:
             options = ["--exclude-newer", self.day, "--exclude-newer-package", "torch=false"]
         uv("pip", "install", "--python", folder, *options, *self.packages.split())
 
-    def changed(self, folder, install="", remove=""):
-        """A copy, made of hard links, in which packages were changed with no regard for the others."""
-        subprocess.run(["cp", "-al", self.folder(), folder], check=True)
-        if remove:
-            uv("pip", "uninstall", "--python", folder, *remove.split())
-        if install:
-            uv("pip", "install", "--python", folder, "--no-deps", "--no-build", *install.split())
-        return folder
+    def health(self, results, *changes):
+        """Runs the check. The changes are made in a copy, which is of hard links and so lies beside the original."""
+        folder = self.folder()
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            if changes:
+                subprocess.run(["cp", "-al", folder, f"{scratch}/copy"], check=True)
+                folder = Path(scratch, "copy")
+            for change in changes:
+                change(folder)
+            return run_cell(results, self.cell, "--check", "health", python=folder / "bin/python", offline=True)
 
 
 class CondaStack(LargeStack):
@@ -66,6 +70,37 @@ class CondaStack(LargeStack):
         command = ["micromamba", "create", "--yes", "--quiet", "--no-pyc", "--prefix", os.fspath(folder)]
         command += ["--override-channels", "--channel", "conda-forge", f"python={self.python_version}"]
         subprocess.run([*command, *self.packages.split()], check=True)
+
+
+def installing(requirement):
+    """A change that has no regard for the other packages."""
+    return lambda folder: uv("pip", "install", "--python", folder, "--no-deps", "--no-build", requirement)
+
+
+def removing(name):
+    return lambda folder: uv("pip", "uninstall", "--python", folder, name)
+
+
+def rewriting(pattern, rewrite):
+    def change(folder):
+        paths = {path.resolve() for path in folder.glob(f"lib/python3*/site-packages/{pattern}")}
+        assert paths, pattern
+        for path in paths:
+            contents = rewrite(path.read_bytes())
+            path.unlink()  # the original has the same file
+            path.write_bytes(contents)
+
+    return change
+
+
+def losing(library, pattern):
+    """This machine has the library, so the files are made to ask for a version 9 of it, which no machine has."""
+    return rewriting(pattern, lambda contents: contents.replace(library.encode(), f"{library[:-1]}9".encode()))
+
+
+def cutting_short(pattern):
+    """As a full disk leaves a file."""
+    return rewriting(pattern, lambda contents: contents[:20])
 
 
 _SCIPY_NOTEBOOK = (
@@ -80,7 +115,7 @@ STACKS = {
     # After Kaggle's image, which has three frameworks.
     "kaggle": LargeStack(
         "pytorch-2.13-cpu-single",
-        f"torch==2.13.0 tensorflow-cpu==2.20.0 tf-keras jax flax optax {_SCIPY_NOTEBOOK} xgboost-cpu lightgbm catboost "
+        f"torch==2.13.0 tensorflow==2.20.0 tf-keras jax flax optax {_SCIPY_NOTEBOOK} xgboost-cpu lightgbm catboost "
         "optuna shap plotly polars pyarrow duckdb nltk spacy gensim opencv-python-headless librosa geopandas folium "
         "transformers datasets lightning torchmetrics imbalanced-learn category-encoders umap-learn wordcloud "
         "google-cloud-storage google-cloud-bigquery boto3 pymongo lxml networkx onnx pytest xarray pip setuptools<81",
@@ -94,7 +129,7 @@ STACKS = {
     # The same for TensorFlow, in the last days when Transformers had its models.
     "hugging face on tensorflow": LargeStack(
         "tensorflow-2.18-cpu-single",
-        "tensorflow-cpu==2.18.0 tf-keras transformers==4.49.0 datasets evaluate sentencepiece tensorflow-probability "
+        "tensorflow==2.18.0 tf-keras transformers==4.49.0 datasets evaluate sentencepiece tensorflow-probability "
         "tensorflow-datasets scikit-learn pandas pillow soundfile boto3 setuptools",
         day="2025-03-01",
     ),

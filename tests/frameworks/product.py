@@ -71,6 +71,7 @@ def run_cell(
     on_path=(),
     env=None,
     kind=None,
+    offline=False,
 ):
     """Run a cell on this machine. `kind` becomes the run's id, by which tools/record.py tells what it proves."""
     results = Path(tempfile.mkdtemp(dir=folder))
@@ -89,6 +90,8 @@ def run_cell(
 
     command = [sys.executable, "-m", "nox", "-f", noxfile, "-s", cell, "--", "--on", "local"]
     command += ["--results", results, "--run-id", kind or usual_kind, *options]
+    if offline:  # some packages look for their own updates when they are imported
+        command = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *command]
     nox = subprocess.run(command, cwd=results, env=environment(**variables), capture_output=True, text=True)
     found = list(results.rglob("result.json"))
     assert len(found) == 1, nox.stdout + nox.stderr

@@ -55,6 +55,17 @@ def test_a_package_that_is_installed_and_does_not_load_fails(package, error, sit
 
 
 @pytest.mark.lab
+def test_an_error_that_is_not_of_compiled_code_is_not_blamed_on_the_build(site):
+    refusal = "huggingface-hub<1.0 is required for a normal functioning of this module"
+    add_package(site, "torchvision", "1.0", f"raise ImportError({refusal!r})")
+
+    outcome = run_cell(site.parent, CELL, "--check", "torchvision", on_path=[site], kind="sabotaged")
+
+    assert_failed(outcome, "torchvision", refusal)
+    assert "made for this torch" not in outcome.log("torchvision")
+
+
+@pytest.mark.lab
 @pytest.mark.parametrize(("name", "status"), [("OLD", "passed"), ("NEW", "failed")])
 def test_a_conflict_is_a_warning_until_it_breaks_an_import(name, status, site):
     add_package(site, "cloudcore", "1.0", "OLD = 1")
