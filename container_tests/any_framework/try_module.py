@@ -5,6 +5,7 @@ as what is already loaded can change how an import goes.
 """
 
 import binascii
+import gc
 import importlib
 import json
 import marshal
@@ -90,6 +91,7 @@ def main(folder: str) -> None:
     process = os.getpid()
     with open(f"{folder}/request.json", encoding="ascii") as file:
         request = json.load(file)
+    gc.set_threshold(200_000)  # imports make little garbage, and spend a tenth of their time looking for it
     share_bytecode(request["bytecode"])
     for module in request["first"]:
         import_errors(module)
