@@ -10,6 +10,8 @@ from container_tests.any_framework.modules import is_extension
 from container_tests.harness.distributions import canonical
 
 _LONGEST_ERROR = 400
+# As they are published, these have compiled modules for libraries that few people install.
+_WITH_OPTIONAL_PARTS = ("numba", "torch")
 _FRAME = re.compile(r'File "(/[^"]+)", line')
 
 
@@ -33,6 +35,7 @@ class Stack(NamedTuple):
     shipped: Collection[str]  # the canonical names of those that the image promises
     modules: Collection[str]
     names: Collection[str]  # that an error may call a package by
+    brought: Collection[str]  # the canonical names of those that another requires
 
 
 def findings_of(outcomes: Sequence[Outcome], conflicts: Sequence[Conflict], shipped: Collection[str]) -> List[Finding]:
@@ -42,7 +45,8 @@ def findings_of(outcomes: Sequence[Outcome], conflicts: Sequence[Conflict], ship
         by_package.setdefault(outcome.module.package.name, []).append(outcome)
     modules = {outcome.module.name for outcome in outcomes}
     names = set(map(canonical, [*by_package, *modules]))
-    stack = Stack({conflict.package.name: conflict for conflict in conflicts}, shipped, modules, names)
+    brought = {name for outcome in outcomes for name in outcome.module.package.needs}
+    stack = Stack({conflict.package.name: conflict for conflict in conflicts}, shipped, modules, names, brought)
     found = []
     for name, own in sorted(by_package.items()):
         some = _of_imports(own, stack)
@@ -89,7 +93,8 @@ def _of_imports(outcomes: Sequence[Outcome], stack: Stack) -> List[Finding]:
             if cause:
                 what = f"{_introduction(package, stack)}`import {name}` fails"
                 return [Finding(package, True, what, in_one_line(cause), outcome.output)]
-            if name in needed:
+            # One that came with another is that one's affair. TensorFlow 2.12 brings a JAX that has no jaxlib.
+            if name in needed and canonical(package.name) not in stack.brought:
                 what = f"{package}: `import {name}` fails"
                 warnings.append(Finding(package, False, what, in_one_line(errors[0]), outcome.output))
         notice = causes.survived(outcome.output)
@@ -150,7 +155,7 @@ def _of_files(outcomes: Sequence[Outcome]) -> List[Finding]:
     broken = [file for file in main if file in lacking]
     if broken == main:
         return [Finding(package, True, f"{package}: {broken[0]} does not load", lacking[broken[0]])]
-    if broken and extensions:
+    if broken and extensions and canonical(package.name) not in _WITH_OPTIONAL_PARTS:
         return [Finding(package, False, f"{package} imports, but its {broken[0]} does not load", lacking[broken[0]])]
     return []
 

@@ -34,6 +34,11 @@ class Package(NamedTuple):
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
 
+    @property
+    def needs(self) -> List[str]:
+        """The canonical names of the packages that it brings with it."""
+        return [canonical(re.split(r"[^\w.-]", text)[0]) for text in self.requirements if "extra" not in text]
+
 
 class Conflict(NamedTuple):
     """A package, with a phrase for each of its requirements that is not met."""

@@ -16,9 +16,11 @@ _STRAYS = {
     *("noxfile", "samples", "scripts", "setup", "share", "sitecustomize", "testing", "tools", "usercustomize"),
 }
 # These packages import next to nothing until they are used. Each module here is what all use of its package goes
-# through, beside the framework that is named.
+# through, if the module beside it is installed.
 _LOADED_ON_USE = {
+    "PIL.Image": "PIL",
     "diffusers.pipelines.pipeline_utils": "torch",
+    "lxml.etree": "lxml",
     "transformers.modeling_tf_utils": "tensorflow",
     "transformers.modeling_utils": "torch",
 }
@@ -137,9 +139,10 @@ def _is_private(name: str) -> bool:
 
 def _on_use(package: Package, name: str, every_name: Set[str]) -> List[str]:
     found = []
-    for module, framework in _LOADED_ON_USE.items():
-        is_there = module.startswith(f"{name}.") and module.replace(".", "/") + ".py" in package.files
-        if is_there and framework in every_name:
+    for module, companion in _LOADED_ON_USE.items():
+        if not module.startswith(f"{name}.") or companion not in every_name:
+            continue
+        if module.split(".") in map(_module_path, package.files):
             found.append(module)
     return found
 

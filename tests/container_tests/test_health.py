@@ -152,6 +152,11 @@ def test_compiled_files_that_cannot_work_fail_even_where_no_import_reaches_them(
     add_files(site, "stale", {"stale/__init__.py": "", f"stale/_C{EXTENSION}": extension("_C", "helper()")})
     add_files(site, "cut", {"cut/__init__.py": "", f"cut/_C{EXTENSION}": b"\x7fELF"})
     add_files(site, "boost", {"boost/__init__.py": "", "boost/lib/libboost.so": library(needs="libgomp.so.9")})
+    imaging = {
+        f"PIL/_imaging{EXTENSION}": extension("_imaging", needs="libjpeg.so.9"),
+        f"PIL/_math{EXTENSION}": library(),
+    }
+    add_files(site, "pillow", {"PIL/__init__.py": "", "PIL/Image.py": "from . import _imaging", **imaging})
     below = {"science/__init__.py": "", "science/fft/__init__.py": "from . import _fft"}
     add_files(site, "science", {**below, f"science/fft/_fft{EXTENSION}": extension("_fft", needs="libfftw.so.9")})
 
@@ -160,6 +165,7 @@ def test_compiled_files_that_cannot_work_fail_even_where_no_import_reaches_them(
     assert "crasher 1.0: `import crasher` fails: Python crashed with SIGSEGV" in failure
     assert f"stale 1.0: stale/_C{EXTENSION} does not load" in failure
     assert "undefined symbol: helper" in failure
+    assert "pillow 1.0: `import PIL.Image` fails: ImportError: libjpeg.so.9: cannot open" in failure
     assert "file too short" in failure
     assert "boost 1.0: boost/lib/libboost.so does not load: libgomp.so.9: cannot open" in failure
     assert "science 1.0: `import science.fft` fails: ImportError: libfftw.so.9: cannot open" in failure
@@ -222,6 +228,14 @@ def test_a_module_that_wants_an_option_or_hardware_is_only_a_warning(site):
     assert last_line == GOT_TO_THE_FRAMEWORK
     assert len(warnings) == len(INNOCENT) + 1
     assert imports_of(site)["kernels"] is False
+
+
+def test_a_package_that_only_came_with_another_and_is_not_used_gets_no_warning(site):
+    add_package(site, "converter", "1.0", "import its_optional_backend")
+    add_package(site, "framework", "1.0", "", requires=["Converter>=1"])
+
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [])
+    assert imports_of(site)["converter"] is False
 
 
 def test_what_is_promised_has_to_import_for_any_reason(site):
