@@ -142,9 +142,11 @@ def _of_files(outcomes: Sequence[Outcome]) -> List[Finding]:
         return []
     package = outcomes[0].module.package
     extensions = list(filter(is_extension, files))
+    # Some packages have a build for each version of a library, and choose among them.
+    working = {_without_version(file) for file, errors in files.items() if not errors}
     lacking = {}
     for file, errors in files.items():
-        if not errors or causes.wants_hardware(errors):
+        if _without_version(file) in working or causes.wants_hardware(errors):
             continue
         error = in_one_line(errors[0])
         if causes.missing_library(error):
@@ -158,6 +160,10 @@ def _of_files(outcomes: Sequence[Outcome]) -> List[Finding]:
     if broken and extensions and canonical(package.name) not in _WITH_OPTIONAL_PARTS:
         return [Finding(package, False, f"{package} imports, but its {broken[0]} does not load", lacking[broken[0]])]
     return []
+
+
+def _without_version(file: str) -> str:
+    return re.sub(r"\d+", "", file)
 
 
 def _distance_from_error(finding: Finding) -> int:

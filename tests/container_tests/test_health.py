@@ -254,6 +254,8 @@ def test_plug_ins_strays_and_libraries_that_another_package_holds_are_no_fault(s
         f"jit/tbbpool{EXTENSION}": extension("tbbpool", needs="libtbb.so.99"),
         "jit/plugins/libhosted.so": library("int helper(void); int run(void) { return helper(); }"),
         "jit/plugins/libcrash.so": library("__attribute__((constructor)) void start(void) { __builtin_trap(); }"),
+        "jit/tf2_12/ops.so": extension("ops", "helper()"),
+        "jit/tf2_13/ops.so": extension("ops"),
         "jit_for_gdb.py": "import gdb",
         "examples/train.py": "import os; os.abort()",
     }

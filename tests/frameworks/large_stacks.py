@@ -136,9 +136,9 @@ STACKS = {
     # After Google's image for TensorFlow, from before NumPy 2 and Keras 3.
     "tensorflow of 2023": LargeStack(
         "tensorflow-2.12-cpu-single",
-        "tensorflow==2.12.1 tensorflow-hub tensorflow-datasets tensorflow-probability<0.21 tensorflow-addons "
-        "tensorflow-text==2.12.1 google-cloud-aiplatform google-cloud-storage google-cloud-bigquery jupyterlab pandas "
-        "scikit-learn matplotlib opencv-python-headless pyarrow pip setuptools",
+        "tensorflow==2.12.1 tensorflow-hub tensorflow-datasets tensorflow-probability<0.21 "
+        "tensorflow-addons==0.20.0 tensorflow-text==2.12.1 google-cloud-aiplatform google-cloud-storage "
+        "google-cloud-bigquery jupyterlab pandas scikit-learn matplotlib opencv-python-headless pyarrow pip setuptools",
         day="2023-08-01",
         python_version="3.10",
     ),

@@ -17,6 +17,7 @@ NEW_JINJA = installing("flask==1.1.4"), "`import flask` fails: ImportError: cann
 NO_TF_KERAS = removing("tf-keras"), "Keras 3, but this is not yet supported in Transformers"
 OLD_DATASETS = installing("datasets==2.14.4"), "module 'pyarrow' has no attribute 'PyExtensionType'"
 OTHER_TORCH = installing("torchvision==0.21.0"), "operator torchvision::nms does not exist"
+OTHER_TENSORFLOW = installing("tensorflow-addons==0.21.0"), "_distort_image_ops.so: undefined symbol"
 CUT_H5PY = cutting_short("h5py/_errors.*.so"), "file too short"
 CUT_SENTENCEPIECE = cutting_short("sentencepiece/*.so"), "file too short"
 
@@ -25,7 +26,7 @@ BREAKS = {
     "kaggle": [FOR_PROTOBUF_3, NO_LIBGOMP, OLD_DATASETS],
     "hugging face": [FOR_PROTOBUF_3, OLD_DATASETS, CUT_SENTENCEPIECE],
     "hugging face on tensorflow": [NO_TF_KERAS, FOR_PROTOBUF_3, CUT_SENTENCEPIECE],
-    "tensorflow of 2023": [FOR_PROTOBUF_3, NO_MARKUPSAFE, CUT_H5PY],
+    "tensorflow of 2023": [FOR_PROTOBUF_3, NO_MARKUPSAFE, OTHER_TENSORFLOW],
     "jax": [FOR_NUMPY_1, FOR_PROTOBUF_3, CUT_SENTENCEPIECE],
     "cuda": [OTHER_TORCH, FOR_NUMPY_1, NO_MARKUPSAFE],
     "serving": [FOR_NUMPY_1, FOR_PROTOBUF_3, NEW_JINJA],
