@@ -82,6 +82,15 @@ def never_innocent(errors: Sequence[str]) -> Optional[str]:
     return None
 
 
+def wants_its_host(file: str, error: str) -> bool:
+    """Whether a file is a plug-in, which takes C functions from the program that loads it.
+
+    A compiled module has Python's tag in its name, and what a framework's operators take from it is C++.
+    """
+    is_bare = file.rpartition("/")[2].count(".") == 1
+    return is_bare and bool(re.search(r"undefined symbol: (?!_Z|_?Py)", error))
+
+
 def survived(output: str) -> Optional[str]:
     """What an import that went well has printed about being built for another NumPy."""
     found = _SURVIVED.search(output)

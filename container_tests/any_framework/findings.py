@@ -149,6 +149,8 @@ def _of_files(outcomes: Sequence[Outcome]) -> List[Finding]:
         if _without_version(file) in working or causes.wants_hardware(errors):
             continue
         error = in_one_line(errors[0])
+        if causes.wants_its_host(file, error):
+            continue
         if causes.missing_library(error):
             lacking[file] = error
         elif file in extensions and causes.never_innocent(errors) and not causes.ended_python(errors):

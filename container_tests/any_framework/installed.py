@@ -126,11 +126,10 @@ def _package_at(path: Path) -> Optional[Package]:
 
 def _files_listed(metadata: Path, name: str) -> List[str]:
     """A package's code, by its RECORD. An egg has none, nor has much of conda and Debian."""
-    files = []
-    for row in csv.reader(filter(None, _read(metadata / "RECORD").splitlines())):
-        if _CODE.search(row[0]) and not row[0].startswith(("..", "/", "__editable__")):
-            files.append(row[0])
-    if files:
+    listed = [row[0] for row in csv.reader(filter(None, _read(metadata / "RECORD").splitlines()))]
+    files = [file for file in listed if _CODE.search(file) and not file.startswith(("..", "/", "__editable__"))]
+    is_editable = not files and any(file.endswith(".pth") for file in listed)
+    if listed and not is_editable:
         return files
     for top in _read(metadata / "top_level.txt").split() or [canonical(name).replace("-", "_")]:
         files += _files_of(metadata.parent, top) or _files_elsewhere(top)

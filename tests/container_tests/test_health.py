@@ -106,6 +106,7 @@ def test_requirements_that_cannot_be_compared_are_a_warning(site):
 
 
 GOT_TO_THE_FRAMEWORK = "ModuleNotFoundError: No module named 'torch'"
+OPERATOR = "int _ZN4absl6StatusEv(void); int run(void) { return _ZN4absl6StatusEv(); }"
 
 
 def imports_of(site):
@@ -157,6 +158,7 @@ def test_compiled_files_that_cannot_work_fail_even_where_no_import_reaches_them(
         f"PIL/_math{EXTENSION}": library(),
     }
     add_files(site, "pillow", {"PIL/__init__.py": "", "PIL/Image.py": "from . import _imaging", **imaging})
+    add_files(site, "addons", {"addons/__init__.py": "", "addons/_image_ops.so": library(OPERATOR)})
     below = {"science/__init__.py": "", "science/fft/__init__.py": "from . import _fft"}
     add_files(site, "science", {**below, f"science/fft/_fft{EXTENSION}": extension("_fft", needs="libfftw.so.9")})
 
@@ -166,6 +168,7 @@ def test_compiled_files_that_cannot_work_fail_even_where_no_import_reaches_them(
     assert f"stale 1.0: stale/_C{EXTENSION} does not load" in failure
     assert "undefined symbol: helper" in failure
     assert "pillow 1.0: `import PIL.Image` fails: ImportError: libjpeg.so.9: cannot open" in failure
+    assert "addons/_image_ops.so: undefined symbol: _ZN4absl" in failure
     assert "file too short" in failure
     assert "boost 1.0: boost/lib/libboost.so does not load: libgomp.so.9: cannot open" in failure
     assert "science 1.0: `import science.fft` fails: ImportError: libfftw.so.9: cannot open" in failure
@@ -254,8 +257,9 @@ def test_plug_ins_strays_and_libraries_that_another_package_holds_are_no_fault(s
         f"jit/tbbpool{EXTENSION}": extension("tbbpool", needs="libtbb.so.99"),
         "jit/plugins/libhosted.so": library("int helper(void); int run(void) { return helper(); }"),
         "jit/plugins/libcrash.so": library("__attribute__((constructor)) void start(void) { __builtin_trap(); }"),
-        "jit/tf2_12/ops.so": extension("ops", "helper()"),
-        "jit/tf2_13/ops.so": extension("ops"),
+        "jit/plugins/bootstrap_pmix.so": library("int PMIx_Init(void); int run(void) { return PMIx_Init(); }"),
+        "jit/tf2_12/ops.so": library(OPERATOR),
+        "jit/tf2_13/ops.so": library(),
         "jit_for_gdb.py": "import gdb",
         "examples/train.py": "import os; os.abort()",
     }

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from container_tests.any_framework import installed, modules
-from tests.container_tests.packages import add_package
+from tests.container_tests.packages import add_files, add_package
 
 
 @pytest.fixture
@@ -94,6 +94,22 @@ def test_the_modules_that_users_import(site, name, files, names):
 
     [package] = installed.packages().values()
     assert modules.importable(package) == names
+
+
+def test_a_package_of_headers_is_not_given_the_code_in_its_folder(site):
+    add_files(site, "nvshmem", {"nvidia/lib/bootstrap.so": ""})
+    add_files(site, "cccl", {"nvidia/include/cub.h": ""})
+    (site / "cccl-1.0.dist-info/top_level.txt").write_text("nvidia")
+
+    assert installed.packages()["cccl"].files == []
+
+
+def test_an_editable_package_is_found_where_its_code_is(site):
+    add_files(site, "my-library", {"__editable__.my_library.pth": "source", "source/my_library/__init__.py": ""})
+    (site / "my-library-1.0.dist-info/RECORD").write_text("__editable__.my_library.pth,,")
+    sys.path.append(str(site / "source"))
+
+    assert modules.importable(installed.packages()["my-library"]) == ["my_library"]
 
 
 @given(version=st.integers(0, 5), bound=st.integers(0, 5))

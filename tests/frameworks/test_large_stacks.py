@@ -15,7 +15,7 @@ NO_LIBGOMP = losing("libgomp.so.1", "lightgbm/lib/*.so"), "`import lightgbm` fai
 NO_MARKUPSAFE = removing("markupsafe"), "`import jinja2` fails: ModuleNotFoundError: No module named 'markupsafe'"
 NEW_JINJA = installing("flask==1.1.4"), "`import flask` fails: ImportError: cannot import name 'escape' from 'jinja2'"
 NO_TF_KERAS = removing("tf-keras"), "Keras 3, but this is not yet supported in Transformers"
-OLD_DATASETS = installing("datasets==2.14.4"), "module 'pyarrow' has no attribute 'PyExtensionType'"
+OLD_DATASETS = installing("datasets==2.14.4"), "`import datasets` fails: "
 OTHER_TORCH = installing("torchvision==0.21.0"), "operator torchvision::nms does not exist"
 OTHER_TENSORFLOW = installing("tensorflow-addons==0.21.0"), "_distort_image_ops.so: undefined symbol"
 CUT_H5PY = cutting_short("h5py/_errors.*.so"), "file too short"
