@@ -72,9 +72,9 @@ class CondaStack(LargeStack):
         subprocess.run([*command, *self.packages.split()], check=True)
 
 
-def installing(requirement):
+def installing(*requirements):
     """A change that has no regard for the other packages."""
-    return lambda folder: uv("pip", "install", "--python", folder, "--no-deps", "--no-build", requirement)
+    return lambda folder: uv("pip", "install", "--python", folder, "--no-deps", "--no-build", *requirements)
 
 
 def removing(name):

@@ -9,13 +9,13 @@ pytestmark = pytest.mark.frameworks
 
 # A change, and what the failure has to say of it.
 FOR_NUMPY_1 = installing("scikit-learn==1.2.2"), "`import sklearn` fails: ValueError: numpy.dtype size changed"
-FOR_PROTOBUF_3 = installing("tensorboardx==2.4"), "`import tensorboardX` fails: TypeError: Descriptors cannot"
+FOR_PROTOBUF_3 = installing("tensorboardx==2.4", "six"), "`import tensorboardX` fails: TypeError: Descriptors cannot"
 NO_LIBGL = losing("libGL.so.1", "opencv_python.libs/libQt*"), "libGL.so.9: cannot open"
 NO_LIBGOMP = losing("libgomp.so.1", "lightgbm/lib/*.so"), "`import lightgbm` fails: OSError: libgomp.so.9: cannot open"
 NO_MARKUPSAFE = removing("markupsafe"), "`import jinja2` fails: ModuleNotFoundError: No module named 'markupsafe'"
 NEW_JINJA = installing("flask==1.1.4"), "`import flask` fails: ImportError: cannot import name 'escape' from 'jinja2'"
 NO_TF_KERAS = removing("tf-keras"), "Keras 3, but this is not yet supported in Transformers"
-OLD_DATASETS = installing("datasets==2.14.4"), "`import datasets` fails: "
+OLD_DATASETS = installing("datasets==2.14.4"), "`import datasets` fails: ImportError: cannot import name 'HfFolder'"
 OTHER_TORCH = installing("torchvision==0.21.0"), "operator torchvision::nms does not exist"
 OTHER_TENSORFLOW = installing("tensorflow-addons==0.21.0"), "_distort_image_ops.so: undefined symbol"
 CUT_H5PY = cutting_short("h5py/_errors.*.so"), "file too short"
