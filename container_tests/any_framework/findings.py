@@ -153,7 +153,7 @@ def _of_files(outcomes: Sequence[Outcome]) -> List[Finding]:
             continue
         if causes.missing_library(error):
             lacking[file] = error
-        elif file in extensions and causes.never_innocent(errors) and not causes.ended_python(errors):
+        elif file in extensions and causes.never_innocent(errors):
             return [Finding(package, True, f"{package}: {file} does not load", error)]
     main = extensions or list(files)
     broken = [file for file in main if file in lacking]

@@ -87,37 +87,24 @@ class _Importer:
         return causes.missing_library(error) in self._libraries or bool(causes.NO_SYMBOL.search(error))
 
     def _examine_after(self, first: List[str], module: Module) -> Outcome:
-        outcome = self._run(first, module, module.compiled)
-        left = module.compiled
-        # A plug-in may well crash when it is loaded out of turn. That says nothing, and the files after it go on.
-        while left and not any(map(causes.ended_python, outcome.imports.values())):
-            ended_at = [file for file in left if causes.ended_python(outcome.files.get(file, []))]
-            if not ended_at:
-                break
-            left = left[left.index(ended_at[0]) + 1 :]
-            if left:
-                outcome.files.update(self._run(first, module, left).files)
-        return outcome
-
-    def _run(self, first: List[str], module: Module, compiled: List[str]) -> Outcome:
         folder = Path(tempfile.mkdtemp(dir=str(self._scratch)))
         request = {
             "first": first,
             "imports": module.imports,
             "site": str(module.package.site),
-            "compiled": compiled,
-            "libraries": self._libraries if compiled else {},
+            "compiled": module.compiled,
+            "libraries": self._libraries if module.compiled else {},
             "bytecode": str(self._scratch / "bytecode"),
         }
         (folder / "request.json").write_text(json.dumps(request))
         (folder / "steps.jsonl").touch()
         ending = self._wait_for_process(folder)
         steps = dict(map(json.loads, (folder / "steps.jsonl").read_text().splitlines()))
-        unfinished = [step for step in [*module.imports, *compiled] if step not in steps]
+        unfinished = [name for name in module.imports if name not in steps]
         if unfinished and not steps.get(module.name):
             steps[unfinished[0]] = [ending]
         imports = {name: steps[name] for name in module.imports if name in steps}
-        files = {file: steps[file] for file in compiled if steps.get(file) is not None}
+        files = {file: steps[file] for file in module.compiled if file in steps}
         return Outcome(module, imports, files, _end_of(folder / "output"))
 
     def _wait_for_process(self, folder: Path) -> str:

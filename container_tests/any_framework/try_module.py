@@ -82,12 +82,30 @@ def load_errors(path: str, libraries: "Dict[str, str]", waiting: "Tuple[str, ...
             return errors
 
 
-def main(folder: str) -> None:
-    def record(step: str, errors: "Optional[List[str]]") -> None:
-        if os.getpid() == process:  # an import may fork
-            with open(f"{folder}/steps.jsonl", "a", encoding="ascii") as steps:
-                steps.write(json.dumps([step, errors]) + "\n")
+def record(folder: str, step: str, errors: "List[str]") -> None:
+    with open(f"{folder}/steps.jsonl", "a", encoding="ascii") as steps:
+        steps.write(json.dumps([step, errors]) + "\n")
 
+
+def load_files(folder: str, files: "List[str]", site: str, libraries: "Dict[str, str]") -> None:
+    """A plug-in may well crash when it is loaded out of turn. That says nothing, so a new fork takes the rest."""
+    while files:
+        reader, writer = os.pipe()
+        if os.fork() == 0:
+            try:
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                for file in files:
+                    os.write(writer, b".")
+                    signal.alarm(LOAD_SECONDS)
+                    record(folder, file, load_errors(f"{site}/{file}", libraries))
+            finally:
+                os._exit(0)
+        os.close(writer)
+        with open(reader, "rb") as begun:
+            files = files[max(1, len(begun.read())) :]
+
+
+def main(folder: str) -> None:
     process = os.getpid()
     with open(f"{folder}/request.json", encoding="ascii") as file:
         request = json.load(file)
@@ -98,19 +116,16 @@ def main(folder: str) -> None:
     failed = []
     for module in request["imports"]:
         errors = import_errors(module)
-        record(module, errors)
+        if os.getpid() != process:  # the import has forked
+            return
+        record(folder, module, errors)
         if errors and module == request["imports"][0]:
             return
         if errors:
             failed.append(module.replace(".", "/") + "/")
-    for name in request["compiled"]:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(LOAD_SECONDS)
-        # A subpackage that does not import has said why, and would have loaded what its files need.
-        if name.startswith(tuple(failed)):
-            record(name, None)
-        else:
-            record(name, load_errors(f"{request['site']}/{name}", request["libraries"]))
+    # A subpackage that does not import has said why, and would have loaded what its files need.
+    files = [name for name in request["compiled"] if not name.startswith(tuple(failed))]
+    load_files(folder, files, request["site"], request["libraries"])
 
 
 if __name__ == "__main__":

@@ -253,10 +253,10 @@ def test_plug_ins_strays_and_libraries_that_another_package_holds_are_no_fault(s
     add_files(site, "runtime", {"runtime/lib/libheld.so.1": library(name="libheld.so.1")})
     files = {
         "jit/__init__.py": "",
+        "jit/plugins/libcrash.so": library("__attribute__((constructor)) void start(void) { __builtin_trap(); }"),
         f"jit/_core{EXTENSION}": extension("_core", needs="libheld.so.1"),
         f"jit/tbbpool{EXTENSION}": extension("tbbpool", needs="libtbb.so.99"),
         "jit/plugins/libhosted.so": library("int helper(void); int run(void) { return helper(); }"),
-        "jit/plugins/libcrash.so": library("__attribute__((constructor)) void start(void) { __builtin_trap(); }"),
         "jit/plugins/bootstrap_pmix.so": library("int PMIx_Init(void); int run(void) { return PMIx_Init(); }"),
         "jit/tf2_12/ops.so": library(OPERATOR),
         "jit/tf2_13/ops.so": library(),
