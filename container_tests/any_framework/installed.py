@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional, Set
 
 from container_tests.harness.distributions import canonical
 
@@ -54,7 +54,7 @@ def packages() -> Dict[str, Package]:
     """The packages by canonical name. Of two with one name, the first on the path is the one that is imported."""
     sites = [Path(entry) for entry in sys.path if Path(entry).is_dir()]
     found: Dict[str, Package] = {}
-    claimed = set()
+    claimed: Set[str] = set()
     for site in sites:
         for path in sorted([*site.glob("*.dist-info"), *site.glob("*.egg-info"), *site.glob("EGG-INFO")]):
             package = _package_at(path)
