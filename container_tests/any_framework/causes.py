@@ -11,7 +11,8 @@ ENDED = "Python"
 CRASHED = "Python crashed"
 CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP)
 
-NO_SYMBOL = re.compile(r"undefined symbol: |[Ss]ymbol not found|version `[\w.]+' not found")
+NO_SYMBOL = re.compile(r"undefined symbol: |[Ss]ymbol not found")
+_OLD_LIBRARY = re.compile(r"version `[\w.]+' not found")
 # As glibc, musl and macOS say it.
 _NO_LIBRARY = re.compile(
     r"([\w.+-]+): cannot open shared object file|Error loading shared library ([\w.+-]+)|Library not loaded: (\S+)"
@@ -57,6 +58,11 @@ def missing_library(error: str) -> Optional[str]:
     return "".join(found.groups("")) if found else None
 
 
+def lacks_library(error: str) -> bool:
+    """Whether a library is missing, or is too old."""
+    return bool(missing_library(error) or _OLD_LIBRARY.search(error))
+
+
 def ended_python(errors: Sequence[str]) -> bool:
     return any(error.startswith(f"{ENDED} ") for error in errors)
 
@@ -75,7 +81,7 @@ def wants_hardware(errors: Sequence[str], output: str = "") -> bool:
 def never_innocent(errors: Sequence[str]) -> Optional[str]:
     """The error that no module of a healthy stack ends with, if there is one. The earliest is the cause."""
     for error in reversed(errors):
-        if missing_library(error) or NO_SYMBOL.search(error) or _BUILT_FOR_ANOTHER.search(error):
+        if lacks_library(error) or NO_SYMBOL.search(error) or _BUILT_FOR_ANOTHER.search(error):
             return error
         if error.startswith(CRASHED):
             return error

@@ -141,7 +141,7 @@ def _of_files(outcomes: Sequence[Outcome]) -> List[Finding]:
     if not files:
         return []
     package = outcomes[0].module.package
-    extensions = list(filter(is_extension, files))
+    extensions = list(filter(is_extension, files)) if outcomes[0].module.name else []
     # Some packages have a build for each version of a library, and choose among them.
     working = {_without_version(file) for file, errors in files.items() if not errors}
     lacking = {}
@@ -151,7 +151,7 @@ def _of_files(outcomes: Sequence[Outcome]) -> List[Finding]:
         error = in_one_line(errors[0])
         if causes.wants_its_host(file, error):
             continue
-        if causes.missing_library(error):
+        if causes.lacks_library(error):
             lacking[file] = error
         elif file in extensions and causes.never_innocent(errors):
             return [Finding(package, True, f"{package}: {file} does not load", error)]

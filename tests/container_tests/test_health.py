@@ -185,6 +185,7 @@ BROKEN = {
     "raise ImportError('failed to find libmagic.  Check your installation')": "libmagic",
     "raise ImportError('Error loading shared library libgomp.so.1: No such file or directory')": "libgomp.so.1",
     "raise ImportError('core>=2.0 is required for a normal functioning of this module')": "core>=2.0",
+    'raise ImportError("libstdc++.so.6: version `GLIBCXX_3.4.30\' not found")': "GLIBCXX_3.4.30",
     "from core import removed": "cannot import name 'removed'",
     "import core; core.tril": "no attribute 'tril'",
     "import core.functional_tensor": "No module named 'core.functional_tensor'",
@@ -250,7 +251,8 @@ def test_what_is_promised_has_to_import_for_any_reason(site):
 
 
 def test_plug_ins_strays_and_libraries_that_another_package_holds_are_no_fault(site):
-    add_files(site, "runtime", {"runtime/lib/libheld.so.1": library(name="libheld.so.1")})
+    transport = {"runtime/lib/transport_fabric.so": library(needs="libfabric.so.9")}
+    add_files(site, "runtime", {"runtime/lib/libheld.so.1": library(name="libheld.so.1"), **transport})
     files = {
         "jit/__init__.py": "",
         "jit/plugins/libcrash.so": library("__attribute__((constructor)) void start(void) { __builtin_trap(); }"),
