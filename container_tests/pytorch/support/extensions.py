@@ -19,11 +19,14 @@ def loading(package: str) -> ContextManager[None]:
     """Wraps the package's import, so that a failure names the likely cause."""
 
     def explain(error: Exception) -> Optional[str]:
-        if not _OF_ANOTHER_BUILD.search(str(error)):
-            return None
+        if isinstance(error, ModuleNotFoundError):
+            return None  # it says all that there is to say
+        said = " ".join(f"{type(error).__name__}: {error}".split())
+        if not _OF_ANOTHER_BUILD.search(said):
+            return f"{package} does not import. The error is {said}"
         return (
             f"{package} does not load beside torch {torch.__version__}. Install the build of {package} that was made "
-            f"for this torch, from the same index. The error is {type(error).__name__}: {error}"
+            f"for this torch, from the same index. The error is {said}"
         )
 
     return explained(explain)
