@@ -36,12 +36,12 @@ from dlmatrix.runners.runtimes.entrypoint import (
     TRIAL_SECONDS,
     Entrypoint,
     Trial,
-    none_starts_through_it,
     arguments_for,
     judge_default_command,
     judge_entrypoint,
     name_of,
     needs_default_trial,
+    none_starts_through_it,
 )
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict

@@ -25,11 +25,11 @@ from dlmatrix.runners.runtimes.base import (
 from dlmatrix.runners.runtimes.entrypoint import (
     NO_ENTRYPOINT,
     Trial,
-    none_starts_through_it,
     arguments_for,
     judge_default_command,
     judge_entrypoint,
     needs_default_trial,
+    none_starts_through_it,
     python_in,
 )
 
