@@ -8,6 +8,7 @@ from container_tests.harness.distributions import canonical
 
 # How a step's error begins when its process did not get to the end of it.
 ENDED = "Python"
+STOPPED = "Python was stopped"
 CRASHED = "Python crashed"
 CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP)
 

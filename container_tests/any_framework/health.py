@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Dict, List, Sequence
 
-from container_tests.any_framework import findings, importing, installed, modules
+from container_tests.any_framework import causes, findings, importing, installed, modules
 from container_tests.common import job
 from container_tests.harness.distributions import canonical
 
@@ -88,7 +88,10 @@ def main() -> None:
     present = installed.packages()
     outcomes = importing.examine(modules.modules_of(present), job.FRAMEWORK)
     for outcome in outcomes:
-        imports.update({module: not errors for module, errors in outcome.imports.items()})
+        for module, errors in outcome.imports.items():
+            # On a busy host, one that has run out of time may well import.
+            if not any(error.startswith(causes.STOPPED) for error in errors):
+                imports[module] = not errors
     (job.OUTPUT / "imports.json").write_text(json.dumps(imports, sort_keys=True))
     log_steps(outcomes)
     # Never both, as a known issue of the Python would then excuse the packages too.

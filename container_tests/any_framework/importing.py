@@ -133,7 +133,7 @@ class _Importer:
         timer.cancel()
         _end_group(process.pid)
         if is_late.is_set():
-            return f"{causes.ENDED} was stopped after {self._seconds:g} s"
+            return f"{causes.STOPPED} after {self._seconds:g} s"
         if -code in causes.CRASHES:
             return f"{causes.CRASHED} with {signal.Signals(-code).name}"
         return f"{causes.ENDED} ended with code {code}"
