@@ -214,3 +214,15 @@ def test_a_run_and_a_search_agree_on_what_latest_is(project, index, history, ask
     logs = list(project.folder.parent.glob(".cache/dlmatrix/searches/**/output.log"))
     assert len(logs) == found["runs"]
     assert {log.read_text().splitlines()[0] for log in logs} == {"toy is 1.0.0"}
+
+
+def test_a_search_of_a_cell_at_lowest_holds_the_floors(project, index, history, ask):
+    """`floored` 2.0 would fail the check too, and came out first."""
+    index.add("floored", "1.0", "2024-01-01", requires="left")
+    index.add("floored", "2.0", "2024-06-05", requires="left")
+    wheels(project)
+    project.axes = {"resolution": "lowest"}
+    project.write("works.py", "import floored, left\nassert floored.version < '2'\nassert left.version < '2', 'left'")
+    found = ask("bisect", *JUNE, "--with", "floored>=1", cell=f"{CELL}-lowest")
+
+    assert found["culprits"] == [LEFT], found["said"]

@@ -34,7 +34,7 @@ def test_a_command_shows_its_own_options_alone(project):
 
     assert {"--strict", "--format", "--results"} <= report
     assert not report & {"--spot", "--max-cost", "--good", "--dry-run"}
-    assert flags_in(help_of("compare")) == {"--strict", "--format", "--output"}
+    assert flags_in(help_of("compare")) == {"--strict", "--allow", "--format", "--output"}
     assert "EC2:\n  --spot" in help_of("run")
 
 
