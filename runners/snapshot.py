@@ -21,7 +21,7 @@ from dlmatrix.runners.packages.mirror import MIRROR, Mirror
 from dlmatrix.runners.packages.resolution import Resolution
 from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.packages.with_packages import WithPackage, read_with_packages
-from dlmatrix.runners.store.sources import Sources
+from dlmatrix.runners.store.sources import PROJECTS_LOCK, Sources
 from dlmatrix.runners.support.files import FileStore, StoredFile, digest_of, files_under
 from dlmatrix.runners.support.git import checkout_state, project_files, top_of_checkout
 
@@ -102,6 +102,7 @@ class Snapshot:
     def sources_for(self, jobs: Sequence[Job]) -> dict[str, Sources]:
         """The project's files that these jobs rest on, by the hashes and the labels that results have for them."""
         found = [(package.label, package.sources) for package in self.with_packages]
+        found += [(PROJECTS_LOCK, resolution.lock_file) for resolution in filter(None, map(self.resolution_of, jobs))]
         found += [(files.digest or "", files.sources) for files in map(self.of, jobs)]
         return {name: sources for name, sources in found if sources}
 

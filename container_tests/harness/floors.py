@@ -1,17 +1,22 @@
 """The oldest releases of a project's own dependencies that install on this interpreter, as uv finds them.
 
 uv's `lowest-direct` alone does not give those. It takes a dependency that has no floor back to its first release, it
-builds releases that were never made for this Python, and it raises a floor to let another package be newer.
+stops at a release that does not build on this Python, and it raises a floor to let another package be newer.
 """
 
 import re
-from typing import Dict, Iterable, List, Sequence, Set
+import sys
+from typing import Dict, Iterable, List, Optional, Sequence
 
 from .distributions import Distribution, canonical
 from .install_request import Packages
-from .lock import Lock
+from .lock import Lock, Locked
 from .stubs import stub_requirements
 from .uv_commands import NO_SOLUTION, Problem, Uv, packages_named_in, say
+
+# NumPy, SciPy and their like take many minutes to build, and then seldom do on a Python that they have no wheel for.
+_LARGEST_SOURCE = 1_000_000  # bytes
+_MOST_BUILDS = 3
 
 
 class FloorFinder:
@@ -30,21 +35,35 @@ class FloorFinder:
     def versions(self) -> Dict[str, str]:
         """The oldest version of each dependency that has a floor, and whose marker holds here."""
         newest = self._lock(self._floored, ["--no-deps", "--resolution=highest"])
-        # A compiled package's release that has no wheel for this Python was not made for it.
-        only_binary = {name for name, package in newest.items() if package.is_compiled}
-        while True:
-            try:
-                return self._oldest_together(only_binary)
-            except Problem as problem:
-                unbuilt = set(map(canonical, re.findall(r"build `([\w.-]+)==", str(problem)))) & set(newest)
-                if unbuilt <= only_binary:
-                    raise
-                only_binary |= unbuilt
-                say("Trying again, with only the wheels of {}.".format(", ".join(sorted(unbuilt))))
+        with_wheels = [name for name, package in newest.items() if package.has_wheels]
+        alone = self._lock(self._floored, _lowest("--no-deps", only_binary=with_wheels))
+        for name, oldest in self._lock(self._floored, _lowest("--no-deps")).items():
+            if oldest.version != alone[name].version:
+                built = self._oldest_that_builds(oldest, alone[name])
+                if built:
+                    alone[name] = built
+                    with_wheels.remove(name)
+        return self._oldest_together(alone, _lowest(only_binary=with_wheels))
 
-    def _oldest_together(self, only_binary: Set[str]) -> Dict[str, str]:
-        options = ["--resolution=lowest-direct", *("--only-binary=" + name for name in sorted(only_binary))]
-        alone = self._lock(self._floored, ["--no-deps", *options])
+    def _oldest_that_builds(self, release: Locked, oldest_wheel: Locked) -> Optional[Locked]:
+        """A release from before the oldest wheel for this Python, if one of the first few builds here."""
+        for _ in range(_MOST_BUILDS):
+            if release.version == oldest_wheel.version or release.source_bytes > _LARGEST_SOURCE:
+                break
+            into = ["--python", sys.executable, "--target", str(self._uv.scratch / "tried")]
+            try:
+                self._uv.install([release], [*into, *self._build_options])
+            except Problem as problem:
+                if problem.kind == "unreachable":
+                    raise
+                say("{} {} does not build here, so it is no floor.".format(release.name, release.version))
+                later = "{}>{}".format(release.name, release.version)
+                release = self._lock(self._floored, _lowest("--no-deps"), [later])[release.name]
+            else:
+                return release
+        return None
+
+    def _oldest_together(self, alone: Lock, options: Sequence[str]) -> Dict[str, str]:
         pinned = set(alone)
         while True:
             pins = ["{}=={}".format(name, alone[name].version) for name in sorted(pinned)]
@@ -66,6 +85,10 @@ class FloorFinder:
         arguments += uv.list_option("--overrides", packages.overrides)
         arguments += uv.list_option("--excludes")
         return uv.lock([*arguments, *self._build_options, *options])
+
+
+def _lowest(*options: str, only_binary: Iterable[str] = ()) -> List[str]:
+    return ["--resolution=lowest-direct", *options, *("--only-binary=" + name for name in sorted(only_binary))]
 
 
 def name_of(requirement: str) -> str:

@@ -35,9 +35,14 @@ class Locked:
         return "\ndirectory =" in self.text
 
     @property
-    def is_compiled(self) -> bool:
-        """Whether it has a wheel for some particular platform."""
-        return any(tag != "any" for tag in re.findall(r'-([\w.]+)\.whl["?#]', self.text))
+    def has_wheels(self) -> bool:
+        return "\nwheels =" in self.text
+
+    @property
+    def source_bytes(self) -> int:
+        """The size of its source distribution, or 0 if the index does not tell."""
+        found = re.search(r"(?m)^sdist = .*\bsize = (\d+)", self.text)
+        return int(found.group(1)) if found else 0
 
     @property
     def local_path(self) -> Optional[Path]:

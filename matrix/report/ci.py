@@ -23,6 +23,7 @@ class Pipeline:
     line: Callable[..., str]  # writes a command with its arguments
     at_once: int
     runs_on: Sequence[str] = ()  # the labels of the CI system's machines that run the cells
+    names_local_files: bool = False  # some option is a path that only those machines have
     # The rest is for GitHub's workflow alone.
     cells_for_a_change: Sequence[str] = ()  # if there are any, pull requests and pushes run them
     history: bool = False

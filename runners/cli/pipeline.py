@@ -12,7 +12,8 @@ from pathlib import Path
 from dlmatrix.matrix.report.ci import Pipeline
 from dlmatrix.runners.cli.select_runner import planned_runner
 from dlmatrix.runners.config.command_line import CommandLine
-from dlmatrix.runners.config.options import goes_to_ci_jobs, option_named
+from dlmatrix.runners.config.options import OPTIONS, goes_to_ci_jobs, option_named
+from dlmatrix.runners.config.parsers import RelativeTo
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.config.settings import Settings
 from dlmatrix.runners.support.git import top_of_checkout
@@ -42,6 +43,7 @@ def pipeline_of(settings: Settings, command: CommandLine, cells: Sequence[str], 
         command.line,
         settings.most_hosts,
         settings.runs_on,
+        bool(local_paths(command)),
         history=settings.history or settings.publish,
         publish=settings.publish,
         variables=variables,
@@ -49,6 +51,16 @@ def pipeline_of(settings: Settings, command: CommandLine, cells: Sequence[str], 
         folder=os.path.relpath(folder.resolve(), top_of_checkout(folder) or folder.resolve()),
         noxfile=noxfile,
     )
+
+
+def local_paths(command: CommandLine) -> list[str]:
+    """The typed flags for the jobs that name a file by a path which does not count from the checkout."""
+    found = []
+    for flag, *values in command.flags_for("run"):
+        is_a_path = isinstance(OPTIONS[option_named(flag)].read, RelativeTo) and goes_to_ci_jobs(option_named(flag))
+        if is_a_path and any(value.startswith(("/", "~")) for value in values):
+            found.append(flag)
+    return found
 
 
 def _options_for(name: str, command: CommandLine) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -22,6 +23,7 @@ from dlmatrix.runners.support.files import write_atomically
 
 # A search makes its own choice of these.
 _NOT_FOR_A_SEARCH = ("--check", "--skip-check", "--accelerator", "--max-cost")
+_CHANGES_EACH_NIGHT = re.compile(r"/\S+|0x\w+|\d+")  # paths, addresses and figures
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -78,7 +80,8 @@ class Night:
 
     def _finding(self, failure: _Failure, deadline: float) -> Finding:
         name = f"{failure.cell}/{failure.check}"
-        kept = self._history / f"bisect-{hashlib.sha256(ascii(failure).encode()).hexdigest()[:16]}.json"
+        same_each_night = failure._replace(cause=_CHANGES_EACH_NIGHT.sub("", failure.cause))
+        kept = self._history / f"bisect-{hashlib.sha256(ascii(same_each_night).encode()).hexdigest()[:16]}.json"
         if kept.exists():
             return Finding.of(json.loads(kept.read_bytes()))
         if time.monotonic() >= deadline:

@@ -90,6 +90,7 @@ def checked(lines: object, where: str) -> list[Requirement]:
 
 def poetry_requirements(table: Mapping[str, Any], folder: Path) -> Iterator[tuple[Requirement, bool]]:
     """Each dependency in one of Poetry's tables as pip writes it, and whether it is optional."""
+    from poetry.core.constraints.version import VersionRange
     from poetry.core.factory import Factory
 
     for name, wanted in table.items():
@@ -98,8 +99,14 @@ def poetry_requirements(table: Mapping[str, Any], folder: Path) -> Iterator[tupl
                 dependency = Factory.create_dependency(name, one, root_dir=folder)
             except (ValueError, KeyError, TypeError) as error:
                 raise UsageError(f"In pyproject.toml, Poetry cannot read {name} = {one!r}: {error}.") from None
-            if name != "python" and (requirement := parsed(dependency.to_pep_508())):
-                yield requirement, dependency.is_optional()
+            if name == "python":
+                continue
+            if "||" in dependency.to_pep_508():  # pip has no "or", so it gets the one range that holds them all
+                first, *_, last = dependency.constraint.flatten()
+                dependency.constraint = VersionRange(first.min, last.max, first.include_min, last.include_max)
+            if not (requirement := parsed(dependency.to_pep_508())):
+                raise UsageError(f"In pyproject.toml, {name} = {one!r} cannot be written for pip. Give a plain range.")
+            yield requirement, dependency.is_optional()
 
 
 def _from_poetry(project: Project) -> Metadata:

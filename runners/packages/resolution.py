@@ -21,6 +21,7 @@ from dlmatrix.runners.packages.metadata import Metadata
 from dlmatrix.runners.packages.requirement_lines import as_lines
 from dlmatrix.runners.packages.requirements import name_in, parsed
 from dlmatrix.runners.packages.with_packages import WithPackage
+from dlmatrix.runners.store.sources import Sources
 from dlmatrix.runners.support.files import FileStore
 from dlmatrix.runners.support.git import top_of_checkout
 
@@ -39,6 +40,7 @@ class Resolution:
     index_options: Sequence[str] = ()  # of the requirement files
     listed_constraints: Sequence[str] = ()  # the same
     locked: Sequence[str] = ()  # each package of the lock file, as a requirement
+    lock_file: Sources | None = None  # as it was, for the gate
 
     @classmethod
     def read(
@@ -52,7 +54,8 @@ class Resolution:
                 "Add --with . or --with-requirements FILE."
             )
         if value == LOCKED:
-            return cls(locked=_locked(with_packages, root))
+            path = _lock_file(with_packages, root)
+            return cls(locked=_locked(path), lock_file=Sources.of([], {path: store.add(path)}, root, False))
         return _floors(as_lines(with_packages, root, results, store))
 
     @property
@@ -149,23 +152,26 @@ def _metadata_of(path: Path) -> Metadata:
     return metadata
 
 
-def _locked(with_packages: Sequence[WithPackage], root: Path) -> list[str]:
-    """The packages of the nearest lock file: the project's own, or that of its workspace."""
+def _lock_file(with_packages: Sequence[WithPackage], root: Path) -> Path:
+    """The nearest lock file: the project's own, or that of its workspace."""
     top = top_of_checkout(root) or root
     folders = [package.path for package in with_packages if package.path and package.path.is_dir()]
     folders += [folder for folder in (root, *root.parents) if folder.is_relative_to(top)]
     for path in (folder / name for folder in folders for name in _LOCK_FILES):
         if path.is_file():
-            lock = Project(path.parent).toml(path.name)
-            try:
-                lines = list(_pins_in(lock.get("package", lock.get("packages", []))))
-                return [str(Requirement(line)) for line in lines]
-            except (KeyError, TypeError, ValueError, AttributeError) as error:
-                raise UsageError(f"Cannot read the packages in {path}: {explain(repr(error))} Lock again.") from None
+            return path
     raise UsageError(
         f"A cell at resolution {LOCKED} needs a lock file, and {root} has none of {', '.join(_LOCK_FILES)}. "
         f"Make one with `uv lock`, or take {LOCKED!r} out of the noxfile."
     )
+
+
+def _locked(path: Path) -> list[str]:
+    lock = Project(path.parent).toml(path.name)
+    try:
+        return [str(Requirement(line)) for line in _pins_in(lock.get("package", lock.get("packages", [])))]
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise UsageError(f"Cannot read the packages in {path}: {explain(repr(error))} Lock again.") from None
 
 
 def _pins_in(packages: Sequence[Mapping[str, Any]]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from dlmatrix.container_tests.harness.lock import Lock, contents_of, parse_lock
 from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.result import CheckResult, Failure, Status
+from dlmatrix.matrix.results.text import some
 from dlmatrix.runners.config.context import Context
 from dlmatrix.runners.config.project import Project
 from dlmatrix.runners.hosts.base import Sink
@@ -84,6 +85,10 @@ class LeaseInstaller:
         self._lease_log.declared_floors(installed.floors)
         for warning in installed.warnings:
             self._lease_log.warn(warning)
+        if self._resolution and self._resolution.locked:
+            unlocked = sorted(installed.added.keys() - self._resolution.names - set(installed.wheels))
+            if unlocked:
+                self._lease_log.warn(f"The lock file lacks {some(unlocked, 10)}, so the newest release was taken.")
         # What a cell's own wheels merely bring along is the resolver's to choose, as it is by hand.
         named = set(map(name_in, runtime.built.wheels)) if runtime.built else set(installed.replaced)
         if changes := installed.changes(named - (self._resolution.names if self._resolution else set())):

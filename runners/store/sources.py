@@ -22,6 +22,8 @@ from dlmatrix.runners.support.git import tracked_files
 
 SOURCES_FILE = "sources.json"
 LOCK_FILE = "pylock.toml"
+# Its name in sources.json. A locked cell's lock file may lie above the project, or be ignored by git.
+PROJECTS_LOCK = "the project's lock file"
 _DIGITS = 16
 
 
@@ -69,6 +71,8 @@ class Checkout:
         return next(self._changes(sources), None)
 
     def rebuilt(self, file: ResultFile, check: str | None) -> str | None:
+        if not check and (change := next(self._changes(self._sources(file).get(PROJECTS_LOCK, Sources())), None)):
+            return change
         try:
             lock = read_lock(self._shown_from / file.folder / (f"checks/{check}" if check else "") / LOCK_FILE)
         except (OSError, ValueError):

@@ -60,9 +60,9 @@ def series(framework, *versions):
         (
             {
                 "pyproject.toml": POETRY + "torch = {version = '>=2.8,<2.10', source = 'cpu'}\n"
-                "[tool.poetry.group.test.dependencies]\nsix = '^1.16'"
+                "[tool.poetry.group.test.dependencies]\nsix = '^1.16'\nclick = '^7.0 || ^8.0'"
             },
-            *(series("pytorch", "2.8", "2.9"), {"with": [".", "six<2.0,>=1.16"]}),
+            *(series("pytorch", "2.8", "2.9"), {"with": [".", "six<2.0,>=1.16", "click<9.0,>=7.0"]}),
         ),
         (
             {"pyproject.toml": PLAIN + "dependencies = ['jax>=0.4.30,<0.7']", "tox.ini": TOX},

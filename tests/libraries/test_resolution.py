@@ -78,19 +78,20 @@ def test_a_false_floor_is_red_at_lowest_and_green_at_highest(project, wheelhouse
 
 def test_each_floor_is_the_oldest_release_that_installs_here_beside_the_others(project, wheelhouse):
     here = "cp{}{}".format(*sys.version_info)
-    add_source(wheelhouse, "compiled", "1.0")
-    add_compiled(wheelhouse, "compiled", "1.0", "cp27")
-    for version in ("1.1", "1.2"):
-        add_compiled(wheelhouse, "compiled", version, here)
-    add_source(wheelhouse, "pure", "1.0")
+    add_source(wheelhouse, "compiled", "1.0", builds=False)
+    add_source(wheelhouse, "optional", "1.0")
+    for name in ("compiled", "optional"):
+        for version, python in [("1.0", "cp27"), ("1.1", here), ("1.2", here)]:
+            add_compiled(wheelhouse, name, version, python)
     add_source(wheelhouse, "unbuilt", "1.0", builds=False)
-    for name in ("pure", "unbuilt", "lifted", "base", "marked", "extra", "grouped", "pinned", "indirect"):
+    add_source(wheelhouse, "unbuilt", "1.5")
+    for name in ("unbuilt", "lifted", "base", "marked", "extra", "grouped", "pinned", "indirect"):
         releases(wheelhouse, name, "2.0", "3.0", "4.0")
     wheelhouse.add("lifter", "1.0", requires="lifted>=3\nRequires-Dist: indirect>=2")
     # After a few such conflicts, uv's own lowest-direct raises the floor of base to let this one be new.
     releases(wheelhouse, "eager", *(f"2.{minor}" for minor in range(12)), requires="base>=4")
     wheelhouse.add("eager", "1.0", requires="base")
-    declared = [f"{name}>=1" for name in ("compiled", "pure", "unbuilt", "lifted", "lifter", "base", "pinned")]
+    declared = [f"{name}>=1" for name in ("compiled", "optional", "unbuilt", "lifted", "lifter", "base", "pinned")]
     declared += ["eager", "marked>=2; python_version < '3'", "marked>=3; python_version >= '3'"]
     extras = "optional-dependencies = {all = ['mylib[more]'], more = ['extra~=3.0']}"
     library(project, wheelhouse, declared, f"{extras}\n[dependency-groups]\ntest = ['grouped>2']")
@@ -98,7 +99,7 @@ def test_each_floor_is_the_oldest_release_that_installs_here_beside_the_others(p
     ran = project.dlmatrix(LOWEST, "--with", ".[all]", "--group", "test", env=wheelhouse.env)
 
     assert ran.returncode == 0, ran.stdout
-    expected = {"compiled": "1.1", "pure": "1.0", "unbuilt": "2.0", "lifted": "3.0", "base": "2.0", "eager": "1.0"}
+    expected = {"compiled": "1.1", "optional": "1.0", "unbuilt": "1.5", "lifted": "3.0", "base": "2.0", "eager": "1.0"}
     expected |= {"marked": "3.0", "extra": "3.0", "grouped": "3.0", "pinned": "2.0", "indirect": "4.0"}
     assert {name: project.result()["packages"].get(name) for name in expected} == expected
     assert (project.result()["floors"]["marked"], project.result()["warnings"]) == (">=3", [])
@@ -148,12 +149,21 @@ def test_locked_takes_the_lock_files_versions_and_commits_beside_the_cells_frame
     wheelhouse.add("indirect", "2.0")
     make_package(fork, "forked", "2.0")
     git(fork, "commit", "-am", "second")
-    ran = project.dlmatrix(LOCKED, "--with", ".", env=wheelhouse.env)
+    wheelhouse.add("unlocked", "1.0")
+    git(project.folder, "init")
+    project.write(".gitignore", "uv.lock")
+    additions = "--with", ".", "--with", "unlocked"
+    ran = project.dlmatrix(LOCKED, *additions, env=wheelhouse.env)
 
     assert ran.returncode == 0, ran.stdout
     assert versions(project, LOCKED, "toy", "dep", "indirect", "vision", "forked") == ["1.0.0", *["1.0"] * 4]
-    [warning] = project.result()["warnings"]
-    assert warning.endswith("the checks ran with vision 1.0 (locked at 2.0).")
+    moved, lacking = project.result()["warnings"]
+    assert moved.endswith("the checks ran with vision 1.0 (locked at 2.0).")
+    assert lacking.startswith("The lock file lacks unlocked,")
+
+    assert project.dlmatrix("report", "--strict", *additions).returncode == 0
+    subprocess.run([*locking, "--upgrade-package", "dep"], cwd=project.folder, check=True)
+    assert "uv.lock has changed since it ran" in project.dlmatrix("report", "--strict", *additions).stdout
 
 
 def read(folder, value):

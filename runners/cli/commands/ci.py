@@ -14,7 +14,7 @@ from dlmatrix.matrix.report.ci import Pipeline
 from dlmatrix.matrix.results.text import count, some
 from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.output import chosen_format, write_output
-from dlmatrix.runners.cli.pipeline import pipeline_of
+from dlmatrix.runners.cli.pipeline import local_paths, pipeline_of
 from dlmatrix.runners.cli.select_runner import make_runner, planned_cells, planned_runner
 from dlmatrix.runners.config.options import goes_to_ci_jobs, option_named
 from dlmatrix.runners.config.runner_table import RUNNERS
@@ -43,6 +43,13 @@ def _refuse_what_jobs_cannot_get(invocation: Invocation, style: str) -> None:
         raise UsageError("--history and --publish change only the GitHub workflow. Add --format github-workflow.")
     if settings.failed:
         raise UsageError("ci takes no --failed, as its jobs start without results. Give it to run.")
+    if settings.pytest_args and style != "github":
+        raise UsageError("Results with --pytest-args are partial, so the gate could never open. Use the check's args.")
+    if style == "github-workflow" and not settings.runs_on and (paths := local_paths(invocation.command)):
+        raise UsageError(
+            f"{paths[0]} names a path that GitHub's machines lack. Give one inside the repository, relative to this "
+            "folder, or name runners that have it with --runs-on."
+        )
     for flag, *values in invocation.command.flags_for("ci"):
         if any(redactor.redact(value) != value for value in values):
             raise UsageError(f"{flag} holds a secret, which ci would print. Set {_variable(flag)} in the jobs instead.")

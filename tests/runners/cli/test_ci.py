@@ -90,7 +90,7 @@ def test_the_github_workflow_with_one_job_lost(small):
     """A check also leaves a file that GitHub refuses to upload, and one check is left out by a flag."""
     small.check("odd", 'touch "$DLMATRIX_JOB_OUTPUT/12:00 <why?>.txt"')
     small.check("never", "false")
-    flags = "--on", "local", "--python", sys.executable, "--skip-check", "never"
+    flags = "--on", "local", "--python", sys.executable, "--runs-on", "ours", "--skip-check", "never"
     text = ask(small, "ci", "toy-1.*", "toy-2.*", *flags, "--format", "github-workflow").stdout
     with closing(GitHub(small.folder)) as github:
         github.lost_jobs.add("toy-2.0-cpu-single")
@@ -108,12 +108,15 @@ def test_the_workflow_of_a_project_in_a_subfolder_combines_the_coverage_of_its_c
     project.images.append('Image("toy", "2.0.0", "cpu")')
     project.write("mine.py", "def pick(new):\n    if new:\n        return 2\n    return 1\n")
     project.write("test_a.py", "import mine, os\ndef test(): mine.pick(os.environ['DLMATRIX_JOB_VERSION'] > '2')")
-    project.checks.append('Check("tests", ".", pytest=True, args=["--cov=mine"])')
+    project.write(".coveragerc", "[run]\nplugins = only_for_tests")
+    project.write("plugins/only_for_tests.py", "def coverage_init(*_): pass")
+    project.checks.append('Check("tests", ".", pytest=True, args=["--cov=mine"], env={"PYTHONPATH": "plugins"})')
     top = project.folder.with_name("repository")
     top.mkdir()
     project.folder = project.folder.rename(top / "packages")
     subprocess.run(["git", "init", "--quiet", top], check=True)
-    text = ask(project, "ci", "--on", "local", "--python", sys.executable, "--format", "github-workflow").stdout
+    flags = "--on", "local", "--python", sys.executable, "--runs-on", "ours"
+    text = ask(project, "ci", *flags, "--format", "github-workflow").stdout
     with closing(GitHub(top, {"COVERAGE_PROCESS_CONFIG": ""})) as github:
         jobs = github.play(text)
 
@@ -126,6 +129,15 @@ def test_nothing_runs_at_night_or_is_published_unless_asked(tmp_path):
     assert not re.search("schedule|pages|history|issues", str(workflow(tmp_path)))
     assert "pages" not in str(workflow(tmp_path, "--history"))
     assert "aws" not in str(workflow(tmp_path, "--publish", "--on", "local")).lower()
+
+
+def test_every_job_has_the_files_that_it_needs(tmp_path):
+    with pytest.raises(UsageError, match="--python names a path that GitHub's machines lack"):
+        workflow(tmp_path, "--python", sys.executable)
+    jobs = workflow(tmp_path, "--python", sys.executable, "--runs-on", "ours", "--history")["jobs"]
+
+    assert [name for name, job in jobs.items() if job["runs-on"] != ["ours"]] == ["issue"]
+    assert {job["steps"][0]["with"]["submodules"] for job in jobs.values()} == {"recursive"}
 
 
 def test_a_workflow_for_an_image_needs_its_cells_named(project):
