@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Dict, List, Sequence
 
-from container_tests.any_framework import causes, findings, importing, installed, modules
+from container_tests.any_framework import causes, findings, importing, installed, modules, unusable
 from container_tests.common import job
 from container_tests.harness.distributions import canonical
 
@@ -71,10 +71,10 @@ def log_steps(outcomes: Sequence[importing.Outcome]) -> None:
     print(f"Tried {imports} modules and {files} compiled files of {packages} packages.")
 
 
-def faults_of_packages(outcomes: Sequence[importing.Outcome], conflicts: Sequence[installed.Conflict]) -> List[str]:
+def faults_of_packages(outcomes: Sequence[importing.Outcome], present: Dict[str, installed.Package]) -> List[str]:
     """A sentence for each fault. What is less than a fault gets a warning."""
     shipped = set(map(canonical, os.environ.get("DLMATRIX_JOB_UNCHECKED", "").split()))
-    found = findings.findings_of(outcomes, conflicts, shipped)
+    found = [*unusable.findings_of(present), *findings.findings_of(outcomes, conflicts_among(present), shipped)]
     for sentence in findings.sentences([finding for finding in found if not finding.is_fault]):
         job.warn(sentence)
     faults = [finding for finding in found if finding.is_fault]
@@ -86,6 +86,7 @@ def faults_of_packages(outcomes: Sequence[importing.Outcome], conflicts: Sequenc
 def main() -> None:
     imports = standard_imports()
     present = installed.packages()
+    imports.update(dict.fromkeys(unusable.deleted_modules(present), False))
     outcomes = importing.examine(modules.modules_of(present), job.FRAMEWORK)
     for outcome in outcomes:
         for module, errors in outcome.imports.items():
@@ -95,7 +96,7 @@ def main() -> None:
     (job.OUTPUT / "imports.json").write_text(json.dumps(imports, sort_keys=True))
     log_steps(outcomes)
     # Never both, as a known issue of the Python would then excuse the packages too.
-    faults = faults_of_packages(outcomes, conflicts_among(present)) or faults_of_python(imports)
+    faults = faults_of_packages(outcomes, present) or faults_of_python(imports)
     if faults:
         sys.stdout.flush()
         sys.exit("FAILED: " + " Also, ".join(faults))  # not through `verdict`, whose NumPy may be what is broken

@@ -160,6 +160,7 @@ def _top_name(file: str) -> str:
 
 
 def _read(path: Path) -> str:
-    if not path.is_file():
+    # What may not be read is told of by `unusable`.
+    if not (os.access(str(path), os.R_OK) and path.is_file()):
         return ""
     return path.read_text(encoding="utf-8", errors="replace")

@@ -1,6 +1,7 @@
 """Which of a package's files are modules that its users import, and which are compiled."""
 
 import mmap
+import os
 import re
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
@@ -21,8 +22,10 @@ _LOADED_ON_USE = {
     "PIL.Image": "PIL",
     "diffusers.pipelines.pipeline_utils": "torch",
     "lxml.etree": "lxml",
+    "pyzbar.pyzbar": "pyzbar",
     "transformers.modeling_tf_utils": "tensorflow",
     "transformers.modeling_utils": "torch",
+    "wand.api": "wand",
 }
 
 
@@ -85,7 +88,7 @@ def compiled_files(package: Package) -> List[str]:
     """The package's libraries and compiled modules, but for its tests', and those that are for another Python."""
     found = []
     for file in package.files:
-        if file.endswith(".py") or _TESTS.search(file) or not (package.site / file).is_file():
+        if file.endswith(".py") or _TESTS.search(file) or not os.access(str(package.site / file), os.R_OK):
             continue
         if ".cpython-" not in file or file.endswith(EXTENSION_SUFFIXES[0]):
             found.append(file)

@@ -87,7 +87,8 @@ class Layer:
     def add(self, path: str, file: IO[bytes]) -> None:
         """Reads one file, whose path begins with a slash."""
         self.files += 1
-        in_package = bool(_PACKAGE.search(path))
+        # The installer writes this file, with the address that it was given.
+        in_package = bool(_PACKAGE.search(path)) and not path.endswith(".dist-info/direct_url.json")
         is_example = bool(_EXAMPLE.search(_HOME.sub("", path)))
         if in_package and is_example:
             return
@@ -97,7 +98,7 @@ class Layer:
         doubt = ""
         if not _TOOLS_FOLDER.search(path) and (in_package or is_example):
             doubt = "it came with a package" if in_package else "it lies among tests or examples"
-        for match in rules.in_file(path, text):
+        for match in rules.in_file(path, text, is_the_users=not doubt):
             # Packages and examples are full of made-up passwords, which are not worth a warning.
             if not doubt or (not match.doubt and match.kind != rules.PASSWORD_IN_AN_ADDRESS):
                 self.hits.append(_Hit(path, match._replace(doubt=match.doubt or doubt)))

@@ -31,6 +31,7 @@ _TOKENS = [
         ("an OpenAI key", rb"sk-([\w-]{20,200}T3BlbkFJ[\w-]{20,200})"),
         ("an Anthropic key", rb"sk-ant-[a-z]{3,5}\d\d-([\w-]{80,120})"),
         ("a Slack token", rb"xox[bp]-(?:\d{10,13}-){2,3}([A-Za-z0-9]{24,34})"),
+        ("a Slack webhook", rb"hooks\.slack\.com/services/T\w{8,12}/B\w{8,12}/([A-Za-z0-9]{24})"),
         ("an Azure storage key", rb"AccountKey=(?!Eby8vdM02xNO)([A-Za-z0-9+/]{86}==)"),  # but not the emulator's
     ]
 ]
@@ -46,15 +47,31 @@ _SHORTEST_KEY_BYTES = 48  # Ed25519's
 
 _SECRET_NAME = re.compile(
     r"(?i)(^|[_.-])(token|secret|password|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?key)$"
-    r"|^PGPASSWORD$"
+    r"|^PGPASSWORD$|_PWD$"
 )
+# Many keys are no secret, so one of these counts only with a value that came from a generator.
+_KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-]key$")
+_NO_SECRET = re.compile(
+    r"(?i)(gpg|pgp|pub|public|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
+)
+_NAMED_SETTING = re.compile(
+    rb"""(?<![\w.-])([\w.-]{3,60})(?:["'\]]{0,2}[ \t]*[=:][ \t]*["']?|>)([\w+/=-]{20,300})(?![\w+/=.(-])"""
+)
+_SETTINGS_OR_CODE = re.compile(r"(\.(py|js|ya?ml|toml|json|ini|conf|xml|properties)|cfg|rc)$")
+_LOGIN_IN_CODE = re.compile(rb"""\blogin\(\s*key\s*=\s*\\?["'](\w+)""")
+_TOKEN_IN_AN_ADDRESS = re.compile(rb"://([\w-]{20,300})@|/t/(\w\w-[0-9a-f-]{36})/")
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
 _ASSIGNMENT = re.compile(rb"(?<![\w.-])([\w.-]{1,100})=" + _VALUE)
 _PASSWORD_IN_A_COMMAND = [
     re.compile(rb"--(?:http-|ftp-|proxy-)?(?:password|token|api-key) +" + _VALUE),
     re.compile(rb"\b(?:login|sshpass)\b[^\n;&|]{0,200}? -p +" + _VALUE),
     re.compile(rb"""\bcurl\b[^\n;&|]{0,500}? (?:-u|--user)[ =]*["']?[^\s:"']*:([^\s"']+)"""),
-    re.compile(rb"""(?i)(?:authorization: *(?:bearer|basic|token)|private-token:|x-api-key:) *([^\s"']+)"""),
+    re.compile(
+        rb"""(?i)(?:authorization: *(?:bearer|basic|token)|private-token:|x-api-key:|x-jfrog-art-api:) *([^\s"']+)"""
+    ),
+    re.compile(rb"\b(?:wandb|comet|neptune) +login +(?:--\w+ +)*" + _VALUE),
+    re.compile(rb"\bpoetry +config +(?:--local +)?(?:http-basic\.\S+ +\S+|pypi-token\.\S+) +" + _VALUE),
+    re.compile(rb"""\becho +["']?\w+:([^\s"']+)["']? *\| *(?:sudo +)?chpasswd"""),
     re.compile(rb"\bmachine +\S+(?: |\\n)+login +\S+(?: |\\n)+password +([^\s\"'\\]+)"),
 ]
 _SHELL_FILE = re.compile(
@@ -98,6 +115,7 @@ _LISTS_ADDRESSES = re.compile(
 
 # Where a value is to go, or where it is kept.
 _TEMPLATE = re.compile(rb"^[$%<{\[(`@~]|^\.{0,2}/[\w.-]+(/|$)|\$[{(]|\{\{|\{\w*\}|%\(|\.\.\.|\*\*\*|^\w+://|^arn:")
+_ENCRYPTED = re.compile(rb"ENC[\[(]|encrypted:|vault:")  # by SOPS, Jasypt, dotenvx or Vault
 _SETTING = re.compile(rb"(?i)[\d.]{0,7}|true|false|yes|no|on|off|none|null|unset|auto|x-oauth-basic|\W*")
 _MADE_UP = re.compile(
     rb"(?i)example|dummy|placeholder|change.?(me|it)|redacted|not.?a.?(real|key|token)|xxxxx|123456|abcdef|000000"
@@ -109,13 +127,18 @@ _IS_MADE_UP = "its value looks made up"
 _IS_SIMPLE = "its value is simple enough to be a default"
 
 
-def in_file(path: str, text: bytes) -> List[Match]:
-    """What a file holds, besides private keys."""
+def in_file(path: str, text: bytes, is_the_users: bool) -> List[Match]:
+    """What a file holds, besides private keys. Packages and examples have many keys that open nothing."""
     matches = [*_tokens(text), *_addresses(text, is_any_password_one=bool(_LISTS_ADDRESSES.search(path)))]
     for kind, name, setting in _STORES:
         if name.search(path):
             for value in setting.findall(text):
                 matches += _password(kind, value)
+    if _LISTS_ADDRESSES.search(path) and not _has_plain(matches):
+        tokens = [b"".join(groups) for groups in _TOKEN_IN_AN_ADDRESS.findall(text)]
+        matches += [Match("an address with a token") for token in tokens if _is_hard_to_guess(token)]
+    if is_the_users and _SETTINGS_OR_CODE.search(path) and not _has_plain(matches):
+        matches += _settings(text)
     if _SHELL_FILE.search(path) and not _has_plain(matches):
         matches += [match for match in _commands(text) if not match.doubt]
     return _distinct(matches)
@@ -137,6 +160,8 @@ def in_variable(name: str, value: str) -> List[Match]:
     matches = in_command(value)
     if _SECRET_NAME.search(name) and not _has_plain(matches):
         matches += _named_secret("a secret", _encoded(value))
+    elif _is_a_generated_secret(name, _encoded(value)) and not _has_plain(matches):
+        matches.append(Match("a secret"))
     return _distinct(matches)
 
 
@@ -202,9 +227,29 @@ def _commands(text: bytes) -> Iterator[Match]:
     for name, value in _ASSIGNMENT.findall(text):
         if _SECRET_NAME.search(name.decode()):
             yield from _named_secret(f"a value for {printable(name.decode())}", value.strip(b"\"'"))
+        elif _is_a_generated_secret(name.decode(), value.strip(b"\"'")):
+            yield Match(f"a value for {printable(name.decode())}")
     for pattern in _PASSWORD_IN_A_COMMAND:
         for value in pattern.findall(text):
             yield from _named_secret("a password in a command", value.strip(b"\"'"))
+
+
+def _settings(text: bytes) -> Iterator[Match]:
+    """The secrets that a program or a file of settings gives by name."""
+    for name, value in _NAMED_SETTING.findall(text):
+        if _is_a_generated_secret(name.decode(), value):
+            yield Match(f"a value for {printable(name.decode())}")
+    if any(_is_a_generated_secret("token", value) for value in _LOGIN_IN_CODE.findall(text)):
+        yield Match("a key to log in with")
+
+
+def _is_a_generated_secret(name: str, value: bytes) -> bool:
+    if not (_SECRET_NAME.search(name) or _KEY_NAME.search(name)) or _NO_SECRET.search(name):
+        return False
+    if len(value) < 20 or _is_blank(value) or not _is_hard_to_guess(value):
+        return False
+    is_hexadecimal = bool(re.fullmatch(rb"[a-z]{0,4}[0-9a-f]{32,64}", value))
+    return is_hexadecimal or (_is_random(value) and len(re.findall(rb"[_/-]", value)) <= len(value) // 10)
 
 
 def _password(kind: str, value: bytes) -> Iterator[Match]:
@@ -221,6 +266,8 @@ def _named_secret(kind: str, value: bytes) -> Iterator[Match]:
 
 def _is_blank(value: bytes) -> bool:
     """Whether the value is empty, a switch, or stands for a secret that is kept elsewhere."""
+    if _ENCRYPTED.match(value):
+        return True
     return bool(_SETTING.fullmatch(value) or (_TEMPLATE.search(value) and not _is_generated(value)))
 
 

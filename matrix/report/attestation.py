@@ -79,9 +79,14 @@ def _of_the_image_alone(report: Report) -> list[MergedCell]:
 
 
 def _tests(builds: Sequence[MergedCell], *, names_platforms: bool) -> tuple[list[str], list[str]]:
-    """The names of the checks that passed plainly, and of those with a warning, a known issue or a retry."""
+    """The names of the checks that passed plainly, and of those with a warning, a known issue or a retry.
+
+    A warning about a cell as a whole goes by the cell's name.
+    """
     passed, warned = set(), set()
     for merged in builds:
+        if merged.warnings:  # such as a default command that fails
+            warned.add(merged.cell.name)
         for outcome in (outcome for check in merged.checks for outcome in check.everywhere):
             name = f"{merged.cell.name}/{outcome.name_and_place}"
             if names_platforms:

@@ -94,6 +94,7 @@ def examine_host(
         programs = _programs_to_find(jobs)
         return look_inside(runtime, [image], cancel, programs, image.processor, devices, configured).seen_as(image)
 
+    lease_log.hide(runtime.secrets)
     with lease_log.phase("probe", f"looking inside {runtime.name}"):
         for warning in runtime.prepare(image.processor, devices, cancel, [job.check for job in jobs]):
             lease_log.warn(warning)

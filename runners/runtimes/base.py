@@ -114,6 +114,11 @@ class Runtime(ABC):
         return False
 
     @property
+    def secrets(self) -> list[str]:
+        """The values of its own variables that are credentials. An entrypoint with `set -x` prints them."""
+        return []
+
+    @property
     def healthcheck(self) -> Healthcheck | None:
         """The image's HEALTHCHECK, if it has one that can be run beside its server here."""
         return None

@@ -26,7 +26,14 @@ _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _KEPT_OUTPUT_BYTES = 2**16
 _CANNOT_EXECUTE = (126, 127)  # from a shell or an engine. sudo, gosu and their like exit with 1, and say one of these:
 _NOT_EXECUTED = "(command |executable file )?not found|no such file|permission denied|exec format error"
-_NO_SCRIPT = re.compile(r"No module named|(can't|cannot) open (file )?\S+\.(py|sh)\b")
+# No model, mount or login mends these, from Python, a server that loads an application, or a shell.
+_CODE_CANNOT_LOAD = re.compile(
+    r"No module named|(can't|cannot) open (file )?\S+\.(py|sh)\b|^(Import|Syntax|Indentation|Tab)Error: "
+    r"|Could not import module|Attribute \S+ not found in module|Failed to find attribute"
+    r"|: [Ss]yntax error|: Illegal option|: invalid option name|: [Bb]ad substitution|\\r': command not found"
+)
+_PYTHON_ERROR = re.compile(r"[\w.]+(Error|Exception): ")
+_OF_A_LAUNCHER = re.compile(r"ChildFailedError|HaltServer|CalledProcessError")  # which says only that its child failed
 _DRIVERS_LIBRARY = re.compile(r"libcuda\.so|libnvidia-")
 
 
@@ -164,11 +171,24 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
 def _could_not_start(program: str, trial: Trial) -> bool:
     """Whether a program, a script or a module is missing from the image, or cannot be executed."""
     last_words = explain(trial.output)
-    if _DRIVERS_LIBRARY.search(last_words):  # which is the host's to give
+    last_error = _last_error(trial.output)
+    if _DRIVERS_LIBRARY.search(f"{last_words} {last_error}"):  # which is the host's to give
         return False
-    if trial.ending.code in _CANNOT_EXECUTE or _NO_SCRIPT.search(trial.output.strip().rpartition("\n")[2]):
+    if trial.ending.code in _CANNOT_EXECUTE or _CODE_CANNOT_LOAD.search(last_error):
         return True
     return bool(re.search(rf"{re.escape(program)}['\"]?: ({_NOT_EXECUTED})", last_words, re.IGNORECASE))
+
+
+def _last_error(output: str) -> str:
+    """The last line that tells of an error. A launcher such as gunicorn or torchrun prints more after its child's."""
+    lines = [line.strip() for line in output.replace("\r", "").split("\n") if not _OF_A_LAUNCHER.search(line)]
+    for line in reversed(lines):
+        if _PYTHON_ERROR.match(line):
+            return line
+        # A program may also say that it goes on without some module.
+        if _CODE_CANNOT_LOAD.search(line) and ("No module named" not in line or ": No module named" in line):
+            return line
+    return ""
 
 
 def _bypassed(note: str, is_broken: bool = False) -> Entrypoint:

@@ -7,6 +7,7 @@ import posixpath
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 
+from dlmatrix.container_tests.credentials.rules import in_variable
 from dlmatrix.matrix.model.check import Check
 from dlmatrix.matrix.model.image_uri import platform_of, published_by_aws
 from dlmatrix.matrix.model.processor import PROCESSORS
@@ -56,6 +57,11 @@ class ImageRuntime(Runtime):
     def tested(self, python_version: str | None, packages: Mapping[str, str]) -> Tested:
         image = self._image
         return Tested(self.name, image.digest, image_id=image.image_id, platform=platform_of(image.arch))
+
+    @property
+    def secrets(self) -> list[str]:
+        variables = [variable.partition("=") for variable in self._image.variables]
+        return [value for name, _, value in variables if any(not match.doubt for match in in_variable(name, value))]
 
     @property
     def healthcheck(self) -> Healthcheck | None:

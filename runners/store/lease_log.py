@@ -34,6 +34,11 @@ class LeaseLog:
     def say(self, text: str) -> None:
         self._progress.say(f"{self._subject}: {text}")
 
+    def hide(self, secrets: Sequence[str]) -> None:
+        """Keeps these out of all that the run prints and stores from now on."""
+        for secret in secrets:
+            self._progress.redactor.add(secret)
+
     def warn(self, sentence: str) -> None:
         """Adds a warning to each cell's result."""
         for job in self._one_of_each:
@@ -71,7 +76,8 @@ class LeaseLog:
         contents: ImageContents | None = None,
     ) -> None:
         """Names what is really being tested."""
-        contents = contents and self._writer.without_secrets(contents)
+        if contents and self._writer:
+            contents = self._writer.without_secrets(contents)
 
         def confirm(result: CellResult) -> CellResult:
             whole = _as_asked(tested, result)

@@ -22,7 +22,7 @@ class Progress:
     """Prints what is going on, without secrets. Any thread may call it."""
 
     def __init__(self, redactor: Redactor) -> None:
-        self._redactor = redactor
+        self.redactor = redactor
         self._lock = threading.Lock()
         self._board: rich.progress.Progress | None = None
 
@@ -88,7 +88,7 @@ class Progress:
 
     def _safe(self, text: str) -> str:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        return printable(self._redactor.redact(text)).encode(encoding, "replace").decode(encoding)
+        return printable(self.redactor.redact(text)).encode(encoding, "replace").decode(encoding)
 
 
 class IndentedProgress(Progress):

@@ -15,6 +15,7 @@ from container_tests.credentials.findings import MOST_MIB, in_files, with_histor
 from container_tests.credentials.layers import Unreadable, read_layer, read_saved_image
 from tests.planted import Planter
 
+HEX = "0123456789abcdef"
 SITE = "usr/local/lib/python3.11/site-packages"
 AWS_EXAMPLE = "aws_access_key_id=AKIAIOSFODNN7EXAMPLE\naws_secret_access_key=wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY\n"
 MAKES_A_KEY = "RUN openssl req -x509 -nodes -newkey rsa:2048 -keyout /etc/ssl/notebook.pem"
@@ -66,6 +67,13 @@ PLAIN_FILES = {
     "app/.env": lambda plant: f"DEBUG=1\nWANDB_API_KEY={plant.text(40, '0123456789abcdef')}\n",
     "app/train.py": lambda plant: f"login(token='{plant.hugging_face_token()}')\n",
     "app/train.ipynb": lambda plant: json.dumps({"source": [f"!git clone https://{plant.github_token()}@acme.io/a\n"]}),
+    "app/log.py": lambda plant: f"wandb.login(key='{plant.text(40, HEX)}')\n",
+    "app/setup_env.py": lambda plant: f"os.environ['WANDB_API_KEY'] = '{plant.text(40, HEX)}'\n",
+    "app/config.yaml": lambda plant: f"azure:\n  openai_key: {plant.text(32, HEX)}\n",
+    "root/.databrickscfg": lambda plant: f"[DEFAULT]\ntoken = dapi{plant.text(32, HEX)}\n",
+    "root/.m2/settings.xml": lambda plant: f"<password>{plant.text(40)}</password>",
+    "root/.config/pip/pip.conf": lambda plant: f"[global]\nindex-url = https://{plant.text(40)}@packages.acme.io/\n",
+    f"{SITE}/a-1.dist-info/direct_url.json": lambda plant: json.dumps({"url": f"https://{plant.github_token()}@a.io"}),
     "app/written-by-powershell.txt": lambda plant: plant.github_token().encode("utf-16"),
 }
 DOUBTFUL_FILES = {
@@ -93,6 +101,9 @@ INNOCENT_FILES = {
     "app/.env": lambda plant: f"HF_TOKEN=hf_{'x' * 34}\nPASSWORD=\n",
     "etc/pip.conf": lambda plant: "[global]\nindex-url = https://${USER}:${PASSWORD}@packages.acme.io/simple\n",
     "root/.docker/config.json": lambda plant: '{"auths": {"acme.io": {}}, "credsStore": "ecr-login"}',
+    "app/prod.env": lambda plant: f"A_TOKEN=ENC[AES256_GCM,data:{plant.text(9)}]\nA_KEY=encrypted:{plant.text(60)}",
+    "app/settings.py": lambda plant: f"CACHE_KEY = '{plant.text(32, HEX)}'\nsort_key = layer_1_Conv2D_bias_3x3_FP16\n",
+    "app/tokenizer.json": lambda plant: '{"eos_token": "<|endoftext|>", "pad_token": "reserved_special_token_250"}',
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
 }
@@ -100,6 +111,10 @@ PLAIN_SETTINGS = [
     ("the variable HF_TOKEN", lambda plant: {"Env": [f"HF_TOKEN={plant.hugging_face_token()}"]}),
     ("the variable AWS_SECRET_ACCESS_KEY", lambda plant: {"Env": [f"AWS_SECRET_ACCESS_KEY={plant.aws_keys()[1]}"]}),
     ("the variable PIP_INDEX_URL", lambda plant: {"Env": [f"PIP_INDEX_URL=https://ci:{plant.text(9)}@acme.io/"]}),
+    ("the variable KAGGLE_KEY", lambda plant: {"Env": [f"KAGGLE_KEY={plant.text(32, HEX)}"]}),
+    ("the variable MYSQL_PWD", lambda plant: {"Env": [f"MYSQL_PWD={plant.text(40)}"]}),
+    ("the history of build step 2, RUN", lambda plant: {"steps": ["", f"RUN wandb login {plant.text(40, HEX)}"]}),
+    ("the history of build step 2", lambda plant: {"steps": ["", f"echo 'root:{plant.text(30)}' | chpasswd"]}),
     ("the label source", lambda plant: {"Labels": {"source": f"https://{plant.github_token()}@acme.io/a.git"}}),
     ("the image's CMD", lambda plant: {"Cmd": ["serve", "--api-key", plant.text(32)]}),
     ("the history of build step 1, RUN", lambda plant: {"steps": [f"RUN |1 NPM_TOKEN={plant.text(30)} /bin/sh -c x"]}),
@@ -112,6 +127,8 @@ INNOCENT_VARIABLES = [
     "TOKENIZERS_PARALLELISM=false",
     "HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
     "JUPYTER_TOKEN=",
+    "PWD=/work/a1B2c3",
+    "SORT_KEY=name",
     "HF_TOKEN_PATH=/run/secrets/hf",
     "DB_PASSWORD=/run/secrets/db",
     "API_KEY=arn:aws:secretsmanager:us-west-2:123456789012:secret:key-a1B2c3",

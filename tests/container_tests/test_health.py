@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sysconfig
 import venv
@@ -31,7 +32,7 @@ def bare_python(folder):
     return folder / "bare" / "bin" / "python"
 
 
-def run_health(site, **variables):
+def run_health(site, *wrapper, **variables):
     """Returns its last line and its warnings. It never passes, as there is no torch."""
     environment = {
         "PATH": os.environ["PATH"],
@@ -45,7 +46,7 @@ def run_health(site, **variables):
     }
     warnings = site.parent / "warnings.txt"
     warnings.touch()
-    command = [bare_python(site.parent), ROOT / "container_tests/any_framework/health.py"]
+    command = [*wrapper, bare_python(site.parent), ROOT / "container_tests/any_framework/health.py"]
     ended = subprocess.run(command, cwd=site.parent, env=environment, capture_output=True, text=True)
     assert ended.returncode == 1
     return ended.stderr.splitlines()[-1], warnings.read_text().splitlines()
@@ -316,6 +317,36 @@ def test_a_package_for_another_python_fails_unless_it_is_the_systems(site, folde
     last_line, _ = run_health(site, PYTHONPATH=os.pathsep.join(map(str, [ROOT, site, other])))
 
     assert last_line.startswith("FAILED: PyGObject 1.0: `import gi` fails" if fails else GOT_TO_THE_FRAMEWORK)
+
+
+def test_a_package_that_leaves_nothing_to_import_is_named(site):
+    add_files(site, "ujson", {"ujson.cpython-35m-x86_64-linux-gnu.so": "compiled"})
+    add_files(site, "mine", {"__editable__.mine.pth": "/gone/src"})
+    origin = {"url": "file:///gone/my%20src", "dir_info": {"editable": True}}
+    next(site.glob("mine-*.dist-info")).joinpath("direct_url.json").write_text(json.dumps(origin))
+
+    (site / "tools-1.0.egg-info").mkdir()
+    (site / "tools-1.0.egg-info/PKG-INFO").write_text("Name: tools\nVersion: 1.0\n")
+    (site / "tools-1.0.egg-info/top_level.txt").write_text("deleted\n")
+
+    failure, warnings = run_health(site)
+
+    assert json.loads(site.with_name("imports.json").read_text())["deleted"] is False
+    assert failure.startswith("FAILED: ujson 1.0 has only ujson.cpython-35m-x86_64-linux-gnu.so, which is for another")
+    assert warnings == ["mine 1.0 is an editable install of /gone/my src, and there is no such folder."]
+
+
+def test_a_package_that_the_user_may_not_read_fails(site):
+    add_package(site, "closed", "1.0", "x = 1")
+    add_package(site, "open", "1.0", "x = 1")
+    for path in site.glob("closed*"):
+        path.chmod(0)
+    # root reads everything, unless it gives up those two capabilities.
+    as_anyone = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
+
+    failure, _ = run_health(site, *as_anyone)
+
+    assert re.match(r"FAILED: user \d+ may not read closed.*closed.* in ", failure)
 
 
 def test_a_module_with_no_metadata_is_examined(site):

@@ -121,3 +121,17 @@ def test_an_image_of_debian_and_real_torch_passes_until_a_key_is_added(lab, proj
     healthy = outcome("torch", "healthy")
     assert (healthy["status"], healthy["warnings"]) == ("passed", [])
     assert "an AWS secret key in /root/.aws/credentials" in outcome(leaky, "sabotaged")["reason"]
+
+
+def test_a_variables_secret_that_the_entrypoint_prints_reaches_no_log(lab, project):
+    plant, env = Planter(), {"DOCKER_HOST": lab.engine().docker_host}
+    settings = ["ENV PATH=/bin", f"ENV HF_TOKEN={plant.hugging_face_token()}"]
+    settings.append('ENTRYPOINT ["sh", "-xc", "echo token $HF_TOKEN; exec \\"$@\\"", "sh"]')
+    changes = [f"--change={setting}" for setting in settings]
+    lab.run("docker", "import", *changes, images.busybox().folder / "layer", "localhost/chatty:1", env=env)
+    project.checks = []
+    project.check("fails", "false")
+
+    written = all_that_was_written(project, project.run("--on", "local", "--image", "localhost/chatty:1", env=env))
+
+    assert ("token [hidden]" in written, plant.shown_in(written)) == (True, [])

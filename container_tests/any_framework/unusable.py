@@ -1,0 +1,70 @@
+"""Packages of which nothing can be imported, although no import of theirs fails."""
+
+import importlib.util
+import json
+import os
+import re
+import sys
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from typing import Dict, Iterator, Optional
+from urllib.parse import unquote, urlsplit
+
+from container_tests.any_framework.findings import Finding
+from container_tests.any_framework.installed import Package
+from container_tests.any_framework.modules import importable
+
+
+def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
+    for site in sorted({package.site for package in present.values()}):
+        closed = [path.name for path in sorted(site.iterdir()) if _is_closed(path)]
+        if closed:
+            what = f"user {os.getuid()} may not read {', '.join(closed[:5])} in {site}. Run `chmod -R a+rX` on that"
+            yield Finding(Package(site.name, "", [], site, []), True, what)
+    for package in present.values():
+        foreign = _module_for_another_python(package)
+        if foreign:
+            what = f"{package} has only {foreign}, which is for another Python or platform. Install it with this Python"
+            yield Finding(package, True, what)
+        folder = _missing_sources(package)
+        if folder:  # which its users may mount
+            yield Finding(package, False, f"{package} is an editable install of {folder}, and there is no such folder")
+
+
+def deleted_modules(present: Dict[str, Package]) -> Iterator[str]:
+    """The modules that some package says that it has, and that Python does not find. No verdict rests on them."""
+    for site in {package.site for package in present.values()}:
+        for metadata in site.glob("*-info"):
+            listing = metadata / "top_level.txt"
+            if os.access(str(listing), os.R_OK):
+                for name in listing.read_text(encoding="utf-8", errors="replace").split():
+                    if name.isidentifier() and name not in sys.modules and not importlib.util.find_spec(name):
+                        yield name
+
+
+def _is_closed(path: Path) -> bool:
+    """Python takes a package whose folder it cannot read for an empty one."""
+    if path.name.startswith((".", "__")) or not os.path.exists(str(path)):  # noqa: PTH110
+        return False
+    return not os.access(str(path), os.R_OK | os.X_OK if path.is_dir() else os.R_OK)
+
+
+def _module_for_another_python(package: Package) -> Optional[str]:
+    if importable(package) or package.site.match("python3/dist-packages"):
+        return None
+    tagged = [file for file in package.files if re.fullmatch(r"\w+\.cpython-[^/]+\.so", file)]
+    return next((file for file in tagged if not file.endswith(EXTENSION_SUFFIXES[0])), None)
+
+
+def _missing_sources(package: Package) -> Optional[str]:
+    if package.files or not package.version:
+        return None
+    name = re.sub(r"[-_.]+", "_", package.name).lower()
+    for metadata in package.site.glob("*.dist-info"):
+        origin = metadata / "direct_url.json"
+        if metadata.name.lower().startswith(f"{name}-") and os.access(str(origin), os.R_OK):
+            installed = json.loads(origin.read_text(encoding="utf-8"))
+            folder = unquote(urlsplit(installed.get("url", "")).path)
+            if installed.get("dir_info", {}).get("editable") and not os.path.exists(folder):  # noqa: PTH110
+                return folder
+    return None
