@@ -52,7 +52,7 @@ def cell_environment(uv: Uv, request: Sequence[Any]) -> Dict[str, Any]:
         (entry / "pylock.toml").write_text(stored, encoding="utf-8")
 
     stored = lock_text(package.to_store() for package in lock.values())
-    key = digest([sys.version, sys.base_prefix, contents_of(lock.values())])
+    key = digest([sys.version, sys.base_prefix, contents_of(lock.values()), *uv.tools_for(lock.values())])
     named = [line.partition("@")[0].strip() for line in wheels.requirements]  # a URL may hold a token
     contents = "{} on Python {}.{}".format(" ".join(named), *sys.version_info)
     return {

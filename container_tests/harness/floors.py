@@ -15,7 +15,7 @@ from .stubs import stub_requirements
 from .uv_commands import NO_SOLUTION, Problem, Uv, packages_named_in, say
 
 # NumPy, SciPy and their like take many minutes to build, and then seldom do on a Python that they have no wheel for.
-_LARGEST_SOURCE = 1_000_000  # bytes
+LARGEST_SOURCE = 1_000_000  # bytes
 _MOST_BUILDS = 3
 
 
@@ -48,7 +48,7 @@ class FloorFinder:
     def _oldest_that_builds(self, release: Locked, oldest_wheel: Locked) -> Optional[Locked]:
         """A release from before the oldest wheel for this Python, if one of the first few builds here."""
         for _ in range(_MOST_BUILDS):
-            if release.version == oldest_wheel.version or release.source_bytes > _LARGEST_SOURCE:
+            if release.version == oldest_wheel.version or release.source_bytes > LARGEST_SOURCE:
                 break
             into = ["--python", sys.executable, "--target", str(self._uv.scratch / "tried")]
             try:

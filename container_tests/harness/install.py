@@ -103,7 +103,7 @@ def _layer_of(uv: Uv, packages: List[Locked], identity: object, build_options: L
         uv.install(packages, ["--python", sys.executable, "--prefix", str(layer), *build_options])
         drop_from_installed(layer)
 
-    key = digest([identity, contents_of(packages)])
+    key = digest([identity, contents_of(packages), *uv.tools_for(packages)])
     return uv.cache.entry("layers", key, " ".join(package.name for package in packages), fill)
 
 

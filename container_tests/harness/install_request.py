@@ -23,6 +23,7 @@ class Setup(NamedTuple):
     lists: Dict[str, Sequence[str]]  # the user's files of constraints and the like, by uv's option for them
     config_home: str  # the user's, if that has a uv.toml
     is_users_machine: bool  # the runtime's own settings are the user's
+    build_constraints: Sequence[str] = ()  # a search's, which hold build tools to a day
 
 
 class CellWheels(NamedTuple):

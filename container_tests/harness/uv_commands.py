@@ -67,6 +67,8 @@ class Uv:
 
     def list_option(self, option: str, lines: Sequence[str] = ()) -> List[str]:
         """An option such as --constraints, for a file of these lines and of the user's own files."""
+        if option == "--build-constraints":
+            lines = [*lines, *self._setup.build_constraints]
         lines = [*lines, *("-r " + path for path in self._lists.get(option, ()))]
         # As a URL, since uv splits these options' values at spaces.
         return [option, Path(self.write(option.strip("-") + ".txt", lines)).as_uri()] if lines else []
@@ -91,6 +93,19 @@ class Uv:
 
     def install(self, packages: Iterable[Locked], arguments: Sequence[str]) -> None:
         """Installs exactly these packages. As copies, or a run could change uv's own cache through them."""
+        packages = list(packages)
+        # uv would take a wheel that it has once built with other tools.
+        built_anew = [package for package in packages if self.tools_for([package])]
+        self._install([package for package in packages if package not in built_anew], arguments)
+        if built_anew:
+            self._install(built_anew, [*arguments, "--no-cache"])
+
+    def tools_for(self, packages: Iterable[Locked]) -> List[str]:
+        """The bounds on build tools that these packages depend on, as some of them have to be built."""
+        is_any_built = any(package.is_from_an_index and not package.has_wheels for package in packages)
+        return list(self._setup.build_constraints) if is_any_built else []
+
+    def _install(self, packages: Iterable[Locked], arguments: Sequence[str]) -> None:
         path = self.write("pylock.install.toml", [lock_text(packages)])
         options = ["--preview-features=pylock", "--link-mode=copy", *binary_options(os.environ)]
         self.run(["pip", "install", *options, *arguments, "--requirements", path])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 from tabulate import tabulate
 
 from dlmatrix.matrix.analysis.search.supported import Support
@@ -32,7 +33,7 @@ class SupportReport:
     def verdict(self) -> str:
         if self.support.inconclusive:
             return f"Inconclusive. {self.support.inconclusive}"
-        return f"{self.effort.cell}/{self.effort.check} works with {self.package}{self.support.range}"
+        return f"{self.effort.subject} works with {self.package}{self.support.range}"
 
     @property
     def objection(self) -> str | None:
@@ -47,33 +48,48 @@ class SupportReport:
             return f"{declared} what could not be judged: {some(errors, _MOST_NAMES)}."
         if left_out := list(self.declared.filter(self.support.left_out)):
             return f"{declared} what --package left out: {some(left_out, _MOST_NAMES)}."
+        if not any(self.declared.filter(self.support.working, prereleases=True)):
+            return f"{declared} no release that was seen to work."
         return None
+
+    @property
+    def on_the_declared_range(self) -> str | None:
+        """What the runs have shown of the declared range, and no more."""
+        if self.declared is None or self.support.inconclusive or self.objection:
+            return self.objection
+        declared = f"The declared range, {self.package}{self.declared or ' with no bound'},"
+        if untried := self.support.untried_within(self.declared):
+            return f"{declared} passed where it was tried. --strict also runs {some(untried, _MOST_NAMES)}."
+        skipped = [release for release, outcome in self.support.tried.items() if outcome.status is Status.SKIPPED]
+        if unrun := sorted(self.declared.filter({*skipped, *self.support.elsewhere}, prereleases=True), key=Version):
+            return f"{declared} holds for what can be installed here, which {some(unrun, _MOST_NAMES)} cannot."
+        return f"{declared} holds."
 
     def text(self) -> str:
         lines = [self.verdict, "", tabulate(self._rows(), [self.package, "status", ""], disable_numparse=True), ""]
-        if self.declared is not None and not self.support.inconclusive:
-            lines.append(self.objection or f"The declared range, {self.package}{self.declared}, holds.")
+        lines += filter(None, [self.on_the_declared_range])
         lines += [f"Warning: {note}" for note in self.support.notes]
         return printable("\n".join([*lines, f"It took {self.effort}"]))
 
     def json(self) -> str:
+        return as_json({**self.fields, **self.effort.fields})
+
+    @property
+    def fields(self) -> dict[str, object]:
         support = self.support
-        return as_json(
-            {
-                "verdict": self.verdict,
-                "inconclusive": support.inconclusive,
-                "package": self.package,
-                "range": support.range,
-                "oldest": next(iter(support.working), None),
-                "newest": next(reversed(support.working), None),
-                "versions": {release: outcome.status for release, outcome in support.tried.items()},
-                "assumed": {"passed": support.assumed(support.working), "failed": support.assumed(support.failing)},
-                "declared": None if self.declared is None else str(self.declared),
-                "declared_but_failing": [] if self.declared is None else support.failing_within(self.declared),
-                "warnings": support.notes,
-                **self.effort.fields,
-            }
-        )
+        return {
+            "verdict": self.verdict,
+            "inconclusive": support.inconclusive,
+            "package": self.package,
+            "range": support.range,
+            "oldest": next(iter(support.working), None),
+            "newest": next(reversed(support.working), None),
+            "versions": {release: outcome.status for release, outcome in support.tried.items()},
+            "assumed": {"passed": support.assumed(support.working), "failed": support.assumed(support.failing)},
+            "declared": None if self.declared is None else str(self.declared),
+            "declared_but_failing": [] if self.declared is None else support.failing_within(self.declared),
+            "warnings": support.notes,
+        }
 
     def _rows(self) -> Iterator[tuple[str, str, str]]:
         """A row for each release that was tried, and one for each stretch of the others."""

@@ -80,6 +80,7 @@ class Invocation:
     root: Path  # the project's: the noxfile's folder
     parent: int | None = None  # nox's own process, under -j
     lists_cell: Callable[[str], bool] = lambda _: True  # whether the noxfile has a cell of this name
+    defaults: Mapping[str, object] | None = None  # the noxfile's options
 
     @classmethod
     def read(cls, typed: Typed, registration: Registration) -> Invocation:
@@ -89,7 +90,13 @@ class Invocation:
         specs = registration.matrix.specs(settings.expect)  # --expect can bring cells into being
         command = replace(typed.command_line(flags, settings.run_id), from_variables=variables_as_flags(os.environ))
         parent = _parent_process(typed.is_child)
-        return cls(settings, command, patterns, specs, typed.folder, typed.root, parent, registration.matrix.lists)
+        lists, defaults = registration.matrix.lists, registration.options
+        return cls(settings, command, patterns, specs, typed.folder, typed.root, parent, lists, defaults)
+
+    def settings_for(self, arguments: Sequence[str]) -> Settings:
+        """The settings that another command would have, if it were typed in the same place with these arguments."""
+        settings = read_settings(split_arguments(arguments).flags, os.environ, self.root, self.folder, self.defaults)
+        return replace(settings, expect=self.settings.expect, reuse=False, retries=0, fail_fast=False, keep="never")
 
     def selected(self, default: str | None = None) -> list[CellSpec]:
         """The cells that the arguments name."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from dlmatrix.matrix.errors import UsageError, did_you_mean
 from dlmatrix.matrix.model.selection import is_glob
 from dlmatrix.matrix.results.text import without_logins
+from dlmatrix.runners.cli import git_bisect
 from dlmatrix.runners.cli.help import command_help, overview
 from dlmatrix.runners.cli.invocation import BUILT_IN_NOXFILE, PROGRAM_VARIABLE, Invocation, Typed, imports_dlmatrix
 from dlmatrix.runners.cli.noxfile import NeedsNox, has_own_session, load_noxfile
@@ -28,13 +29,16 @@ _NOT_NOXS_FLAGS = set(map(flag, OPTIONS)) - {"--python", "--tag"}
 
 
 def main() -> None:
+    folder = Path.cwd()
     try:
-        code = _answer(sys.argv[1:], Path.cwd())
+        code = _answer(sys.argv[1:], folder)
     except UsageError as error:
         _tell(str(error))
         code = _BAD_USAGE
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT
+    if code in (_BAD_USAGE, _NO_SUCH_NAME) and git_bisect.began_at(folder):
+        code = git_bisect.CANNOT_BE_TESTED
     sys.exit(code)
 
 
@@ -82,6 +86,9 @@ def _carry_out(name: str, typed: Typed) -> int:
     """Carries out a command, or the cells that a name stands for. Raises NeedsNox if only nox can."""
     from dlmatrix.runners.cli.dispatch import Dispatcher
 
+    runs_cells = name == "run" or name not in COMMANDS
+    if runs_cells and typed.noxfile == BUILT_IN_NOXFILE.resolve():
+        git_bisect.require_own_noxfile(typed.folder)
     registration = load_noxfile(typed.noxfile)
     if name not in COMMANDS:
         is_a_cell = bool(cells_named(name, registration.matrix.specs()))
@@ -103,6 +110,8 @@ def _carry_out(name: str, typed: Typed) -> int:
                 code = _FAILED
         except Skipped as reason:
             _tell(str(reason) if one in COMMANDS else f"{one}: {reason}")
+    if runs_cells and git_bisect.began_at(typed.folder):
+        return git_bisect.code_for(code, invocation.settings.results / invocation.command.run_id)
     return code
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from dlmatrix.matrix.analysis.baseline import Baseline
 from dlmatrix.matrix.errors import UsageError
@@ -42,11 +42,16 @@ class PlannedRun(NamedTuple):
     def stop_if_dry(self, style: str = "table") -> None:
         """Under --dry-run, prints the plan and raises. It leaves --output alone, which is for a real answer."""
         if self.context.settings.dry_run:
-            print_output(self.context.redactor.redact(self.text(style)))
-            if any(flag[0] == "--dry-run" for flag in self.context.command.flags):
-                raise Skipped("nothing was run, because of --dry-run")
-            # A setting that someone has forgotten must not turn a pipeline green.
-            raise NoVerdict("Nothing was run, because DLMATRIX_DRY_RUN or the setting dry-run is on. Turn that off.")
+            stop_dry_run(self.context, self.text(style))
+
+
+def stop_dry_run(context: Context, plan: str) -> NoReturn:
+    """Prints what would have been run, and ends the command."""
+    print_output(context.redactor.redact(plan))
+    if any(flag[0] == "--dry-run" for flag in context.command.flags):
+        raise Skipped("nothing was run, because of --dry-run")
+    # A setting that someone has forgotten must not turn a pipeline green.
+    raise NoVerdict("Nothing was run, because DLMATRIX_DRY_RUN or the setting dry-run is on. Turn that off.")
 
 
 def plan_session(invocation: Invocation, session: str) -> PlannedRun:

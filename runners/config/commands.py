@@ -9,6 +9,7 @@ from typing import NamedTuple
 PREFIX = "dlmatrix-"
 _CELL = "pytorch-2.13-cpu-single"
 _BEAR_ON_SKIPS = (*("--host", "--mnist", "--habana-suite", "--bucket", "--s3-endpoint", "--instance-profile"),)
+_IN_PLACE_OF_A_CELL = "Judge by this shell line, in the project in this folder. It needs no cell and no noxfile."
 
 
 class Command(NamedTuple):
@@ -41,7 +42,12 @@ COMMANDS = {
     ),
     "doctor": Command("Check credentials, permissions, quotas, network and engine.", "[CELL...]", ["--on", "ec2"]),
     "run": Command("Run many cells at once, sharing hosts.", "CELL...", ["pytorch-2.*-cpu-*", "--on", "local"]),
-    "shell": Command("Open a shell where a check runs, with all that it would have.", "CELL", [_CELL, "--on", "local"]),
+    "shell": Command(
+        "Open a shell where a check runs, with all that it would have.",
+        "CELL",
+        [_CELL, "--on", "local"],
+        own_help={"--command": "Run this line, and end with its exit code."},
+    ),
     "report": Command(
         "Print the compatibility report. With --strict, it is the gate.",
         "[CELL...]",
@@ -82,20 +88,22 @@ COMMANDS = {
         },
     ),
     "bisect": Command(
-        "Find the release or the image that broke a check.",
-        "CELL",
+        "Find the release, the commit or the image that broke a check.",
+        "[CELL]",
         [_CELL, "--check", "mnist", "--good", "2026-06-01"],
         ["table", "json"],
-        {"--check": "The check to follow, if the cell has several."},
+        {"--check": "The check to follow, if the cell has several.", "--command": _IN_PLACE_OF_A_CELL},
     ),
     "supported": Command(
         "Find the releases of a package with which a check passes.",
-        "CELL",
+        "[CELL]",
         [_CELL, "--check", "mnist", "--package", "numpy"],
         ["table", "json"],
         {
             "--check": "The check to follow, if the cell has several.",
-            "--strict": "Fail if the project's declared range takes in a release that does not work.",
+            "--command": _IN_PLACE_OF_A_CELL,
+            "--package": "The package to try, with a range if you like. By default, every dependency.",
+            "--strict": "Run each minor version in the project's declared range, and fail if one does not work.",
         },
     ),
     "ci": Command(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,3 +25,4 @@ class Context:
     cancel: CancelToken  # ends the whole run
     root: Path  # the project's folder
     hardware_advice: Callable[[Allocation], str]  # what to do when a host lacks what an allocation needs
+    build_constraints: Sequence[str] = ()  # with which a search holds build tools to a day

@@ -90,12 +90,13 @@ class RunnerSettings:
         "at once. Default: 8, or 500 on a cluster.")
 
 
-@_group("The shell")
+@_group("A command of your own")
 @dataclass(frozen=True)
 class ShellSettings:
-    """What `shell` runs."""
+    """What `shell` or a search runs."""
 
-    command: str | None = _option(None, "LINE", str, ["shell"], "Run this line, and end with its exit code.")
+    command: str | None = _option(None, "LINE", str, ["shell", *_SEARCHING],
+        "In a shell, run this line and end with its exit code. In a search, judge by this line in place of a check.")
 
 
 @_group("The search")
@@ -104,7 +105,7 @@ class SearchSettings:
     """What `bisect` and `supported` search."""
 
     good: str | None = _option(None, "WHEN", str, ["bisect"],
-        "Where the check passed: a date, a run id, an image's tag, or a version of --package.")
+        "Where the check passed: a date, a run id, a lock file, a commit, an image's tag, or a version of --package.")
     bad: str | None = _option(None, "WHEN", str, ["bisect"], "Where the check fails, given in the same way.")
     package: str | None = _option(None, "NAME", parsers.package, _SEARCHING,
         "The package whose releases are searched. A range narrows that: 'torch>=2'.")

@@ -47,7 +47,7 @@ class Fingerprints:
         if job.facts.required:
             parts.append(job.facts.required)
         if check.secrets:
-            parts.append(self._keyed(snapshot.secrets_of(check)))
+            parts.append(_keyed(snapshot.secrets_of(check)))
         if runtime and runtime.kind == "wheels":
             parts += [runtime.name, self._inherited]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
@@ -55,20 +55,25 @@ class Fingerprints:
     @cached_property
     def _inherited(self) -> str:
         """Outside a container, a check inherits all of our variables."""
-        environ = self._snapshot.environ
-        counted = [name for name in environ if not any(fnmatchcase(name, pattern) for pattern in _INCIDENTAL)]
-        return self._keyed({name: environ[name] for name in counted})
+        return variables_hash(self._snapshot.environ)
 
-    def _keyed(self, variables: Mapping[str, str]) -> str:
-        """A hash that is of no use for guessing the values, as its key never leaves this user's cache folder."""
-        return hmac.new(self._key, repr(sorted(variables.items())).encode(), "sha256").hexdigest()
 
-    @cached_property
-    def _key(self) -> bytes:
-        # With nowhere to keep a key, no two runs look alike.
-        with suppress(OSError, NoVerdict):
-            path = cache_folder("reuse") / "key"
-            if not path.exists():
-                write_atomically(path, os.urandom(32).hex())
-            return path.read_bytes()
-        return os.urandom(32)
+def variables_hash(environ: Mapping[str, str]) -> str:
+    """A hash of those variables that may bear on a verdict."""
+    counted = [name for name in environ if not any(fnmatchcase(name, pattern) for pattern in _INCIDENTAL)]
+    return _keyed({name: environ[name] for name in counted})
+
+
+def _keyed(variables: Mapping[str, str]) -> str:
+    """A hash that is of no use for guessing the values, as its key never leaves this user's cache folder."""
+    return hmac.new(_key(), repr(sorted(variables.items())).encode(), "sha256").hexdigest()
+
+
+def _key() -> bytes:
+    # With nowhere to keep a key, no two runs look alike.
+    with suppress(OSError, NoVerdict):
+        path = cache_folder("reuse") / "key"
+        if not path.exists():
+            write_atomically(path, os.urandom(32).hex())
+        return path.read_bytes()
+    return os.urandom(32)

@@ -130,7 +130,7 @@ class Runner(ABC):
 
     @property
     def _uv_settings(self) -> UvSettings:
-        return UvSettings(self._settings, self._context.root)
+        return UvSettings(self._settings, self._context.root, self._context.build_constraints)
 
     @property
     def _settings(self) -> Settings:

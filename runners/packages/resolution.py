@@ -55,7 +55,7 @@ class Resolution:
             )
         if value == LOCKED:
             path = _lock_file(with_packages, root)
-            return cls(locked=_locked(path), lock_file=Sources.of([], {path: store.add(path)}, root, False))
+            return cls(locked=locked_in(path), lock_file=Sources.of([], {path: store.add(path)}, root, False))
         return _floors(as_lines(with_packages, root, results, store))
 
     @property
@@ -166,7 +166,8 @@ def _lock_file(with_packages: Sequence[WithPackage], root: Path) -> Path:
     )
 
 
-def _locked(path: Path) -> list[str]:
+def locked_in(path: Path) -> list[str]:
+    """Each package of a lock file, as a requirement."""
     lock = Project(path.parent).toml(path.name)
     try:
         return [str(Requirement(line)) for line in _pins_in(lock.get("package", lock.get("packages", [])))]

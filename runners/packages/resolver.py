@@ -12,7 +12,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dlmatrix.container_tests.harness.pip_config import LIST_VARIABLES
+from dlmatrix.container_tests.harness.pip_config import LIST_VARIABLES, sources_in
 from dlmatrix.matrix.model.axis import LATEST
 from dlmatrix.matrix.model.cell import NIGHTLY
 from dlmatrix.matrix.model.image import Image, series_of
@@ -60,8 +60,14 @@ class Resolver:
     ) -> None:
         self.host = host
         self.platform = platform
+        self.interpreter: str | None = None  # to build with, where uv is not to look for one
         self._variables = index_variables(image, host) if image else {}
         self._downloads_python = downloads_python
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that lead uv to the same packages, and that the user's shell lacks."""
+        return sources_in({**self.host.settings.variables, **self.host.chosen}) | self._variables
 
     def resolve(
         self, requirements: Sequence[str], python: str, only_binary: Collection[str] = (), options: Sequence[str] = ()
@@ -84,16 +90,15 @@ class Resolver:
         python: str,
         only_binary: Collection[str] = (),
         options: Sequence[str] = (),
-        pins_file: Path | None = None,
+        lock: Path | None = None,
     ) -> Resolution:
-        """Raises NoVerdict if the index is out of reach. The versions in `pins_file` are kept where they can be."""
+        """Raises NoVerdict if the index is out of reach. It rewrites a `lock`, keeping the versions that fit."""
         options = [*options, *(f"--only-binary={name}" for name in only_binary)]
         wanted = filter(None, map(parsed, requirements))
         builds_nothing = ":all:" in only_binary or all(canonicalize_name(one.name) in only_binary for one in wanted)
         script = self._compile(requirements, python, options, builds_nothing)
-        if pins_file:
-            path = shlex.quote(str(pins_file))
-            script += f" --output-file {path} && cat {path}"
+        if lock:
+            script += f" --output-file {shlex.quote(str(lock))}"
         reply = self._run(script)
         if reply.code:
             return Resolution(python, {}, reply.output or f"uv exited with code {reply.code}")
@@ -105,10 +110,22 @@ class Resolver:
         kinds = ("index-url", "extra-index-url", "find-links")
         return {kind: re.findall(rf"^--{kind} (.+)$", said, re.MULTILINE) for kind in kinds}
 
-    def unpack(self, requirements: Sequence[str], python: str, folder: str) -> Reply:
+    def unpack(
+        self,
+        requirements: Sequence[str],
+        python: str,
+        folder: str,
+        options: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> Reply:
         """Installs just these packages into a folder, to be looked at. That may take building them."""
-        words = ["pip", "install", "--quiet", "--no-deps", "--target", folder, *self._target(python, True)]
-        return self._run(f'"$UV" {shlex.join([*words, *requirements])}')
+        words = ["pip", "install", "--no-deps", "--target", folder, *self._target(python, True), *options]
+        return self._run(f'"$UV" {shlex.join([*words, *requirements])}', variables)
+
+    def build_wheel(self, source: str, python: str, options: Sequence[str], variables: Mapping[str, str]) -> Reply:
+        """Builds a source folder."""
+        words = ["build", "--wheel", "--python", self.interpreter or python, "--no-python-downloads", *options, source]
+        return self._run(f'"$UV" {shlex.join(words)}', variables)
 
     def is_at_hand(self, python: str) -> bool:
         """Whether the machine's usual Python is of this minor version."""
@@ -154,16 +171,18 @@ class Resolver:
         options = ["--python-version", python]
         if self.platform:
             options += ["--python-platform", str(self.platform)]
-        if any_interpreter and self.host.settings.interpreter:
+        if self.interpreter:
+            options += ["--python", self.interpreter]
+        elif any_interpreter and self.host.settings.interpreter:
             options += ["--python", self.host.settings.interpreter]
         if not self._downloads_python:
             options.append("--no-python-downloads")
         return options
 
-    def _run(self, script: str) -> Reply:
+    def _run(self, script: str, variables: Mapping[str, str] | None = None) -> Reply:
         # What a cell means does not depend on the user's constraints. They hold when it is installed.
         unset = " ".join([*LIST_VARIABLES.values(), "UV_RESOLUTION"])
-        reply = self.host.run(f"unset {unset}\n{script}", self._variables)
+        reply = self.host.run(f"unset {unset}\n{script}", {**self._variables, **(variables or {})})
         if reply.code:
             require_reachable(reply.output, self.host.name)
         return reply

@@ -6,6 +6,8 @@ import json
 import re
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from dlmatrix.container_tests.harness.install_request import ANSWER
 from dlmatrix.container_tests.harness.uv_commands import NO_SOLUTION, UNREACHABLE_SIGNS
 from dlmatrix.runners.hosts.base import explain
@@ -50,6 +52,27 @@ def blames_python(said: str) -> bool:
 
 def blames_a_yanked_release(said: str) -> bool:
     return "yanked" in said
+
+
+def failed_build(said: str) -> tuple[str, str] | None:
+    """The package whose own build has failed, with its version if it is from an index."""
+    found = re.search(r"Failed to (?:download and )?build `([^`]+)`", said)
+    if not found or not re.search(r"build backend returned an error|Call to `", said):
+        return None
+    name, _, version = found[1].partition("==")
+    return ("the project", "") if "file://" in name else (canonicalize_name(name.partition(" @ ")[0]), version)
+
+
+def build_error_in(said: str) -> str:
+    """The last error that a failed build has printed."""
+    errors = [line.strip() for line in said.splitlines() if re.search(r"\berror:|Error\b", line)]
+    return explain(errors[-1] if errors else said).rstrip(".")
+
+
+def tools_in(log: str) -> list[str]:
+    """The packages that uv has installed for builds, by its log at the level of debugging."""
+    lists = re.findall(r"Installing (`.+`) in `", log)
+    return sorted({canonicalize_name(name) for name in re.findall(r"`([\w.-]+)==", " ".join(lists))})
 
 
 def account_in(said: str) -> str:

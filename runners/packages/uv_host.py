@@ -67,12 +67,12 @@ class UvHost(ABC):
 
     def __init__(self, settings: IndexSettings, package_index: str | None, cancel: CancelToken) -> None:
         self.settings = settings
-        self._chosen = {"UV_DEFAULT_INDEX": package_index} if package_index else {}
+        self.chosen = {"UV_DEFAULT_INDEX": package_index} if package_index else {}
         self._cancel = cancel
 
     def _variables(self, own: Mapping[str, str]) -> dict[str, str]:
         plain = {"UV_NO_WRAP": "1", "NO_COLOR": "1"}
-        return {**self.settings.variables, **self._chosen, **own, **plain, "UV": self.program}
+        return {**self.settings.variables, **self.chosen, **own, **plain, "UV": self.program}
 
     @abstractmethod
     def run(self, script: str, variables: Mapping[str, str]) -> Reply:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +28,7 @@ class UvSettings:
 
     options: PackageSettings
     root: Path
+    build_constraints: Sequence[str] = ()
 
     @cached_property
     def variables(self) -> dict[str, str]:
@@ -67,6 +68,7 @@ class UvSettings:
             dict(self.lists),
             str(self.config_file.parents[1]) if self.config_file else "",
             is_users_machine,
+            self.build_constraints,
         )
 
     def _located(self, name: str) -> str:

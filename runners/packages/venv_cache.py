@@ -19,7 +19,14 @@ from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.packages.environment_spec import environment_spec
 from dlmatrix.runners.packages.requirements import name_in
 from dlmatrix.runners.packages.resolver import Resolver, index_variables
-from dlmatrix.runners.packages.uv_errors import account_in, answer_in, found_no_solution, require_reachable
+from dlmatrix.runners.packages.uv_errors import (
+    account_in,
+    answer_in,
+    build_error_in,
+    failed_build,
+    found_no_solution,
+    require_reachable,
+)
 from dlmatrix.runners.packages.uv_host import LocalUv, UvHost
 from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.support.cancellation import CancelToken
@@ -104,6 +111,10 @@ def share_a_python(one: str, other: str) -> bool:
 def _problem(image: Image, said: str, host: UvHost, settings: UvSettings) -> NoVerdict:
     require_reachable(said, host.name)
     remedy = "Give --python with an environment of your own, or --image."
+    if failed_build(said):
+        # In uv's own words, by which a search knows this from any other error.
+        said_first = " ".join(said[said.index("Failed to ") :].splitlines()[:2]).replace("  ", "")
+        return NoVerdict(f"Could not install {' '.join(image.wheels)}: {said_first}: {build_error_in(said)}. {remedy}")
     if not found_no_solution(said):
         return NoVerdict(f"Could not install {' '.join(image.wheels)}: {explain(said)} {remedy}")
     if constraints := settings.lists["--constraints"]:

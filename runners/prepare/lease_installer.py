@@ -181,7 +181,7 @@ class LeaseInstaller:
                 runtime,
                 self._jobs[0].image,
                 probed,
-                UvSettings(self._context.settings, self._context.root),
+                UvSettings(self._context.settings, self._context.root, self._context.build_constraints),
                 lambda what: self._open_log(f"Installing {what} on {machine.host.name}"),
                 self._cancel,
             )

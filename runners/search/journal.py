@@ -10,7 +10,8 @@ from contextlib import suppress
 import cattrs
 from cattrs.preconf.json import make_converter
 
-from dlmatrix.matrix.analysis.search.outcome import Outcome, Stack
+from dlmatrix.matrix.analysis.search.outcome import Outcome
+from dlmatrix.matrix.analysis.search.trials import Step
 from dlmatrix.matrix.results.result import Status
 from dlmatrix.runners.support.cache_dir import cache_folder
 from dlmatrix.runners.support.files import write_atomically
@@ -30,20 +31,20 @@ class Journal:
         with suppress(OSError, ValueError, cattrs.BaseValidationError):
             self._outcomes = _converter.loads(self._path.read_bytes(), dict[str, list[Outcome]])
 
-    def recall(self, stack: Stack) -> Outcome | None:
-        """The next outcome that an earlier command had on this stack. Each is given once, so a repeat is a real one."""
-        key = _key(stack)
+    def recall(self, step: Step) -> Outcome | None:
+        """The next outcome that an earlier command had of this step. Each is given once, so a repeat is a real one."""
+        key = _key(step)
         known = self._outcomes.get(key, [])
         if self._asked[key] == len(known):
             return None
         self._asked[key] += 1
         return known[self._asked[key] - 1]
 
-    def record(self, stack: Stack, outcome: Outcome) -> None:
+    def record(self, step: Step, outcome: Outcome) -> None:
         """Keeps an outcome, unless it is an error: that deserves another try."""
         if outcome.status is not Status.ERROR:
-            self._outcomes.setdefault(_key(stack), []).append(outcome)
-            self._asked[_key(stack)] += 1
+            self._outcomes.setdefault(_key(step), []).append(outcome)
+            self._asked[_key(step)] += 1
             write_atomically(self._path, json.dumps(_converter.unstructure(self._outcomes)))
 
     def end(self) -> None:
@@ -51,8 +52,8 @@ class Journal:
         self._path.unlink(missing_ok=True)
 
 
-def _key(stack: Stack) -> str:
-    return _digest([stack.base, stack.requirements, stack.python])
+def _key(step: Step) -> str:
+    return _digest([step.stack.base, sorted(step.stack.chosen), step.stack.commit, step.case])
 
 
 def _digest(value: object) -> str:

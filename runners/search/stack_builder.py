@@ -1,9 +1,10 @@
-"""What a cell is made of, as a search needs to know it: its Python, its packages, and what goes on top."""
+"""What a search's stacks are made of: a Python, the packages of an ordinary run, and what goes on top."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -11,133 +12,119 @@ from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dlmatrix.matrix.analysis.search.outcome import NOTHING, THE_CELL, Packages, Stack
+from dlmatrix.container_tests.harness.distributions import Distribution
+from dlmatrix.matrix.analysis.search.outcome import NOTHING, Packages, Stack
 from dlmatrix.matrix.errors import UsageError, did_you_mean
-from dlmatrix.matrix.results.result import CellResult
-from dlmatrix.runners.packages.environment_spec import environment_spec
-from dlmatrix.runners.packages.index import Index, Unresolvable
-from dlmatrix.runners.packages.requirements import indexed_name_in
-from dlmatrix.runners.packages.resolver import Platform, Resolver
+from dlmatrix.matrix.results.text import some
+from dlmatrix.runners.packages.index import SAME_TIME, Index, Unresolvable
+from dlmatrix.runners.packages.requirements import name_in
 from dlmatrix.runners.packages.resolver_input import ResolverInput
-from dlmatrix.runners.packages.uv_host import LocalUv
-from dlmatrix.runners.search.stacks import LayeredStacks, ResolvedStacks
+from dlmatrix.runners.packages.uv_settings import UvSettings
+from dlmatrix.runners.search.build_tools import BuildTools
+from dlmatrix.runners.search.pythons import Pythons
+from dlmatrix.runners.search.stacks import ResolvedStacks
 from dlmatrix.runners.search.trials import TrialExecutor
-from dlmatrix.runners.support.errors import CannotExist, NoVerdict
+from dlmatrix.runners.store.writer import now
 
-_SAME_TIME = timedelta(days=7)  # within which the packages that go with a release come out
+_YEARS_BACK = (1, 3, 7)  # for tools that can read a project which today's cannot
 
 
-class StackBuilder:
-    """Makes the stacks of one cell. `usual` is a run of it, whose Python and packages they start from."""
+class StackBuilder(ABC):
+    """Makes the stacks of one search. `is_of_releases` if it tries releases outside the user's own ranges."""
 
-    def __init__(self, executor: TrialExecutor, usual: CellResult, scratch: Path) -> None:
-        self.usual = usual
-        self._executor = executor
+    framework: Collection[str] = ()  # its names
+    has_fixed_python = True  # as a cell has, whatever a day or a lock file says
+
+    def __init__(self, executor: TrialExecutor, scratch: Path, is_of_releases: bool) -> None:
+        self._with_packages = executor.with_packages
+        self._context = executor.context
         self._settings = executor.context.settings
+        self._freed = executor.freed
         self._scratch = scratch
-        self._python = usual.python or usual.tested.python
+        self._is_of_releases = is_of_releases
+        self.tools = BuildTools(executor.with_packages, scratch, takes_wheels=executor.cell is None)
 
     @property
-    def is_built_from_wheels(self) -> bool:
-        """If not, it is an image or the user's own environment, and can only have other versions put on top."""
-        return not (self.usual.tested.digest or isinstance(self._settings.python, Path))
+    @abstractmethod
+    def pythons(self) -> Pythons: ...
+
+    @property
+    @abstractmethod
+    def usual_packages(self) -> Packages:
+        """What an ordinary run holds."""
+
+    @property
+    @abstractmethod
+    def resolved(self) -> ResolvedStacks:
+        """Stacks that are resolved as an ordinary run's would be."""
+
+    @property
+    def allowed_pythons(self) -> list[str]:
+        """The minor versions that an earlier day or a lock file may have, up to the usual one."""
+        return [self.index.python_series]
+
+    @property
+    def index(self) -> Index:
+        return self.pythons.usual
 
     @cached_property
     def package(self) -> str | None:
-        """The name that --package gives, or that its framework is installed under here."""
-        if not self._settings.package:
-            return None
-        name, framework = canonicalize_name(Requirement(self._settings.package).name), self._executor.framework
-        if name not in (*framework, self._executor.job.image.framework):
-            return name
-        if not self.is_built_from_wheels:
-            raise UsageError(
-                f"{name} is the framework, which nothing on top of an image or of --python can replace. "
-                "Run the cell on its wheels, with --on local or --python VERSION, or bisect two tags of the image."
-            )
-        return next((own for own in framework if own in self.usual.packages), name)
+        """The name that --package gives."""
+        return self.installed_as(name_in(self._settings.package)) if self._settings.package else None
 
-    @cached_property
-    def index(self) -> Index:
-        executor = self._executor
-        if not self._python:
-            raise UsageError(f"{self.usual.tested.image or self.usual.cell} has no Python, and so no packages.")
-        is_here = executor.runner.name == "local" and not self.usual.tested.digest
-        image = executor.job.image
-        uv = LocalUv(self._settings.package_index, executor.context.cancel, executor.context.root)
-        # A search resolves dozens of times, and each would try the download again.
-        resolver = Resolver(uv, image, None if is_here else Platform(image.arch), downloads_python=False)
-        return Index(resolver, self._python, executor.context.cancel)
+    def installed_as(self, name: str) -> str:
+        """The name under which a package's releases are searched. Raises UsageError if they cannot be."""
+        return name
 
     @cached_property
     def resolver_input(self) -> ResolverInput:
-        given = self._executor.snapshot.with_packages
-        if not given:
-            return ResolverInput()
+        searched = set(filter(None, [self.package])) if self._is_of_releases else None
         stubs = Path(tempfile.mkdtemp(dir=self._scratch))
-        read = ResolverInput.read(given, self.index, self.usual.packages, self.package, stubs)
-        if resolution := self._executor.snapshot.resolution_of(self._executor.job):
-            # The floors, or the lock file's versions, are the same on every day.
-            chosen = resolution.names - {self.package, *self._executor.framework}
-            read.constraints += [f"{name}=={found}" for name, found in self.usual.packages.items() if name in chosen]
+        built = self.tools.wheels
+        read = ResolverInput.read(self._with_packages, built, self._metadata_of, self._own_versions, searched, stubs)
+        lists = UvSettings(self._settings, self._context.root).lists
+        read.constraints += [f"-r {path}" for path in lists.get("--constraints", ())]
         return read
 
-    @cached_property
-    def resolved(self) -> ResolvedStacks:
-        """Stacks that are resolved as an ordinary run's would be."""
-        executor, job = self._executor, self._executor.job
-        companions = job.check.companions
-        is_for_cpu = job.image.processor == "cpu"
-        resolved = ResolvedStacks(
-            self.index, self.resolver_input, job.image.wheels, companions, executor.framework, is_for_cpu
-        )
-        if self.is_built_from_wheels:
-            with suppress(NoVerdict, CannotExist):  # that it does not resolve today may be the very fault to find
-                resolved.only_binary = environment_spec(job.image, self.index.resolver).only_binary
-            return resolved
-        moving = {*self.resolver_input.named, self.package} - set(executor.framework)
-        held = {*executor.look(bare=True).packages, *executor.framework} - moving
-        return replace(resolved, wheels=(), base=self.usual.tested.digest or THE_CELL, held=held)
+    @property
+    def from_elsewhere(self) -> set[str]:
+        """The packages that the project takes from a source of its own, and that no search moves."""
+        return {name for one in self._with_packages for name in one.with_sources} - set(self.framework)
 
-    def layered(self, stack: Stack, found: Packages) -> LayeredStacks:
-        """Stacks on the same image or environment as this one, which was found to hold these packages."""
-        base = replace(stack, pins=frozenset(), packages={})
-        if stack.pins or self._executor.snapshot.with_packages:
-            found = self._executor.look(base, bare=True).packages
-        fixed = {*self._executor.framework, *(own.name for own in self.resolver_input.own)}
-        return LayeredStacks(base, found, fixed, self.resolver_input.named, self._releases_if_known)
+    def freeing(self, names: Collection[str]) -> ResolvedStacks:
+        """Stacks in which none of the user's own bounds holds for these packages."""
+        self._freed.update(names)
+        return replace(self.resolved, resolver_input=self.resolver_input.freeing(names))
 
-    def releases(self) -> list[Version]:
-        """Those of --package that suit the cell's Python, and that its range takes in."""
-        assert self.package
-        wanted = Requirement(str(self._settings.package))
-        listed = self.index.releases(self.package)
+    def releases(self, package: str) -> list[Version]:
+        """Those that suit the Python, and that the range of --package takes in."""
+        wanted = Requirement(self._settings.package or package)
+        listed = self.index.releases(package)
         if not listed:
             raise UsageError(
-                f"The package index lists no release of {self.package} for Python {self._python}."
-                f"{did_you_mean(self.package, self.usual.packages) or ' Check the name, and --package-index.'}"
+                f"The package index lists no release of {package} for Python {self.index.python}."
+                f"{did_you_mean(package, self.usual_packages) or ' Check the name, and --package-index.'}"
             )
         if not (releases := list(wanted.specifier.filter(listed))):
             raise UsageError(f"No release fits {wanted}. They go from {listed[0]} to {listed[-1]}.")
         return releases
 
-    def at_release(self, version: str) -> Stack:
-        """--package at this version, with the others as usual where they can be. Raises Unresolvable."""
-        assert self.package
-        return self.resolved.at_release(self.package, version, self.usual.packages)
+    def at_releases(self, versions: Packages) -> Stack:
+        """Some packages at these versions, with the others as usual where they can be. Raises Unresolvable."""
+        return self.freeing(versions).at_releases(versions, self.usual_packages)
 
-    def ways_to_install(self, version: str) -> Iterator[Stack]:
-        """--package at this version beside the usual packages, and then beside those of its own time."""
-        assert self.package
+    def ways_to_install(self, versions: Packages) -> Iterator[Stack]:
+        """Some packages at these versions beside the usual others, and then beside those of their own time."""
         with suppress(Unresolvable):
-            yield self.at_release(version)
-        released = self.index.released_on(self.package, version)
-        if released and self.resolved.base == NOTHING:
+            yield self.at_releases(versions)
+        days = [day for name, version in versions.items() if (day := self.index.released_on(name, version))]
+        if days and self.resolved.base == NOTHING:
             with suppress(Unresolvable, UsageError):
-                yield self.resolved.at_release(self.package, version, {}, released + _SAME_TIME)
+                stacks = self.freeing(versions)
+                stacks.undated = self.resolved.undated
+                yield stacks.at_releases(versions, {}, max(days) + SAME_TIME)
 
     def caveats(self) -> list[str]:
         """Sentences on what the search could not take into account."""
@@ -145,13 +132,27 @@ class StackBuilder:
             f"The requirements of {label} could not be read, so what only it needs was not searched."
             for label in self.resolver_input.unread
         ]
-        named = {*self.usual.packages, *map(indexed_name_in, self._executor.job.check.companions)}
-        if self.package and self.package not in named:
+        if names := sorted(self.from_elsewhere):
+            notes.append(f"The project has its own source for {some(names, 6)}, so that was not searched.")
+        if self.package and self.package not in self._usually_installed:
             notes.append(f"An ordinary run does not hold {self.package}, so each trial added it.")
         return notes
 
-    def _releases_if_known(self, name: str) -> Sequence[Version]:
-        """A search of images is worth finishing without an index."""
-        with suppress(NoVerdict):
-            return self.index.releases(name)
-        return ()
+    @property
+    def _usually_installed(self) -> Collection[str]:
+        return self.usual_packages
+
+    @property
+    def _own_versions(self) -> Packages:
+        """What an ordinary run has found the user's own packages to be at, if there has been one."""
+        return {}
+
+    def _metadata_of(self, requirement: str) -> Distribution | None:
+        if built := self.index.build(requirement).distribution:
+            return built
+        for years in _YEARS_BACK:
+            day = now().date() - timedelta(days=365 * years)
+            built = self.pythons.index_on(day, self.allowed_pythons).build(requirement, day).distribution
+            if built and built.name != "unknown":
+                return built
+        return None

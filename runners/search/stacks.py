@@ -11,12 +11,16 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from dlmatrix.matrix.analysis.search.outcome import NOTHING, Packages, Stack
+from dlmatrix.matrix.analysis.search.outcome import BUILD_TOOL, NOTHING, PYTHON, Packages, Stack, is_installed
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.results.text import some
 from dlmatrix.runners.packages.index import Index, Unresolvable
-from dlmatrix.runners.packages.requirements import indexed_name_in, unpinned
+from dlmatrix.runners.packages.requirements import indexed_name_in, requirements_of, unpinned
+from dlmatrix.runners.packages.resolver import PYTHONS
 from dlmatrix.runners.packages.resolver_input import ResolverInput
+from dlmatrix.runners.search.build_tools import BuildTools
+from dlmatrix.runners.search.lock_files import LockFile
+from dlmatrix.runners.search.pythons import Pythons
 
 # A CPU cell may get a build of torch that needs none of these. A build that does need them pins them itself.
 _OF_CUDA = re.compile(r"nvidia-.*|cuda-.*|triton")
@@ -27,51 +31,88 @@ _MOST_NAMES = 8
 class ResolvedStacks:
     """Stacks that the resolver makes whole, so that one which cannot exist costs no run."""
 
-    index: Index
+    pythons: Pythons
+    tools: BuildTools
     resolver_input: ResolverInput
-    wheels: Sequence[str]  # the cell's own requirements, if the stacks are built from nothing
-    companions: Sequence[str]
-    framework: Collection[str]  # its names
-    is_for_cpu: bool
+    wheels: Sequence[str] = ()  # the cell's own requirements, if the stacks are built from nothing
+    companions: Sequence[str] = ()
+    framework: Collection[str] = ()  # its names
+    is_for_cpu: bool = False
     base: str = NOTHING
-    held: Collection[str] = ()  # what the base has already, and keeps
+    held: Collection[str] = ()  # what the base has already and keeps, or what the project takes from elsewhere
     only_binary: Collection[str] = ()  # the packages that an ordinary run never builds from source
+    python: str = ""  # the minor version, if it is not the usual one
+    commit: str = ""
+
+    @property
+    def index(self) -> Index:
+        return self.pythons.index_for(self.python)
 
     @property
     def named(self) -> set[str]:
         return {*filter(None, map(indexed_name_in, self.wheels)), *self.resolver_input.named}
 
+    @cached_property
+    def declared(self) -> set[str]:
+        """The named packages, with those that the user's own require."""
+        lines = [line for own in self.resolver_input.own for line in requirements_of(own)]
+        return {*self.named, *filter(None, map(indexed_name_in, lines))}
+
+    def like(self, stack: Stack) -> ResolvedStacks:
+        """Stacks on the same Python and the same commit as this one."""
+        return replace(self, python=stack.python, commit=stack.commit)
+
     def releases(self, name: str) -> Sequence[Version]:
-        return self.index.releases(name)
+        if name == PYTHON:
+            return sorted(map(Version, PYTHONS))
+        return self.index.releases(name.removeprefix(BUILD_TOOL))
 
     def resolve(self, wanted: Mapping[str, str | None], preferred: Packages) -> Stack | None:
-        with suppress(Unresolvable):
-            return self.exactly(wanted, preferred)
-        return None
-
-    def exactly(self, wanted: Mapping[str, str | None], preferred: Packages) -> Stack:
-        """As `resolve`, but raises Unresolvable."""
-        lines = [line for line in self.resolver_input.lines if line.startswith("-")]
+        settled = {name: wanted[name] or preferred.get(name, "") for name in wanted if not is_installed(name)}
+        lines = list(self.resolver_input.options)
         for name, version in self._searched(wanted).items():
             lines.append(f"{name}=={version}" if version else name)
         ignored = [*self.held, *(own.name for own in self.resolver_input.own)]
-        return self.holding(self.index.resolve(lines, preferred=preferred, ignored=ignored))
+        with suppress(Unresolvable):
+            stacks = replace(self, python=settled.get(PYTHON, self.python))
+            packages = stacks.index.resolve(lines, preferred=_installed(preferred), ignored=ignored)
+            return stacks.holding(packages, {name: version for name, version in settled.items() if name != PYTHON})
+        return None
 
-    def on(self, day: date) -> Stack:
-        """What was there to install at the end of a day. Raises Unresolvable."""
-        return self.holding(self._install(self.wheels, [], day=day, undated=self.undated))
+    def today(self) -> Stack:
+        """What an ordinary run would install."""
+        return self.holding(self._today)
 
-    def at_release(self, name: str, version: str, usual: Packages, day: date | None = None) -> Stack:
-        """One package at this version, and the others as `usual` where they can be. Raises Unresolvable."""
-        names = self.framework if name in self.framework else [name]
-        freed = replace(self, companions=unpinned(self.companions, names), held=set(self.held) - {name})
+    def on(self, day: date, python: str = "") -> Stack:
+        """What there was to install, and to build with, at the end of a day. Raises Unresolvable."""
+        stacks = replace(self, python=python)
+        return stacks._of_its_day(stacks._install(self.wheels, [], day=day, undated=self.undated), day)
+
+    def at_releases(self, versions: Packages, usual: Packages, day: date | None = None) -> Stack:
+        """Some packages at these versions, and the others as `usual` where they can be. Raises Unresolvable."""
+        names = {*versions, *(self.framework if versions.keys() & set(self.framework) else ())}
+        freed = replace(self, companions=unpinned(self.companions, names), held=set(self.held) - set(versions))
         wheels, undated = unpinned(self.wheels, names), self.undated if day else ()
-        return self.holding(freed._install(wheels, [f"{name}=={version}"], usual, day, undated))
+        pins = [f"{name}=={version}" for name, version in versions.items()]
+        packages = freed._install(wheels, pins, _installed(usual), day, undated)
+        return self._of_its_day(packages, day) if day else self.holding(packages)
 
-    def holding(self, packages: Packages) -> Stack:
-        """The stack that has just these packages."""
+    def locked(self, lock: LockFile, python: str) -> Stack:
+        """What a lock file has, and the newest release of anything else that is needed. Raises Unresolvable."""
+        given = self.resolver_input.freeing(lock.names)
+        given.constraints += lock.constraints
+        freed = replace(self, resolver_input=given, companions=unpinned(self.companions, lock.names), python=python)
+        return freed.holding(freed._install(unpinned(self.wheels, lock.names), lock.requirements))
+
+    def holding(self, packages: Packages, tools: Packages | None = None) -> Stack:
+        """The stack that has just these packages, built with no newer tools than these."""
         pins = {name: version for name, version in replace(self, held=())._searched(packages).items() if version}
-        return Stack(self.base, frozenset(pins.items()), packages=pins, python=self.index.python_series)
+        if self.base == NOTHING:
+            pins[PYTHON] = self.python or self.index.python_series
+        return replace(Stack.of({**pins, **(tools or {})}, self.base), commit=self.commit)
+
+    def _of_its_day(self, packages: Packages, day: date) -> Stack:
+        return self.holding(packages, self.tools.on(day, packages, self.index))
 
     @cached_property
     def undated(self) -> list[str]:
@@ -152,7 +193,7 @@ class ResolvedStacks:
         return {
             name: version and version.removesuffix("+cpu")
             for name, version in packages.items()
-            if name not in left_out and not (self.is_for_cpu and _OF_CUDA.fullmatch(name))
+            if is_installed(name) and name not in left_out and not (self.is_for_cpu and _OF_CUDA.fullmatch(name))
         }
 
 
@@ -170,6 +211,11 @@ class LayeredStacks:
         return self.releases_of(name)
 
     def resolve(self, wanted: Mapping[str, str | None], preferred: Packages) -> Stack:
-        versions = {name: version or preferred.get(name) for name, version in wanted.items() if name not in self.fixed}
+        movable = [name for name in wanted if is_installed(name) and name not in self.fixed]
+        versions = {name: wanted[name] or preferred.get(name) for name in movable}
         pins = {name: version for name, version in versions.items() if version and version != self.held.get(name)}
-        return replace(self.base, pins=frozenset(pins.items()), packages={**self.held, **pins})
+        return replace(self.base, chosen=frozenset(pins.items()), packages={**self.held, **pins})
+
+
+def _installed(packages: Packages) -> dict[str, str]:
+    return {name: version for name, version in packages.items() if is_installed(name)}

@@ -15,6 +15,7 @@ from dlmatrix.runners.support.files import NEVER_SENT, files_under
 
 # What an earlier build left would get into the next.
 _BUILT = re.compile(r"^build/(lib|temp|bdist|scripts)[./-]|\.egg-info/|(^|/)\.coverage(\.[^/]+)?$")
+_OF_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
 def git_output(folder: Path, *arguments: str) -> str:
@@ -23,6 +24,11 @@ def git_output(folder: Path, *arguments: str) -> str:
         command = ["git", "--no-optional-locks", *arguments]
         return os.fsdecode(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout)
     return ""
+
+
+def without_a_repository() -> dict[str, str]:
+    """Our variables, less those with which a hook would lead git from any folder to the user's own repository."""
+    return {name: value for name, value in os.environ.items() if name not in _OF_A_REPOSITORY}
 
 
 def checkout_state(folder: Path, ignoring: Path) -> Source | None:

@@ -34,7 +34,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
         wheel.writestr(info + "RECORD", "".join(name + ",,\\n" for name in wheel.namelist()))
     return pathlib.Path(wheel.filename).name
 """
-_OWN_PYTEST = """
+OWN_PYTEST = """
 import importlib.machinery, importlib.util, os, sys
 sys.path.append({site!r})
 os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
@@ -81,7 +81,7 @@ class Wheelhouse:
 
     def add_pytest(self):
         """A wheel that leads to this interpreter's own pytest."""
-        self.add("pytest", "9.0", code=_OWN_PYTEST.format(site=str(Path(pytest.__file__).parents[1])))
+        self.add("pytest", "9.0", code=OWN_PYTEST.format(site=str(Path(pytest.__file__).parents[1])))
 
 
 def make_library(project, packed, requires=(), asks_for=(), metadata="", settings=""):

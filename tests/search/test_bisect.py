@@ -1,41 +1,16 @@
 """`bisect` through real nox and uv, on toy packages from an index that has upload times."""
 
 import json
-import shlex
 import signal
 import subprocess
-import sys
+from pathlib import Path
 
 import pytest
 
 from tests.lab.shell import wait_for
 from tests.libraries.toys import make_library
-from tests.project import CELL, REPOSITORY, laptop_environment
-
-JUNE = "--good", "2024-06-01", "--bad", "2024-06-30"
-LEFT = {"package": "left", "good": "1.1", "bad": "2.0", "left_open": []}
-
-
-def wheels(project, *requirements):
-    project.images = [f'Image("toy", "1.0.0", "cpu", wheels={["toy==1.0.0", *requirements]})']
-
-
-@pytest.fixture
-def history(project, index):
-    """left 2.0 breaks the check on 16 June. It comes out on one day with a harmless release of right."""
-    for version, day in {"1.0": "01-01", "1.1": "06-16", "2.0": "06-16", "2.1": "06-25"}.items():
-        index.add("left", version, f"2024-{day}")
-    for version, day in {"1.0": "01-01", "1.1": "06-16"}.items():
-        index.add("right", version, f"2024-{day}")
-    wheels(project, "left", "right")
-    project.check("works", "import left\nassert left.version < '2', 'left has changed'", ".py")
-
-
-def paste(project, index, line):
-    """Runs a line that was printed, as a user would."""
-    env = laptop_environment(project.folder.parent) | index.env | {"PYTHONPATH": str(REPOSITORY)}
-    line = line.replace("nox -s", f"{shlex.quote(sys.executable)} -m nox -s")
-    return subprocess.run(line, shell=True, cwd=project.folder, env=env, capture_output=True, text=True)
+from tests.project import CELL
+from tests.search.toys import JUNE, LEFT, paste, wheels
 
 
 def test_from_two_days_to_the_release_with_a_pin_that_cures_and_a_command_that_fails(project, index, history, ask):
@@ -183,7 +158,7 @@ def test_after_an_interrupt_it_repeats_nothing(project, tmp_path, index, history
     assert len(runs.read_text()) == found["runs"] + 1
 
 
-def test_it_warns_of_a_pin_that_is_not_enough_and_a_list_that_rules_the_culprit_out(project, history, ask):
+def test_it_tells_of_a_second_fault_and_leaves_out_a_list_that_rules_the_culprit_out(project, history, ask):
     project.write(
         "works.py", "import left, right\nassert left.version < '2', 'left'\nassert right.version < '1.1', 'right'"
     )
@@ -194,7 +169,8 @@ def test_it_warns_of_a_pin_that_is_not_enough_and_a_list_that_rules_the_culprit_
     )
 
     assert "The pin alone does not make it pass" in by_days["warnings"][0]
-    assert "To reproduce it, first take `left==2.1` out of needs.txt." in by_releases["warnings"]
+    assert "a second fault. To find its cause, bisect again with --with 'left<2.0'" in by_days["warnings"][0]
+    assert ("left==2.0" in by_releases["reproduce"], "needs.txt" in by_releases["reproduce"]) == (True, False)
 
 
 @pytest.mark.parametrize("unsuitable", ["a release candidate", "a source distribution"])
@@ -226,3 +202,60 @@ def test_a_search_of_a_cell_at_lowest_holds_the_floors(project, index, history, 
     found = ask("bisect", *JUNE, "--with", "floored>=1", cell=f"{CELL}-lowest")
 
     assert found["culprits"] == [LEFT], found["said"]
+
+
+@pytest.mark.slow
+def test_the_line_to_reproduce_it_keeps_what_the_noxfile_installs(project, index, history, ask):
+    wheels(project, "left")
+    project.first_lines = "import dlmatrix, functools\n"
+    project.first_lines += "dlmatrix.register = functools.partial(dlmatrix.register, options={'with': ['right']})\n"
+    project.write("works.py", "import left, right\nassert left.version < '2', 'left has changed'")
+    found = ask("bisect", *JUNE)
+
+    assert "--with right --with left==2.0" in found["reproduce"]
+    assert "left has changed" in paste(project, index, found["reproduce"]).stdout
+
+
+@pytest.mark.slow
+def test_the_line_to_reproduce_it_shows_this_failure_when_another_has_come_since(project, index, history, ask):
+    index.add("right", "2.0", "2024-08-01", code="raise ImportError('a later fault')")
+    project.write("works.py", "import left, right\nassert left.version < '2', 'left has changed'")
+
+    assert "left has changed" in paste(project, index, ask("bisect", *JUNE)["reproduce"]).stdout
+
+
+@pytest.mark.slow
+def test_the_line_to_reproduce_it_where_the_culprit_is_a_patch_of_the_cells_own_package(project, index, ask):
+    for version, day in {"1.0.1": "06-16", "1.0.2": "08-01"}.items():
+        index.add("toy", version, f"2024-{day}")
+    index.add("left", "1.0")
+    project.images = ['Image("toy", "1.0.0", "cpu", wheels="toy==1.0.*")']
+    project.check("works", "import left, toy\nassert toy.version != '1.0.1', 'toy has changed'", ".py")
+    found = ask("bisect", "--with", "left", *JUNE)
+
+    assert "toy has changed" in paste(project, index, found["reproduce"]).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fails_alone", [True, False])
+def test_trials_run_only_the_failing_case_if_it_fails_alone(project, index, history, ask, fails_alone):
+    index.add_pytest()
+    suite = f"""
+        import left, time
+        ran = [{fails_alone}]
+        def test_slow():
+            ran.append(time.sleep(2.1) or True)
+        def test_left():
+            assert left.version < "2" or not any(ran)
+    """
+    project.check("test_it", suite, ".py")
+    found = ask("bisect", "--check", "test_it", *JUNE)
+
+    assert found["culprits"] == [LEFT]
+    assert ("collected 1 item" in Path(found["trials"][3]["log"]).read_text()) is fails_alone
+
+
+@pytest.mark.slow
+def test_the_environments_of_trials_stay_within_the_caches_bound(project, history, ask):
+    assert ask("bisect", *JUNE, "--max-cache", "0.000001")["culprits"] == [LEFT]
+    assert len(list(project.folder.parent.glob(".cache/dlmatrix/environments/*"))) == 1

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.lab.shell import wait_for
 from tests.libraries.toys import make_library
 from tests.project import CELL
 
@@ -69,7 +70,7 @@ def test_no_pass_is_no_range_and_strict_needs_a_declaration(project, index, libr
     found = ask("supported", "--package", "toy")
 
     assert (found["code"], found["range"]) == (1, None)
-    assert "--package torch" in project.nox("-s", "supported", "--", CELL).stdout
+    assert "--package torch" in project.nox("-s", "supported", "--", CELL, env=index.env).stdout
     done = project.nox("-s", "supported", "--", CELL, "--package", "toy", "--strict", env=index.env)
     assert "or drop --strict" in done.stdout
 
@@ -80,3 +81,76 @@ def test_strict_does_not_vouch_for_what_was_left_out(project, index, library):
 
     assert done.returncode == 1
     assert "takes in what --package left out: 1.2.0" in done.stdout
+
+
+def declare(project, *dependencies):
+    table = f"[project]\nname = 'mylib'\nversion = '1'\ndependencies = {list(dependencies)}"
+    project.write("pyproject.toml", f"{table}\n[tool.uv]\npackage = false")
+
+
+def test_strict_runs_each_minor_and_a_floor_that_has_to_be_built(project, index, search):
+    index.add_built("dep", "0.9.0")
+    for version in ("1.0", "1.1", "1.2", "1.3"):
+        index.add("dep", version)
+    declare(project, "dep>=0.9")
+    line = "python -c \"import dep; assert dep.version != '1.1'\""
+    found = search("supported", line, "--package", "dep", "--strict")
+
+    assert (found["code"], found["declared_but_failing"], found["range"]) == (1, ["1.1"], ">=0.9.0,!=1.1")
+    assert (found["versions"]["0.9.0"], found["assumed"]) == ("passed", {"passed": [], "failed": []})
+
+
+@pytest.mark.slow
+def test_a_range_is_not_said_to_hold_until_each_minor_has_run(project, plain, index):
+    for version in ("1.0", "1.1", "1.2"):
+        index.add("dep", version)
+    declare(project, "dep>=1")
+    arguments = "supported", "--command", "python -c 'import dep'", "--package", "dep"
+
+    assert "passed where it was tried. --strict also runs 1.1." in plain.dlmatrix(*arguments, env=index.env).stdout
+    assert "The declared range, dep>=1, holds." in plain.dlmatrix(*arguments, "--strict", env=index.env).stdout
+
+
+def test_with_no_package_it_finds_floors_that_work_together(project, index, search):
+    for name in ("left", "right"):
+        for version in ("1.0", "2.0", "3.0"):
+            index.add(name, version)
+    declare(project, "left>=1,<9", "right", "other; python_version < '3'")
+    works = "left.version > '2' and (left.version, right.version) != ('2.0', '1.0')"
+    found = search("supported", f'python -c "import left, right; assert {works}"')
+
+    assert {name: one["oldest"] for name, one in found["packages"].items()} == {"left": "2.0", "right": "1.0"}
+    assert found["dependencies"] == ["left>=2.0,<9", "right>=2.0", 'other; python_version < "3"']
+    assert (found["code"], found["packages"]["left"]["declared_but_failing"]) == (0, ["1.0"])
+
+
+@pytest.mark.slow
+def test_the_floors_of_a_library_in_a_cell_are_printed_for_pyproject(project, index, library):
+    library(">=0.8")
+    done = project.nox("-s", "supported", "--", CELL, "--with", ".", "--confirm", "1", "--strict", env=index.env)
+
+    assert 'dependencies = [\n    "toy>=0.8.1,<1.2.0",\n]' in done.stdout
+    assert (done.returncode, "takes in what does not work: 0.8.0, 1.2.0" in done.stdout) == (1, True)
+
+
+def test_a_search_is_not_resumed_under_other_variables(project, plain, tmp_path, index, search):
+    for version in ("1.0", "1.1"):
+        index.add("dep", version)
+    declare(project, "dep>=1")
+    stuck = tmp_path / "stuck"
+    script = f"""
+        import dep, os, time
+        if "QUICK" in os.environ and dep.version == "1.0":
+            open({str(stuck)!r}, "w")
+            time.sleep(600)
+        assert "QUICK" in os.environ or dep.version == "1.0"
+    """
+    project.write("works.py", script)
+    flags = "--package", "dep", "--strict"
+    process = plain.start("supported", "--command", "python works.py", *flags, env=index.env | {"QUICK": "1"})
+    wait_for(stuck.exists)
+    process.terminate()
+
+    assert "dep 1.1: passed" in plain.finish(process).stdout
+    found = search("supported", "python works.py", *flags)
+    assert (found["resumed"], found["declared_but_failing"]) == (0, ["1.1"])

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from dlmatrix.matrix.analysis.packages import PackageChange, changes_between
 from dlmatrix.matrix.analysis.search.culprits import USUAL_RELEASES, Finding, Stacks, find_culprits, to_releases
 from dlmatrix.matrix.analysis.search.halving import Row, Turn, halve, halvings, step_back
-from dlmatrix.matrix.analysis.search.outcome import NOTHING, THE_CELL, Packages, Stack
+from dlmatrix.matrix.analysis.search.outcome import BUILD_TOOL, NOTHING, PYTHON, Packages, Stack, named
 from dlmatrix.matrix.analysis.search.trials import Inconclusive, Side, Trials
 from dlmatrix.matrix.results.text import some
 
 _USUAL_CHANGES = 4  # between two days or tags, for the estimate of the runs left
-_MOST_NAMES = 8
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,9 @@ class Question:
     is_known: bool
     # Makes stacks on the same base as this one, which was found to hold these packages.
     stacks_like: Callable[[Stack, Packages], Stacks]
-    unit: str  # of the row: day, tag, release or run
+    unit: str  # of the row: day, tag, release, run, lock file or commit
     package: str | None = None  # if the row is of its releases
+    on_older_pythons: Iterable[Row] = ()  # to the same bad end, in case the row's good end does not pass
 
 
 @dataclass
@@ -41,8 +41,9 @@ class Answer:
     suspects: Sequence[PackageChange] = ()  # changes that could not be tried
     is_outside_packages: bool = False
     failing: Stack | None = None  # the stack to reproduce it on
-    is_reproduced_on_the_cell: bool = False  # the culprits' bad versions are enough, on top of an ordinary run
+    commits: tuple[str, str] | None = None  # the last good and the first bad, if a commit is at fault
     pin_was_enough: bool | None = None  # whether the bad end passes once the first finding is undone
+    second_fault: str | None = None  # a sentence on how else the bad end fails then
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -72,15 +73,19 @@ class _Bisection:
         self._stacks: Stacks | None = None  # among which the culprits were found
 
     def run(self) -> Answer:
-        row, trials, answer = self._row, self._trials, self._answer
         start, turn = self._find_turn()
+        row, trials, answer = self._row, self._trials, self._answer
         answer.last_good, answer.first_bad = row.names[turn.good], row.names[turn.bad]
         answer.left_open = row.names[turn.good + 1 : turn.bad]
         good, bad = self._end(turn.good), self._end(turn.bad)
-        if good.stack.base == bad.stack.base:
-            self._blame_packages(good, bad)
+        if good.stack.commit != bad.stack.commit:
+            answer.commits = good.stack.commit, bad.stack.commit
+        elif good.stack.base == bad.stack.base:
+            self._blame_packages(good, bad, turn)
         else:
             self._blame_image(good, bad)
+        if answer.left_open and turn.other_failure and not answer.findings:
+            answer.notes.append(f"{turn.other_failure} To follow that failure, give it as --bad.")
         if not answer.findings:
             answer.failing, trials.later = bad.stack, 0
             trials.confirm({good.stack: good.label, bad.stack: bad.label})
@@ -93,48 +98,81 @@ class _Bisection:
             change = finding.changes[0]
             trials.later = 2 * trials.confirmations * (len(answer.findings) - done) + 2
             trials.confirm(
-                {finding.good: _named(change.name, change.before), finding.bad: _named(change.name, change.after)}
+                {finding.good: named(change.name, change.before), finding.bad: named(change.name, change.after)}
             )
         trials.later = 0
         self._try_the_pin()
-        self._try_on_the_cell()
+        self._note_other_failures()
         return answer
 
     def _find_turn(self) -> tuple[int, Turn]:
         """The good end's place, and the turn."""
-        row, trials, last = self._row, self._trials, len(self._row.names) - 1
+        trials, last = self._trials, len(self._row.names) - 1
         afterwards = halvings(_USUAL_CHANGES) + halvings(USUAL_RELEASES) + 2 * trials.confirmations + 2
         trials.later = afterwards + halvings(last) + 1
-        trials.follow(self._existing(last, "bad"), row.label(last))
+        end, label = self._row.stack(last), self._row.label(last)
+        if end is None:
+            raise Inconclusive(f"The bad end, {label}, cannot be installed. Give another --bad.")
+        trials.follow(end, label)
         trials.later -= 1
-        if self._question.is_known:
-            trials.require_good(self._existing(0, "good"), row.label(0))
-        trials.later = afterwards
-        ends = Turn(0, last) if self._question.is_known else step_back(row, trials)
-        turn = halve(row, trials, *ends)
+        verdict = self._try_the_good_end() if self._question.is_known else None
+        row, last, trials.later = self._row, len(self._row.names) - 1, afterwards
+        # Another commit need not have the case.
+        if verdict is None or (row.stack(0) or end).commit == end.commit:
+            trials.narrow(end, label)
+        if verdict is None:
+            start, bad, _ = step_back(row, trials)
+            turn = halve(row, trials, start, bad)
+        elif verdict is Side.GOOD:
+            start, turn = 0, halve(row, trials, 0, last)
+        else:
+            start, turn = -1, halve(row, trials, -1, last, unjudged=[0])
+            self._answer.notes.append(f"{self._why_not_good()} So a pass was looked for after it.")
         if turn.good < 0:
-            before = ", and nothing before that could be judged" if turn.bad else ""
-            raise Inconclusive(
-                f"It found no pass: the check fails in this way as far back as {row.label(turn.bad)}{before}. "
-                "If you know of a pass, give it as --good."
-            )
-        return turn.good if ends.good < 0 else ends.good, turn
+            raise Inconclusive(self._no_pass(turn, verdict is None))
+        return turn.good if start < 0 else start, turn
 
-    def _existing(self, at: int, end: str) -> Stack:
-        stack = self._row.stack(at)
+    def _try_the_good_end(self) -> Side:
+        """Goes on with the first row whose good end passes, or else with the question's own."""
+        row, trials = self._row, self._trials
+        verdict = trials.insist(row.stack(0), row.label(0))
+        if verdict is Side.GOOD:
+            return verdict
+        for other in self._question.on_older_pythons:
+            if trials.insist(other.stack(0), other.label(0)) is Side.GOOD:
+                self._row = other
+                return Side.GOOD
+        if verdict is Side.BAD:
+            raise Inconclusive(
+                f"The good end, {row.label(0)}, fails in the same way. Give an earlier --good, or none. If it did pass "
+                "once, the check is flaky, or what broke it is not in what was searched."
+            )
+        return verdict
+
+    def _why_not_good(self) -> str:
+        stack, label = self._row.stack(0), self._row.label(0)
         if stack is None:
-            raise Inconclusive(f"The {end} end, {self._row.label(at)}, cannot be installed. Give another --{end}.")
-        return stack
+            return f"The requirements do not resolve on {label}."
+        outcome = self._trials.outcome(stack, label)
+        how = "fails in another way" if outcome.faults else "gives no verdict"
+        return f"The good end, {label}, {how}: {outcome.reason.rstrip('.')}."
+
+    def _no_pass(self, turn: Turn, has_stepped_back: bool) -> str:
+        before = ", and nothing before that could be judged" if turn.bad else ""
+        found = f"It found no pass: the check fails in this way as far back as {self._row.label(turn.bad)}{before}."
+        if has_stepped_back:
+            return f"{found} If you know of a pass, give it as --good."
+        return f"{self._why_not_good()} {found} Give another --good."
 
     def _end(self, at: int) -> _End:
         stack = self._row.stack(at)
         assert stack
         return _End(stack, self._row.label(at), self._trials.found_in(stack))
 
-    def _blame_packages(self, good: _End, bad: _End) -> None:
+    def _blame_packages(self, good: _End, bad: _End, turn: Turn) -> None:
         stacks = self._question.stacks_like(bad.stack, bad.packages)
         if package := self._question.package:
-            finding = Finding(good.stack, bad.stack, self._answer.left_open, package)
+            finding = Finding(good.stack, bad.stack, self._answer.left_open, package, turn.other_failure)
             self._answer.findings = [to_releases(finding, stacks, self._trials, done=[package])]
             self._answer.left_open = ()  # the finding has them
         else:
@@ -159,12 +197,14 @@ class _Bisection:
         """Tries the culprits at the good end. If they do no harm there, a change that came before is needed too."""
         assert self._stacks
         failing, names = self._answer.findings[-1].bad, {change.name for change in self._answer.culprits}
+        # Old tools would seldom build anything on a newer Python.
+        names.update(name for name in failing.packages if PYTHON in names and name.startswith(BUILD_TOOL))
         early = {
             name: version for name, version in (start.stack.packages or start.packages).items() if name not in names
         }
         pins = {name: version for name, version in failing.packages.items() if name in names}
         stack = self._stacks.resolve({**dict.fromkeys(early), **pins}, {**failing.packages, **early})
-        label = f"the packages of {start.label}, with {some([_named(*pin) for pin in pins.items()], 2)}"
+        label = f"the packages of {start.label}, with {some([named(*pin) for pin in pins.items()], 2)}"
         if stack and self._trials.verdict(stack, label, 1) is Side.GOOD:
             self._find_culprits(stack, failing, self._stacks)
 
@@ -195,7 +235,10 @@ class _Bisection:
         """The finding with all that really differed, as installing one package on top can replace another."""
         if finding.bad.base == NOTHING:
             return finding
-        good, bad = (replace(side, packages=self._trials.found_in(side)) for side in (finding.good, finding.bad))
+        good, bad = (
+            replace(side, packages={**dict(side.chosen), **self._trials.found_in(side)})
+            for side in (finding.good, finding.bad)
+        )
         return replace(finding, good=good, bad=bad, lead=finding.changes[0].name)
 
     def _try_the_pin(self) -> None:
@@ -205,28 +248,29 @@ class _Bisection:
         if not pins:
             return
         held = end.stack.packages or end.packages
+        if PYTHON in pins:
+            held = {name: version for name, version in held.items() if not name.startswith(BUILD_TOOL)}
         stacks = self._question.stacks_like(end.stack, end.packages)
         stack = stacks.resolve({**dict.fromkeys(held), **pins}, held)
-        label = f"{end.label} with {some([_named(*pin) for pin in pins.items()], 1)}"
-        verdict = self._trials.verdict(stack, label, 1)
+        label = f"{end.label} with {some([named(*pin) for pin in pins.items()], 1)}"
+        if stack is None:
+            self._answer.notes.append(
+                f"The pin passed where the culprit was found, but it cannot be installed at {end.label}."
+            )
+            return
+        verdict, outcome = self._trials.check(stack, label, 1)
+        reason = outcome.reason.rstrip(".")
         if verdict is not Side.UNKNOWN:
             self._answer.pin_was_enough = verdict is Side.GOOD
-        elif stack is None:
-            self._answer.notes.append(f"The pin could not be tried, as it cannot be installed at {end.label}.")
-        else:
-            reason = self._trials.outcome(stack, label).reason.rstrip(".")
-            self._answer.notes.append(f"The pin alone does not make it pass. {label} gives: {reason}.")
+        if verdict is not Side.BAD and outcome.faults:
+            self._answer.second_fault = f"The pin alone does not make it pass. {label} gives: {reason}."
+        elif verdict is Side.UNKNOWN:
+            self._answer.notes.append(f"The pin passed where the culprit was found. {label} has no verdict: {reason}.")
 
-    def _try_on_the_cell(self) -> None:
-        """Sees whether a short command reproduces the failure. That of an image is short anyway."""
-        answer = self._answer
-        pins = {change.name: change.after for change in answer.culprits if change.after}
-        if not (pins and answer.failing and answer.failing.base == NOTHING):
-            return
-        stack = Stack(THE_CELL, frozenset(pins.items()), packages=pins)
-        label = f"the cell as it is today, with {some([_named(*pin) for pin in pins.items()], _MOST_NAMES)}"
-        if self._trials.verdict(stack, label) is Side.BAD:
-            answer.failing, answer.is_reproduced_on_the_cell = stack, True
+    def _note_other_failures(self) -> None:
+        for finding in self._answer.findings:
+            if finding.open_releases and finding.other_failure:
+                self._answer.notes.append(f"{finding.other_failure} That is a second fault, which the pin avoids too.")
 
 
 def _with_packages_of(other: _End, own: Stack, suspects: Sequence[PackageChange], stacks: Stacks) -> Iterator[Stack]:
@@ -241,7 +285,3 @@ def _with_packages_of(other: _End, own: Stack, suspects: Sequence[PackageChange]
     stack = stacks.resolve({**own.packages, **published}, own.packages)
     if stack and stack != own:
         yield stack
-
-
-def _named(package: str, version: str | None) -> str:
-    return f"{package} {version}" if version else f"no {package}"

@@ -5,17 +5,19 @@ Nothing is blamed by inference. Each finding is two stacks that were both run, a
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 from packaging.version import InvalidVersion, Version
 
 from dlmatrix.matrix.analysis.packages import PackageChange, changes_between
 from dlmatrix.matrix.analysis.search.halving import Row, halve, halvings
-from dlmatrix.matrix.analysis.search.outcome import Packages, Stack
+from dlmatrix.matrix.analysis.search.outcome import BUILD_TOOL, PYTHON, Packages, Stack, is_installed, named
+from dlmatrix.matrix.analysis.search.suspects import chances_of_releases, suspects_among
 from dlmatrix.matrix.analysis.search.trials import Side, Trials
 from dlmatrix.matrix.results.text import count
 
@@ -46,12 +48,13 @@ class Finding:
     bad: Stack
     open_releases: Sequence[str] = ()  # between the two, which could not be judged
     lead: str | None = None  # the package whose releases were searched
+    other_failure: str | None = None  # a sentence, if one of the open releases fails in another way
 
     @cached_property
     def changes(self) -> list[PackageChange]:
         """The lead's first. There are several only if they could not be tried apart."""
         changes = changes_between(self.good.packages, self.bad.packages)
-        return sorted(changes, key=lambda change: change.name != self.lead)
+        return sorted(changes, key=lambda change: (change.name != self.lead, change.name.startswith(BUILD_TOOL)))
 
 
 class Culprits(NamedTuple):
@@ -100,7 +103,7 @@ def to_releases(finding: Finding, stacks: Stacks, trials: Trials, done: Collecti
         movers = [change for change in movers if change.name not in searched]
         if not movers:
             break
-        change = min(movers, key=lambda change: change.name not in stacks.named)
+        change = min(movers, key=lambda change: (not is_installed(change.name), change.name not in stacks.named))
         searched.add(change.name)
         narrower = _by_release(finding, change, stacks, trials)
         has_moved = (narrower.good, narrower.bad) != (finding.good, finding.bad)
@@ -122,6 +125,10 @@ def releases_between(releases: Sequence[Version], good: str, bad: str) -> list[s
     return [good, bad]
 
 
+def row_of_releases(package: str, names: Sequence[str], stack_of: Callable[[str], Stack | None]) -> Row:
+    return Row(names, stack_of, partial(named, package), lambda _: chances_of_releases(names))
+
+
 def _by_release(finding: Finding, change: PackageChange, stacks: Stacks, trials: Trials) -> Finding:
     assert change.before
     assert change.after
@@ -134,12 +141,13 @@ def _by_release(finding: Finding, change: PackageChange, stacks: Stacks, trials:
             return ends[version]
         return stacks.resolve({**dict.fromkeys(others), change.name: version}, {**finding.good.packages, **others})
 
-    row = Row(releases_between(stacks.releases(change.name), change.before, change.after), stack_of, f"{change.name} ")
+    names = releases_between(stacks.releases(change.name), change.before, change.after)
+    row = row_of_releases(change.name, names, stack_of)
     turn = halve(row, trials, 0, len(row.names) - 1)
     good, bad = row.stack(turn.good), row.stack(turn.bad)
     assert good
     assert bad
-    return Finding(good, bad, row.names[turn.good + 1 : turn.bad], change.name)
+    return Finding(good, bad, row.names[turn.good + 1 : turn.bad], change.name, turn.other_failure)
 
 
 def _separated(finding: Finding, stacks: Stacks, trials: Trials) -> Finding:
@@ -174,7 +182,7 @@ class _Mixer:
             return Side.UNKNOWN
         label = f"{len(mix.moved)} of {count(len(self._changes), 'change')}"
         if len(mix.moved) <= 2:
-            label = "only " + " and ".join(str(self._changes[name]) for name in sorted(mix.moved))
+            label = "only " + " and ".join(named(name, self._changes[name].after) for name in sorted(mix.moved))
         return self._trials.verdict(mix.stack, label, left)
 
     def isolate(self, good: _Mix, bad: _Mix) -> tuple[_Mix, _Mix]:
@@ -197,7 +205,7 @@ class _Mixer:
     def _judged_between(self, good: _Mix, bad: _Mix) -> _Mix | None:
         undecided = [name for name in self._changes if name in bad.moved - good.moved]
         tried: set[frozenset[str]] = set()
-        for part in _parts(undecided):
+        for part in chain(self._likely_parts(undecided), _parts(undecided)):
             mix = self.mix(good.moved | part)
             if mix is None or not good.moved < mix.moved < bad.moved:
                 continue
@@ -207,6 +215,15 @@ class _Mixer:
             if len(tried) == _MOST_FRUITLESS_RUNS:
                 break
         return None
+
+    def _likely_parts(self, undecided: Sequence[str]) -> Iterator[frozenset[str]]:
+        """What the failure names, each alone. Then Python, and the build tools, which are all or nothing at first."""
+        for name in suspects_among(undecided, self._trials.followed):
+            yield frozenset([name])
+        if PYTHON in undecided:
+            yield frozenset([PYTHON])
+        if tools := frozenset(name for name in undecided if name.startswith(BUILD_TOOL)):
+            yield frozenset(undecided) - tools
 
     def _resolve(self, moved: frozenset[str]) -> _Mix | None:
         wanted: dict[str, str | None] = dict(self._good)
@@ -219,7 +236,8 @@ class _Mixer:
                 wanted[name] = None
         stack = self._stacks.resolve(wanted, {**self._bad, **self._good})
         if stack is None:
-            return None
+            # A newer release may need the newer Python.
+            return self.mix(moved | {PYTHON}) if PYTHON in self._changes and PYTHON not in moved else None
         held = stack.packages
         forced = frozenset(name for name in self._changes if held.get(name) != self._good.get(name))
         if all(held.get(name) == self._bad.get(name) for name in forced):

@@ -10,7 +10,8 @@ from dlmatrix.matrix.analysis.history import Streak
 from dlmatrix.matrix.results.merged import MergedCheck, ResultFile
 from dlmatrix.matrix.results.ordering import in_order
 from dlmatrix.matrix.results.result import CellResult, Status
-from dlmatrix.matrix.results.text import commit
+
+_COMMIT = 10  # characters of its hash
 
 
 class Ends(NamedTuple):
@@ -58,13 +59,6 @@ class PastRuns:
 
 def other_differences(good: CellResult, bad: CellResult) -> Iterator[str]:
     """A sentence for each difference between two runs that a search does not go into."""
-    if good.git and bad.git and good.git != bad.git:
-        yield (
-            f"The commit went from {commit(good.git)} to {commit(bad.git)}. "
-            "Every trial had the project's files as they are now."
-        )
-    if good.python != bad.python and not bad.tested.digest:
-        yield f"Python went from {good.python} to {bad.python}. Every trial had the later one."
     if good.driver != bad.driver:
         yield f"The driver went from {good.driver} to {bad.driver}."
 
@@ -80,11 +74,23 @@ def bisect_command(streak: Streak, check: str) -> str | None:
         at = words.index(failure.cell)
     except ValueError:
         return None
-    ends = ["--good", streak.last_pass.result.run_id, "--bad", failure.run_id]
+    good, bad = _commits_alone(streak) or (streak.last_pass.result.run_id, failure.run_id)
+    ends = ["--good", good, "--bad", bad]
     program, options = words[:at], words[at + 1 :]
     if program[-1:] == ["-s"]:  # as nox takes it, with `--` before the options
         return shlex.join([*program, "bisect", "--", failure.cell, *options[1:], *ends])
     return shlex.join([*program, "bisect", failure.cell, *options, *ends])
+
+
+def _commits_alone(streak: Streak) -> tuple[str, str] | None:
+    """The commits of the last pass and of the first failure, if the two runs were on wheels and had the same ones."""
+    assert streak.last_pass
+    good, bad = streak.last_pass.result, streak.first_failure.result
+    if not (good.git and bad.git) or good.git.dirty or bad.git.dirty or good.git == bad.git:
+        return None
+    if streak.packages != [] or good.python != bad.python or bad.tested.kind.is_image:
+        return None
+    return good.git.commit[:_COMMIT], bad.git.commit[:_COMMIT]
 
 
 def _result(verdict: MergedCheck) -> CellResult:

@@ -33,6 +33,7 @@ class Support:
     inconclusive: str | None = None  # why, if it is
     notes: list[str] = field(default_factory=list)
     left_out: Sequence[str] = ()  # releases outside the range that the user gave
+    elsewhere: Sequence[str] = ()  # releases that are only for other Pythons or platforms
     has_newer: bool = False  # there are later releases than these, which the user left out
 
     @property
@@ -52,8 +53,19 @@ class Support:
     def assumed(self, releases: Sequence[str]) -> list[str]:
         return [release for release in releases if release not in self.tried]
 
+    def untried_within(self, declared: SpecifierSet) -> list[str]:
+        """What would have to run before the declared range could be said to hold."""
+        return self.assumed(_to_vouch_for(self.releases, declared))
+
     def failing_within(self, declared: SpecifierSet) -> list[str]:
         return [release for release in self.failing if declared.contains(release, prereleases=True)]
+
+
+def _to_vouch_for(releases: Sequence[str], declared: SpecifierSet) -> list[str]:
+    """The oldest release in a range, and the newest of each minor version in it."""
+    within = list(declared.filter(releases, prereleases=True))
+    newest = {Version(release).release[:2]: release for release in within}
+    return list(dict.fromkeys([*within[:1], *newest.values()]))
 
 
 def find_supported(
@@ -63,14 +75,16 @@ def find_supported(
     trials: Trials,
     usual: str | None,
     declared: SpecifierSet | None,
+    is_strict: bool = False,
 ) -> Support:
-    """Starts from the `usual` release, which is likely to work. The ends of the `declared` range are always tried.
+    """Starts from the `usual` release, which is likely to work. The ends of the `declared` range are always tried,
+    and if it `is_strict`, each of its minor versions.
 
     A release works if it does in any of its `ways_to_install`, so that it is not blamed for its neighbours.
     """
     search = _Search(package, releases, ways_to_install, trials)
     try:
-        search.run(usual, declared)
+        search.run(usual, declared, is_strict)
     except Inconclusive as why:
         return Support(releases, search.tried(), inconclusive=str(why))
     working, failing = search.taken_as(Side.GOOD), search.taken_as(Side.BAD)
@@ -94,7 +108,7 @@ class _Search:
         # The newest patch of each minor speaks for that minor.
         self._minors = list({Version(release).release[:2]: at for at, release in enumerate(releases)}.values())
 
-    def run(self, usual: str | None, declared: SpecifierSet | None) -> None:
+    def run(self, usual: str | None, declared: SpecifierSet | None, is_strict: bool) -> None:
         trials, last = self._trials, len(self._releases) - 1
         afterwards = 2 * trials.confirmations + 3
         trials.later = afterwards + halvings(len(self._minors))
@@ -105,6 +119,9 @@ class _Search:
             # A lower bound is often just right, and then the release below it saves a search.
             if self._verdict(within[0]) is Side.GOOD and within[0] > 0:
                 self._verdict(within[0] - 1)
+        if declared is not None and is_strict:
+            for release in _to_vouch_for(self._releases, declared):
+                self._verdict(self._places[release])
         trials.later = afterwards
         self._go_outwards([at for at in reversed(self._minors) if at < start] + [0] * (start > 0))
         if self._verdict(last) is not Side.GOOD:
@@ -180,7 +197,7 @@ class _Search:
 
     def _halve(self, places: Sequence[int]) -> int:
         """The number of the first that fails, given a pass before them all and a failure after."""
-        row = Row([self._releases[at] for at in places], self._stack, f"{self._package} ")
+        row = Row([self._releases[at] for at in places], self._stack, self._label)
         return halve(row, self._trials, -1, len(places)).bad
 
     def _turns(self) -> list[tuple[int, int]]:
@@ -215,7 +232,8 @@ class _Search:
         return min(verdicts, key=lambda stack: verdicts[stack] is not Side.BAD, default=None)
 
     def _note_older_neighbours(self, label: str, usual: Stack, passing: Stack) -> None:
-        changes = list(map(str, changes_between(usual.packages, passing.packages)))
+        changes = list(map(str, changes_between(usual.pins, passing.pins)))
+        changes = changes or ["with older build tools"]
         reason = self._trials.outcome(usual, label).reason.rstrip(".")
         if not self._noted and self._trials.verdict(usual, label) is Side.BAD:
             # Or a flaky check would pass for one that needs older packages.

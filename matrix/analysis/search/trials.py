@@ -10,6 +10,7 @@ from dlmatrix.matrix.analysis.search.outcome import Fault, Outcome, Packages, St
 from dlmatrix.matrix.results.result import Status
 
 _SPARE_TRIES = 2  # for a run that has to give a verdict, and gives an error
+_WORTH_SAVING_SECONDS = 2  # in each trial, as it takes a run to see whether a case fails alone
 
 
 class Side(Enum):
@@ -30,6 +31,7 @@ class Step(NamedTuple):
     stack: Stack
     label: str
     left: int  # about how many runs will follow
+    case: str | None = None  # the only one to run
 
 
 class Trial(NamedTuple):
@@ -48,22 +50,42 @@ class Trials:
         self.followed: Fault | None = None
         self.later = 0  # about how many runs the search will need after its present stage
         self._run = run
+        self._case: str | None = None  # the followed one, if trials run it alone
+        self._cases_then = 0  # that ran at the bad end
+        self._whole: dict[Stack, Outcome] = {}  # of the runs that had every case
+        self._checks = 0
         self._outcomes: dict[Stack, Outcome] = {}
         self._repeats: dict[Stack, int] = {}
 
     @property
     def repeats(self) -> int:
-        """How many of the runs were confirmations of an answer."""
+        """How many of the runs were of a stack that had run before."""
         return sum(self._repeats.values())
+
+    @property
+    def confirming(self) -> int:
+        """How many of the runs came after an answer: its repeats, its pin and its Reproduce line."""
+        return self.repeats + self._checks
 
     def outcome(self, stack: Stack, label: str, left: int = 0) -> Outcome:
         if stack not in self._outcomes:
-            self._outcomes[stack] = self._try(stack, label, left)
+            self._outcomes[stack] = self._try(Step(stack, label, left, self._case))
         return self._outcomes[stack]
 
     def found_in(self, stack: Stack) -> Packages:
         """The packages that a stack turned out to hold when it was tried."""
         return self._outcomes[stack].packages
+
+    def first_fault(self, stack: Stack | None) -> Fault | None:
+        """How a stack failed, if it was tried and did."""
+        return next(iter(self._outcomes[stack].faults), None) if stack in self._outcomes else None
+
+    def check(self, stack: Stack, label: str, left: int = 0) -> tuple[Side, Outcome]:
+        """Runs the whole check on a stack that an answer recommends."""
+        if stack not in self._whole:
+            self._checks += 1
+            self._try(Step(stack, label, left))
+        return self._judge(self._whole[stack]), self._whole[stack]
 
     def verdict(self, stack: Stack | None, label: str, left: int = 0) -> Side:
         """None stands for a stack that does not exist."""
@@ -76,25 +98,24 @@ class Trials:
         outcome = self._insist(stack, label)
         if outcome.status.works:
             raise Inconclusive(
-                f"The bad end, {label}, passes. The check is flaky, or what broke it is not in the packages "
-                "or the image: a commit, the host or the data."
+                f"The bad end, {label}, passes. The check is flaky, or what broke it is not in what was "
+                "searched: it may be a commit, the host or the data."
             )
         if not outcome.faults:
             raise Inconclusive(f"The bad end, {label}, gives no verdict: {outcome.reason}")
-        self.followed = outcome.faults[0]
+        self.followed, self._cases_then = outcome.faults[0], outcome.cases_run
 
-    def require_good(self, stack: Stack, label: str) -> None:
-        """Confirms the good end."""
-        outcome = self._insist(stack, label)
-        verdict = self._judge(outcome)
-        if verdict is Side.BAD:
-            raise Inconclusive(
-                f"The good end, {label}, fails in the same way. Give an earlier --good, or none. If it did pass "
-                "once, the check is flaky, or what broke it is not in the packages or the image."
-            )
-        if verdict is Side.UNKNOWN:
-            how = "fails in another way" if outcome.faults else "gives no verdict"
-            raise Inconclusive(f"The good end, {label}, {how}: {outcome.reason.rstrip('.')}. Give another --good.")
+    def narrow(self, stack: Stack, label: str) -> None:
+        """Has trials run only the followed case from here on, if that saves time and it fails alone at the bad end."""
+        case = self.followed and self.followed.case
+        if case and self._outcomes[stack].spare_seconds >= _WORTH_SAVING_SECONDS:
+            alone = self._try(Step(stack, f"{label}, with {case} alone", 0, case))
+            if self._judge(alone) is Side.BAD:
+                self._case = case
+
+    def insist(self, stack: Stack | None, label: str) -> Side:
+        """As `verdict`, for an end: an error gets further tries."""
+        return self._judge(self._insist(stack, label)) if stack else Side.UNKNOWN
 
     def confirm(self, labels: Mapping[Stack, str]) -> None:
         """Repeats the stacks that an answer rests on, in turns. Raises Inconclusive if one changes its verdict."""
@@ -127,7 +148,7 @@ class Trials:
         if self.followed is None or self.followed in outcome.faults:
             return Side.BAD
         # Other cases may fail as they like.
-        return Side.GOOD if self.followed.case in outcome.passed_cases else Side.UNKNOWN
+        return Side.GOOD if outcome.got_past(self.followed, self._cases_then) else Side.UNKNOWN
 
     def _insist(self, stack: Stack, label: str) -> Outcome:
         if stack not in self._outcomes:
@@ -135,15 +156,18 @@ class Trials:
         return self._outcomes[stack]
 
     def _until_judged(self, stack: Stack, label: str, left: int) -> Outcome:
-        outcome = self._try(stack, label, left)
+        step = Step(stack, label, left, self._case)
+        outcome = self._try(step)
         for _ in range(_SPARE_TRIES):
             if outcome.status is Status.ERROR:
-                outcome = self._try(stack, label, left)
+                outcome = self._try(step)
         return outcome
 
-    def _try(self, stack: Stack, label: str, left: int) -> Outcome:
-        outcome = self._run(Step(stack, label, left + self.later))
-        self.history.append(Trial(label, outcome))
+    def _try(self, step: Step) -> Outcome:
+        outcome = self._run(step._replace(left=step.left + self.later))
+        self.history.append(Trial(step.label, outcome))
+        if not step.case:
+            self._whole[step.stack] = outcome
         return outcome
 
 

@@ -8,12 +8,15 @@ from packaging.version import Version
 
 from dlmatrix.matrix.analysis.search.bisection import Question, bisect
 from dlmatrix.matrix.analysis.search.halving import Row
-from dlmatrix.matrix.analysis.search.outcome import THE_CELL, Fault, Outcome, Stack
+from dlmatrix.matrix.analysis.search.outcome import Fault, Outcome, Stack
 from dlmatrix.matrix.analysis.search.trials import Trials
 from dlmatrix.matrix.results.result import Status
 from dlmatrix.runners.config.settings import SearchSettings
 
-KINDS = "one", "together", "two causes", "obstacles", "coupled", "no pass known", "flaky", "flaky in turns"
+KINDS = (
+    *("one", "together", "two causes", "obstacles", "coupled", "no pass known", "flaky", "flaky in turns"),
+    *("misled", "no verdict at first", "one hides another"),
+)
 
 
 class History:
@@ -42,11 +45,16 @@ class History:
         self.period = chance.randint(2, 5) if kind == "flaky in turns" else None
         if "flaky" in kind and chance.random() < 0.5:
             self.causes = []
+        self.clues = tuple(chance.sample(list(self.released), 2)) if kind == "misled" else ()
+        self.hidden = second if kind == "one hides another" else None  # from that release on, it fails otherwise
         self.tried = Counter()
 
     def search(self):
         names = list(map(str, range(self.days)))
-        question = Question(Row(names, cache(self.on)), self.kind != "no pass known", lambda *_: self, "day")
+        chances = [self.random.random() ** 8 + 1e-6 for _ in names] if self.kind == "misled" else [1] * self.days
+        question = Question(
+            Row(names, cache(self.on), chances=lambda _: chances), self.kind != "no pass known", lambda *_: self, "day"
+        )
         self.trials = Trials(self.run, SearchSettings().confirm)
         return bisect(question, self.trials)
 
@@ -79,19 +87,25 @@ class History:
     def fails(self, packages):
         return any(all(int(packages[name]) >= release for name, release in cause) for cause in self.causes)
 
+    def has_a_later_pass(self):
+        stacks = {self.on(day) for day in range(self.days)} - {self.on(0)}
+        return not all(self.fails(stack.packages) for stack in stacks)
+
     def run(self, step):
         self.tried[step.stack] += 1
         packages = dict(step.stack.packages)
-        if step.stack.base == THE_CELL:
-            packages = {**self.on(self.days).packages, **packages}
         held = {(name, int(version)) for name, version in packages.items()}
+        if self.kind == "no verdict at first" and step.stack == self.on(0):
+            return Outcome(Status.ERROR, "it does not build")
+        if self.hidden and int(packages[self.hidden[0]]) >= self.hidden[1] and not self.fails(packages):
+            return Outcome(Status.FAILED, "another", faults=(Fault(None, "another"),), packages=packages)
         if self.erring & held:
             return Outcome(Status.ERROR, "the host was lost")
         if self.broken & held:
             return Outcome(Status.FAILED, faults=(Fault(None, "another"),), packages=packages)
         is_its_turn = self.period and self.tried.total() % self.period == 1
         if self.fails(packages) or is_its_turn or self.random.random() < self.flakiness:
-            return Outcome(Status.FAILED, faults=(Fault(None, "this"),), packages=packages)
+            return Outcome(Status.FAILED, faults=(Fault(None, "this", clues=self.clues),), packages=packages)
         return Outcome(Status.PASSED, packages=packages)
 
     def is_right(self, answer):

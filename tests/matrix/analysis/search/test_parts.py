@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from dlmatrix.matrix.analysis.search.outcome import Fault, Outcome, Stack, faults_of
+from dlmatrix.matrix.analysis.search.outcome import Fault, Outcome, Stack
 from dlmatrix.matrix.analysis.search.past_runs import PastRuns
 from dlmatrix.matrix.analysis.search.tags import series
 from dlmatrix.matrix.analysis.search.trials import Side, Trials
 from dlmatrix.matrix.report import html, json_report, markdown, terminal
-from dlmatrix.matrix.results.result import Failure, Status
+from dlmatrix.matrix.results.result import Source, Status
 from tests.matrix.samples import CELL, GPU_CELL, WHEELS, check, on_gpu, report_of, result_file
 
 
@@ -27,18 +27,6 @@ def test_a_series_has_the_like_tags_in_their_natural_order(tags, expected):
     good, *_, bad = expected.split()
 
     assert series(tags.split(), good, bad) == expected.split()
-
-
-def fault(error, log=""):
-    [found] = faults_of(check("a", "failed", reason="exit 1", failure=Failure("exit", 1, error)), log)
-    return found
-
-
-def test_a_failure_is_the_same_on_other_paths_and_versions_and_not_in_other_words():
-    assert fault("OSError: /envs/a1/lib/x.so needs 1.26.4") == fault("OSError: /envs/b2/lib/x.so needs 2.0.0rc1")
-    assert fault("KeyError: 'left'") != fault("KeyError: 'right'")
-    one, other = (f'  File "a.py", line 1\n    assert {what}\nAssertionError\n' for what in ("left", "right"))
-    assert fault("AssertionError", one) != fault("AssertionError", other)
 
 
 def test_a_case_is_followed_whatever_the_other_cases_do():
@@ -74,3 +62,17 @@ def test_only_the_report_of_a_failure_that_once_passed_has_the_command(style):
     assert "-s bisect" not in style.render(report_of(failed))
     odd = result_file(replace(failure, rerun="it's"), at=1)
     assert "-s bisect" not in style.render(report_of(passed, odd))
+
+
+def test_a_failure_that_began_with_a_commit_is_offered_a_search_of_the_commits():
+    def at_commit(file, letter, **more):
+        more = {"git": Source(letter * 40, dirty=False), "packages": {"left": "1.0"}} | more
+        return replace(file, result=replace(file.result, **more))
+
+    failure = check("a", "failed", 1, rerun=f"dlmatrix {CELL} --check a")
+    passed, failed = result_file(a="passed", tested=WHEELS), result_file(failure, at=1, tested=WHEELS)
+
+    commits_alone = report_of(at_commit(passed, "a"), at_commit(failed, "b"))
+    assert "--good aaaaaaaaaa --bad bbbbbbbbbb" in terminal.render(commits_alone)
+    both = report_of(at_commit(passed, "a"), at_commit(failed, "b", packages={"left": "2.0"}))
+    assert f"--good {passed.result.run_id} --bad {failed.result.run_id}" in terminal.render(both)

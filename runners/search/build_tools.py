@@ -1,0 +1,92 @@
+"""The tools that a day's packages and the project are built with, as they were on that day."""
+
+from __future__ import annotations
+
+import tempfile
+import zipfile
+from collections.abc import Callable, Sequence
+from datetime import date, timedelta
+from pathlib import Path
+
+from dlmatrix.container_tests.harness.distributions import in_wheel
+from dlmatrix.matrix.analysis.search.outcome import BUILD_TOOL, Packages
+from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.packages.index import Index
+from dlmatrix.runners.packages.requirements import indexed_name_in, requirements_of
+from dlmatrix.runners.packages.resolver_input import copy_of
+from dlmatrix.runners.packages.with_packages import WithPackage
+
+_YEAR = timedelta(days=365)
+
+
+class BuildTools:
+    """Finds out which tools a build takes by having uv make one."""
+
+    def __init__(self, with_packages: Sequence[WithPackage], scratch: Path, *, takes_wheels: bool) -> None:
+        """If trials `take wheels`, a folder that builds alike at both ends of a search is built no more."""
+        self.wheels: dict[Path, Path] = {}  # by folder
+        self._folders = {one.path: one for one in with_packages if one.path and _takes_tools(one.path)}
+        self._scratch = scratch
+        self._takes_wheels = takes_wheels
+        self._earliest = self._last = date.min
+        self._of_folders: dict[Path, set[str]] = {}
+        self._of_packages: dict[str, Sequence[str]] = {}
+
+    def begin(self, first: date, last: date, index_on: Callable[[date], Index]) -> list[str]:
+        """Sees from which day on there are tools that build the project's files of today. Gives any warning."""
+        self._last = last
+        days = dict.fromkeys([*(first + years * _YEAR for years in range((last - first) // _YEAR + 1)), last])
+        for folder in self._folders:
+            built = ((day, self._build(folder, index_on(day), day)) for day in days)
+            day, wheel = next(((day, wheel) for day, wheel in built if wheel), (date.min, None))
+            if wheel and self._takes_wheels:
+                newest = wheel if day == last else self._build(folder, index_on(date.max), last)
+                if newest and newest.name.endswith("-none-any.whl") and _contents(newest) == _contents(wheel):
+                    self.wheels[folder] = newest
+                    continue
+            self._earliest = max(self._earliest, day)
+        if self._earliest <= first:
+            return []
+        return [f"The project does not build with the tools of {first}. Days before {self._earliest} have that day's."]
+
+    def on(self, day: date, packages: Packages, index: Index) -> dict[str, str]:
+        """The newest release on that day of each tool that the project or any of these packages is built with."""
+        day = max(index.day_for_tools(day), self._earliest)
+        names = {name for folder in self._of_folders.keys() - self.wheels.keys() for name in self._of_folders[folder]}
+        for name, version in packages.items():
+            if index.is_from_source(name, version):
+                if not self._of_packages.get(name):
+                    self._of_packages[name] = index.build(f"{name}=={version}", day, compiles=False).tools
+                names.update(self._of_packages[name])
+        return _newest(names, day, index)
+
+    def for_wheels(self, index: Index) -> dict[str, str]:
+        """The tools that the project's `wheels` were built with."""
+        return _newest({name for folder in self.wheels for name in self._of_folders[folder]}, self._last, index)
+
+    def _build(self, folder: Path, index: Index, day: date) -> Path | None:
+        into = Path(tempfile.mkdtemp(dir=self._scratch))
+        with copy_of(self._folders[folder]) as copy:
+            self._of_folders.setdefault(folder, set()).update(index.build_wheel(copy, day, into))
+        # That is what an old setuptools makes of a project whose settings it cannot read.
+        return next((wheel for wheel in into.glob("*.whl") if not wheel.name.lower().startswith("unknown-")), None)
+
+
+def _takes_tools(path: Path) -> bool:
+    return path.is_dir() and Project(path).table("build-system").get("requires") != []
+
+
+def _newest(names: set[str], day: date, index: Index) -> dict[str, str]:
+    tools = {}
+    for name in names:
+        if releases := [release for released, release in index.by_day(name).items() if released <= day]:
+            tools[BUILD_TOOL + name] = str(releases[-1])
+    return tools
+
+
+def _contents(wheel: Path) -> object:
+    """A wheel's files and what it requires. The rest of its metadata is spelled anew by each release of a tool."""
+    with zipfile.ZipFile(wheel) as packed:
+        files = {file.filename: file.CRC for file in packed.infolist() if ".dist-info/" not in file.filename}
+    distribution = in_wheel(str(wheel))
+    return files, distribution and set(map(indexed_name_in, requirements_of(distribution)))
