@@ -164,7 +164,10 @@ def _with_the_project(settings: Settings, project: Project) -> tuple[Settings, l
     folders = [Path(split_extras(str(given))[0]) for given in settings.with_ if isinstance(given, Path)]
     if project.folder in folders:  # the user has said how it is installed
         return replace(settings, with_=(*settings.with_, *runner)), []
-    needs = Needs.of(project, Metadata.of(project))
+    metadata = Metadata.of(project)
+    needs = Needs.of(project, metadata)
+    if metadata.problem and (project.folder / "requirements.txt").is_file():  # the next best word on what it needs
+        needs.files.insert(0, "requirements.txt")
     found = needs.options(project)
     with_ = [Path(f"{project.folder}{line[1:]}") if line.startswith(".") else line for line in found.get("with", ())]
     files = [project.folder / name for name in found.get("with-requirements", ())]

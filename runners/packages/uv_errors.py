@@ -56,11 +56,14 @@ def blames_a_yanked_release(said: str) -> bool:
 
 def failed_build(said: str) -> tuple[str, str] | None:
     """The package whose own build has failed, with its version if it is from an index."""
-    found = re.search(r"Failed to (?:download and )?build `([^`]+)`", said)
-    if not found or not re.search(r"build backend returned an error|Call to `", said):
+    if not re.search(r"build backend returned an error|Call to `", said):
         return None
+    # uv names no package where it has yet to learn a folder's name.
+    found = re.search(r"Failed to (?:download and )?build `([^`]+)`", said)
+    if not found or "file://" in found[1] or found[1].startswith("/"):
+        return "the project", ""
     name, _, version = found[1].partition("==")
-    return ("the project", "") if "file://" in name else (canonicalize_name(name.partition(" @ ")[0]), version)
+    return canonicalize_name(name.partition(" @ ")[0]), version
 
 
 def build_error_in(said: str) -> str:

@@ -113,7 +113,7 @@ def _problem(image: Image, said: str, host: UvHost, settings: UvSettings) -> NoV
     remedy = "Give --python with an environment of your own, or --image."
     if failed_build(said):
         # In uv's own words, by which a search knows this from any other error.
-        said_first = " ".join(said[said.index("Failed to ") :].splitlines()[:2]).replace("  ", "")
+        said_first = " ".join(said[said.rfind("\nerror: ") + 1 :].splitlines()[:2]).replace("  ", "")
         return NoVerdict(f"Could not install {' '.join(image.wheels)}: {said_first}: {build_error_in(said)}. {remedy}")
     if not found_no_solution(said):
         return NoVerdict(f"Could not install {' '.join(image.wheels)}: {explain(said)} {remedy}")

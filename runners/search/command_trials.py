@@ -45,6 +45,7 @@ _MOST_SECONDS = 3600
 _LOG_BYTES = 4 * 2**20  # that are read for failures
 _STARTING_SECONDS = 3  # that a suite may take before its first case, and that no choice of cases saves
 _NOT_FOR_TWO_COMMITS = ("--good", "--bad", "--format", "--output")
+_TIME_BETWEEN_PRUNINGS = 30  # as a multiple of what one takes
 _NOT_STARTED = (126, 127)
 _SEVERAL_COMMANDS = re.compile(r"[;&|\n]")
 # What the line leaves running would hold its output open, and outlive the search.
@@ -76,6 +77,7 @@ class CommandTrials(TrialExecutor):
             self._files |= with_package.files
             context.redactor.add_urls(" ".join([*with_package.requirements, *with_package.texts]))
         self._scratch = scratch
+        self._next_pruning = 0.0
         super().__init__(context, with_packages, [self.check, str(root), digest_of(self._files)])
 
     def lines(self, answer: Answer) -> Iterator[tuple[str, Stack]]:
@@ -117,8 +119,15 @@ class CommandTrials(TrialExecutor):
         except OSError as error:
             raise NoVerdict(f"This machine could not go on: {error}.") from None
         finally:
-            Cache(cache_folder("")).prune(self.context.settings.most_cache_bytes)
+            self._keep_the_cache_in_bounds()
         return unless_replaced(replace(outcome, packages={name: found[name].version for name in found}), stack.pins)
+
+    def _keep_the_cache_in_bounds(self) -> None:
+        """Measuring a large cache takes seconds, so after quick trials, which have added little, it is put off."""
+        started = time.monotonic()
+        if started >= self._next_pruning:
+            Cache(cache_folder("")).prune(self.context.settings.most_cache_bytes)
+            self._next_pruning = started + _TIME_BETWEEN_PRUNINGS * (time.monotonic() - started)
 
     def _copy(self, commit: str, folder: Path) -> Path:
         """Puts each file at its own path below the folder, and gives the project's root there."""
@@ -139,10 +148,9 @@ class CommandTrials(TrialExecutor):
             return install_lines(stack, _FOLDER, index, (), list(self._as_given(root)))
         listed = [line for with_package in self.with_packages for line in with_package.requirements]
         options = [word for line in listed if re.match(r"-(?!e|-editable)", line) for word in shlex.split(line)]
+        given = [one for one in self.with_packages if not (self.own.tools and one.path in self.own.tools.left_out)]
         # The index has all the others, and they are among the pins.
-        own = [
-            str(wheels.get(one.path) or self._typed(one.path)) + one.extras for one in self.with_packages if one.path
-        ]
+        own = [str(wheels.get(one.path) or self._typed(one.path)) + one.extras for one in given if one.path]
         for line in listed:
             line = re.sub(r"^(-e|--editable)[ =]*", "", line)
             if not (line.startswith("-") or indexed_name_in(line)):

@@ -98,7 +98,7 @@ class QuestionBuilder:
         builder, pythons, first = self.builder, self.builder.pythons, good or bad - _FURTHEST_BACK
         # With no pass known, there is no sign that Python has changed.
         allowed = builder.allowed_pythons if good else [builder.index.python_series]
-        self.notes += builder.tools.begin(first, bad, lambda day: pythons.index_on(day, allowed))
+        self.notes += builder.tools.begin(first, bad, lambda day: pythons.index_on(day, allowed), builder.framework)
         stacks = builder.resolved
         self.notes += [*builder.caveats(), *stacks.caveats()]
         rows = (row_of_days(first, bad, python, stacks) for python in pythons.on(first, allowed))

@@ -82,8 +82,8 @@ class StackBuilder(ABC):
     def resolver_input(self) -> ResolverInput:
         searched = set(filter(None, [self.package])) if self._is_of_releases else None
         stubs = Path(tempfile.mkdtemp(dir=self._scratch))
-        built = self.tools.wheels
-        read = ResolverInput.read(self._with_packages, built, self._metadata_of, self._own_versions, searched, stubs)
+        given = [one for one in self._with_packages if one.path not in self.tools.left_out]
+        read = ResolverInput.read(given, self.tools.wheels, self._metadata_of, self._own_versions, searched, stubs)
         lists = UvSettings(self._settings, self._context.root).lists
         read.constraints += [f"-r {path}" for path in lists.get("--constraints", ())]
         return read

@@ -59,3 +59,12 @@ def test_opacus_needs_a_newer_torch_than_it_declares(tmp_path):
 
     assert "works with torch>=2.4.0,<=2.4.1\n" in done.stdout
     assert (done.returncode, "torch>=2.0, takes in what does not work" in done.stdout) == (1, True)
+
+
+def test_cython_3_broke_the_build_of_pyyaml_5(tmp_path):
+    image = 'Image("six", "1.16.0", "cpu", wheels=["six==1.16.0"], python="==3.11.*")'
+    flags = "--check", "mine", "--with", "pyyaml==5.4.1", "--good", "2023-07-01", "--bad", "2023-07-31"
+    said = search(tmp_path, image, "import yaml", "bisect", "*-single", *flags, "--confirm", "1").stdout
+
+    assert said.startswith("cython 3.0.0, as a build tool, broke")
+    assert "first bad 2023-07-17" in said

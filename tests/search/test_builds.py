@@ -7,7 +7,7 @@ from tests.search.toys import JUNE, LEFT, paste, wheels
 
 NEEDS_AN_OLD_TOOL = "import tool\nassert tool.version < '2', 'the tool has changed'"
 TOOL = {"package": "tool", "good": "1.1", "bad": "2.0", "left_open": []}
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -27,7 +27,6 @@ def test_a_build_tool_is_named(project, index, tool, search):
     assert "the tool has changed" in paste(project, index, found["reproduce"]).stderr
 
 
-@slow
 @pytest.mark.parametrize("is_on_top", [True, False])
 def test_a_build_tool_is_named_in_a_cell(project, index, tool, ask, is_on_top):
     wheels(project, *["source"] * (not is_on_top))
@@ -38,7 +37,6 @@ def test_a_build_tool_is_named_in_a_cell(project, index, tool, ask, is_on_top):
     assert "the tool has changed" in paste(project, index, found["reproduce"]).stderr
 
 
-@slow
 def test_a_tool_that_breaks_the_projects_own_build(project, tool, search):
     make_library(project, ["!import tool; assert tool.version < '2'"], requires=["tool"])
     found = search("bisect", "true", "--with", ".", *JUNE)
@@ -46,7 +44,14 @@ def test_a_tool_that_breaks_the_projects_own_build(project, tool, search):
     assert (found["culprits"], found["failure"]) == ([TOOL], "the project does not build: AssertionError")
 
 
-@slow
+def test_a_project_that_never_builds_is_run_from_its_files(project, history, tool, search):
+    make_library(project, ["!raise OSError('it never has')"], requires=["tool"])
+    project.write("requirements.txt", "left")
+    found = search("bisect", "python -c \"import left; assert left.version < '2'\"", *JUNE)
+
+    assert (found["culprits"], "builds on none of these days" in found["warnings"][0]) == ([LEFT], True)
+
+
 def test_a_release_that_does_not_build(project, index, history, search):
     index.add_built("right", "2.0", "2024-06-20", before_building="raise OSError('a file is missing')")
     found = search("bisect", "python -c 'import right'", "--with", "right", *JUNE)
@@ -54,7 +59,6 @@ def test_a_release_that_does_not_build(project, index, history, search):
     assert found["culprits"] == [{"package": "right", "good": "1.1", "bad": "2.0", "left_open": []}]
 
 
-@slow
 def test_a_project_that_is_too_new_for_the_good_days_tools_is_still_searched(project, history, tool, ask):
     make_library(project, ["!wheel.writestr('mylib.py', '')"], requires=["tool>=2.1"])
     project.checks.pop()
@@ -62,4 +66,4 @@ def test_a_project_that_is_too_new_for_the_good_days_tools_is_still_searched(pro
     found = ask("bisect", "--with", ".", *JUNE)
 
     assert found["culprits"] == [LEFT]
-    assert "does not build with the tools of 2024-06-01" in found["warnings"][0]
+    assert "was not built with the tools of 2024-06-01" in found["warnings"][0]

@@ -45,6 +45,7 @@ def test_an_error_that_is_reworded_later_is_the_same_failure(project, index, sea
     assert found["runs"] - found["confirmations"] <= 4
 
 
+@slow
 def test_an_end_that_cannot_be_judged_does_not_end_the_search(project, index, application, search):
     index.add("right", "0.1", "2023-01-01", code="raise OSError('too old')")
     index.add("left", "0.1", "2023-01-01")
@@ -76,8 +77,8 @@ def test_of_a_uv_lock_only_what_the_project_needs_is_installed(project, applicat
     ("flags", "message"),
     [
         (["--good", "yesterday"], "yesterday is no date, no file and no commit"),
-        (["--on", "ec2"], "cannot take --on ec2"),
-        (["--good", "requirements.txt"], "pins no package"),
+        pytest.param(["--on", "ec2"], "cannot take --on ec2", marks=slow),
+        pytest.param(["--good", "requirements.txt"], "pins no package", marks=slow),
         pytest.param(["--good", "works.py", "--bad", "2024-06-01"], "not of one kind", marks=slow),
         pytest.param(["--bad", "requirements.txt"], "Give the lock file that passed as --good", marks=slow),
         pytest.param(["--python", "3.99"], "neither find nor download Python 3.99", marks=slow),
@@ -90,6 +91,7 @@ def test_bad_input_runs_nothing(plain, index, application, flags, message):
     assert (done.returncode, message in done.stdout, "[1]" in done.stdout) == (1, True, False), done.stdout
 
 
+@slow
 def test_a_dry_run_says_what_would_be_installed(plain, application):
     done = plain.dlmatrix("bisect", "--command", "pytest -x", "--dry-run")
 

@@ -42,6 +42,7 @@ def test_two_commits_are_searched_in_a_copy(project, commits, search):
     assert (git(project.folder, "status", "--porcelain", "--branch"), git(project.folder, "reflog")) == before
 
 
+@slow
 def test_commits_from_before_the_noxfile_are_run_with_todays(commits, ask):
     found = ask("bisect", "--good", commits[1], "--bad", commits[3])
 

@@ -111,6 +111,7 @@ def test_a_range_is_not_said_to_hold_until_each_minor_has_run(project, plain, in
     assert "The declared range, dep>=1, holds." in plain.dlmatrix(*arguments, "--strict", env=index.env).stdout
 
 
+@pytest.mark.slow
 def test_with_no_package_it_finds_floors_that_work_together(project, index, search):
     for name in ("left", "right"):
         for version in ("1.0", "2.0", "3.0"):
