@@ -71,10 +71,14 @@ def log_steps(outcomes: Sequence[importing.Outcome]) -> None:
     print(f"Tried {imports} modules and {files} compiled files of {packages} packages.")
 
 
-def faults_of_packages(outcomes: Sequence[importing.Outcome], present: Dict[str, installed.Package]) -> List[str]:
+def faults_of_packages(
+    outcomes: Sequence[importing.Outcome],
+    present: Dict[str, installed.Package],
+    conflicts: Sequence[installed.Conflict],
+) -> List[str]:
     """A sentence for each fault. What is less than a fault gets a warning."""
     shipped = set(map(canonical, os.environ.get("DLMATRIX_JOB_UNCHECKED", "").split()))
-    found = [*unusable.findings_of(present), *findings.findings_of(outcomes, conflicts_among(present), shipped)]
+    found = [*unusable.findings_of(present), *findings.findings_of(outcomes, conflicts, shipped)]
     for sentence in findings.sentences([finding for finding in found if not finding.is_fault]):
         job.warn(sentence)
     faults = [finding for finding in found if finding.is_fault]
@@ -86,6 +90,7 @@ def faults_of_packages(outcomes: Sequence[importing.Outcome], present: Dict[str,
 def main() -> None:
     imports = standard_imports()
     present = installed.packages()
+    conflicts = conflicts_among(present)  # before pip is looked for, after which setuptools no longer imports
     imports.update(dict.fromkeys(unusable.deleted_modules(present), False))
     outcomes = importing.examine(modules.modules_of(present), job.FRAMEWORK)
     for outcome in outcomes:
@@ -96,7 +101,7 @@ def main() -> None:
     (job.OUTPUT / "imports.json").write_text(json.dumps(imports, sort_keys=True))
     log_steps(outcomes)
     # Never both, as a known issue of the Python would then excuse the packages too.
-    faults = faults_of_packages(outcomes, present) or faults_of_python(imports)
+    faults = faults_of_packages(outcomes, present, conflicts) or faults_of_python(imports)
     if faults:
         sys.stdout.flush()
         sys.exit("FAILED: " + " Also, ".join(faults))  # not through `verdict`, whose NumPy may be what is broken

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -22,6 +23,8 @@ _HERE = Path(__file__).parent
 _LONGEST_OUTPUT = 20_000
 # A library that finds these may wait for other ranks.
 _OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+_OF_A_FRAMEWORK = re.compile(r"lib(torch|c10|caffe2|shm|tensorflow)")
+_OF_CUDA = re.compile(r"lib(cu|nv|nccl)")
 
 
 class Outcome(NamedTuple):
@@ -52,6 +55,14 @@ def _cores() -> int:
     return min(_MOST_AT_ONCE, os.cpu_count() or 1)
 
 
+def _needs_its_framework(module: Module, errors: Sequence[str], frameworks: Sequence[str]) -> bool:
+    """Any other package has to import by itself. LightGBM without libgomp is broken, although torch holds a copy."""
+    libraries = [library for library in map(causes.missing_library, errors) if library]
+    if any(map(_OF_A_FRAMEWORK.match, libraries)) or any(map(causes.NO_SYMBOL.search, errors)):
+        return True
+    return any(map(_OF_CUDA.match, libraries)) and any(name in module.package.needs for name in frameworks)
+
+
 class _Importer:
     def __init__(self, modules: Sequence[Module], framework: str, scratch: Path, seconds: float) -> None:
         self._scratch = scratch
@@ -75,16 +86,13 @@ class _Importer:
         errors += [error for some in outcome.files.values() for error in some if causes.NO_SYMBOL.search(error)]
         first = [name for name in self._frameworks if name != module.name]
         # An extension such as apex's is meant to be imported after its framework, whose libraries it then finds.
-        if first and module.name not in self._frameworks and any(map(self._could_be_too_early, errors)):
+        if first and module.name not in self._frameworks and _needs_its_framework(module, errors, first):
             return self._examine_after(first, module)
         return outcome
 
     def end_daemons(self) -> None:
         command = ["/bin/sh", str(_HERE.parent / "harness" / "sweep.sh"), self._mark]
         subprocess.run(command, stdin=subprocess.DEVNULL)
-
-    def _could_be_too_early(self, error: str) -> bool:
-        return causes.missing_library(error) in self._libraries or bool(causes.NO_SYMBOL.search(error))
 
     def _examine_after(self, first: List[str], module: Module) -> Outcome:
         folder = Path(tempfile.mkdtemp(dir=str(self._scratch)))

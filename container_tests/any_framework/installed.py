@@ -61,14 +61,24 @@ def packages() -> Dict[str, Package]:
             if package:
                 found.setdefault(canonical(package.name), package)
                 claimed.update(map(_top_name, package.files))
-    # conda's and Debian's packages of C++ libraries often put a module there, and no metadata.
     for site in sites:
-        if site.name in ("site-packages", "dist-packages"):
-            for name in sorted({_top_name(path.name) for path in site.iterdir()} - claimed):
-                files = _files_of(site, name)
-                if files and not name.startswith("_"):
-                    found.setdefault(canonical(name), Package(name, "", [], site, files))
+        for name in sorted(_names_in(site) - claimed):
+            files = _files_of(site, name)
+            if files and not name.startswith("_"):
+                found.setdefault(canonical(name), Package(name, "", [], site, files))
     return found
+
+
+def _names_in(site: Path) -> Set[str]:
+    """The modules that are installed in a folder, even if conda, Debian or a clean-up step has left no metadata."""
+    if site.name in ("site-packages", "dist-packages"):
+        return {_top_name(path.name) for path in site.iterdir()}
+    is_named = site in [Path(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    is_sources = any((site / name).exists() for name in ("pyproject.toml", "setup.py", "container_tests"))
+    if is_named and not is_sources:
+        # A lone file there may be a script, which importing would run.
+        return {path.parent.name for path in site.glob("*/__init__.py")}
+    return set()
 
 
 def conflicts(present: Dict[str, Package]) -> List[Conflict]:
@@ -108,7 +118,7 @@ def _requirement_class() -> Any:
     for copy in _COPIES_OF_PACKAGING:
         try:
             return importlib.import_module(f"{copy}.requirements").Requirement
-        except ImportError:
+        except Exception:  # a broken copy is found when its package is examined
             continue
     raise CannotCompare
 

@@ -54,10 +54,19 @@ _KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-]key$")
 _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
 )
+_BETWEEN_NAME_AND_VALUE = [
+    rb"""["'\]]{0,2}[ \t]*[=:][ \t]*["']?""",
+    rb">",
+    # With a type, or inside a call: `key: SecretStr = Field(default="...")`.
+    rb"""(?::[\w\[\]|., ]{1,40})?[ \t]*=[ \t]*(?:[\w.]{1,30}\((?:default=)?){0,2}["']""",
+    rb"""["'],[ \t]*(?:default=)?["']""",  # a variable's default
+    rb"""["']\)[ \t]+or[ \t]+["']""",
+    rb"""["']?,?\s{1,40}"?value"?:[ \t]*["']?""",  # as Kubernetes sets a variable
+]
 _NAMED_SETTING = re.compile(
-    rb"""(?<![\w.-])([\w.-]{3,60})(?:["'\]]{0,2}[ \t]*[=:][ \t]*["']?|>)([\w+/=-]{20,300})(?![\w+/=.(-])"""
+    rb"(?<![\w.-])([\w.-]{3,60})(?:%s)([\w+/=-]{20,300})(?![\w+/=.(-])" % b"|".join(_BETWEEN_NAME_AND_VALUE)
 )
-_SETTINGS_OR_CODE = re.compile(r"(\.(py|js|ya?ml|toml|json|ini|conf|xml|properties)|cfg|rc)$")
+_SETTINGS_OR_CODE = re.compile(r"(\.(py|ipynb|js|ya?ml|toml|json|ini|conf|xml|properties)|cfg|rc)$")
 _LOGIN_IN_CODE = re.compile(rb"""\blogin\(\s*key\s*=\s*\\?["'](\w+)""")
 _TOKEN_IN_AN_ADDRESS = re.compile(rb"://([\w-]{20,300})@|/t/(\w\w-[0-9a-f-]{36})/")
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
@@ -138,7 +147,7 @@ def in_file(path: str, text: bytes, is_the_users: bool) -> List[Match]:
         tokens = [b"".join(groups) for groups in _TOKEN_IN_AN_ADDRESS.findall(text)]
         matches += [Match("an address with a token") for token in tokens if _is_hard_to_guess(token)]
     if is_the_users and _SETTINGS_OR_CODE.search(path) and not _has_plain(matches):
-        matches += _settings(text)
+        matches += _settings(text.replace(b'\\"', b'"'))  # a notebook holds its code in JSON's strings
     if _SHELL_FILE.search(path) and not _has_plain(matches):
         matches += [match for match in _commands(text) if not match.doubt]
     return _distinct(matches)

@@ -199,6 +199,8 @@ def _tested(comparison: Comparison) -> Iterator[str]:
     for before, after in comparison.pairs:
         if not (before and before.latest and after and after.latest):
             continue
+        if not (before.tested.confirmed or after.tested.confirmed):
+            continue
         old, new, cell = before.latest, after.latest, after.cell
         text = " ".join([cell.framework, cell.version, cell.processor, *cell.labels]) + ": "
         if before.build == after.build:

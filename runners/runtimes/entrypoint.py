@@ -32,9 +32,15 @@ _CODE_CANNOT_LOAD = re.compile(
     r"|Could not import module|Attribute \S+ not found in module|Failed to find attribute"
     r"|: [Ss]yntax error|: Illegal option|: invalid option name|: [Bb]ad substitution|\\r': command not found"
 )
+# Only in the error that ends the program, as many a library warns of these and goes on.
+_LIBRARY_CANNOT_LOAD = re.compile(
+    r"cannot open shared object file|Error loading shared library|undefined symbol: |no library called"
+    r"|library (was )?not found|(unable to|failed to|could not|cannot) (find|locate|load).{0,40} library",
+    re.IGNORECASE,
+)
 _PYTHON_ERROR = re.compile(r"[\w.]+(Error|Exception): ")
 _OF_A_LAUNCHER = re.compile(r"ChildFailedError|HaltServer|CalledProcessError")  # which says only that its child failed
-_DRIVERS_LIBRARY = re.compile(r"libcuda\.so|libnvidia-")
+_DRIVERS_LIBRARY = re.compile(r"libcuda\.so|libnvidia-|NVML|(?i:cuda driver)")
 
 
 class Trial(NamedTuple):
@@ -175,6 +181,8 @@ def _could_not_start(program: str, trial: Trial) -> bool:
     if _DRIVERS_LIBRARY.search(f"{last_words} {last_error}"):  # which is the host's to give
         return False
     if trial.ending.code in _CANNOT_EXECUTE or _CODE_CANNOT_LOAD.search(last_error):
+        return True
+    if _PYTHON_ERROR.match(last_error) and _LIBRARY_CANNOT_LOAD.search(last_error):
         return True
     return bool(re.search(rf"{re.escape(program)}['\"]?: ({_NOT_EXECUTED})", last_words, re.IGNORECASE))
 

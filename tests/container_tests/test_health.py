@@ -285,6 +285,23 @@ def test_an_extension_may_need_its_framework_imported_first(site):
     assert imports_of(site)["fused"] is True
 
 
+def test_a_library_that_only_the_framework_holds_does_not_mend_another_package(site):
+    loads = "import ctypes; ctypes.CDLL(__path__[0] + '/lib/libomp99.so')"
+    add_files(site, "torch", {"torch/__init__.py": loads, "torch/lib/libomp99.so": library(name="libomp99.so")})
+    add_package(site, "boost", "1.0", "import ctypes; ctypes.CDLL('libomp99.so')")
+
+    assert run_health(site)[0].startswith("FAILED: boost 1.0: `import boost` fails: OSError: libomp99.so: cannot open")
+
+
+def test_a_package_on_the_path_is_examined_without_its_metadata_and_a_script_beside_it_is_not_run(site):
+    (site / "web").mkdir()
+    (site / "web/__init__.py").write_text("from json import url_quote")
+    (site / "train.py").write_text("print('training')")
+
+    assert "`import web` fails: ImportError: cannot import name 'url_quote'" in run_health(site)[0]
+    assert "train" not in imports_of(site)
+
+
 def test_one_import_does_not_mend_or_break_another(site):
     add_package(site, "core", "1.0", "OLD = 1")
     add_package(site, "a_meddler", "1.0", "import core; core.NEW = core.OLD; del core.OLD")
