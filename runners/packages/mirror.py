@@ -19,7 +19,7 @@ from dlmatrix.runners.config.project import SETTINGS_FILES, Project, settings_ab
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.packages.uv_program import run_own_uv
 from dlmatrix.runners.support.files import FileStore, StoredFile, digest_of
-from dlmatrix.runners.support.git import archival_file, project_files, top_of_checkout
+from dlmatrix.runners.support.git import archival_file, project_files, top_of_checkout, tracked_files
 
 MIRROR = "with"
 # Git does not travel. These tools read a file in its place, and the others do not.
@@ -39,6 +39,7 @@ class Mirror:
         self.texts: list[str] = []  # of the requirement files
         self.named: list[Path] = []  # the files and folders that were added whole
         self.read: dict[Path, StoredFile] = {}  # the user's own files, as they were
+        self.tracked: list[Path] = []  # those that are packaged because git tracks them
         self.root = root
         self._results = results
         self._store = store
@@ -127,11 +128,26 @@ class Mirror:
         checkout = top_of_checkout(project.folder) if _READS_ARCHIVAL.search(settings) else None
         if checkout and (archival := archival_file(checkout)):
             self._written[checkout / ".git_archival.txt"] = self._store.add_bytes(archival.encode())
+            self._keep_untracked_out(project)
         elif (tool := _NEEDS_GIT.search(settings)) and top_of_checkout(project.folder):
             self.warnings.append(
                 f"{project.folder.name} is built without its git history, so it may get another version than by hand "
                 f"(its settings have {tool[0]!r}). If that matters, give --with a wheel."
             )
+
+    def _keep_untracked_out(self, project: Project) -> None:
+        """In a checkout setuptools-scm packages the files that git tracks, and in an archive it packages all.
+
+        These lines go first in MANIFEST.in, so that what the project itself includes still gets in.
+        """
+        tracked = set(tracked_files(project.folder))
+        own = [path for path in self.read if path.is_relative_to(project.folder)]
+        self.tracked += [path for path in own if path in tracked]
+        names = [str(path.relative_to(project.folder)) for path in own if path not in tracked]
+        if names:
+            patterns = [re.sub(r"[^\w./-]", "?", name) for name in names]
+            lines = [*(f"exclude {pattern}" for pattern in patterns), project.text("MANIFEST.in")]
+            self._written[project.folder / "MANIFEST.in"] = self._store.add_bytes("\n".join(lines).encode())
 
 
 def _table(table: Mapping[str, Any], key: str) -> Mapping[str, Any]:

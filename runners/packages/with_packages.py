@@ -100,6 +100,7 @@ def with_package(given: str | Path, root: Path, results: Path, store: FileStore)
 
 
 def _with_files(package: WithPackage, mirror: Mirror, path: Path) -> WithPackage:
+    sources = Sources.of([path, *mirror.named], mirror.read, mirror.root, has_settings_above=path.is_dir())
     return replace(
         package,
         files=mirror.files,
@@ -107,7 +108,7 @@ def _with_files(package: WithPackage, mirror: Mirror, path: Path) -> WithPackage
         with_sources=sorted(map(canonicalize_name, mirror.with_sources)),
         projects=[folder for folder in mirror.named if folder.is_dir() and Project(folder).is_installable],
         warnings=mirror.warnings,
-        sources=Sources.of([path, *mirror.named], mirror.read, mirror.root, has_settings_above=path.is_dir()),
+        sources=replace(sources, tracked=tuple(os.path.relpath(file, mirror.root) for file in mirror.tracked)),
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from zipfile import BadZipFile
@@ -72,8 +73,18 @@ def _pythons(image: Image, settings: PackageSettings) -> str:
         return wanted
     paths = [Path(split_extras(str(given))[0]) for given in settings.with_ if isinstance(given, Path)]
     accepted = ",".join(filter(None, map(_requires_python, paths)))
+    pinned = ",".join([*filter(None, map(_pinned_python, paths)), accepted]).strip(",")
+    # Which Pythons a cell that follows the index has wheels for is not known yet, and a pin must not rule it out.
+    if not (image.is_moving or image.software_axes) and share_a_python(image.python, pinned):
+        return pinned
     # If no Python suits both, the install will say so, as a verdict.
     return accepted if share_a_python(image.python, accepted) else ""
+
+
+def _pinned_python(path: Path) -> str:
+    """The minor version in a source folder's .python-version, which uv takes by hand, as a range."""
+    pin = re.search(r"(?m)^[^#\n]*?(3\.\d+)", Project(path).text(".python-version")) if path.is_dir() else None
+    return f"=={pin[1]}.*" if pin else ""
 
 
 def _requires_python(path: Path) -> str:

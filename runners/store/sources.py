@@ -34,6 +34,7 @@ class Sources:
     named: tuple[str, ...] = ()  # the files and folders that were asked for
     files: dict[str, str] = field(default_factory=dict)  # the state of each
     has_settings_above: bool = False  # of the first that is named, as in a monorepo
+    tracked: tuple[str, ...] = ()  # those that a build takes only while git tracks them
 
     @classmethod
     def of(
@@ -95,6 +96,9 @@ class Checkout:
                 yield f"{name} has {'changed' if now else 'gone'} since it ran"
         # A report or a download that has turned up since is no part of the project until git has it.
         tracked = [path for named in sources.named for path in self._tracked(self._root / named)]
+        if tracked:  # or this is a copy with no git
+            still_tracked = {os.path.relpath(path, self._root) for path in tracked}
+            yield from (f"git no longer tracks {name}" for name in sources.tracked if name not in still_tracked)
         if sources.has_settings_above:
             above = settings_above((self._root / sources.named[0]).resolve())
             tracked += [path for path in above if path in self._tracked(path.parent)]

@@ -174,6 +174,11 @@ def test_the_python_is_one_that_the_project_accepts_or_that_is_asked_for(project
         assert project.statuses() == {"hello": "passed"}
         assert project.result()["python"].startswith(f"{other}.")
 
+    make_library(project, [])
+    project.write(".python-version", f"# for uv\n{other}\n")
+    project.nox("-s", CELL, "--", "--with", ".", env=env)
+    assert project.result()["python"].startswith(f"{other}.")
+
 
 @pytest.mark.lab
 def test_the_oldest_python_takes_packages_too(project, wheelhouse):

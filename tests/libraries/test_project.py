@@ -132,6 +132,10 @@ def test_the_version_and_the_data_files_are_those_that_git_gives(project):
     assert commit
     assert git(project.folder, "rev-parse", "HEAD").startswith(commit)
 
+    git(project.folder, "rm", "--cached", "src/mylib/table.csv")
+    assert "git no longer tracks src/mylib/table.csv" in project.dlmatrix("report", "--strict").stdout
+    assert "FileNotFoundError" in project.run("--with", ".").stdout
+
 
 def test_one_rank_of_pytest_and_launcher_none_are_told_of_no_launcher(project):
     look = """

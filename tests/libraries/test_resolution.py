@@ -220,6 +220,17 @@ def test_a_lock_file_that_is_missing_or_broken_is_refused(tmp_path, text, messag
         read(tmp_path, "locked")
 
 
+@pytest.mark.parametrize("requirement", ["new", "dep>=2"])
+def test_a_lock_file_that_lacks_what_the_project_requires_is_refused(tmp_path, requirement):
+    (tmp_path / "uv.lock").write_text('package = [{name = "dep", version = "1.0"}]')
+    make_package(tmp_path, "mylib", settings="dependencies = ['dep>=1', 'colorama; os_name == \"nt\"']")
+    assert read(tmp_path, "locked").locked == ["dep==1.0"]
+
+    make_package(tmp_path, "mylib", settings=f"dependencies = ['{requirement}']")
+    with pytest.raises(UsageError, match=f"out of date: it has nothing for the project's {requirement}"):
+        read(tmp_path, "locked")
+
+
 def test_lowest_with_no_project_is_refused_before_anything_runs(project, wheelhouse):
     library(project, wheelhouse, [])
     ran = project.dlmatrix(LOWEST, env=wheelhouse.env)
