@@ -4,7 +4,7 @@ import pytest
 
 from tests.lab.shell import wait_for
 from tests.libraries.toys import make_library
-from tests.project import CELL
+from tests.project import CELL, DLMATRIX
 
 VERSIONS = "0.7.0", "0.8.0", "0.8.1", "0.9.0", "1.1.0", "1.2.0"
 
@@ -148,7 +148,8 @@ def test_a_search_is_not_resumed_under_other_variables(project, plain, tmp_path,
     """
     project.write("works.py", script)
     flags = "--package", "dep", "--strict"
-    process = plain.start("supported", "--command", "python works.py", *flags, env=index.env | {"QUICK": "1"})
+    arguments = "supported", "--command", "python works.py", *flags
+    process = plain.start(*arguments, program=DLMATRIX, env=index.env | {"QUICK": "1"})
     wait_for(stuck.exists)
     process.terminate()
 

@@ -252,7 +252,7 @@ class _Bisection:
             held = {name: version for name, version in held.items() if not name.startswith(BUILD_TOOL)}
         stacks = self._question.stacks_like(end.stack, end.packages)
         stack = stacks.resolve({**dict.fromkeys(held), **pins}, held)
-        label = f"{end.label} with {some([named(*pin) for pin in pins.items()], 1)}"
+        label = f"{end.label}, but with {some([named(*pin) for pin in pins.items()], 1)}"
         if stack is None:
             self._answer.notes.append(
                 f"The pin passed where the culprit was found, but it cannot be installed at {end.label}."
