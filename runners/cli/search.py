@@ -160,7 +160,7 @@ def _with_the_project(settings: Settings, project: Project) -> tuple[Settings, l
     """The options, with the project and what its tests need, as `init` finds them. Also gives what that leaves out."""
     from dlmatrix.runners.cli.init.needs import Needs
 
-    runner = ["pytest"] if re.search(r"\bpy\.?test\b", str(settings.command)) else []
+    runner = ["pytest"] if re.search(r"(?<![\w./-])py\.?test(?![\w./-])", str(settings.command)) else []
     folders = [Path(split_extras(str(given))[0]) for given in settings.with_ if isinstance(given, Path)]
     if project.folder in folders:  # the user has said how it is installed
         return replace(settings, with_=(*settings.with_, *runner)), []

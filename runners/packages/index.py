@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 import re
+import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -176,7 +177,10 @@ class Index:
     def build_wheel(self, source: str, day: date, into: Path) -> Sequence[str]:
         """Builds a source folder with the tools of a day, if they can, and gives their names."""
         options = [_until(self.day_for_tools(day)), f"--out-dir={into}"]
-        return tools_in(self.resolver.build_wheel(source, self.python_series, options, _TELLING_TOOLS).output)
+        reply = self.resolver.build_wheel(source, self.python_series, options, _TELLING_TOOLS)
+        if reply.code:  # a back end may have begun to write
+            shutil.rmtree(into, ignore_errors=True)
+        return tools_in(reply.output)
 
     def _lock(
         self,

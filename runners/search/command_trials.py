@@ -188,7 +188,9 @@ class CommandTrials(TrialExecutor):
         for_uv = f"export UV_PROJECT_ENVIRONMENT={_FOLDER} UV_NO_SYNC=1 && " * bool(
             re.search(r"\buv run\b", self.check)
         )
-        return f". {_FOLDER}/bin/activate && {for_uv}{self.check}"
+        # After a `;` or an `&`, the rest of the user's line would not be in the environment.
+        is_plain = not (_SEVERAL_COMMANDS.search(self.check) or "#" in self.check)
+        return f". {_FOLDER}/bin/activate && {for_uv}{self.check if is_plain else shlex.join(['sh', '-c', self.check])}"
 
     def _judged(self, root: Path, case: str | None, log: Path) -> Outcome:
         started = time.monotonic()

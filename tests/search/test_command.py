@@ -82,7 +82,7 @@ def test_of_a_uv_lock_only_what_the_project_needs_is_installed(project, applicat
         pytest.param(["--good", "works.py", "--bad", "2024-06-01"], "not of one kind", marks=slow),
         pytest.param(["--bad", "requirements.txt"], "Give the lock file that passed as --good", marks=slow),
         pytest.param(["--python", "3.99"], "neither find nor download Python 3.99", marks=slow),
-        pytest.param(["--check", "works"], "cannot take --check works", marks=slow),
+        pytest.param(["--pytest-args", "-x"], "cannot take --pytest-args -x", marks=slow),
     ],
 )
 def test_bad_input_runs_nothing(plain, index, application, flags, message):

@@ -31,7 +31,7 @@ _PYTEST_FAILURE = re.compile(r"^_+ ((?!_ )\S.*?) _+\n", re.MULTILINE)
 _PYTEST_PARTS = re.compile(r"^=+ (?:FAILURES|ERRORS) =+\n(.*?)(?=^=+ .+ =+$|\Z)", re.MULTILINE | re.DOTALL)
 _PYTEST_END = re.compile(r"^=* ?((?:\d+ \w+,? )+)in [\d.]+ ?s", re.MULTILINE)
 _PYTEST_STOPPED = re.compile(r"^!+ ", re.MULTILINE)
-_PYTEST_ERROR = re.compile(r"^E {3,7}(\S.*)", re.MULTILINE)
+_PYTEST_ERROR = re.compile(r"^E +(\S.*)", re.MULTILINE)
 _CAPTURED = re.compile(r"^-+ Captured .*", re.MULTILINE | re.DOTALL)
 
 

@@ -27,7 +27,7 @@ SUITE = """
     if __name__ == "__main__":
         Cases().test_one()
 """
-WORDED = "def first(): raise AttributeError('first was removed')"
+WORDED = "def first():\n    if first:\n        if first:\n            raise AttributeError('first was removed')"
 REWORDED = "def inner(): raise AttributeError('there is no such thing')\ndef first(): inner()"
 OTHER_KIND = "def first(): raise TypeError('first was removed')"
 OTHER_LINE = "def first(): pass\ndef second(): raise AttributeError('first was removed')"
