@@ -3,6 +3,9 @@
 import re
 from typing import List, NamedTuple, Optional
 
+# aws-ofi-nccl takes whichever of its names NCCL_NET asks for.
+_OVER_LIBFABRIC = ("NET/Libfabric", "NET/AWS Libfabric", "NET/OFI")
+
 
 class Transport(NamedTuple):
     """The kinds of link that a rank used, in NCCL's words: P2P, SHM, NET/Socket, NET/Libfabric."""
@@ -14,10 +17,12 @@ class Transport(NamedTuple):
     def is_efa(self) -> bool:
         """Whether all that left the host went over EFA."""
         networks = [link for link in self.links if link.startswith("NET/")]
-        return self.provider == "efa" and bool(networks) and all("Libfabric" in link for link in networks)
+        return self.provider == "efa" and bool(networks) and all(link in _OVER_LIBFABRIC for link in networks)
 
     def __str__(self) -> str:
-        links = [f"{link} ({self.provider})" if "Libfabric" in link and self.provider else link for link in self.links]
+        links = [
+            f"{link} ({self.provider})" if link in _OVER_LIBFABRIC and self.provider else link for link in self.links
+        ]
         return ", ".join(links) or "not named in NCCL's log"
 
 

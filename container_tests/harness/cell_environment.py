@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Dict, Sequence
 
 from .cache import digest
+from .driver import cuda_among, offered_cuda, why_too_old
 from .install_request import NOTE, REQUEST_VARIABLE, CellWheels
 from .lock import Lock, contents_of, lock_text
 from .overlay import PIP_FOLDER
@@ -39,6 +40,8 @@ def cell_environment(uv: Uv, request: Sequence[Any]) -> Dict[str, Any]:
             lock = _lock(uv, wheels)
     else:
         lock = _lock(uv, wheels)
+    if wheels.uses_this_driver:
+        _require_driver(lock)
 
     def fill(entry: Path) -> None:
         packages = entry / "packages"
@@ -69,6 +72,13 @@ def _lock(uv: Uv, wheels: CellWheels) -> Lock:
         arguments += uv.list_option(option)
     # The user's choice of the oldest releases is about their own dependencies.
     return uv.lock([*arguments, "--resolution=highest"], may_be_offline=not wheels.follows_index)
+
+
+def _require_driver(lock: Lock) -> None:
+    """Before the download, which is gigabytes."""
+    refusal = why_too_old(offered_cuda(), cuda_among({name: package.version for name, package in lock.items()}))
+    if refusal:
+        raise Problem("driver", refusal)
 
 
 def _add_pip_apart(uv: Uv, packages: Path) -> None:

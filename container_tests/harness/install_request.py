@@ -32,6 +32,7 @@ class CellWheels(NamedTuple):
     only_binary: Sequence[str]
     prefers_cpu_torch: bool
     follows_index: bool  # what uv remembers of the index will not do
+    uses_this_driver: bool  # they are to run on this host's GPUs
 
 
 class Packages(NamedTuple):

@@ -47,10 +47,16 @@ wrap_uv() {
         ln -sf "$DLMATRIX_JOB_HARNESS/uv.sh" "$DLMATRIX_JOB_ENVIRONMENT/bin/uv"
 }
 
+use_own_cuda() {
+    [ -n "$DLMATRIX_JOB_OWN_CUDA" ] && [ -n "$LD_LIBRARY_PATH" ] || return 0
+    export DLMATRIX_JOB_HOST_LIBRARY_PATH="$LD_LIBRARY_PATH"
+    LD_LIBRARY_PATH=$("$DLMATRIX_JOB_PYTHON" -I "$DLMATRIX_JOB_HARNESS/library_path.py" "$dlmatrix_scratch/dlmatrix-libraries")
+}
+
 if [ -z "$DLMATRIX_JOB_IN_SHELL" ]; then
     mkdir -p "$TMPDIR" && dlmatrix_scratch=$(cd -P "$TMPDIR" && pwd) || exit
     export DLMATRIX_JOB_ENVIRONMENT="$dlmatrix_scratch/dlmatrix-environment"
-    enter_environment && enter_work_folder && wrap_uv || exit
+    enter_environment && use_own_cuda && enter_work_folder && wrap_uv || exit
 fi
 
 # The interface of the narrowest route that holds this IPv4 address, or the address of this name. Few images have `ip`.

@@ -79,7 +79,10 @@ def toolkit_cuda(packages: Dict[str, str]) -> Optional[str]:
     """The CUDA that is installed, whichever package uses it."""
     toolkit = os.path.realpath("/usr/local/cuda").partition("cuda-")[2]
     from_wheels = [version for name, version in packages.items() if name.startswith("nvidia-cuda-runtime")]
-    for version in [os.environ.get("CUDA_VERSION", ""), toolkit, *from_wheels]:
+    versions = [os.environ.get("CUDA_VERSION", ""), toolkit, *from_wheels]
+    if os.environ.get("DLMATRIX_JOB_OWN_CUDA"):
+        versions = [*from_wheels, *versions]
+    for version in versions:
         match = re.match(r"\d+\.\d+", version)
         if match:
             return match.group()

@@ -23,7 +23,7 @@ _FROM_MEMORY = "The package index could not be reached, so the packages are thos
 
 
 class Problem(Exception):
-    """Why an install ended. `kind` is conflict, floors, unreachable, build, uv or other."""
+    """Why an install ended. `kind` is conflict, floors, unreachable, build, driver, uv or other."""
 
     def __init__(self, kind: str, said: str) -> None:
         super().__init__(said)

@@ -1,5 +1,6 @@
 """torch was built with the same NCCL as the system's library, which plugins and Horovod link against."""
 
+import os
 import subprocess
 import sys
 
@@ -19,7 +20,10 @@ print(code.value)
 
 
 def system_version() -> str:
-    asked = subprocess.run([sys.executable, "-c", ASK_THE_LIBRARY], stdout=subprocess.PIPE)
+    variables = dict(os.environ)
+    if "DLMATRIX_JOB_HOST_LIBRARY_PATH" in variables:  # a cell's own wheels do not see the system's library
+        variables["LD_LIBRARY_PATH"] = variables["DLMATRIX_JOB_HOST_LIBRARY_PATH"]
+    asked = subprocess.run([sys.executable, "-c", ASK_THE_LIBRARY], stdout=subprocess.PIPE, env=variables)
     require(asked.returncode == 0, "the system has no libnccl.so.2 that loads")
     return ".".join(map(str, cuda_libraries.decode_nccl_version(int(asked.stdout))))
 

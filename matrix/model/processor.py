@@ -16,7 +16,17 @@ class Chips(NamedTuple):
     """The accelerators that a host has."""
 
     model: str | None
-    numbers: list[str]  # as their driver counts them
+    numbers: list[str]  # as their driver counts them, or else their UUIDs
+    mig: str | None = None  # the profile, such as 1g.5gb, if all that there is to use is a slice of a GPU
+
+
+class _Gpu(NamedTuple):
+    """A whole GPU, or one MIG slice of it."""
+
+    number: str
+    product: str
+    uuids: tuple[str, ...]  # the GPU's, and then any slice's
+    mig: str | None = None
 
 
 class Model(NamedTuple):
@@ -75,18 +85,32 @@ def model_named(text: str) -> str | None:
     return model if processor_of(model) else None
 
 
+def _listed_gpus(inventory: str) -> list[_Gpu]:
+    """What `nvidia-smi -L` lists. A GPU that is cut into slices cannot be used whole, so those take its place."""
+    gpus = []
+    for number, product, uuid, below in re.findall(r"(?m)^GPU (\d+): (.+) \(UUID: (.+)\)$((?:\n +MIG .*)*)", inventory):
+        slices = re.findall(r"MIG (\S+) .*\(UUID: (.+)\)", below)
+        gpus += [_Gpu(number, product, (uuid, own), profile) for profile, own in slices]
+        if not slices:
+            gpus.append(_Gpu(number, product, (uuid,)))
+    return gpus
+
+
 def _detect_gpus(inventory: str) -> Chips | None:
-    gpus = re.findall(r"^GPU (\d+): (.+) \(UUID: (.+)\)$", inventory, re.MULTILINE)
+    gpus = _listed_gpus(inventory)
+    has_slices = any(gpu.mig for gpu in gpus)
     if visible := re.search(r"^visible (.+)$", inventory, re.MULTILINE):
         # A scheduler has given us these GPUs alone.
         allowed = [name.strip() for name in visible[1].split(",")]
-        uuids = tuple(name for name in allowed if name.startswith("GPU-"))
-        gpus = [
-            (number, product, uuid) for number, product, uuid in gpus if number in allowed or uuid.startswith(uuids)
-        ]
-    if not gpus:
+        starts = tuple(name for name in allowed if name.startswith(("GPU-", "MIG-")))
+        gpus = [gpu for gpu in gpus if gpu.number in allowed or any(uuid.startswith(starts) for uuid in gpu.uuids)]
+    # One slice is all that a job can use: CUDA shows a process only one of a GPU's, and NCCL joins none.
+    usable = [gpu for gpu in gpus if not gpu.mig] or gpus[:1]
+    if not usable:
         return None
-    return Chips(model_in(gpus[0][1]), [number for number, _, _ in gpus])
+    # Beside slices, CUDA does not number GPUs as nvidia-smi does.
+    names = [gpu.uuids[-1] if has_slices else gpu.number for gpu in usable]
+    return Chips(model_in(usable[0].product), names, usable[0].mig)
 
 
 def _gpu_flags(engine: str, gpus: Sequence[str]) -> list[str]:

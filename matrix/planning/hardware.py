@@ -54,8 +54,11 @@ class Hardware:
     processor: str = "cpu"
     accelerator: str | None = None  # the model, where we know it
     chips: int = 0
+    mig: str | None = None  # the profile, if its one chip is a slice of a GPU
 
     def __str__(self) -> str:
+        if self.mig:
+            return f"a {self.mig} MIG slice of {self.accelerator}"
         if self.chips:
             return f"{self.chips} x {self.accelerator or PROCESSORS[self.processor].noun}"
         return f"{self.cores} cores, {self.arch}"
@@ -73,6 +76,8 @@ class Hardware:
             return f"has no {noun}"
         if needs.accelerator and self.accelerator not in (None, needs.accelerator):
             return f"has {self.accelerator}, not {needs.accelerator}"
+        if self.mig and needs.chips > 1:
+            return f"has only MIG slices, and {needs.chips} whole GPUs are needed"
         if self.chips < needs.chips:
             return f"has {self.chips} of the {needs.chips} {noun}s needed"
         return None
@@ -87,6 +92,7 @@ class InstanceType:
     hardware: Hardware
     retired_for: str | None = None
     efa: int = 0  # how many Elastic Fabric Adapters it takes, one on each network card
+    first_efa_card: int = 0  # the cards before it take none
 
     def rejection_reason(self, needs: Needs) -> str | None:
         """Why we would not rent this type for that job."""
@@ -150,6 +156,7 @@ def bundled_types() -> tuple[InstanceType, ...]:
             ),
             row["retired_for"] or None,
             int(row["efa"]),
+            int(row["first_efa_card"]),
         )
         for row in read_table(Path(__file__).with_name("instances.tsv"))
     )

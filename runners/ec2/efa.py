@@ -17,9 +17,10 @@ def with_efa(candidate: Candidate) -> Candidate:
     """The candidate for a launch of several hosts, with as many of its type's adapters as its subnet allows."""
     if not candidate.subnet.admits_efa:
         return candidate
-    # EC2 gives no public address to an instance that is launched with several interfaces.
-    most = 1 if candidate.subnet.public else candidate.type.efa
-    return replace(candidate, efa=min(most, candidate.type.efa))
+    if not candidate.subnet.public:
+        return replace(candidate, efa=candidate.type.efa)
+    # EC2 gives no public address to an instance that is launched with several interfaces, so only card 0 is used.
+    return replace(candidate, efa=0 if candidate.type.first_efa_card else min(1, candidate.type.efa))
 
 
 def denied_warning(explanation: str) -> str:
@@ -32,6 +33,11 @@ def warnings_about(candidate: Candidate, machines: Sequence[Machine]) -> list[st
     if offered and not candidate.subnet.admits_efa:
         remedy = "To use it, let one --security-group admit all traffic from itself, and send all traffic to itself."
         return [f"{name} has EFA, which your security groups would block. {remedy} {_UNTESTED}"]
+    if candidate.type.first_efa_card and candidate.subnet.public:
+        return [
+            f"{name} has no EFA on its first network card, and a host with several interfaces gets no public address. "
+            f"To use EFA, name a private --subnet. {_UNTESTED}"
+        ]
     if candidate.efa and not all(machine.efa_devices for machine in machines):
         return [f"{name} was launched with EFA, but shows no device: --ami needs EFA's driver. {_UNTESTED}"]
     if 0 < candidate.efa < offered:

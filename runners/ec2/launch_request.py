@@ -91,6 +91,12 @@ def _interfaces(candidate: Candidate, groups: Sequence[str]) -> list[dict[str, A
     first = {"DeviceIndex": 0, "SubnetId": candidate.subnet.id, "Groups": list(groups), "DeleteOnTermination": True}
     if not candidate.efa:
         return [first]
+    if start := candidate.type.first_efa_card:
+        cards = range(start, start + candidate.efa)
+        return [
+            {**first, "NetworkCardIndex": 0, "InterfaceType": "interface"},
+            *({**first, "NetworkCardIndex": card, "InterfaceType": "efa-only"} for card in cards),
+        ]
     further = {**first, "DeviceIndex": 1, "InterfaceType": "efa-only"}
     return [
         {**first, "NetworkCardIndex": 0, "InterfaceType": "efa"},

@@ -70,8 +70,11 @@ class Pricing:
         with suppress(*AWS_ERRORS):
             found = self._aws.with_retries(lambda: ec2.describe_instance_types(InstanceTypes=[name]))["InstanceTypes"]
             if found and (price := self._cached(self._price, region, name)):
-                efa = found[0].get("NetworkInfo", {}).get("EfaInfo", {}).get("MaximumEfaInterfaces", 0)
-                return InstanceType(name, price, _hardware(found[0]), efa=efa)
+                network = found[0].get("NetworkInfo", {})
+                efa = network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0)
+                cards = [card for card in network.get("NetworkCards", []) if "efa" in card.get("InterfaceTypes", [])]
+                first = min((card["NetworkCardIndex"] for card in cards), default=0)
+                return InstanceType(name, price, _hardware(found[0]), efa=efa, first_efa_card=first)
         return None
 
     def spot_price(self, region: str, zone: str, name: str) -> float | None:

@@ -39,9 +39,9 @@ class Machine:
     @classmethod
     def from_inventory(cls, host: Host, inventory: str) -> Machine:
         facts = dict(re.findall(r"^(arch|cores|allowed|kib|address|temp|cpu) (.+)$", inventory, re.MULTILINE))
-        processor, (model, devices) = _accelerators(inventory)
+        processor, (model, devices, mig) = _accelerators(inventory)
         arch = facts["arch"].replace("aarch64", "arm64")
-        hardware = Hardware(int(facts["cores"]), int(facts["kib"]) / 2**20, arch, processor, model, len(devices))
+        hardware = Hardware(int(facts["cores"]), int(facts["kib"]) / 2**20, arch, processor, model, len(devices), mig)
         cores, address = _numbers(facts.get("allowed", "")), facts.get("address", cls.address)
         label, temp_folder = f"{host.name} ({hardware})", facts.get("temp", TEMP_FOLDER).rstrip("/")
         kind = f"{hardware.cores} cores of {' '.join(facts.get('cpu', '').split()) or arch}"

@@ -64,18 +64,26 @@ def built_environment(image: Image, package_index: str | None, cancel: CancelTok
 
 
 def environment_on(
-    host: UvHost, image: Image, pythons: str, settings: UvSettings, workspace: str, say: Callable[[str], None]
+    host: UvHost,
+    image: Image,
+    pythons: str,
+    settings: UvSettings,
+    workspace: str,
+    say: Callable[[str], None],
+    *,
+    uses_its_driver: bool = False,
 ) -> CellEnvironment:
     """The environment that holds the image's wheels. `pythons` narrows its choice of Python.
 
-    It stays in the cache for as long as the `workspace` exists.
+    It stays in the cache for as long as the `workspace` exists. If it `uses_its_driver`, nothing is downloaded to a
+    host whose driver is too old.
     """
     image = replace(image, python=",".join(filter(None, [image.python, pythons])))
     spec, variables = environment_spec(image, Resolver(host, image)), index_variables(image, host)
     # The usual index's torch for Linux brings all of CUDA.
     prefers_cpu_torch = host.is_linux and image.processor == "cpu" and "torch" in map(name_in, image.wheels)
     follows_index = bool(spec.resolutions or image.index)
-    wheels = CellWheels(spec.requirements, list(spec.only_binary), prefers_cpu_torch, follows_index)
+    wheels = CellWheels(spec.requirements, list(spec.only_binary), prefers_cpu_torch, follows_index, uses_its_driver)
     setup = settings.setup(host.program, host.cache, workspace, host.mirror, variables, isinstance(host, LocalUv))
     at_hand = host.settings.interpreter if (host.settings.python or "0") in version_range(spec.python) else None
     script = f"set -- {shlex.join([at_hand or '', spec.python or '>=3', host.library])}{_BUILD}"
@@ -88,6 +96,8 @@ def environment_on(
     for note in re.findall(f"^{NOTE}(.+)", reply.output, re.MULTILINE):
         say(note)
     answer = answer_in(reply.output) or {"said": reply.output}
+    if answer.get("problem") == "driver":
+        raise NoVerdict(f"{image} was not installed on {host.name}. {answer['said']}")
     if "said" in answer:
         raise _problem(image, answer["said"], host, settings)
     if answer["torch_backend"]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from dlmatrix.container_tests.harness.driver import cuda_among, why_too_old
 from dlmatrix.matrix.model.axis import LATEST
 from dlmatrix.matrix.model.contents import OLDEST_PYTHON
 from dlmatrix.matrix.model.image import Image
@@ -108,6 +109,7 @@ def examine_host(
     try:
         for warning in _warnings(jobs[0], runtime, probed):
             lease_log.warn(warning)
+        _require_driver(machine, runtime, probed)
         _require_shipped(jobs[0], runtime, probed)
         if install(machine, runtime, probed):
             probed = probe()
@@ -170,6 +172,16 @@ def _require_axes(job: Job, runtime: Runtime, probed: ProbeResult) -> None:
     if job.image.wheels:
         raise NoVerdict(f"{runtime.name} holds {held}, although it is declared to hold {axis}.")
     raise CannotExist(f"cannot exist: {runtime.name} holds {held}, and there are no wheels to build {axis} from")
+
+
+def _require_driver(machine: Machine, runtime: Runtime, probed: ProbeResult) -> None:
+    """For wheels that were not installed on this host, or not by us. An image's demand is its engine's to enforce."""
+    if runtime.kind != "wheels" or not probed.python:
+        return
+    # Not the probe's `cuda`, which can be that of a toolkit on the host.
+    needed = next(filter(None, probed.python.built_with.values()), None) or cuda_among(probed.packages)
+    if refusal := why_too_old(probed.offered_cuda, needed):
+        raise NoVerdict(f"No check can use the GPUs of {machine.host.name}. {refusal}")
 
 
 def _require_true_name(job: Job, runtime: Runtime, probed: ProbeResult, lease_log: LeaseLog) -> None:

@@ -62,6 +62,7 @@ class ProbeResult:
     old_python: str | None = None  # the version, if the runtime's Python is too old for dlmatrix's own scripts
     python_without: str | None = None  # the one that `python` starts, if only another has the framework
     contents: ImageContents | None = None  # if the whole image was asked for
+    offered_cuda: str | None = None  # by the driver
 
     @property
     def packages(self) -> Mapping[str, str]:
@@ -112,6 +113,7 @@ class Contents:
     unreadable: Sequence[str]  # the versions of Pythons on which the probe did not run
     programs: frozenset[str]
     driver: str | None
+    offered_cuda: str | None = None
     image: ImageContents | None = None  # all but its Python packages, which depend on the interpreter
 
     @classmethod
@@ -120,9 +122,8 @@ class Contents:
             return re.findall(rf"^dlmatrix {topic} (.+)$", output, re.MULTILINE)
 
         interpreters = [Interpreter(**json.loads(text)) for text in said("python")]
-        return cls(
-            interpreters, said("unreadable Python"), frozenset(said("program")), next(iter(said("driver")), None)
-        )
+        driver, offered_cuda = (next(iter(said(topic)), None) for topic in ("driver", "offered CUDA"))
+        return cls(interpreters, said("unreadable Python"), frozenset(said("program")), driver, offered_cuda)
 
     def seen_as(self, image: Image) -> ProbeResult:
         def suitability(python: Interpreter) -> tuple[bool, bool]:
@@ -132,7 +133,7 @@ class Contents:
         python = max(self.interpreters, key=suitability, default=None)
         versions = [python.version] if python else self.unreadable
         result = ProbeResult(python, self.programs, self.driver, old_python=next(filter(is_too_old, versions), None))
-        result = replace(result, contents=self._image_with(python))
+        result = replace(result, contents=self._image_with(python), offered_cuda=self.offered_cuda)
         if python is None:
             return result
         usual = self.interpreters[0]

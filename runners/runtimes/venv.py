@@ -66,6 +66,9 @@ class Venv(Runtime):
             start = f'mkdir -p "$TMPDIR" && ln -sn "$TMPDIR" {link} 2>/dev/null && TMPDIR={link}'
             end += f"\nrm -f {link}"
         variables = {"DLMATRIX_JOB_ID": process.name, "TMPDIR": scratch}
+        # A library path that a check declares is meant as it is, unlike one that the host happens to have.
+        if self.built and "LD_LIBRARY_PATH" not in command.variables:
+            variables["DLMATRIX_JOB_OWN_CUDA"] = "yes"
         variables |= PROCESSORS[command.processor].device_variables(command.devices)
         return Scripts(
             run=shlex.join([".", f"{process.shared}/inside.sh"]),

@@ -28,10 +28,21 @@ from dlmatrix.runners.support.errors import CannotExist, NoVerdict
 
 
 def built_wheels(
-    image: Image, own: UvSettings, lease_log: LeaseLog, machine: Machine, workspace: Workspace, cancel: CancelToken
+    image: Image,
+    own: UvSettings,
+    lease_log: LeaseLog,
+    machine: Machine,
+    workspace: Workspace,
+    cancel: CancelToken,
+    *,
+    runs_there: bool = True,
 ) -> Venv:
-    """The image's wheels, installed on the machine or found in its cache. A remote one needs its files first."""
+    """The image's wheels, installed on the machine or found in its cache. A remote one needs its files first.
+
+    A cluster's login node builds what never `runs_there`, so its own driver says nothing.
+    """
     settings = own.options
+    uses_its_driver = runs_there and image.processor == "gpu"
     pythons = _pythons(image, settings)
     with lease_log.phase("install", f"preparing {' '.join(image.wheels)} (cached after the first time)"):
         host: UvHost
@@ -40,7 +51,9 @@ def built_wheels(
         else:
             host = RemoteUv(machine, workspace, own, cancel)
         try:
-            built = environment_on(host, image, pythons, own, workspace.path, lease_log.say)
+            built = environment_on(
+                host, image, pythons, own, workspace.path, lease_log.say, uses_its_driver=uses_its_driver
+            )
         except CannotExist as why:
             if not settings.python or value_on(PYTHON, image.axes):
                 raise

@@ -69,7 +69,7 @@ class SlurmLease(ClusterLease):
         image, uri = self._terms.allocation.image, self._uri
         self._arch = login.hardware.arch
         if uri is None:
-            return built_wheels(image, self._uv_settings, self._log, login, self._shared, cancel)
+            return built_wheels(image, self._uv_settings, self._log, login, self._shared, cancel, runs_there=False)
         if not (digest := self._resolver.published_digest(uri)):
             raise NoVerdict(
                 f"This machine could not ask the registry what {uri} is, so no result could name what was tested. "

@@ -14,6 +14,8 @@ SEND = "Channel 00/0 : 0[0] -> 1[0] [send] via "
         ([EFA, SEND + "NET/Libfabric/0/GDRDMA"], "NET/Libfabric (efa)", True),
         ([EFA, "Ring 00 : 7 -> 8 [send] via NET/AWS Libfabric/0"], "NET/AWS Libfabric (efa)", True),
         ([EFA, SEND + "NET/Libfabric/0", "Ring 00 : 26[2] -> 30[6] via P2P/IPC"], "NET/Libfabric (efa), P2P", True),
+        ([EFA, SEND + "NET/OFI/0/GDRDMA"], "NET/OFI (efa)", True),
+        (["NET/OFI Selected provider is tcp", SEND + "NET/OFI/0"], "NET/OFI (tcp)", False),
         (["Using network Socket", SEND + "NET/Socket/0"], "NET/Socket", False),
         ([EFA, "NET/OFI aws-ofi-nccl initialization failed", SEND + "NET/Socket/0"], "NET/Socket", False),
         (["NET/OFI Selected provider is tcp, fabric is x", SEND + "NET/Libfabric/0"], "NET/Libfabric (tcp)", False),

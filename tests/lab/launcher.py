@@ -109,8 +109,16 @@ class Launcher:
         [described] = self._moto.ec2(call.region, "DescribeInstanceTypes", InstanceTypes=[call.type])["InstanceTypes"]
         most = described["NetworkInfo"].get("EfaInfo", {}).get("MaximumEfaInterfaces", 0)
         cards = [adapter.get("NetworkCardIndex", 0) for adapter in adapters]
-        if len(set(cards)) < len(cards) or max(cards) >= most:
+        if len(set(cards)) < len(cards) or len(cards) > most:
             raise ApiError("InvalidParameterValue", f"{call.type} takes {most} EFA interfaces, one on each card.")
+        # Older lists do not say what each card takes.
+        taken = {
+            card["NetworkCardIndex"]: card.get("InterfaceTypes", ["efa", "efa-only"])
+            for card in described["NetworkInfo"]["NetworkCards"]
+        }
+        for card, adapter in zip(cards, adapters, strict=True):
+            if adapter["InterfaceType"] not in taken.get(card, ()):
+                raise ApiError("InvalidParameterValue", f"Network card {card} of {call.type} does not support EFA.")
         if _interface(call.params).get("InterfaceType") == "efa-only":
             raise ApiError("InvalidParameterValue", "The primary interface cannot be efa-only.")
 

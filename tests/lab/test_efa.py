@@ -114,3 +114,16 @@ def test_cleanup_finds_the_placement_group_of_a_killed_run(lab, project):
     cleanup = project.nox("-s", "cleanup", "--", "--on", "ec2", "--run-id", "killed")
     assert "ended: placement group" in cleanup.stdout
     assert not lab.leftovers()
+
+
+@slow
+@pytest.mark.parametrize("is_private", [False, True])
+def test_a_type_whose_first_card_takes_no_efa(lab, run_pair, is_private):
+    lab.account.default_quota = 4096
+    subnet = ["--subnet", lab.private_subnet()] if is_private else []
+    request, log, warnings = run_pair("--instance-type", "p6-b300.48xlarge", "--max-cost", "2000", *subnet)
+
+    on_every_other_card = [(0, 0, "interface"), *((card, 0, "efa-only") for card in range(1, 17))]
+    assert layout(request) == (on_every_other_card if is_private else [(None, 0, None)])
+    assert ("adapters: 16" if is_private else "adapters: none") in log
+    assert ("no EFA on its first network card" in warnings) != is_private

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import datetime, timezone
 
 import botocore.session
@@ -6,16 +7,17 @@ from botocore.validate import validate_parameters
 
 from dlmatrix.runners.aws.tags import DEADLINE, Tags, tags_of
 from dlmatrix.runners.config.settings import Settings
+from dlmatrix.runners.ec2.efa import warnings_about, with_efa
 from dlmatrix.runners.ec2.launch_request import launch_request
 from tests.runners.ec2.samples import TYPES, candidate
 
 LOCKED_DOWN = {"kms_key": "alias/tests", "key_name": "own", "instance_profile": "tests"}
 
 
-def request_for(spot=False, **settings):
+def request_for(spot=False, chosen=None, **settings):
     tags = Tags.for_new_lease("run", "owner", [f"cell-{number}" for number in range(99)], [("team", "ml")])
     deadline = datetime(2026, 6, 1, tzinfo=timezone.utc)
-    return launch_request(candidate(spot=spot), 2, ["sg-1"], "data", tags, deadline, Settings(**settings))
+    return launch_request(chosen or candidate(spot=spot), 2, ["sg-1"], "data", tags, deadline, Settings(**settings))
 
 
 @pytest.fixture(scope="module")
@@ -67,5 +69,22 @@ def test_the_table_has_as_many_adapters_as_aws_lists():
     from moto.ec2.models.instance_types import INSTANCE_TYPES
 
     for name in TYPES.keys() & INSTANCE_TYPES.keys():
-        listed = INSTANCE_TYPES[name]["NetworkInfo"].get("EfaInfo", {}).get("MaximumEfaInterfaces", 0)
-        assert TYPES[name].efa == listed, name
+        network = INSTANCE_TYPES[name]["NetworkInfo"]
+        assert TYPES[name].efa == network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0), name
+        cards = [card["NetworkCardIndex"] for card in network["NetworkCards"] if "efa" in card["InterfaceTypes"]]
+        assert TYPES[name].first_efa_card == min(cards, default=0), name
+
+
+@pytest.mark.parametrize(("is_public", "cards"), [(True, []), (False, list(range(1, 17)))])
+def test_a_b300_gets_no_adapter_on_its_first_card(shape, is_public, cards):
+    usual = candidate("p6-b300.48xlarge")
+    chosen = with_efa(replace(usual, subnet=replace(usual.subnet, public=is_public)))
+    request = request_for(chosen=chosen)
+
+    validate_parameters(request, shape)
+    first, *others = request["NetworkInterfaces"]
+    assert first.get("InterfaceType", "interface") == "interface"
+    assert [(other["NetworkCardIndex"], other["InterfaceType"]) for other in others] == [
+        (card, "efa-only") for card in cards
+    ]
+    assert ("name a private --subnet" in " ".join(warnings_about(chosen, []))) == is_public
