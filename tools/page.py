@@ -4,6 +4,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from dlmatrix.container_tests.common import tolerances
 from dlmatrix.matrix.catalog import CATALOG, FRAMEWORKS_AND_SERVERS
 from dlmatrix.matrix.model.cell import Cell
 from tools import record, repeat
@@ -138,6 +139,14 @@ def wheels_table():
     return table(("Version", "Processors", "Python", "Wheels"), rows)
 
 
+def tolerances_table():
+    every = [value for value in vars(tolerances).values() if isinstance(value, tolerances.Tolerance)]
+    return table(
+        ("For", "Share", "Ground"),
+        [(one.used_for, f"{one.share:.0e}".replace("e-0", "e-"), one.ground) for one in every],
+    )
+
+
 def render():
     runs = record.read()
     return TEMPLATE.read_text().format(
@@ -148,6 +157,7 @@ def render():
         never=never_table(runs),
         timings=timings_table(),
         wheels=wheels_table(),
+        tolerances=tolerances_table(),
     )
 
 

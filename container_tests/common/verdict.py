@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator, Optional, Sequence
 import numpy as np
 
 from container_tests.common import job
+from container_tests.common.tolerances import SINGLE, Tolerance
 
 
 def failure(message: str) -> SystemExit:
@@ -46,11 +47,17 @@ def require_equal(what: str, actual: Any, expected: Any) -> None:
         raise failure(f"{what}: got {_brief(actual)}, expected {_brief(expected)}")
 
 
-def require_close(what: str, actual: Any, expected: Any, tolerance: float = 1e-4) -> None:
-    """The same shape, and an error of at most `tolerance` times the size (2-norm) of `expected`."""
+def is_close(actual: Any, expected: Any, tolerance: Tolerance) -> bool:
+    """Whether the error is at most the tolerance's share of the size (2-norm) of `expected`."""
+    actual, expected = (_array(value).astype(np.float64) for value in (actual, expected))
+    return bool(np.linalg.norm(actual - expected) <= tolerance.share * np.linalg.norm(expected))
+
+
+def require_close(what: str, actual: Any, expected: Any, tolerance: Tolerance = SINGLE) -> None:
+    """The same shape, and values that are close."""
     actual, expected = (array.astype(np.float64) for array in _comparable(what, actual, expected))
-    if not np.linalg.norm(actual - expected) <= tolerance * np.linalg.norm(expected):
-        raise failure(f"{what}: got {_brief(actual)}, expected {_brief(expected)} to within {tolerance:g}")
+    if not is_close(actual, expected, tolerance):
+        raise failure(f"{what}: got {_brief(actual)}, expected {_brief(expected)} to within {tolerance.share:g}")
 
 
 def require_learning(losses: Sequence[float]) -> None:

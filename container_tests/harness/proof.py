@@ -10,6 +10,7 @@ from typing import Any, Iterable, Optional
 
 REQUEST = "request.json"
 EXPECTED = "expected.json"
+# A server may compute on another kind of device than training did, in TF32, which moves a product by 3e-4.
 _TOLERANCE = 1e-3
 
 

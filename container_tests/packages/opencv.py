@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from container_tests.common import job
+from container_tests.common import job, tolerances
 from container_tests.common.verdict import require, require_close, require_equal
 
 # In multiples of four, so that the mean of four pixels is a whole number.
@@ -21,7 +21,7 @@ def check_codec() -> None:
 
 def check_files() -> None:
     require(cv2.imwrite("orange.jpg", ORANGE), "OpenCV cannot write a JPEG")
-    require_close("the image read from a JPEG file", cv2.imread("orange.jpg"), ORANGE, tolerance=0.02)
+    require_close("the image read from a JPEG file", cv2.imread("orange.jpg"), ORANGE, tolerances.JPEG)
 
 
 def check_video() -> None:
@@ -36,7 +36,7 @@ def check_video() -> None:
     for number, frame in enumerate(frames):
         found, read = film.read()
         require(found, f"OpenCV cannot read frame {number} of the video that it wrote")
-        require_close(f"frame {number} of the video", read, frame, tolerance=0.05)
+        require_close(f"frame {number} of the video", read, frame, tolerances.VIDEO)
 
 
 def check_resize() -> None:

@@ -5,6 +5,7 @@ import copy
 import torch
 from torch import nn
 
+from container_tests.common import tolerances
 from container_tests.common.verdict import require_close, require_learning
 from container_tests.pytorch.support import devices, extensions, training
 
@@ -25,7 +26,7 @@ def check_adam(device: torch.device) -> None:
     require_learning(training.descend(adam, lambda: nn.functional.mse_loss(plain(inputs), targets)))
     training.descend(fused_adam, lambda: nn.functional.mse_loss(fused(inputs), targets))
     for actual, expected in zip(fused.parameters(), plain.parameters()):
-        require_close("FusedAdam's weights, against Adam's", actual, expected, tolerance=1e-3)
+        require_close("FusedAdam's weights, against Adam's", actual, expected, tolerances.TRAINED)
 
 
 def check_layer_norm(device: torch.device) -> None:

@@ -5,13 +5,13 @@ from typing import Any, Callable, List
 
 import torch
 
-from container_tests.common import job
+from container_tests.common import job, tolerances
 from container_tests.common.verdict import require_close
 from container_tests.pytorch.support import devices, extensions
 
 # The length is no multiple of a kernel's block, so that the last block is a ragged one.
 BATCH, HEADS, LENGTH, WIDTH = SHAPE = (2, 2, 150, 64)
-TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2}
+TOLERANCES = {torch.float32: tolerances.SINGLE, torch.float16: tolerances.HALF}
 AMPERE = (8, 0)
 
 Attention = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, bool], torch.Tensor]
@@ -61,6 +61,11 @@ def check_against_reference(name: str, attend: Attention, device: torch.device, 
 
 
 def check_flash_attention(device: torch.device) -> None:
+    with extensions.loading("flash-attn"):  # looking for a submodule imports its package
+        has_interface = importlib.util.find_spec("flash_attn.flash_attn_interface")
+    if not has_interface:
+        job.warn("flash-attn was not tested: this one has no flash_attn_interface, as flash-attn-4 has none.")
+        return
     if torch.cuda.get_device_capability(device) < AMPERE:
         model = torch.cuda.get_device_name(device)
         job.warn(f"flash-attn was not tested: it needs an Ampere GPU or a later one, and this is a {model}.")

@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from container_tests.common import job
+from container_tests.common import job, tolerances
 from container_tests.common.verdict import require, require_close, require_equal
 from container_tests.pytorch.support import devices, extensions
 
@@ -27,7 +27,7 @@ def check_resampling(device: torch.device) -> None:
     halved = torchaudio.functional.resample(tone(RATE).to(device), RATE, RATE // 2)
     devices.require_on(device, halved)
     middle = slice(100, -100)  # the filter rings at both ends
-    require_close("the resampled tone", halved[:, middle], tone(RATE // 2)[:, middle], tolerance=0.01)
+    require_close("the resampled tone", halved[:, middle], tone(RATE // 2)[:, middle], tolerances.RESAMPLED)
 
 
 def check_spectrogram(device: torch.device) -> None:
@@ -64,7 +64,7 @@ def check_file_round_trip() -> None:
     torchaudio.save("tone.wav", tone(RATE), RATE)
     loaded, rate = torchaudio.load("tone.wav")
     require_equal("the file's sample rate", rate, RATE)
-    require_close("the tone read from the file", loaded, tone(RATE), tolerance=1e-3)
+    require_close("the tone read from the file", loaded, tone(RATE), tolerances.PCM)
 
 
 def main() -> None:

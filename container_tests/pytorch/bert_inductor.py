@@ -6,6 +6,7 @@ from typing import Tuple
 import torch
 from torch import nn
 
+from container_tests.common import tolerances
 from container_tests.common.verdict import require_close, require_learning
 from container_tests.pytorch.support import devices, inductor, training
 
@@ -65,18 +66,18 @@ def main() -> None:
     scores, eager_scores = model(masked), eager(masked)
     inductor.require_kernels()
     devices.require_on(device, scores)
-    require_close("the compiled scores, against eager mode's", scores, eager_scores, tolerance=1e-3)
+    require_close("the compiled scores, against eager mode's", scores, eager_scores, tolerances.TRAINED)
 
     loss_of(scores).backward()
     loss_of(eager_scores).backward()
     words_gradient, gradient = gradients_of(model)
     eager_words_gradient, eager_gradient = gradients_of(eager)
-    require_close("the compiled gradient, against eager mode's", gradient, eager_gradient, tolerance=1e-3)
+    require_close("the compiled gradient, against eager mode's", gradient, eager_gradient, tolerances.TRAINED)
 
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     require_learning(training.descend(optimizer, lambda: loss_of(model(masked))))
     # Apart and last, so that a known issue here hides no other fault.
-    require_close("the embeddings' compiled gradient", words_gradient, eager_words_gradient, tolerance=1e-3)
+    require_close("the embeddings' compiled gradient", words_gradient, eager_words_gradient, tolerances.TRAINED)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import time
 import torch
 from torch import nn
 
-from container_tests.common import job
+from container_tests.common import job, tolerances
 from container_tests.common.verdict import require_close, require_learning
 from container_tests.pytorch.support import devices, group, inductor, resnet, training
 
@@ -19,7 +19,7 @@ def loss_of(model: nn.Module, rank: int, device: torch.device) -> torch.Tensor:
     return nn.functional.cross_entropy(model(images), labels)
 
 
-def check_gradients(model: nn.Module, alone: nn.Module, device: torch.device, tolerance: float) -> None:
+def check_gradients(model: nn.Module, alone: nn.Module, device: torch.device, tolerance: tolerances.Tolerance) -> None:
     """The shared gradients are those of `alone`, a copy that goes through every rank's batch by itself."""
     for rank in job.RANKS:
         (loss_of(alone, rank, device) / job.WORLD_SIZE).backward()
@@ -52,8 +52,7 @@ def main() -> None:
         alone = copy.deepcopy(network)
         if compiling:
             model = inductor.compiled(model)
-        # Fused kernels round differently, which tips the odd ReLU over. Unshared gradients are off by half.
-        check_gradients(model, alone, device, tolerance=0.05 if compiling else 1e-3)
+        check_gradients(model, alone, device, tolerances.COMPILED_CONVOLUTIONS if compiling else tolerances.TRAINED)
         if compiling:
             inductor.require_kernels()
         check_training(model, device)

@@ -8,12 +8,30 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from container_tests.common import job
+from container_tests.common import job, tolerances
 from container_tests.common.verdict import require_close, require_equal, require_learning
 from container_tests.pytorch.support import devices, extensions, group, training
 
 # In the user's own cache, another torch's build would hide a missing compiler, and a killed one's lock would hang us.
 os.environ.setdefault("TORCH_EXTENSIONS_DIR", str(Path("extensions").resolve()))
+# DeepSpeed writes there as it is imported, and warns that it may hang at its exit if that is a home on NFS.
+os.environ.setdefault("TRITON_CACHE_DIR", str(Path("triton").resolve()))
+
+
+def do_without_the_hosts_toolkit() -> None:
+    """Beside a GPU, DeepSpeed's import asks nvcc for its version, although ZeRO compiles nothing for CUDA.
+
+    An image answers for having a toolkit. That a host has none says nothing of a cell's own wheels.
+    """
+    from torch.utils.cpp_extension import CUDA_HOME
+
+    if not (CUDA_HOME and Path(CUDA_HOME, "bin/nvcc").exists()):
+        os.environ["DS_IGNORE_CUDA_DETECTION"] = "1"
+        job.warn("This host has no nvcc, so DeepSpeed was imported with DS_IGNORE_CUDA_DETECTION=1.")
+
+
+if job.PROCESSOR == "gpu" and os.environ.get("DLMATRIX_JOB_OWN_CUDA"):
+    do_without_the_hosts_toolkit()
 
 with extensions.loading("deepspeed"):
     import deepspeed
@@ -52,7 +70,9 @@ def check_stage(stage: int, device: torch.device) -> None:
             gathered.enter_context(deepspeed.zero.GatheredParameters([weight]))
         group.require_same_weights(model, device)
         for weight, (name, reference) in zip(model.parameters(), alone.named_parameters()):
-            require_close(f"the {name} from stage {stage}, against one process's", weight, reference, tolerance=1e-3)
+            require_close(
+                f"the {name} from stage {stage}, against one process's", weight, reference, tolerances.TRAINED
+            )
 
 
 def main() -> None:

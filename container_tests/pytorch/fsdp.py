@@ -10,8 +10,8 @@ from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
-from container_tests.common import job
-from container_tests.common.verdict import require, require_close, require_equal, require_learning
+from container_tests.common import job, tolerances
+from container_tests.common.verdict import is_close, require, require_close, require_equal, require_learning
 from container_tests.pytorch.support import devices, group, training
 
 FOLDER = Path("checkpoint")
@@ -44,7 +44,7 @@ def check_gradients_are_not_summed(model: nn.Module, alone: nn.Module, device: t
         inputs, targets = training.batch(device, rank)
         nn.functional.mse_loss(alone(inputs), targets).backward()
     gradient, total = next(model.parameters()).grad.full_tensor(), next(alone.parameters()).grad
-    require(not torch.allclose(gradient, total, atol=1e-4), "the ranks' gradients are summed, not averaged")
+    require(not is_close(gradient, total, tolerances.TRAINED), "the ranks' gradients are summed, not averaged")
 
 
 def check_training(model: nn.Module, alone: nn.Module, device: torch.device) -> None:
@@ -53,7 +53,7 @@ def check_training(model: nn.Module, alone: nn.Module, device: torch.device) -> 
     require_learning(training.descend(optimizer, lambda: nn.functional.mse_loss(model(inputs), targets)))
     training.train_on_every_batch(alone, device)
     for gathered, (name, reference) in zip(whole_weights(model), alone.named_parameters()):
-        require_close(f"the trained {name}, against one process's", gathered, reference, tolerance=1e-3)
+        require_close(f"the trained {name}, against one process's", gathered, reference, tolerances.TRAINED)
 
 
 def check_checkpoint(model: nn.Module, untrained: nn.Module) -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from container_tests.common import regression
+from container_tests.common import regression, tolerances
 from container_tests.common.verdict import require_close
 from container_tests.pytorch.support import devices, training
 
@@ -16,8 +16,8 @@ def main() -> None:
     training.descend(optimizer, lambda: nn.functional.mse_loss(model(inputs), targets), steps=100)
 
     devices.require_on(device, model.weight)
-    require_close("the coefficients", model.weight[0], regression.COEFFICIENTS, tolerance=0.01)
-    require_close("the intercept", model.bias[0], regression.INTERCEPT, tolerance=0.01)
+    require_close("the coefficients", model.weight[0], regression.COEFFICIENTS, tolerances.FITTED)
+    require_close("the intercept", model.bias[0], regression.INTERCEPT, tolerances.FITTED)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from container_tests.common import job
+from container_tests.common import job, tolerances
 from container_tests.common.verdict import require, require_close, require_equal
 from container_tests.pytorch.support import devices, extensions
 
@@ -22,7 +22,7 @@ def check_codecs() -> None:
     """They are in a library of their own, and torchvision imports with no more than a warning if that does not load."""
     image, io = plain_image("red"), torchvision.io
     require_equal("the decoded PNG", io.decode_image(io.encode_png(image)), image)
-    require_close("the decoded JPEG", io.decode_image(io.encode_jpeg(image, quality=95)), image, tolerance=0.02)
+    require_close("the decoded JPEG", io.decode_image(io.encode_jpeg(image, quality=95)), image, tolerances.JPEG)
 
 
 def check_dataset() -> None:

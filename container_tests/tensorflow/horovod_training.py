@@ -4,7 +4,7 @@ import horovod.tensorflow as hvd
 import numpy as np
 import tensorflow as tf
 
-from container_tests.common import commands, job, regression
+from container_tests.common import commands, job, regression, tolerances
 from container_tests.common.verdict import require_close, require_learning
 from container_tests.tensorflow.support import devices, horovod_ranks, training
 
@@ -13,7 +13,7 @@ def check_all_reduce() -> None:
     values = np.array([1, 2, 3], np.float32)
     mean = hvd.allreduce(tf.constant(values * (job.RANK + 1)))
     devices.require_on_device(mean)
-    require_close("all-reduce", mean, values * np.mean([rank + 1 for rank in job.RANKS]), tolerance=1e-6)
+    require_close("all-reduce", mean, values * np.mean([rank + 1 for rank in job.RANKS]), tolerances.AVERAGED)
 
 
 def check_training() -> None:

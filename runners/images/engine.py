@@ -194,10 +194,16 @@ def _why_not_pulled(uri: str, output: str) -> str:
     said = explain(output)
     if disk_is_full(output):
         return f"There is no room for {uri}: {said}"
+    if "toomanyrequests" in output.lower():
+        return (
+            f"The registry limits how often it is pulled from, and refused {uri}: {said} "
+            "Log in here with `docker login`, which raises Docker Hub's limit, or try again later."
+        )
     if any(sign in output.lower() for sign in _DENIED):
         return (
             f"The registry denied the pull of {uri}: {said} Check the name, and that your credentials may read it "
-            "(`docker login`; for ECR, ecr:BatchGetImage and ecr:GetDownloadUrlForLayer)."
+            "(`docker login`; for ECR, ecr:BatchGetImage and ecr:GetDownloadUrlForLayer). "
+            "An expired login is refused even for a public image."
         )
     if any(sign in output.lower() for sign in _MISSING):
         return f"{missing_image(uri)} The engine said: {said}"

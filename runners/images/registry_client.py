@@ -113,7 +113,11 @@ class RegistryApi:
         realm = fields.pop("realm")
         if not realm.startswith("https://"):
             return None
-        answer = json.loads(_fetch(f"{realm}?{urlencode(fields)}", self._basic))
+        # Both are optional in a challenge, and a token that was given for no scope opens nothing.
+        query = {"scope": fields.get("scope") or f"repository:{self._image.repository}:pull"}
+        if fields.get("service"):
+            query["service"] = fields["service"]
+        answer = json.loads(_fetch(f"{realm}{'&' if '?' in realm else '?'}{urlencode(query)}", self._basic))
         return f"Bearer {answer.get('token') or answer['access_token']}"
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dlmatrix.runners.aws.client import Aws
 
 _TOKEN_REUSE_SECONDS = 3600  # ECR's last for 12 hours
+_STORED_REUSE_SECONDS = 300  # Google's credential helpers give a token of an hour at most
 
 
 class ImageResolver:
@@ -50,7 +51,8 @@ class ImageResolver:
                     raise
                 self.progress.say(f"Got no ECR login. {problem}")
         host = Reference.parse(uri).host
-        return self._memo(host, lambda: stored_login(host, self._redactor))
+        period = time.monotonic() // _STORED_REUSE_SECONDS
+        return self._memo(("stored", host, period), lambda: stored_login(host, self._redactor))
 
     def digest(self, uri: str) -> str | None:
         """Raises NoVerdict if the image does not exist. None where the registry will not say."""

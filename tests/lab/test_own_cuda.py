@@ -1,5 +1,6 @@
 """A cell's own wheels, on a host that has another CUDA."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -37,7 +38,8 @@ def publish_metadata(folder):
     [wheel] = folder.glob("*.whl")
     [metadata] = (part / "METADATA" for part in zipfile.Path(wheel).iterdir() if part.name.endswith(".dist-info"))
     wheel.with_suffix(".whl.metadata").write_bytes(metadata.read_bytes())
-    (folder / "index.html").write_text(f'<a href="{wheel.name}" data-core-metadata="true">{wheel.name}</a>')
+    link = f"{wheel.name}#sha256={hashlib.sha256(wheel.read_bytes()).hexdigest()}"
+    (folder / "index.html").write_text(f'<a href="{link}" data-core-metadata="true">{wheel.name}</a>')
 
 
 def test_the_wheels_use_their_own_cuda_and_the_hosts_driver_efa_and_mpi(lab, project):

@@ -2,7 +2,7 @@
 
 import torch
 
-from container_tests.common import job
+from container_tests.common import job, tolerances
 from container_tests.common.verdict import failure, require
 
 
@@ -35,11 +35,12 @@ def _acquire_gpu() -> torch.device:
         torch.version.cuda or torch.version.hip,
         f"torch {torch.__version__} was built without CUDA. Install a CUDA build, or run a cpu cell on it",
     )
+    tolerances.turn_off_tf32()
     require(torch.cuda.is_available(), f"torch {torch.__version__} finds no GPU")
     count = torch.cuda.device_count()
     require(count > job.LOCAL_RANK, f"each rank needs a GPU of its own, but torch finds only {count}")
     torch.cuda.set_device(job.LOCAL_RANK)
-    # TF32 keeps ten bits of mantissa, too few to compare results with reference values.
+    # For the kernels that torch generates itself, which that variable does not reach.
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
     job.record(device=torch.cuda.get_device_name(job.LOCAL_RANK))

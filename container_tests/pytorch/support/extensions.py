@@ -13,6 +13,7 @@ _OF_ANOTHER_BUILD = re.compile(
     r"|lib(torch|c10|cudart)[\w.]*: cannot open shared object file|module '\w+' has no attribute 'extension'"
     r"|Cannot find DGL C\+\+ \w+ library"
 )
+_WITHOUT_A_TOOLKIT = re.compile(r"CUDA_HOME does not exist|No such file or directory: '.*/bin/nvcc'")
 
 
 def loading(package: str) -> ContextManager[None]:
@@ -22,6 +23,8 @@ def loading(package: str) -> ContextManager[None]:
         if isinstance(error, ModuleNotFoundError):
             return None  # it says all that there is to say
         said = " ".join(f"{type(error).__name__}: {error}".split())
+        if _WITHOUT_A_TOOLKIT.search(said):
+            return f"{package} does not import without nvcc. Install the CUDA toolkit, or name its folder in CUDA_HOME"
         if not _OF_ANOTHER_BUILD.search(said):
             return f"{package} does not import. The error is {said}"
         return (

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from container_tests.common import job
+from container_tests.common import job, tolerances
 from container_tests.common.verdict import require
 
 KIND = job.PROCESSOR.upper()
@@ -19,11 +19,12 @@ def acquire(seed: int = 0) -> str:
 
         load_habana_module()
     elif job.PROCESSOR == "gpu":
+        tolerances.turn_off_tf32()
         _keep_own_gpu()
     else:
         tf.config.experimental.set_visible_devices([], "GPU")
     if job.version_at_least(2, 4):
-        # TF32 keeps ten bits of mantissa, too few to compare results with reference values.
+        # For the kernels that XLA generates, which that variable does not reach.
         tf.config.experimental.enable_tensor_float_32_execution(False)
     random.seed(seed)  # Keras draws its initializers' seeds from Python's generator
     np.random.seed(seed)
