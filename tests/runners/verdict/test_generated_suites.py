@@ -144,8 +144,13 @@ class Suite:
 
 
 @pytest.fixture
-def verdict_on(tmp_path):
-    command = [sys.executable, "-B", Path(__file__).with_name("fork_server.py")]
+def python():
+    return sys.executable
+
+
+@pytest.fixture
+def verdict_on(tmp_path, python):
+    command = [python, "-B", Path(__file__).with_name("fork_server.py")]
     environ = laptop_environment(tmp_path) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COVERAGE_PROCESS_CONFIG": ""}
     environ["PYTHONPATH"] = str(REPOSITORY)  # as in a job
     with subprocess.Popen(command, env=environ, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
