@@ -93,6 +93,11 @@ SIGNATURES = (
     ),
     NO_CUDA,
     Signature(
+        "the parts of cuDNN do not fit together",
+        "Another cuDNN is probably being loaded beside the framework's own. Take its folder off LD_LIBRARY_PATH.",
+        r"CUDNN_STATUS_SUBLIBRARY_(LOADING_FAILED|VERSION_MISMATCH)",
+    ),
+    Signature(
         "no kernel for this GPU",
         "The build lacks this GPU's architecture. Choose another GPU with --instance-type, or another CUDA build.",
         r"no kernel image is available|is not compatible with the current PyTorch installation"

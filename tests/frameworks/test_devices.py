@@ -136,3 +136,11 @@ def test_a_gpu_cell_is_an_error_here(tmp_path):
 
     assert set(outcome.statuses.values()) == {"error"}
     assert outcome.exit_code != 0
+
+
+@slow
+def test_loader_workers_share_memory_under_a_long_tmpdir(tmp_path):
+    (long := tmp_path / ("long" * 20)).mkdir()
+    outcome = run_cell(tmp_path, "pytorch-2.13-cpu-single", "--check", "dataloader", env={"TMPDIR": str(long)})
+
+    assert outcome.statuses == {"dataloader": "passed"}, outcome.explain()

@@ -103,13 +103,22 @@ def test_a_missing_nvcc_is_an_images_fault_and_not_that_of_wheels(tmp_path, own_
     assert (done.returncode, saying in done.stdout + done.stderr) == (code, True), done.stderr
 
 
+# cuDNN opens each of its parts at the first call that needs it.
+COUNT_CUDNNS = """
+    import ctypes, re, torch
+    ctypes.CDLL("libcudnn.so.9").cudnnOpsVersionCheck()
+    print(len(set(re.findall(r"(/.*)/libcudnn", open("/proc/self/maps").read()))))
+"""
+
+
 def test_real_torch_loads_its_own_cudnn_on_a_host_that_has_another(tmp_path):
     [other] = stack(">=3.10", "nvidia-cudnn-cu13==9.13.0.50").python().parents[1].rglob("libcudnn.so.9")
     project = Project(tmp_path / "project")
     project.images = ['Image("toy", "1.0.0", "cpu", wheels="torch==2.14.1")']
-    script = "import torch\nprint(torch._C._cudnn.getRuntimeVersion() == torch._C._cudnn.getCompileVersion())"
-    project.check("usual", script, ".py", env={"PYTHONWARNINGS": "ignore"})
-    project.check("declared", script, ".py", env={"PYTHONWARNINGS": "ignore", "LD_LIBRARY_PATH": str(other.parent)})
+    project.check("usual", COUNT_CUDNNS, ".py", env={"PYTHONWARNINGS": "ignore"})
+    project.check(
+        "declared", COUNT_CUDNNS, ".py", env={"PYTHONWARNINGS": "ignore", "LD_LIBRARY_PATH": str(other.parent)}
+    )
     # With a source of packages named, a cpu cell does not take PyTorch's build without CUDA.
     run = project.dlmatrix(
         "toy-1.0-cpu-single",
@@ -119,4 +128,4 @@ def test_real_torch_loads_its_own_cudnn_on_a_host_that_has_another(tmp_path):
     )
 
     assert run.returncode == 0, run.stdout
-    assert [project.log(name).read_text() for name in ("usual", "declared")] == ["True\n", "False\n"]
+    assert [project.log(name).read_text() for name in ("usual", "declared")] == ["1\n", "2\n"]

@@ -17,6 +17,7 @@ ERRORS = {
     "OSError: [Errno 28] No space left on device": "out of disk space",
     "RuntimeError: CUDA error: no kernel image is available for execution on the device": "no kernel for this GPU",
     "RuntimeError: The NVIDIA driver on your system is too old (found version 11040).": "the GPU driver is too old",
+    "RuntimeError: cuDNN error: CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED": "the parts of cuDNN do not fit together",
     "RuntimeError: Found no NVIDIA driver on your system.": "no GPU driver",
     "FAILED: torch 2.13.0+cpu was built without CUDA": "the framework was built without CUDA",
     "RuntimeError: Numpy is not available": "a package was built for another NumPy",
