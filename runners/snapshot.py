@@ -18,6 +18,7 @@ from dlmatrix.runners.config.project import Project, settings_above, settings_in
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.hosts.workspace import LIBRARY, Files
 from dlmatrix.runners.packages.mirror import MIRROR, Mirror
+from dlmatrix.runners.packages.own_lines import OwnCode
 from dlmatrix.runners.packages.resolution import Resolution
 from dlmatrix.runners.packages.uv_settings import UvSettings
 from dlmatrix.runners.packages.with_packages import WithPackage, read_with_packages
@@ -95,6 +96,10 @@ class Snapshot:
 
     def of(self, job: Job) -> CheckFiles:
         return self.by_job[job.name]
+
+    def own_code(self, job: Job) -> OwnCode:
+        brought = self.of(job)
+        return OwnCode(self.root, brought.top, brought.folder, brought.files, [one.files for one in self.with_packages])
 
     def resolution_of(self, job: Job) -> Resolution | None:
         return self.resolutions.get(value_on(RESOLUTION, job.cell.axes) or "")

@@ -154,8 +154,8 @@ SIGNATURES = (
     NO_LIBRARY,
     Signature(
         "a module is missing",
-        "Add its package to the image or the wheels, or to the check's companions. "
-        "If the package is installed, this version or build of it lacks the module.",
+        "Install its package with --with, or add it to the project's dependencies, the image or the check's "
+        "companions. If the package is installed, this version or build of it lacks the module.",
         r"No module named '?(?P<name>\w+(\.\w+)*)'?(\)?\.?$|;)",
     ),
     NO_PROGRAM,

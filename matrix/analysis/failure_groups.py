@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dlmatrix.matrix.analysis.diagnosis import COMMAND_NOT_FOUND, Diagnosis, diagnose, diagnose_kind, diagnose_not_found
 from dlmatrix.matrix.analysis.log_excerpt import last_words, tail_lines
 from dlmatrix.matrix.results.merged import MergedCheck
-from dlmatrix.matrix.results.result import Case, CheckResult, Failure, Status
+from dlmatrix.matrix.results.result import Case, CheckResult, Failure, OwnLine, Status
 from dlmatrix.matrix.results.text import count
 
 NO_REASON = "no reason was recorded"
@@ -27,6 +27,7 @@ class Problem:
     error: str  # for people
     diagnosis: Diagnosis | None
     likeness: str  # equal for two problems that are the same fault, where there is no diagnosis to say so
+    own_line: OwnLine | None = None
 
 
 def problems_of(check: CheckResult, log: str) -> list[Problem]:
@@ -48,7 +49,7 @@ def _plain_problem(reason: str | None, output: str = "", case: Case | None = Non
 
 
 def _case_problem(case: Case) -> Problem:
-    return _plain_problem(case.reason, case.traceback or "", case)
+    return replace(_plain_problem(case.reason, case.traceback or "", case), own_line=case.own_line)
 
 
 def _ending_problem(check: CheckResult, failure: Failure, log: str) -> Problem:
@@ -64,7 +65,7 @@ def _ending_problem(check: CheckResult, failure: Failure, log: str) -> Problem:
     if failure.exit_code == COMMAND_NOT_FOUND:
         diagnosis = diagnose_not_found(tail_lines(log))
     # An exit code alone does not make two failures alike. Their errors do, or else being the same check.
-    return Problem(None, shown, diagnosis, _likeness(error or f"{check.name} {shown}"))
+    return Problem(None, shown, diagnosis, _likeness(error or f"{check.name} {shown}"), failure.own_line)
 
 
 def _likeness(error: str) -> str:
@@ -95,7 +96,7 @@ class Cause:
         if self.diagnosis:
             return f"likely cause: {self.title}"
         if any(problem.error != self.title for _, problem in self.members):
-            return f"such as: {self.title}"
+            return f"{self.title} (and similar errors)"
         return self.title
 
     @property

@@ -56,7 +56,7 @@ class Series(NamedTuple):
     check: str
     metric: str | None  # None for the time, in seconds
     accelerator: str | None
-    values: list[float]
+    points: list[tuple[MergedCheck, float]]
 
 
 @dataclass(frozen=True)
@@ -101,14 +101,14 @@ class History:
         return [flaky for flaky in found if flaky.times]
 
     def series(self) -> Iterator[Series]:
-        """What can be plotted. A try that failed is left out, since it stopped part of the way."""
+        """What can be plotted. A failed try is left out, as it stopped early, unless it failed by a metric."""
         for (name, (_, accelerator)), tries in self._recent_verdicts.items():
-            values: dict[str | None, list[float]] = {}
+            values: dict[str | None, list[tuple[MergedCheck, float]]] = {}
             for outcome in tries:
-                if outcome.status.works:
+                if outcome.status.works or (outcome.check.failure and outcome.check.failure.kind == "metric"):
                     for metric, value in [(None, outcome.check.seconds), *outcome.check.metrics.items()]:
                         if not isinstance(value, str) and math.isfinite(value):
-                            values.setdefault(metric, []).append(value)
+                            values.setdefault(metric, []).append((outcome, value))
             yield from (Series(name, metric, accelerator, own) for metric, own in values.items() if len(own) > 1)
 
     @cached_property

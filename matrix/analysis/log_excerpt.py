@@ -23,6 +23,10 @@ _LAUNCHER_EPILOGUE = re.compile(
 _LAUNCHER_SIGNS = ("closing signal", "local_rank", "-" * 70)  # far quicker to rule out than the pattern
 _RANK_TAG = re.compile(r"\[rank\d+\]: ?|\[\d+,[^\]]+\]<std(?:out|err)>:")  # torch's, and mpirun's
 _GROUP_MARGIN = re.compile(r"^ +(?:\| ?|\+ |\+-.*)", re.MULTILINE)  # what Python draws beside a group of errors
+_ABOVE_THE_CODE = re.compile(
+    r'(?:(?<=File ")|^)[./][^"\n:]{0,500}/(?:site-packages|files/checks/[0-9a-f]{16})/(?=[^"\n:]{1,500}\.py[":])',
+    re.MULTILINE,
+)
 _TRACEBACK = "Traceback (most recent call last):"
 _ERROR_LINE = re.compile(r"(?:[\w.]*(?:Error|Exception|Failed)(?::|$)|(?:FAILED|ERROR)\b)")
 _ABORT = re.compile(r"terminate called |\s+what\(\):")
@@ -53,7 +57,7 @@ def tail_lines(log: str, count: int = 15) -> list[str]:
 
 def excerpt(log: str, count: int) -> list[str]:
     """As `tail_lines`, under a line that says so if there were more."""
-    lines = tail_lines(log, count + 1)
+    lines = tail_lines(_with_short_paths(log), count + 1)
     if len(lines) > count:
         lines[0] = CUT
     return lines
@@ -61,10 +65,16 @@ def excerpt(log: str, count: int) -> list[str]:
 
 def traceback_excerpt(traceback: str, count: int) -> list[str]:
     """The end of a pytest traceback, under a line that says so if there was more."""
-    lines = [shortened(line.rstrip(), _LONGEST_LINE) for line in printable(traceback).splitlines() if line.strip()]
+    text = _with_short_paths(printable(traceback))
+    lines = [shortened(line.rstrip(), _LONGEST_LINE) for line in text.splitlines() if line.strip()]
     if len(lines) > count:
         return [CUT, *lines[-count:]]
     return lines
+
+
+def _with_short_paths(text: str) -> str:
+    """A frame's path from its package or its project on. The rest is some temporary folder."""
+    return _ABOVE_THE_CODE.sub("", text)
 
 
 def last_error(log: str, exit_code: int | None = None) -> str | None:

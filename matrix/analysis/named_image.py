@@ -132,5 +132,5 @@ def _held_by(files: Sequence[ResultFile]) -> str:
 
 def _moved(name: str, image: NamedImage) -> str:
     if _DIGEST.search(name):
-        return "no result of this digest holds it"
+        return "it has not run on this digest"
     return f"{name} is now {short_digest(image.digest)}, which it has not run on"

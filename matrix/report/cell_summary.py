@@ -1,8 +1,9 @@
-"""What ends a session: one cell's failures and what to do about them, then its other checks."""
+"""What ends a session: one cell's failures and what to do about them, then its checks and its verdict."""
 
 from __future__ import annotations
 
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from tabulate import tabulate
@@ -25,27 +26,27 @@ from dlmatrix.matrix.results.text import (
 )
 
 ReadLog = Callable[[CheckResult], tuple[str, str]]
-_NOTE_WIDTH = 60
+_NOTE_WIDTH = 44
 _MOST_CASES = 20
 _MOST_TRACEBACKS = 5
 _EXCERPT_LINES = 15
 
 
-def cell_report(result: CellResult, read_log: ReadLog) -> str:
+def cell_report(result: CellResult, read_log: ReadLog, verbose: bool = False) -> str:
     """Lays out one result. `read_log` gives the path of a check's log, and the end of its text."""
     blocks = [
-        _heading(result),
         *(_failure(check, read_log) for check in result.checks if check.status is Status.FAILED),
         *_errors(result),
         _warnings(result),
-        _table(result),
+        _table(result, verbose),
         _not_applying(result),
+        [*_subject(result), _verdict(result)],
     ]
     texts = ["\n".join(lines) for lines in blocks]
     return printable("\n\n".join(filter(None, texts)))
 
 
-def _heading(result: CellResult) -> Iterator[str]:
+def _verdict(result: CellResult) -> str:
     on_model = f" on {result.accelerator}" if result.accelerator else ""
     verdict = f"{result.cell}{on_model}: {result.status.value}"
     gaps = [f"only some cases of {check.name}" for check in result.checks if check.partial]
@@ -53,7 +54,10 @@ def _heading(result: CellResult) -> Iterator[str]:
         gaps.insert(0, f"{', '.join(result.left_out)} left out")
     if gaps:
         verdict += f" (partial: {'; '.join(gaps)})"
-    yield verdict
+    return verdict
+
+
+def _subject(result: CellResult) -> Iterator[str]:
     if result.impossible:
         return
     yield f"Tested: {what_was_tested(result)}"
@@ -71,7 +75,7 @@ def _failure(check: CheckResult, read_log: ReadLog) -> Iterator[str]:
     problems = problems_of(check, log)
     yield f"{check.name} failed: {check.reason}"
     for problem in problems[:_MOST_TRACEBACKS]:
-        yield from _problem(problem, log)
+        yield from _problem(problem, log, check.reason or "")
     if more := problems[_MOST_TRACEBACKS:]:
         yield f"- {and_more(len(more))}"
     if all(problem.case and not problem.case.traceback for problem in problems):
@@ -82,9 +86,14 @@ def _failure(check: CheckResult, read_log: ReadLog) -> Iterator[str]:
         yield f"Rerun: {check.rerun}"
 
 
-def _problem(problem: Problem, log: str) -> Iterator[str]:
+def _problem(problem: Problem, log: str, already_said: str) -> Iterator[str]:
     if problem.case:
-        yield f"- {one_line(problem.case.name)}: {one_line(problem.error)}"
+        line = f"{one_line(problem.case.name)}: {one_line(problem.error)}"
+        if line not in already_said:
+            yield f"- {line}"
+    if problem.own_line:
+        yield f"  At: {one_line(str(problem.own_line))}"
+    if problem.case:
         yield from _quoted(traceback_excerpt(problem.case.traceback or "", _EXCERPT_LINES))
     else:
         yield from _quoted(excerpt(log, _EXCERPT_LINES))
@@ -122,22 +131,26 @@ def _warnings(result: CellResult) -> Iterator[str]:
         yield f"Warning in {', '.join(names)}: {sentence}"
 
 
-def _table(result: CellResult) -> list[str]:
+def _table(result: CellResult, verbose: bool) -> list[str]:
     tried = sorted((check for check in result.checks if check.status.was_tried), key=lambda check: check.status.rank)
     if not tried:
         return []
-    rows = [row for check in tried for row in _rows(check)]
+    rows = [row for check in tried for row in _rows(check, verbose)]
     return [tabulate(rows, ["check", "status", "time", ""], disable_numparse=True)]
 
 
-def _rows(check: CheckResult) -> Iterator[tuple[str, str, str, str]]:
+def _rows(check: CheckResult, verbose: bool) -> Iterator[tuple[str, str, str, str]]:
     time = duration(check.seconds) if check.attempts else ""
-    note = ""
-    if not check.status.is_red:
-        # A red check's reason is above the table, whole.
-        note = textwrap.fill(printable(check.reason or "; ".join(map(describe, check.measurements))), _NOTE_WIDTH)
-    yield check.name, check.status.value, time, note
     cases = worst_first(check.cases)
+    note = ", ".join(f"{number:,} {status.value}" for status, number in Counter(case.status for case in cases).items())
+    # A red check's reason is above the table, whole.
+    if check.reason and not check.status.is_red:
+        note = check.reason
+    elif check.measurements and verbose:
+        note = "; ".join(map(describe, check.measurements))
+    yield check.name, check.status.value, time, textwrap.fill(printable(note), _NOTE_WIDTH)
+    if not verbose:
+        return
     for case in cases[:_MOST_CASES]:
         note = textwrap.fill(one_line(case.reason or ""), _NOTE_WIDTH, max_lines=2)
         yield f"- {one_line(case.name)}", case.status.value, duration(case.seconds), note

@@ -30,6 +30,7 @@ def render(report: Report) -> str:
         headline=headline,
         sections=sections(report),
         grids=sorted(grid.grids(report.results), key=lambda one: not one.is_red),
+        leaking={cell for cells in report.left_behind.values() for cell in cells},
         age_of=lambda mark: _age_if_old(mark, report),
         and_more=and_more,
         shortened=shortened,

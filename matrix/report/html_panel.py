@@ -14,13 +14,14 @@ from dlmatrix.matrix.analysis.history import History, Series
 from dlmatrix.matrix.analysis.log_excerpt import traceback_excerpt
 from dlmatrix.matrix.analysis.metrics import describe
 from dlmatrix.matrix.analysis.packages import changed_packages, describe_packages
+from dlmatrix.matrix.model.axis import PYTHON
 from dlmatrix.matrix.model.cell import Cell
 from dlmatrix.matrix.report.grid import Mark
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.report.sections import describe_flaky, describe_streak
 from dlmatrix.matrix.report.timeline import Timeline
 from dlmatrix.matrix.results import text
-from dlmatrix.matrix.results.merged import LONG_AGO, MergedCell, MergedCheck, uses_accelerator
+from dlmatrix.matrix.results.merged import LONG_AGO, MergedCell, MergedCheck, ResultFile, uses_accelerator
 from dlmatrix.matrix.results.result import Case, CellResult
 from dlmatrix.matrix.results.text import printable
 
@@ -51,12 +52,20 @@ def panels(report: Report) -> Fields:
             fields["packages"] = package_lists.setdefault(_pins(merged.latest), len(package_lists))
         cells[cell.name] = {
             "parts": [cell.framework, cell.version, cell.processor, cell.backend, *cell.labels],
+            "axes": _axes(builds, cell),
+            "flaky": any(history.flaky for history in histories.get(cell, ())),
             "builds": shown,
             "unshown": len(report.results.cells[cell]) - len(builds),
             "boundaries": list(map(_boundary, boundaries.get(cell, ()))),
             "histories": list(map(_history, histories.get(cell, ()))),
         }
     return {"cells": cells, "packages": list(map(printable, package_lists))}
+
+
+def _axes(builds: Sequence[MergedCell], cell: Cell) -> list[tuple[str, str]]:
+    """The cell's own axes, and the Python that each build had, for the filter."""
+    found = [(PYTHON, merged.latest.python) for merged in builds if merged.latest]
+    return _known([*cell.axes, *found])
 
 
 def _pins(result: CellResult | None) -> str:
@@ -140,6 +149,7 @@ def _check(outcome: MergedCheck, report: Report) -> Fields:
         "status": check.status.value,
         "time": "reused" if check.reused_from else check.attempts and text.duration(check.seconds),
         "reason": check.reason and printable(check.reason),
+        "at": own and own.own_line and printable(str(own.own_line)),
         "advice": own and own.diagnosis and str(own.diagnosis),
         "rerun": not check.status.works and check.rerun and printable(check.rerun),
         "warnings": list(map(printable, check.warnings)),
@@ -155,6 +165,7 @@ def _case(case: Case, problem: Problem | None) -> Fields:
         "name": printable(case.name),
         "status": case.status.value,
         "reason": case.reason and printable(case.reason),
+        "at": case.own_line and printable(str(case.own_line)),
         "advice": problem and problem.diagnosis and str(problem.diagnosis),
         "traceback": case.traceback and "\n".join(traceback_excerpt(case.traceback, _TRACEBACK_LINES)),
     }
@@ -195,20 +206,34 @@ def _boundary(boundary: Boundary) -> Fields:
 def _history(history: History) -> Fields:
     runs = []
     for file in history.recent:
-        status = history.status_of(file)
-        runs.append((status.value, printable(f"{text.date_and_time(file.last_active)}, run {file.result.run_id}")))
+        title = f"{text.date_and_time(file.last_active)}, run {file.result.run_id}"
+        if file.result.cost_usd:
+            title += f", {text.dollars(file.result.cost_usd)}"
+        runs.append((history.status_of(file).value, printable(title)))
     notes = [f"{streak.names}: {describe_streak(streak)}" for streak in history.streaks]
     notes += [f"{flaky.check} is flaky. {describe_flaky(flaky)}." for flaky in history.flaky]
     return {
         "caption": f"{text.count(len(history.files), 'run')} on {history.kind}",
         "runs": runs,
         "notes": list(map(printable, notes)),
-        "plots": list(map(_plot, islice(history.series(), _MOST_PLOTS))),
+        "axis": [_moment(file) for file in history.recent],
+        "plots": [_plot(series, history) for series in islice(history.series(), _MOST_PLOTS)],
     }
 
 
-def _plot(series: Series) -> Fields:
+def _moment(file: ResultFile) -> tuple[float, str]:
+    """A run's place on the time axis that all of a history's plots share, and its name there."""
+    name = text.date_and_time(file.last_active)
+    if file.result.git:
+        name += f", commit {text.commit(file.result.git)}"
+    return round(file.last_active.timestamp()), printable(name)
+
+
+def _plot(series: Series, history: History) -> Fields:
+    """Each point is the number of its run on the axis, and its value."""
+    numbers = {id(file): number for number, file in enumerate(history.recent)}
     name = f"{series.check}: {series.metric or 'seconds'}"
     if series.accelerator:
         name += f" on {series.accelerator}"
-    return {"name": printable(name), "values": [float(f"{value:.5g}") for value in series.values]}
+    points = [(numbers[id(outcome.file)], float(f"{value:.5g}")) for outcome, value in series.points]
+    return {"name": printable(name), "points": points}

@@ -136,6 +136,7 @@ def _cause(cause: Cause) -> dict[str, object]:
         "cause": cause.title,
         "remedy": cause.diagnosis and cause.diagnosis.remedy,
         "checks": list(map(_place, cause.checks)),
+        "own_line": cause.members[0][1].own_line,
         "cases": [{**_place(check), "case": problem.case.name} for check, problem in cause.members if problem.case],
     }
 

@@ -105,21 +105,23 @@ def _pytest_case(case: Case, problem: Problem | None, check: MergedCheck, parent
         status = Status.XFAILED
     if kind := _ELEMENTS.get(status):
         outcome = kind(one_line(case.reason or ""), status.value)
-        account = [problem and problem.diagnosis, case.traceback]
+        account = [case.own_line, problem and problem.diagnosis, case.traceback]
         outcome.text = printable("\n".join(str(part) for part in account if part))
         element.append(outcome)
     return element
 
 
 def _account(check: MergedCheck, report: Report) -> Iterator[str]:
-    if check.accelerator:
-        yield f"On: {check.accelerator}"
     problems = report.problems.get(check, [])
     for problem in problems:
+        if problem.own_line:
+            yield str(problem.own_line)
         if problem.case:
             yield f"{problem.case.name}: {problem.error}"
         if problem.diagnosis:
             yield str(problem.diagnosis)
+    if check.accelerator:
+        yield f"On: {check.accelerator}"
     yield from report.log_excerpt(check, _LOG_LINES)
     if check.status.is_red and check.check.rerun:
         yield f"Rerun: {check.check.rerun}"

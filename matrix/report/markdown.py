@@ -11,7 +11,7 @@ from dlmatrix.matrix.report.grid import SYMBOLS, WORDS, Grid, Mark, Square, grid
 from dlmatrix.matrix.report.headline import Headline
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.report.sections import FailureEntry, Section, sections
-from dlmatrix.matrix.results.text import one_line, shortened, some
+from dlmatrix.matrix.results.text import one_line, shortened
 
 # GitHub drops a step summary of over 1 MiB, and says nothing.
 MOST_BYTES = 1_000_000
@@ -108,7 +108,9 @@ def _section(section: Section) -> list[str]:
 
 def _failure(failure: FailureEntry) -> Iterator[str]:
     yield f"### {WORDS[failure.status]} ({failure.extent}): {escaped(failure.heading)}"
-    yield f"- In: {escaped(some(list(map(str, failure.places)), _MOST_CELLS))}"
+    if failure.own_line:
+        yield f"- At: {escaped(str(failure.own_line))}"
+    yield f"- In: {escaped(failure.where(_MOST_CELLS))}"
     if failure.remedy:
         yield f"- Remedy: {escaped(failure.remedy)}"
     if failure.example:

@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
+from dlmatrix.matrix.analysis.contents import ContentsComparison, compare_contents
 from dlmatrix.matrix.analysis.deprecations import NewDeprecation, new_deprecations
 from dlmatrix.matrix.analysis.failure_groups import Cause, Problem, by_cause
 from dlmatrix.matrix.analysis.first_bad_version import Boundary, boundaries
@@ -17,6 +18,7 @@ from dlmatrix.matrix.analysis.history import History, histories
 from dlmatrix.matrix.analysis.log_excerpt import excerpt, traceback_excerpt
 from dlmatrix.matrix.analysis.totals import Totals
 from dlmatrix.matrix.model.cell import Cell
+from dlmatrix.matrix.results.merge import merge
 from dlmatrix.matrix.results.merged import MergedCell, MergedCheck
 from dlmatrix.matrix.results.result import Kind, Status
 from dlmatrix.matrix.results.result_set import ResultSet
@@ -114,19 +116,42 @@ class Report:
     @property
     def headline(self) -> str:
         """The tally in words."""
-        text = count(len(self.results.cells), "cell")
+        # As in the verdict, a cell to which nothing applies is not counted.
+        tally = {status: number for status, number in self.tally.items() if status is not Status.SKIPPED}
+        text = count(sum(tally.values()), "cell")
         if self.results.image:
             text += f" of {self.results.image}"
-        text += ": " + ", ".join(f"{number:,} {status.value}" for status, number in self.tally.items())
+        if tally:
+            text += ": " + ", ".join(f"{number:,} {status.value}" for status, number in tally.items())
         if self.partial_cells:
             text += f"; {len(self.partial_cells):,} partial"
+        if skipped := self.tally.get(Status.SKIPPED):
+            text += f"; nothing applies to {skipped:,} more"
         return text
 
     @cached_property
+    def left_behind(self) -> dict[tuple[str, str | None], list[str]]:
+        """The cells that have left each thing running, by that thing and the command that ends it."""
+        left: dict[tuple[str, str | None], list[str]] = {}
+        for file in self.results.files:
+            for what in file.result.leftovers:
+                left.setdefault((what, file.result.cleanup), []).append(file.result.cell)
+        return left
+
+    @property
     def leftovers(self) -> list[str]:
-        results = (file.result for file in self.results.files)
-        left = dict.fromkeys((what, result.cleanup) for result in results for what in result.leftovers)
-        return [f"{what} To end it: {cleanup}" for what, cleanup in left]
+        return [f"{what} To end it: {cleanup}" for what, cleanup in self.left_behind]
+
+    @cached_property
+    def image_changes(self) -> list[ContentsComparison]:
+        """What differs between each cell's newest image and the one that it ran before."""
+        pairs = []
+        for history in self.histories:
+            files = [file for file in history.recent if file.result.contents]
+            earlier = [file for file in files if file.result.tested.digest != files[-1].result.tested.digest]
+            if earlier:
+                pairs.append((merge(earlier[-1:])[0], merge(files[-1:])[0]))
+        return [change for change in compare_contents(pairs) if change.differences]
 
     @cached_property
     def warnings(self) -> dict[str, list[Warned]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,14 +14,27 @@ from dlmatrix.matrix.analysis.history import Flaky, History, Streak
 from dlmatrix.matrix.analysis.metrics import describe
 from dlmatrix.matrix.analysis.packages import describe_floors, describe_packages
 from dlmatrix.matrix.analysis.search.past_runs import bisect_command
+from dlmatrix.matrix.report import contents
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.results.merged import LONG_AGO, MergedCell, MergedCheck
-from dlmatrix.matrix.results.result import Status
-from dlmatrix.matrix.results.text import age, commit, count, day, dollars, duration, some, what_was_tested, worst_first
+from dlmatrix.matrix.results.result import OwnLine, Status
+from dlmatrix.matrix.results.text import (
+    age,
+    commit,
+    count,
+    date_and_time,
+    day,
+    dollars,
+    duration,
+    some,
+    what_was_tested,
+    worst_first,
+)
 
 OLD_AFTER = timedelta(days=30)
 _MOST_NAMES = 8
 _MOST_CASES = 20
+_MOST_CHANGES = 40
 _EXCERPT_LINES = 15
 
 
@@ -43,17 +57,20 @@ class Entry:
     text: str
     places: Sequence[Place] = ()
     runs: Sequence[Status] = ()  # oldest first
+    details: Sequence[str] = ()
+    command: str | None = None  # that puts it right
 
     def line(self, most_places: int, symbols: Mapping[Status, str]) -> str:
         """The entry as one line of text, with a symbol for each run."""
         places = some(list(map(str, self.places)), most_places)
         if self.runs:
             return f"{''.join(symbols[status] for status in self.runs)} {places}"
-        if not places:
-            return self.text
-        if self.text.endswith("."):
-            return f"{self.text} In: {places}"
-        return f"{self.text}: {places}"
+        text = " ".join([self.text, *self.details])
+        if places:
+            text += f" In: {places}" if text.endswith(".") else f": {places}"
+        if self.command:
+            text += f". To end it: {self.command}"
+        return text
 
 
 @dataclass(frozen=True)
@@ -64,12 +81,20 @@ class FailureEntry:
     heading: str
     extent: str
     places: Sequence[Place]
+    own_line: OwnLine | None
     remedy: str | None
     example: str | None  # its name and its error, unless the heading has said that
     excerpt: Sequence[str]
     log: str | None
     rerun: str | None
     bisect: str | None  # the command that finds what broke it, if it has passed before
+
+    def where(self, most_cells: int) -> str:
+        """The cells, each with its checks and cases. What is the same in all is said once."""
+        notes = {place.note for place in self.places}
+        if len(self.places) > 1 and len(notes) == 1:
+            return f"{some([place.cell for place in self.places], most_cells)} (in each, {notes.pop()})"
+        return some(list(map(str, self.places)), most_cells)
 
 
 @dataclass(frozen=True)
@@ -81,11 +106,15 @@ class Section:
     entries: Sequence[Entry] = ()
     failures: Sequence[FailureEntry] = ()
     urgent: bool = False  # it goes above the grid
+    is_detail: bool = False  # a terminal shows it only with --verbose
 
 
 def sections(report: Report, most_packages: int | None = None) -> list[Section]:
     """Every section that has something to say, the bad news first."""
-    leftovers = [Entry(what) for what in report.leftovers]
+    leftovers = [
+        Entry(what, [Place(cell) for cell in cells], command=cleanup)
+        for (what, cleanup), cells in report.left_behind.items()
+    ]
     unreadable = [Entry(f"{path}: {why}") for path, why in report.results.unreadable]
     notable = "Let through by the gate" if report.gate else "Known issues and retries"
     every = [
@@ -100,14 +129,21 @@ def sections(report: Report, most_packages: int | None = None) -> list[Section]:
         Section("not-run", "Not run", list(_not_run(report))),
         Section("impossible", "Skipped combinations", list(_impossible(report))),
         Section("old", "Old results", list(_old_results(report))),
+        Section("older", "Older builds", list(_older_builds(report))),
         Section("notable", notable, list(_notable(report))),
-        Section("recent", "Recent runs, oldest first", [_recent_runs(history) for history in report.histories]),
+        Section(
+            "recent",
+            "Recent runs, oldest first",
+            [_recent_runs(history) for history in report.histories],
+            is_detail=True,
+        ),
+        Section("images", "Changes since the image before", list(_image_changes(report)), is_detail=True),
         Section("floors", "Floors", list(_floors(report))),
-        Section("metrics", "Metrics", list(_metrics(report))),
-        Section("cases", "Test cases", list(_cases(report))),
-        Section("accelerators", "Accelerators", list(_accelerators(report))),
-        Section("tested", "Tested", list(_tested(report))),
-        Section("spending", "Time and cost", [Entry(line) for line in time_and_cost(report)]),
+        Section("metrics", "Metrics", list(_metrics(report)), is_detail=True),
+        Section("cases", "Test cases", list(_cases(report)), is_detail=True),
+        Section("accelerators", "Accelerators", list(_accelerators(report)), is_detail=True),
+        Section("tested", "Tested", list(_tested(report)), is_detail=True),
+        Section("spending", "Time and cost", [Entry(line) for line in time_and_cost(report)], is_detail=True),
     ]
     return [section for section in every if section.entries or section.failures]
 
@@ -146,6 +182,7 @@ def _failure(cause: Cause, report: Report) -> FailureEntry:
         cause.heading,
         cause.extent,
         _places(named),
+        problem.own_line,
         remedy,
         example,
         report.excerpt(check, problem, _EXCERPT_LINES),
@@ -181,10 +218,12 @@ def _failing_since(report: Report, most_packages: int | None) -> Iterator[Entry]
 def describe_streak(streak: Streak, most_packages: int | None = None) -> str:
     """Says when a run of failures began, and what changed then."""
     first = streak.first_failure
-    text = f"Failing since {day(first.last_active)}, in {count(streak.failures, 'run')}"
+    is_one_day = streak.last_pass and day(streak.last_pass.last_active) == day(first.last_active)
+    when = date_and_time if is_one_day else day
+    text = f"Failing since {when(first.last_active)}, in {count(streak.failures, 'run')}"
     if streak.last_pass is None:
         return f"{text}, with no pass just before."
-    text += f"; last passed on {day(streak.last_pass.last_active)}."
+    text += f"; last passed on {when(streak.last_pass.last_active)}."
     before, after = streak.last_pass.result.git, first.result.git
     if before and after and before != after:
         text += f" The commit went from {commit(before)} to {commit(after)}."
@@ -263,6 +302,12 @@ def _recent_runs(history: History) -> Entry:
     return Entry("", [Place(history.cell.name, note)], [history.status_of(file) for file in recent])
 
 
+def _image_changes(report: Report) -> Iterator[Entry]:
+    for change in report.image_changes:
+        details = [f"{heading}: {some(lines, _MOST_CHANGES)}." for heading, lines in contents.notes(change) if lines]
+        yield Entry(f"{contents.title(change)}.", [Place(cell) for cell in change.cells], details=details)
+
+
 def _floors(report: Report) -> Iterator[Entry]:
     alike: dict[str, list[tuple[str, None]]] = {}
     for merged in report.newest.values():
@@ -315,6 +360,9 @@ def _tested(report: Report) -> Iterator[Entry]:
             things.setdefault(thing, []).append((merged.cell.name, note))
     for thing, named in things.items():
         yield Entry(thing, _places(named))
+
+
+def _older_builds(report: Report) -> Iterator[Entry]:
     if others := len(report.results.merged) - sum(map(len, report.featured.values())):
         yield Entry(f"Older builds of cells count too: {others:,} of them. With --latest they are only history.")
 
@@ -333,6 +381,12 @@ def time_and_cost(report: Report) -> Iterator[str]:
     if totals.usd_by_type:
         types = ", ".join(f"{name} {dollars(usd)}" for name, usd in totals.usd_by_type.items())
         yield f"Estimated cost: {dollars(totals.usd)} ({types})"
+        by_run: dict[str, float] = defaultdict(float)
+        for file in reversed(report.results.files):
+            by_run[file.result.run_id] += file.result.cost_usd
+        if len(by_run) > 1:
+            runs = [f"{run} {dollars(usd)}" for run, usd in by_run.items() if usd]
+            yield f"By run, the newest first: {some(runs, _MOST_NAMES)}"
     else:
         yield "Cost: none recorded"
 

@@ -13,7 +13,7 @@ from dlmatrix.matrix.report.headline import Headline
 from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.report.sections import FailureEntry, Section, sections
 from dlmatrix.matrix.results.result import Status
-from dlmatrix.matrix.results.text import one_line, printable, some
+from dlmatrix.matrix.results.text import dollars, one_line, printable
 
 WIDTH = 80
 _NO_CELL = "."
@@ -25,22 +25,39 @@ _COLOURS = {WORDS[status]: _ANSI.get(status, "33") for status in Status} | {"pas
 _WORD = re.compile(rf"(?<=[ /])(passed\*|({'|'.join(WORDS.values())})\b)")
 
 
-def render(report: Report, colour: bool = False) -> str:
+def render(report: Report, colour: bool = False, verbose: bool = False) -> str:
+    parts = [section for section in sections(report, _MOST_PACKAGES) if verbose or not section.is_detail]
+    blocks = [
+        wrapped(Headline.of(report).line(report.now), indent=0),
+        *(_section(section, verbose) for section in parts if section.urgent),
+        *_grids(report, colour),
+        *(_section(section, verbose) for section in parts if not section.urgent),
+        wrapped(str(report.gate or ""), indent=0),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def end_of_run(report: Report) -> str:
+    """What a run of several cells ends on: each cause once, then the grid, and last the verdict."""
+    parts = [section for section in sections(report, _MOST_PACKAGES) if not section.is_detail]
+    blocks = [
+        *(_section(section, verbose=False) for section in parts if section.key != "not-run"),
+        *_grids(report, colour=False),
+        wrapped(Headline.of(report).line(), indent=0),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _grids(report: Report, colour: bool) -> list[str]:
     shown = grids(report.results)
     tables = [printable(table) for grid in shown for table in _tables(grid)]
     if colour:
         tables = list(map(_coloured, tables))
+    tally = report.headline
+    if report.totals.usd:
+        tally += f". Estimated cost: {dollars(report.totals.usd)}"
     key = [wrapped(f"{word}: {meaning}") for word, meaning in legend(shown).items()]
-    parts = sections(report, _MOST_PACKAGES)
-    blocks = [
-        wrapped(Headline.of(report).line(report.now), indent=0),
-        *(_section(section) for section in parts if section.urgent),
-        *tables,
-        "\n".join([wrapped(report.headline, indent=0), *key]),
-        *(_section(section) for section in parts if not section.urgent),
-        wrapped(str(report.gate or ""), indent=0),
-    ]
-    return "\n\n".join(filter(None, blocks))
+    return [*tables, "\n".join([wrapped(tally, indent=0), *key])]
 
 
 def listed(heading: str, entries: Iterable[str]) -> str:
@@ -66,20 +83,24 @@ def wrapped(text: str, indent: int = 2) -> str:
     )
 
 
-def _section(section: Section) -> str:
+def _section(section: Section, verbose: bool) -> str:
     if section.failures:
-        return "\n\n".join("\n".join(_failure(failure)) for failure in section.failures)
+        return "\n\n".join("\n".join(_failure(failure, verbose)) for failure in section.failures)
     return listed(section.heading, (entry.line(_MOST_CELLS, _LETTERS) for entry in section.entries))
 
 
-def _failure(failure: FailureEntry) -> Iterator[str]:
+def _failure(failure: FailureEntry, verbose: bool) -> Iterator[str]:
     yield wrapped(f"{WORDS[failure.status]} ({failure.extent}): {failure.heading}", indent=0)
-    yield wrapped(f"In: {some(list(map(str, failure.places)), _MOST_CELLS)}")
+    if failure.own_line:
+        yield f"  At: {one_line(str(failure.own_line))}"
+    yield wrapped(f"In: {failure.where(_MOST_CELLS)}")
     if failure.remedy:
         yield wrapped(f"Remedy: {failure.remedy}")
     if failure.example:
         yield wrapped(failure.example)
-    yield from (f"  | {line}" for line in failure.excerpt)
+    # The user's own line and the error say more than the end of a library's traceback.
+    if verbose or not failure.own_line:
+        yield from (f"  | {line}" for line in failure.excerpt)
     if failure.log:
         yield f"  Log: {one_line(failure.log)}"
     if failure.rerun:

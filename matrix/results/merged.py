@@ -99,7 +99,7 @@ class ResultFile:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class MergedCheck:
-    """The last word on one check. A check that no result holds has no file."""
+    """The last word on one check. A check that has no result has no file."""
 
     cell: Cell
     check: CheckResult

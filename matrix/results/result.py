@@ -27,7 +27,7 @@ class Status(str, Enum):
     FLAKY = "flaky"
     XPASSED = "xpassed"
     PASSED = "passed"
-    NOT_RUN = "not run"  # only a report says this, of a check that no result holds
+    NOT_RUN = "not run"  # only a report says this, of a check that has no result
     SKIPPED = "skipped"
 
     @classmethod
@@ -136,6 +136,18 @@ class ImageContents:
 
 
 @dataclass(frozen=True, slots=True)
+class OwnLine:
+    """The last line of the user's own code in a traceback."""
+
+    file: str  # counted from the project's folder
+    line: int
+    source: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.source}"
+
+
+@dataclass(frozen=True, slots=True)
 class Case:
     """One test of a check that is a pytest file or folder."""
 
@@ -144,6 +156,7 @@ class Case:
     reason: str | None = None
     seconds: float = 0
     traceback: str | None = None  # of a failed case, as pytest prints it
+    own_line: OwnLine | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,6 +198,7 @@ class Failure:
     kind: str
     exit_code: int | None = None
     error: str | None = None  # the error that ended it, if it printed one
+    own_line: OwnLine | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -302,6 +316,7 @@ class CellResult:
     # At the lowest resolution, each direct dependency's declared range. It is empty if there was no floor to go to.
     floors: dict[str, str] = field(default_factory=dict)
     contents: ImageContents | None = None
+    projects: dict[str, str] = field(default_factory=dict)  # the name and version of each folder in `tested.added`
 
     @property
     def status(self) -> Status:

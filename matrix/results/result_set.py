@@ -20,7 +20,7 @@ from dlmatrix.matrix.results.merged import MergedCell, MergedCheck, ResultFile
 from dlmatrix.matrix.results.ordering import clock_warnings, in_order, maybe_newest
 from dlmatrix.matrix.results.result import BY_ACCELERATOR, BY_AXES, CheckResult, Status
 
-NO_RESULT = "no result holds it"
+NO_RESULT = "it has no result"
 NOT_EXPECTED_THEN = "it was skipped by a run without this --expect"
 
 

@@ -110,8 +110,8 @@ def commit(source: Source) -> str:
 
 def what_was_tested(result: CellResult) -> str:
     """The image or the wheels, and whatever --with put on top."""
-    if result.tested.added:
-        return f"{_runtime(result)}, with {', '.join(result.tested.added)}"
+    if added := [result.projects.get(label, label) for label in result.tested.added]:
+        return f"{_runtime(result)}, with {', '.join(added)}"
     return _runtime(result)
 
 
@@ -121,9 +121,9 @@ def _runtime(result: CellResult) -> str:
         return f"{tested.image} ({', '.join(filter(None, [short_digest(tested.digest), tested.platform]))})"
     if tested.python:
         framework = f"version {result.version}, " if result.version else ""
-        return f"wheels: {framework}{len(tested.wheels)} packages on Python {tested.python}"
+        return f"wheels: {framework}{count(len(tested.wheels), 'package')} on Python {tested.python}"
     if wanted := tested.image or " ".join(tested.wheels):
-        return f"nothing; it was to be {wanted}"
+        return f"nothing, as the run ended before {wanted} was ready"
     return "nothing"
 
 

@@ -25,6 +25,9 @@ from dlmatrix.runners.support.errors import Skipped
 # As nox has them.
 _FAILED, _BAD_USAGE, _NO_SUCH_NAME = 1, 2, 3
 _NOT_NOXS_FLAGS = set(map(flag, OPTIONS)) - {"--python", "--tag"}
+_CLEANUP_NEEDS_NO_NOXFILE = (
+    "Nothing was cleaned up. Run `dlmatrix cleanup` in an empty folder, with the --on and --region of the run."
+)
 
 
 def main() -> None:
@@ -82,7 +85,13 @@ def _carry_out(name: str, typed: Typed) -> int:
     """Carries out a command, or the cells that a name stands for. Raises NeedsNox if only nox can."""
     from dlmatrix.runners.cli.dispatch import Dispatcher
 
-    registration = load_noxfile(typed.noxfile)
+    try:
+        registration = load_noxfile(typed.noxfile)
+    except UsageError as error:
+        if name != "cleanup":
+            raise
+        # Going on without its settings could look in the wrong region, and find nothing left.
+        raise UsageError(f"{error} {_CLEANUP_NEEDS_NO_NOXFILE}") from None
     if name not in COMMANDS:
         is_a_cell = bool(cells_named(name, registration.matrix.specs()))
         if not is_a_cell and has_own_session(name):

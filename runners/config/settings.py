@@ -147,6 +147,8 @@ class OutputSettings:
 
     format: str | None = _option(None, "NAME", str.lower, _PRINTING, "How to print the answer.")
     output: Path | None = _option(None, "FILE", parsers.path, _PRINTING, "Write the answer to this file.")
+    verbose: bool = _switch(["run", "plan", "report"],
+        "Also show passed cases, metrics, what each cell tested, and why other instance types were passed over.")
 
 
 @_group("Images")

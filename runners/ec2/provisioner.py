@@ -159,6 +159,7 @@ class Provisioner:
         with self.lease_log.phase("launch", f"launching {what} (${price:.3g} an hour)"):
             launch, described = self._send_request(candidate, seconds)
         self._record(launch, 0)
+        self.lease_log.spending.begin(launch.instances, self.count * candidate.type.usd_per_hour)
         with self.lease_log.phase("boot", f"waiting for {', '.join(launch.instances.ids)} to boot"):
             boot = Boot(launch.instances, launch.candidate, self._access, self.settings, self.cancel)
             described = boot.wait_for_addresses(described, self.lease_log.say)
@@ -266,6 +267,7 @@ class Provisioner:
             cost_each = usd(spot_price or candidate.type.usd_per_hour, seconds)
             self._spent += self.count * cost_each
             self._record(launch, cost_each)
+            self.lease_log.spending.end(launch.instances)
         with suppress(OSError):
             self.budget.settle(self.tags.lease, self._spent)
 

@@ -23,6 +23,7 @@ from dlmatrix.runners.hosts.detached import DetachedProcess, Exit
 from dlmatrix.runners.prepare.host import PreparedHost
 from dlmatrix.runners.runtimes.base import Command
 from dlmatrix.runners.snapshot import Snapshot
+from dlmatrix.runners.support import logfile
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import Cancelled, HostLost
 from dlmatrix.runners.support.progress import Progress
@@ -79,6 +80,7 @@ class Attempt:
         hosts = placement.hosts
         self._artifacts.output.warnings += declaration_warnings(self._job, self._snapshot)
         result = self._artifacts.result(verdict, log, describe(hosts), ran_on(hosts), kind_of(hosts))
+        result = self._snapshot.own_code(self._job).located(result, logfile.tail(log))
         companions = dict(placement.environments[hosts[0]].added)
         return replace(
             result, companions=companions, partial=verdict.is_partial or is_partial(self._job, self._settings)

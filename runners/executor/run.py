@@ -23,6 +23,7 @@ from dlmatrix.runners.executor.runner import Runner
 from dlmatrix.runners.snapshot import Snapshot
 from dlmatrix.runners.store.clock import runs_dated_after
 from dlmatrix.runners.store.lease_log import LeaseLog
+from dlmatrix.runners.store.overview import overview
 from dlmatrix.runners.store.sources import sources_text
 from dlmatrix.runners.store.writer import CheckHashes, ResultWriter, now
 from dlmatrix.runners.support.errors import Cancelled, CannotExist, Incompatible, NoVerdict, Preempted
@@ -47,6 +48,8 @@ def run_plan(
         context.progress.say("--pytest-args changes nothing, as none of these checks runs under pytest.")
     writer = _begin_results(plan, runner, context, snapshot)
     run = _Run(runner, context, writer, JobExecutor(context, snapshot, writer, attempt_type))
+
+    context.progress.overview = lambda: overview({cell.title: writer.statuses(cell.jobs) for cell in plan.cells})
 
     def give_up() -> None:
         writer.give_up(jobs, context.cancel.reason)

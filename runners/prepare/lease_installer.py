@@ -82,6 +82,7 @@ class LeaseInstaller:
             cause.args = (f"{cause} The whole output is in {INSTALL_LOG}, beside the result.",)
             raise
         self._store_lock(runtime, installed)
+        self._lease_log.built(self._projects(installed))
         self._lease_log.declared_floors(installed.floors)
         for warning in installed.warnings:
             self._lease_log.warn(warning)
@@ -103,6 +104,16 @@ class LeaseInstaller:
         """Whether a project's own tests are all that runs here, so that they get only what the project declares."""
         is_a_project = any(package.path or package.requirements_file for package in self._with_packages)
         return is_a_project and self._jobs[0].has_only_own_tests
+
+    def _projects(self, installed: Installed) -> dict[str, str]:
+        """The name and version of what each source folder was built into, by the folder's label."""
+        names = {one.local_path: one.name for one in parse_lock(installed.lock).values() if one.is_a_folder}
+        projects = {}
+        for with_package in self._with_packages:
+            name = names.get(with_package.path, "")
+            if name in installed.added:
+                projects[with_package.label] = f"{name}{with_package.extras} {installed.added[name]}"
+        return projects
 
     def _asks_for(self, extra: str) -> bool:
         """Whether --with itself names this extra, and not some package that it brings."""

@@ -22,6 +22,7 @@ class LeaseLog:
         """A lease that only looks inside an image has no results, and so no `writer`. `subject` then names it."""
         self._writer = writer
         self._progress = progress
+        self.spending = progress.spending
         self._jobs_in = Counter(job.cell for job in jobs)
         self._one_of_each = list({job.cell: job for job in jobs}.values())
         first = jobs[0].cell
@@ -94,6 +95,11 @@ class LeaseLog:
     def declared_floors(self, floors: Mapping[str, str]) -> None:
         if floors:
             self._change(lambda result: replace(result, floors=dict(floors)))
+
+    def built(self, projects: Mapping[str, str]) -> None:
+        """Names the projects that were built from folders, by the folders' labels."""
+        if projects:
+            self._change(lambda result: replace(result, projects=dict(projects)))
 
     def host(self, host: HostResult) -> None:
         """Adds the host, or replaces what was said of it. Cells split its cost by their number of jobs."""

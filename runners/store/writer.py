@@ -24,6 +24,7 @@ from dlmatrix.matrix.results.result import (
     CellResult,
     CheckResult,
     ImageContents,
+    OwnLine,
     Status,
 )
 from dlmatrix.matrix.results.serialize import dumps
@@ -136,7 +137,15 @@ class ResultWriter:
             said += f" (reused from run {check.reused_from})"
         elif check.attempts:
             said += f" in {duration(check.seconds)}"
-        self._progress.say(said)
+        self._progress.log(said)
+
+    def statuses(self, jobs: Iterable[Job]) -> list[Status | None]:
+        """The status of each of these jobs, or None while it has not ended."""
+        with self._lock:
+            return [
+                self._files[job.title].checks[job.check.name].status if job.name in self._finished else None
+                for job in jobs
+            ]
 
     def give_up(self, jobs: Sequence[Job], reason: str) -> None:
         """Ends those of the jobs that are unfinished as errors."""
@@ -254,18 +263,24 @@ def _redacted(check: CheckResult, redact: Callable[[str], str]) -> CheckResult:
     def clean(text: str | None) -> str | None:
         return text and redact(text)
 
+    def clean_line(own: OwnLine | None) -> OwnLine | None:
+        return own and replace(own, file=redact(own.file), source=redact(own.source))
+
     metrics = {}
     for name, value in check.metrics.items():
         hidden = redact(str(value))
         metrics[redact(name)] = value if hidden == str(value) else hidden
-    cases = [
-        replace(case, name=redact(case.name), reason=clean(case.reason), traceback=clean(case.traceback))
-        for case in check.cases
-    ]
+    cases = []
+    for case in check.cases:
+        case = replace(case, name=redact(case.name), reason=clean(case.reason), traceback=clean(case.traceback))
+        cases.append(replace(case, own_line=clean_line(case.own_line)))
+    failure = check.failure
+    if failure:
+        failure = replace(failure, error=clean(failure.error), own_line=clean_line(failure.own_line))
     return replace(
         check,
         reason=clean(check.reason),
-        failure=check.failure and replace(check.failure, error=clean(check.failure.error)),
+        failure=failure,
         warnings=tuple(map(redact, check.warnings)),
         metrics=metrics,
         cases=tuple(cases),

@@ -43,6 +43,8 @@ function command(text) {
   return element("p.command", code, button);
 }
 
+for (const code of document.querySelectorAll("code.copyable")) code.replaceWith(command(code.textContent));
+
 // A page that is no longer rebuilt must not pass for today's.
 const pageAge = Math.floor((Date.now() - Date.parse(details.made)) / 86_400_000);
 if (pageAge >= 2) {

@@ -36,6 +36,7 @@ addEventListener("keydown", (event) => {
   const step = STEPS[event.key];
   if (event.key === "/" && event.target !== search) {
     search.focus();
+    search.select();
     event.preventDefault();
   } else if (step && event.target.matches(".grid a")) {
     (nextInTable(event.target, step) ?? nearestInAnotherGrid(event.target, step))?.focus();

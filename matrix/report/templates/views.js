@@ -1,11 +1,13 @@
 // The parts of a cell's panel.
 const isRed = ({ status }) => status === "failed" || status === "error";
 const warningViews = (sentences = []) => sentences.map((sentence) => element("p.warning", `Warning: ${sentence}`));
+const ownLineView = (text) => element("p.at", element("code", text));
 
 function caseView(test) {
   return element(
     "li",
     element("div", badge(test), " ", test.name, " ", element("span.quiet", test.reason)),
+    test.at && ownLineView(test.at),
     test.advice && element("p.advice", test.advice),
     test.traceback && listing(test.traceback),
   );
@@ -27,6 +29,7 @@ function checkView(check) {
   const view = element(
     "details.check",
     element("summary", badge(check), " ", element("b", check.name), " ", element("span.quiet", notes.join(", "))),
+    check.at && ownLineView(check.at),
     check.rerun && command(check.rerun),
     check.reason && element("p", check.reason),
     check.advice && element("p.advice", check.advice),
@@ -80,28 +83,34 @@ function boundariesView(boundaries) {
   return element("section.boundaries", element("h3", "Version boundaries"), element("ul", items));
 }
 
-function plotView({ name, values }) {
-  const [width, height, margin] = [140, 26, 3];
-  // The axis reaches zero, so that noise looks like noise.
-  const low = Math.min(0, ...values);
-  const high = Math.max(0, ...values);
-  const points = values.map((value, at) => [
-    margin + (at * (width - 2 * margin)) / (values.length - 1),
+// `axis` has the time and the name of every recent run, so that one run is at one place in all the plots.
+function plotView({ name, points }, axis) {
+  const [width, height, margin] = [140, 26, 4];
+  const values = points.map(([, value]) => value);
+  const times = axis.map(([time]) => time);
+  const [start, end] = [Math.min(...times), Math.max(...times)];
+  // The scale reaches zero, so that noise looks like noise.
+  const [low, high] = [Math.min(0, ...values), Math.max(0, ...values)];
+  const places = points.map(([run, value]) => [
+    margin + ((times[run] - start) * (width - 2 * margin)) / (end - start || 1),
     height - margin - ((value - low) * (height - 2 * margin)) / (high - low || 1),
   ]);
-  const [cx, cy] = points.at(-1);
-  const range = `${name}: from ${Math.min(...values)} to ${Math.max(...values)} in ${values.length} runs`;
+  const dots = points.map(([run, value], at) => {
+    const [cx, cy] = places[at];
+    return drawing("circle", { cx, cy, r: 2 }, drawing("title", {}, `${value}, ${axis[run][1]}`));
+  });
+  const change = `${values[0]} → ${values.at(-1)}`;
   const plot = drawing(
     "svg",
     { width, height, role: "img" },
-    drawing("title", {}, range),
-    drawing("polyline", { points: points.join(" ") }),
-    drawing("circle", { cx, cy, r: 2.5 }),
+    drawing("title", {}, `${name}: from ${values[0]} to ${values.at(-1)} in ${values.length} runs`),
+    drawing("polyline", { points: places.join(" ") }),
+    ...dots,
   );
-  return element("li", element("span", name), plot, element("span", String(values.at(-1))));
+  return element("li", element("span", name), plot, element("span", change));
 }
 
-function historyView({ caption, runs, notes, plots }) {
+function historyView({ caption, runs, notes, axis, plots }) {
   const squares = runs.map(([status, title]) =>
     Object.assign(element(`i.${classOf(status)}`, details.symbols[status]), { title: `${status}: ${title}` }),
   );
@@ -110,6 +119,6 @@ function historyView({ caption, runs, notes, plots }) {
     element("h3", "History ", element("span.quiet", `${caption}, the newest last`)),
     element("p.runs", squares),
     notes.map((note) => element("p", note)),
-    element("ul.plots", plots.map(plotView)),
+    element("ul.plots", plots.map((plot) => plotView(plot, axis))),
   );
 }

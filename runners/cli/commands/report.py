@@ -60,7 +60,7 @@ def main(invocation: Invocation) -> str | None:
         return None
     report = _report(invocation)
     if style == "table":
-        write_output(settings, terminal.render(report, wants_colour(settings)))
+        write_output(settings, terminal.render(report, wants_colour(settings), settings.verbose))
     else:
         write_output(settings, _FORMATS[style](report))
     if report.gate and not report.gate.passed:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,9 +12,13 @@ from pathlib import Path
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.axis import ACCELERATOR, value_on
 from dlmatrix.matrix.planning.cost import cents_up
+from dlmatrix.matrix.report import terminal
 from dlmatrix.matrix.report.cell_summary import cell_report
+from dlmatrix.matrix.report.model import Report
 from dlmatrix.matrix.report.plan import PlanReport
+from dlmatrix.matrix.results.merged import ResultFile
 from dlmatrix.matrix.results.result import BY_AXES, CheckResult, Status
+from dlmatrix.matrix.results.result_set import ResultSet
 from dlmatrix.runners.cli import rerun_failed
 from dlmatrix.runners.cli.ending import run_to_its_end, teardown_failure
 from dlmatrix.runners.cli.invocation import Invocation
@@ -23,6 +27,7 @@ from dlmatrix.runners.cli.select_runner import select_runner
 from dlmatrix.runners.config.runner_table import RUNNERS
 from dlmatrix.runners.executor.run import RunOutcome, run_plan
 from dlmatrix.runners.snapshot import Snapshot
+from dlmatrix.runners.store.reader import ResultFolder
 from dlmatrix.runners.support import logfile
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import Skipped
@@ -84,11 +89,22 @@ def _run_until_interrupted(invocation: Invocation, run: PlannedRun) -> RunOutcom
     share_stop = partial(_share_stop, invocation, context.cancel)
     share_stop()
     outcome, signal_code = run_to_its_end(work, runner, context, invocation.parent, share_stop)
-    for result, folder in outcome.results:
-        context.progress.say("\n" + cell_report(result, partial(_read_log, folder, invocation.folder)) + "\n")
+    for text in _reports(outcome, invocation):
+        context.progress.say(f"\n{text}\n")
     if signal_code:
         sys.exit(signal_code)
     return outcome
+
+
+def _reports(outcome: RunOutcome, invocation: Invocation) -> Iterator[str]:
+    """One cell ends on its checks, and several end on their grid. With --verbose, each cell's checks come first."""
+    verbose, is_one_cell = invocation.settings.verbose, len(outcome.results) == 1
+    if is_one_cell or verbose:
+        for result, folder in outcome.results:
+            yield cell_report(result, partial(_read_log, folder, invocation.folder), verbose)
+    if not is_one_cell:
+        files = [ResultFile(result, _shown(folder, invocation.folder)) for result, folder in outcome.results]
+        yield terminal.end_of_run(Report(ResultSet.of(files), ResultFolder(files, [], invocation.folder).log_tail))
 
 
 def _share_stop(invocation: Invocation, cancel: CancelToken) -> None:
@@ -105,8 +121,11 @@ def _share_stop(invocation: Invocation, cancel: CancelToken) -> None:
 
 def _read_log(folder: Path, shown_from: Path, check: CheckResult) -> tuple[str, str]:
     path = folder / (check.log or "")
-    shown = path.relative_to(shown_from) if path.is_relative_to(shown_from) else path
-    return str(shown), logfile.tail(path)
+    return _shown(path, shown_from), logfile.tail(path)
+
+
+def _shown(path: Path, shown_from: Path) -> str:
+    return str(path.relative_to(shown_from) if path.is_relative_to(shown_from) else path)
 
 
 def _what_went_wrong(outcome: RunOutcome) -> str | None:

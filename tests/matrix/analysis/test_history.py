@@ -53,7 +53,11 @@ def test_only_what_really_ran_to_its_end_is_plotted():
         return result_file(check("a", status, at, seconds=at, metrics={"speed": speed, "gpu": "x"}, **fields), at=at)
 
     runs = [run(1, "passed", 9), run(2, "failed", 1), run(3, "passed", 7), run(4, "passed", 7, reused_from="3")]
-    assert {one.metric: one.values for one in history_of(*runs).series()} == {None: [1, 3], "speed": [9, 7]}
+    plotted = {one.metric: [value for _, value in one.points] for one in history_of(*runs).series()}
+    assert plotted == {
+        None: [1, 3],
+        "speed": [9, 7],
+    }
 
 
 def test_one_run_is_no_history_and_wheels_are_not_the_history_of_an_image():

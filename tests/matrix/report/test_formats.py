@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from functools import partial
 from html import unescape
 from xml.etree import ElementTree
 
@@ -20,7 +21,8 @@ from dlmatrix.matrix.results.result import Case, Failure, HostResult, Phase, Ran
 from dlmatrix.matrix.results.result_set import ResultSet, Unreadable
 from tests.matrix.samples import DIGEST, GPU_CELL, IMAGE, WHEELS, check, minute, nightly, on_gpu, report_of, result_file
 
-RENDERERS = [terminal.render, markdown.render, html.render, junit.render, json_report.render]
+VERBOSE = partial(terminal.render, verbose=True)
+RENDERERS = [VERBOSE, markdown.render, html.render, junit.render, json_report.render]
 WORDS = {
     "failed": "FAILED",
     "error": "ERROR",
@@ -49,7 +51,7 @@ def test_the_showcase_has_every_state():
 
 def test_every_state_in_the_terminal(showcase):
     shown = {}
-    for block in showcase.report("table").partition("\n\n8 cells")[0].split("\n\n")[1:]:
+    for block in showcase.report("table").partition("\n\n7 cells")[0].split("\n\n")[1:]:
         _, backends, _, row = (re.split(r" {2,}", line)[1:] for line in block.splitlines())
         shown |= dict(zip(backends, row, strict=True))
     assert shown == WORDS
@@ -197,7 +199,7 @@ def test_a_long_error_is_whole_and_a_cut_is_marked(render):
         assert CUT.strip("[]") in text
 
 
-@pytest.mark.parametrize("render", [terminal.render, markdown.render, html.render])
+@pytest.mark.parametrize("render", [VERBOSE, markdown.render, html.render])
 def test_the_formats_for_people_show_history_and_boundaries(render):
     nights = [nightly(0, "passed"), nightly(1, "flaky"), nightly(2, "failed", numpy="2.0")]
     report = Report(ResultSet.of([*nights, nightly(2, "passed", cell="toy-2.0-cpu-single")]).only_latest(), no_logs)
@@ -260,6 +262,7 @@ def test_a_shared_host_is_counted_once_and_superseded_runs_still_cost():
     fields = {"phases": (Phase("pull", minute(0), 90),), "hosts": (HostResult("i-1", "", "g5.xlarge", cost_usd=0.25),)}
     first, again = result_file(check("a", "failed", seconds=3), fields=fields), result_file(a="passed", at=1)
     beside = ResultFile(replace(first.result, cell="toy-1.0-cpu-gloo"), "elsewhere")
-    time, _, cost = time_and_cost(report_of(first, beside, again))
+    time, _, cost, by_run = time_and_cost(report_of(first, beside, again))
     assert time == "Time, summed over 2 runs: checks 6.0 s, pull 1 min 30 s"
     assert cost == "Estimated cost: $0.50 (g5.xlarge $0.50)"
+    assert by_run == f"By run, the newest first: {first.result.run_id} $0.50"

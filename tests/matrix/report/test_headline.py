@@ -69,7 +69,7 @@ def test_an_old_result_shows_its_age_even_beside_a_new_one():
     new = result_file(a="passed", cell="toy-2.0-cpu-single", tested=OLD_IMAGE, at=670 * DAY)
     assert "2026-01-01 to 2027-11-02 (the oldest 22 months ago), on 2 images" in line(old, new, now=now)
     for render in (terminal.render, markdown.render):
-        assert "22 months old: toy-1.0-cpu-single\n" in render(report_of(old, new, now=now))
+        assert "22 months old: toy-1.0-cpu-single\n" in render(report_of(old, new, now=now)) + "\n"
 
 
 def test_it_stays_short_however_much_is_broken():

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from dlmatrix.matrix.catalog import CATALOG
 from dlmatrix.matrix.report import html
 from dlmatrix.matrix.report.model import Report
-from dlmatrix.matrix.results.result import Case, HostResult, Phase, Status
+from dlmatrix.matrix.results.result import Case, Failure, HostResult, ImageContents, Phase, Status
 from dlmatrix.matrix.results.result_set import ResultSet
 from dlmatrix.runners.store.reader import ResultFolder
 from tests.matrix.report.tools import tool
@@ -131,7 +131,7 @@ def test_the_filter(show, fleet):
     for typed, left in [("2.1", ["2.1-cpu-gloo", "2.1-gpu-nccl"]), ("GPU smoke", ["2.10-gpu-nccl"]), ("zzz", [])]:
         page.get_by_role("searchbox").fill(typed)
         assert visible_cells(page) == left
-    expect(page.locator("output")).to_have_text("0 of 5 cells")
+    expect(page.locator("output")).to_have_text("Matching cells: 0")
     page.get_by_role("searchbox").fill("")
     page.get_by_role("button", name="failed").click()
     assert visible_cells(page) == ["2.1-gpu-nccl"]
@@ -220,7 +220,9 @@ def test_each_failed_case_has_its_traceback_under_a_rerun_line_that_can_be_copie
     cell(page, "toy-1.0-cpu-single").click()
     expect(page.locator("#panel pre:visible")).to_contain_text(["assert total == 3", 'settings["learning_rate"]'])
     expect(page.locator("#panel")).not_to_contain_text("Likely cause")
-    assert page.locator(".command").bounding_box()["y"] < 250
+    assert page.locator("#panel .at").all_inner_texts() == page.locator(".cause .at").all_inner_texts()
+    expect(page.locator("#panel .at").first).to_have_text("test_noisy.py:11: assert total == 3")
+    assert page.locator("#panel .command").bounding_box()["y"] < 250
     page.get_by_role("button", name="Copy").click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     failed_cases = "test_noisy.py::test_sum test_noisy.py::test_settings"
@@ -361,7 +363,7 @@ def test_the_panel_shows_recent_runs_since_when_it_fails_and_plots(show):
     history = show(html.render(report), "#toy-1.0-cpu-single").locator("#panel .history")
     assert history.locator(".runs i").all_inner_texts() == ["✓", "↻", "✓", "✗"]
     expect(history).to_contain_text(re.compile("Failing since 2026-01-04.*numpy 1.26 -> 2.0.*a is flaky"))
-    assert history.locator(".plots span").all_inner_texts() == ["a: seconds", "12", "a: images/s", "798"]
+    assert history.locator(".plots span").all_inner_texts() == ["a: seconds", "10 → 12", "a: images/s", "800 → 798"]
     heights = history.locator("polyline").first.evaluate("line => [...line.points].map(point => -point.y)")
     assert heights[0] < heights[1] < heights[2]
 
@@ -381,3 +383,91 @@ def test_stored_runs_on_the_labs_ec2_and_with_a_library(show):
         page.evaluate("name => { location.hash = name }", name)
         for text in words:
             expect(page.locator("#panel")).to_contain_text(text)
+
+
+def test_a_metric_that_fell_reads_as_a_fall_and_all_plots_share_one_time_axis(show):
+    def night(number, status, **metrics):
+        failure = Failure("metric") if status == "failed" else None
+        outcome = check("a", status, number * DAY, metrics=metrics, failure=failure)
+        return replace(file := nightly(number, status), result=replace(file.result, checks=(outcome,)))
+
+    nights = [night(0, "passed", speed=465), night(1, "passed", speed=61, loss=2), night(4, "failed", speed=73, loss=1)]
+    page = show(html.render(report_of(*nights)), "#toy-1.0-cpu-single")
+
+    speed, loss = (page.locator(".plots li", has_text=name) for name in ("a: speed", "a: loss"))
+    expect(speed.locator("svg > title")).to_have_text("a: speed: from 465 to 73 in 3 runs")
+    expect(speed.locator("circle title").last).to_have_text("73, 2026-01-05 00:00 UTC, commit 4444444")
+    across = "dots => dots.map(dot => dot.cx.baseVal.value)"
+    first, second, last = speed.locator("circle").evaluate_all(across)
+    assert (last - first) / (second - first) == 4
+    assert loss.locator("circle").evaluate_all(across) == [second, last]
+
+
+def test_the_filter_takes_a_status_beside_a_check_for_that_checks_and_an_axis_as_it_is_typed(show):
+    report = report_of(
+        result_file(speed="failed", unit="passed", cell="toy-1.0-cpu-single", fields={"python": "3.11.7"}),
+        result_file(speed="passed", unit="failed", cell="toy-2.0-cpu-single", fields={"python": "3.12.1"}),
+        result_file(speed="flaky", unit="failed", cell="toy-3.0-cpu-single", fields={"python": "3.1.2"}),
+    )
+    page = show(html.render(report))
+    for typed, versions in {
+        "speed failed": ["1.0"],
+        "failed unit": ["2.0", "3.0"],
+        "toy speed passed": ["2.0"],
+        "flaky": ["3.0"],
+        "3.11": ["1.0"],
+        "python 3.12": ["2.0"],
+        "python 3.1": ["3.0"],
+        "3.0": ["3.0"],
+    }.items():
+        assert filtered(page, typed) == [f"toy-{version}-cpu-single" for version in versions], typed
+
+
+def test_slash_replaces_the_old_text_and_enter_or_down_goes_to_the_first_hit(show, fleet):
+    page = show(fleet)
+    filtered(page, "gpu")
+    for key in ("Enter", "ArrowDown"):
+        cell(page, "toy-2.10-gpu-nccl").focus()
+        page.keyboard.type("/2.10")
+        expect(page.get_by_role("searchbox")).to_have_value("2.10")
+        page.keyboard.press(key)
+        expect(cell(page, "toy-2.10-cpu-gloo")).to_be_focused()
+
+
+def test_a_cell_whose_teardown_failed_is_marked_and_linked_and_its_command_can_be_copied(show):
+    def rented(dollars, **fields):
+        return {"hosts": (HostResult("i-1", "2 cores", "c5.large", cost_usd=dollars),), **fields}
+
+    leaky = result_file(a="passed", fields=rented(0.5, leftovers=("i-1 is running.",), cleanup="dlmatrix cleanup"))
+    clean = result_file(a="passed", cell="toy-2.0-cpu-single", at=1, fields=rented(0.25))
+    page = show(html.render(report_of(leaky, clean)), permissions=["clipboard-read", "clipboard-write"])
+
+    assert ["teardown failed" in text for text in page.locator(".grid a").all_inner_texts()] == [True, False]
+    page.locator("#leftovers").get_by_role("button", name="Copy").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == "dlmatrix cleanup"
+    expect(page.locator("#spending")).to_contain_text(f"{clean.result.run_id} $0.25, {leaky.result.run_id} $0.50")
+    page.locator("#leftovers a").click()
+    expect(page.locator("#panel-title")).to_have_text("toy-1.0-cpu-single")
+
+
+def test_a_failure_that_began_on_the_day_of_the_last_pass_has_times(show):
+    page = show(html.render(report_of(result_file(a="passed", at=60), result_file(a="failed", at=150))))
+    expect(page.locator("#since")).to_contain_text(re.compile("since 2026-01-01 02:30 UTC.*on 2026-01-01 01:00 UTC"))
+
+
+def test_a_cell_to_which_nothing_applies_is_in_no_count_of_cells(show):
+    page = show(html.render(report_of(result_file(a="passed"), result_file(a="skipped", cell="toy-2.0-cpu-single"))))
+    expect(page.locator("#verdict")).to_contain_text("1 of 1 cell ran")
+    assert page.title() == "Compatibility: 1 cell: 1 passed; nothing applies to 1 more"
+
+
+def test_the_page_says_how_the_newest_image_differs_from_the_one_before(show):
+    def night(number, numpy, user):
+        file = nightly(number, "passed", numpy)
+        return replace(
+            file, result=replace(file.result, contents=ImageContents(user=user, python_packages={"numpy": numpy}))
+        )
+
+    page = show(html.render(report_of(night(0, "1.24", "a"), night(1, "1.26", "app"), night(2, "2.0", "root"))))
+    expect(page.locator("#images")).to_contain_text(re.compile("User: app -> root.*numpy 1.26 -> 2.0", re.S))

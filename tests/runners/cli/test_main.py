@@ -136,3 +136,10 @@ def test_a_noxfile_that_does_not_load_is_named_and_opens_no_gate(project, line, 
     done = project.dlmatrix("report", "--strict")
 
     assert (done.returncode, said in done.stdout) == (2, True), done.stdout
+
+
+def test_a_broken_noxfile_does_not_leave_cleanup_without_a_remedy(project):
+    project.extra = "1 / 0"
+    done = project.dlmatrix("cleanup", "--on", "local")
+    assert (done.returncode, "ZeroDivisionError" in done.stdout) == (2, True)
+    assert "Nothing was cleaned up. Run `dlmatrix cleanup` in an empty folder" in done.stdout
