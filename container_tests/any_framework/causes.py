@@ -47,6 +47,7 @@ _SURVIVED = re.compile(
 # The module asks another for what this version of it does not have. None stands for an absent option.
 _OTHER_INTERFACE = re.compile(
     r"ImportError: cannot import name |(AttributeError|TypeError): (?!.*NoneType)"
+    r"|FileNotFoundError: .*/(site|dist)-packages/"  # a file of its own, which a clean-up step has deleted
     r"|SyntaxError: |ModuleNotFoundError: No module named '(pkg_resources|distutils|imp)'"
 )
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")

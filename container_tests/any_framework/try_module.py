@@ -55,8 +55,21 @@ def import_errors(module: str) -> "List[str]":
         while error is not None and error not in chain:
             chain.append(error)
             error = error.__cause__ or error.__context__
-        return [f"{type(link).__name__}: {link}" for link in chain]
+        errors = [f"{type(link).__name__}: {link}" for link in chain]
+        if looked_for_a_library(raised):
+            errors[0] += " (library not found)"
+        return errors
     return []
+
+
+def looked_for_a_library(error: BaseException) -> bool:
+    """Whether a module that loads C libraries by itself complains of one, in whatever words. Not of the driver's."""
+    traceback, said = error.__traceback__, str(error).lower()
+    while traceback and traceback.tb_next:
+        traceback = traceback.tb_next
+    names = traceback.tb_frame.f_globals if traceback else {}
+    loads_libraries = any(name in names for name in ("ctypes", "find_library", "CDLL", "cdll", "ffi"))
+    return loads_libraries and "librar" in said and not any(word in said for word in ("driver", "cuda", "not found"))
 
 
 def load_errors(path: str, libraries: "Dict[str, str]", waiting: "Tuple[str, ...]" = ()) -> "List[str]":

@@ -55,7 +55,7 @@ _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
 )
 _BETWEEN_NAME_AND_VALUE = [
-    rb"""["'\]]{0,2}[ \t]*[=:][ \t]*["']?""",
+    rb"""["'\]]{0,2}[ \t]*(?:[?:]?=|:)[ \t]*["']?""",
     rb">",
     # With a type, or inside a call: `key: SecretStr = Field(default="...")`.
     rb"""(?::[\w\[\]|., ]{1,40})?[ \t]*=[ \t]*(?:[\w.]{1,30}\((?:default=)?){0,2}["']""",
@@ -66,7 +66,11 @@ _BETWEEN_NAME_AND_VALUE = [
 _NAMED_SETTING = re.compile(
     rb"(?<![\w.-])([\w.-]{3,60})(?:%s)([\w+/=-]{20,300})(?![\w+/=.(-])" % b"|".join(_BETWEEN_NAME_AND_VALUE)
 )
-_SETTINGS_OR_CODE = re.compile(r"(\.(py|ipynb|js|ya?ml|toml|json|ini|conf|xml|properties)|cfg|rc)$")
+_SETTINGS_OR_CODE = re.compile(
+    r"(\.(py|ipynb|[jt]s|go|R|ya?ml|toml|json|ini|conf|xml|properties|tfvars)|cfg|rc|Makefile)$"
+)
+_SETTING_WITH_SYMBOLS = re.compile(rb"""(?<![\w.-])(\w{3,60})["']?[ \t]*[=:][ \t]*["']([^\s"'{}\\/]{24,200})["']""")
+_BEARER = re.compile(rb"""["']Bearer ([\w.+/=-]{20,2000})["']""")
 _LOGIN_IN_CODE = re.compile(rb"""\blogin\(\s*key\s*=\s*\\?["'](\w+)""")
 _TOKEN_IN_AN_ADDRESS = re.compile(rb"://([\w-]{20,300})@|/t/(\w\w-[0-9a-f-]{36})/")
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
@@ -248,7 +252,13 @@ def _settings(text: bytes) -> Iterator[Match]:
     for name, value in _NAMED_SETTING.findall(text):
         if _is_a_generated_secret(name.decode(), value):
             yield Match(f"a value for {printable(name.decode())}")
-    if any(_is_a_generated_secret("token", value) for value in _LOGIN_IN_CODE.findall(text)):
+    for name, value in _SETTING_WITH_SYMBOLS.findall(text):
+        # As Django's are. It marks those that are only for development.
+        symbols = len(re.findall(rb"[!@#$%^&*()]", value))
+        is_generated = len(set(value)) >= 20 and symbols >= 2 and b"insecure" not in value
+        if is_generated and _SECRET_NAME.search(name.decode()) and _is_hard_to_guess(value) and b"[" not in value:
+            yield Match(f"a value for {printable(name.decode())}")
+    if any(_is_a_generated_secret("token", value) for value in [*_LOGIN_IN_CODE.findall(text), *_BEARER.findall(text)]):
         yield Match("a key to log in with")
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from dlmatrix.matrix.analysis import log_excerpt
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Exit, Scripts
@@ -29,6 +30,7 @@ _NOT_EXECUTED = "(command |executable file )?not found|no such file|permission d
 # No model, mount or login mends these, from Python, a server that loads an application, or a shell.
 _CODE_CANNOT_LOAD = re.compile(
     r"No module named|(can't|cannot) open (file )?\S+\.(py|sh)\b|^(Import|Syntax|Indentation|Tab)Error: "
+    r"|^AttributeError: module "
     r"|Could not import module|Attribute \S+ not found in module|Failed to find attribute"
     r"|: [Ss]yntax error|: Illegal option|: invalid option name|: [Bb]ad substitution|\\r': command not found"
 )
@@ -38,8 +40,13 @@ _LIBRARY_CANNOT_LOAD = re.compile(
     r"|library (was )?not found|(unable to|failed to|could not|cannot) (find|locate|load).{0,40} library",
     re.IGNORECASE,
 )
-_PYTHON_ERROR = re.compile(r"[\w.]+(Error|Exception): ")
-_OF_A_LAUNCHER = re.compile(r"ChildFailedError|HaltServer|CalledProcessError")  # which says only that its child failed
+_PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): ")
+_OF_A_LAUNCHER = re.compile(r"ChildFailedError|HaltServer|CalledProcessError|Worker failed to boot")  # of its child
+_TRACEBACK = "Traceback (most recent call last):"
+_IMPORT_OF_A_PACKAGE = re.compile(r'^ +(import|from) .*\n(.*\n)*? +File ".*-packages/.*, in <module>$', re.MULTILINE)
+# An application may be an installed package too, and read its settings as it is imported.
+_WANTS_SOMETHING = re.compile(r"^\S*(Key|Validation|NotFound|Permission|Connection\w*)Error|[A-Z]_[A-Z]|/\w|GPU|CUDA")
+_ONLY_LOGGED = re.compile(r"warn|falling back|continuing|without", re.IGNORECASE)
 _DRIVERS_LIBRARY = re.compile(r"libcuda\.so|libnvidia-|NVML|(?i:cuda driver)")
 
 
@@ -177,13 +184,18 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
 def _could_not_start(program: str, trial: Trial) -> bool:
     """Whether a program, a script or a module is missing from the image, or cannot be executed."""
     last_words = explain(trial.output)
-    last_error = _last_error(trial.output)
+    before, _, traceback = trial.output.rpartition(_TRACEBACK)
+    was_survived = _ONLY_LOGGED.search(before.rstrip().rpartition("\n")[2]) and not log_excerpt.last_error(trial.output)
+    last_error = "" if was_survived and not _OF_A_LAUNCHER.search(trial.output) else _last_error(trial.output)
     if _DRIVERS_LIBRARY.search(f"{last_words} {last_error}"):  # which is the host's to give
         return False
     if trial.ending.code in _CANNOT_EXECUTE or _CODE_CANNOT_LOAD.search(last_error):
         return True
-    if _PYTHON_ERROR.match(last_error) and _LIBRARY_CANNOT_LOAD.search(last_error):
-        return True
+    if _PYTHON_ERROR.match(last_error):
+        if _LIBRARY_CANNOT_LOAD.search(last_error):
+            return True
+        if _IMPORT_OF_A_PACKAGE.search(traceback) and not _WANTS_SOMETHING.search(last_error):
+            return True
     return bool(re.search(rf"{re.escape(program)}['\"]?: ({_NOT_EXECUTED})", last_words, re.IGNORECASE))
 
 

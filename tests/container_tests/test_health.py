@@ -302,6 +302,18 @@ def test_a_package_on_the_path_is_examined_without_its_metadata_and_a_script_bes
     assert "train" not in imports_of(site)
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from ctypes.util import find_library\nraise Exception('Where is the Opus library?')",
+        "open('/usr/lib/python3/dist-packages/codec/deleted.json')",
+    ],
+)
+def test_a_package_that_has_lost_its_library_or_its_data_fails_whatever_it_says(site, code):
+    add_package(site, "codec", "1.0", code)
+    assert run_health(site)[0].startswith("FAILED: codec 1.0: `import codec` fails")
+
+
 def test_one_import_does_not_mend_or_break_another(site):
     add_package(site, "core", "1.0", "OLD = 1")
     add_package(site, "a_meddler", "1.0", "import core; core.NEW = core.OLD; del core.OLD")

@@ -9,6 +9,12 @@ from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes.entrypoint import NO_ENTRYPOINT, Trial, judge_default_command, needs_default_trial
 
 
+def importing(package, error):
+    own = f'  File "/app/a.py", line 1, in <module>\n    import {package}\n'
+    installed = f'  File "/usr/lib/python3/dist-packages/{package}/__init__.py", line 9, in <module>\n    start()\n'
+    return f"Traceback (most recent call last):\n{own}{installed}{error}"
+
+
 def judged(command, code, output, why="exited"):
     image = StoredImage("id", "digest", command=tuple(command.split()))
     trial = Trial(Exit(code, why, started=False, has_files=False, disk_full=False), output)
@@ -31,6 +37,10 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, "    type X = int\n         ^\nSyntaxError: invalid syntax"),
         ("python a.py", 1, "ImportError: cannot import name 'SAVE_STATE_WARNING' from 'torch.optim.lr_scheduler'"),
         ("python a.py", 1, "OSError: libgomp.so.1: cannot open shared object file: No such file or directory"),
+        ("python a.py", 1, "AttributeError: module 'numpy' has no attribute 'float'.\nIt was an alias."),
+        ("python a.py", 1, importing("pandas", "ValueError: numpy.dtype size changed")),
+        ("python a.py", 1, importing("opuslib", "Exception: Could not find Opus library. Make sure it is installed.")),
+        ("python a.py", 1, "UserWarning: old\n" + importing("a", "ModuleNotFoundError: No module named 'b'")),
         ("python a.py", 1, "OSError: PortAudio library not found"),
         ("sh start.sh", 2, "start.sh: 2: set: Illegal option -o pipefail"),
         ("bash start.sh", 2, "start.sh: line 2: set: pipefail\r: invalid option name"),
@@ -51,6 +61,8 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python app.py", 1, "ImportError: no apex\n\nDuring handling of that:\n\nKeyError: 'HF_TOKEN'"),
         ("serve", 2, "usage: serve --model MODEL"),
         ("serve", 2, "W dso_loader.cc] libnvinfer.so.7: cannot open shared object file\nusage: serve --model MODEL"),
+        ("python a.py", 1, importing("myapp", "RuntimeError: Set HF_TOKEN first")),
+        ("python a.py", 1, "WARNING:root:no apex\n" + importing("a", "ImportError: no apex") + "\nMount a model"),
         ("serve", 1, "pynvml.NVMLError: NVML Shared Library Not Found"),
         ("serve", 1, "serve: /models: No such file or directory"),
         ("serve", 127, "serve: error while loading shared libraries: libcuda.so.1: cannot open shared object file"),
