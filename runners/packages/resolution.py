@@ -20,6 +20,7 @@ from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.packages.metadata import Metadata
 from dlmatrix.runners.packages.requirement_lines import as_lines
 from dlmatrix.runners.packages.requirements import name_in, parsed
+from dlmatrix.runners.packages.stale_lock import require_current
 from dlmatrix.runners.packages.with_packages import WithPackage
 from dlmatrix.runners.store.sources import Sources
 from dlmatrix.runners.support.files import FileStore
@@ -56,7 +57,7 @@ class Resolution:
         if value == LOCKED:
             path = _lock_file(with_packages, root)
             locked = _locked(path)
-            _require_current(path, with_packages, root)
+            require_current(path, with_packages, root)
             return cls(locked=locked, lock_file=Sources.of([], {path: store.add(path)}, root, False))
         return _floors(as_lines(with_packages, root, results, store))
 
@@ -174,30 +175,6 @@ def _locked(path: Path) -> list[str]:
         return [str(Requirement(line)) for line in _pins_in(lock.get("package", lock.get("packages", [])))]
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise UsageError(f"Cannot read the packages in {path}: {explain(repr(error))} Lock again.") from None
-
-
-def _require_current(path: Path, with_packages: Sequence[WithPackage], root: Path) -> None:
-    """Refuses a lock file that lacks what the project requires, as `uv sync --locked` does."""
-    lock = Project(path.parent).toml(path.name)
-    versions: dict[str, list[str]] = {}
-    for package in lock.get("package", lock.get("packages", [])):
-        versions.setdefault(canonicalize_name(package["name"]), []).append(package.get("version", ""))
-    overridden = {canonicalize_name(one["name"]) for one in lock.get("manifest", {}).get("overrides", [])}
-    for requirement in _lockable(with_packages, root, with_optional=path.name == "uv.lock"):
-        name = canonicalize_name(requirement.name)
-        fits = [not one or requirement.specifier.contains(one, prereleases=True) for one in versions.get(name, [])]
-        if not (any(fits) or requirement.marker or name in overridden):
-            raise UsageError(f"{path} is out of date: it has nothing for the project's {requirement}. Lock again.")
-
-
-def _lockable(with_packages: Sequence[WithPackage], root: Path, with_optional: bool) -> Iterator[Requirement]:
-    """What the projects declare. Only uv's lock file is sure to have every extra and group."""
-    for package in with_packages:
-        if package.path and package.path.is_dir():
-            extras = re.findall(r"[\w.-]+", package.extras) if with_optional else []
-            yield from Metadata.of(Project(package.path)).with_extras(extras)
-        if package.group and with_optional:
-            yield from filter(None, map(parsed, Project(root).group(package.group)))
 
 
 def _pins_in(packages: Sequence[Mapping[str, Any]]) -> Iterator[str]:

@@ -231,6 +231,21 @@ def test_a_lock_file_that_lacks_what_the_project_requires_is_refused(tmp_path, r
         read(tmp_path, "locked")
 
 
+@pytest.mark.parametrize("requirements", [["dep", "docs"], ["dep[fast]"]])
+def test_a_lock_file_of_uvs_must_have_each_requirement_as_the_project_declares_it(tmp_path, wheelhouse, requirements):
+    releases(wheelhouse, "dep", "1.0")
+    releases(wheelhouse, "docs", "1.0")
+    folder, groups = tmp_path / "mylib", "\n[dependency-groups]\ndocs = ['docs']"
+    make_package(folder, "mylib", settings=f"dependencies = ['dep']{groups}")
+    locking = [find_uv_bin(), "lock", "--no-index", "--find-links", wheelhouse.folder, "--python", sys.executable]
+    subprocess.run(locking, cwd=folder, check=True)
+    assert "dep==1.0" in read(folder, "locked").locked
+
+    make_package(folder, "mylib", settings=f"dependencies = {requirements}{groups}")
+    with pytest.raises(UsageError, match="out of date"):
+        read(folder, "locked")
+
+
 def test_lowest_with_no_project_is_refused_before_anything_runs(project, wheelhouse):
     library(project, wheelhouse, [])
     ran = project.dlmatrix(LOWEST, env=wheelhouse.env)
