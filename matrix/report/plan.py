@@ -28,6 +28,8 @@ class PlanReport:
     tested: Callable[[Image], str | None]
     lifetime: Callable[[Allocation], Lifetime] | None  # None where hosts are not rented
     request: Callable[[Job], Request] | None = None  # on a cluster
+    manifest: Callable[[Job], str] | None = None  # what that cluster would be sent
+    is_verbose: bool = False
 
     @property
     def expected_usd(self) -> float:
@@ -73,7 +75,18 @@ class PlanReport:
             asked = Counter(str(self.request(job)) for allocation in self.plan.allocations for job in allocation.jobs)
             rows = [[str(jobs), request] for request, jobs in asked.items()]
             lines += ["", tabulate(rows, ["jobs", "each asks for"], disable_numparse=True)]
-        return "\n".join(lines)
+        return "\n".join([*lines, *self._manifests()])
+
+    def _manifests(self) -> Iterator[str]:
+        """One for each image and size of job. The others differ only in their names and their time limits."""
+        if not (self.is_verbose and self.request and self.manifest):
+            return
+        alike: dict[tuple[Image, Request], list[Job]] = {}
+        for job in self.plan.jobs:
+            alike.setdefault((job.image, self.request(job)), []).append(job)
+        for first, *others in alike.values():
+            more = f", and {len(others)} more of this size" if others else ""
+            yield f"\n---\n# {first.name}{more}\n{self.manifest(first)}"
 
     def _cost(self, allocation: Allocation) -> tuple[float, float]:
         if not self.lifetime:
@@ -116,13 +129,15 @@ class PlanReport:
         named: dict[str, object] = {"cell": job.cell.name, "check": job.check.name}
         if not self.request:
             return named
+        if self.is_verbose and self.manifest:
+            named["manifest"] = self.manifest(job)
         request = self.request(job)
         asked = {"nodes": request.nodes, "cores": request.cores, "memory_gib": request.memory_gib}
         return {**named, "request": {**asked, "accelerators": request.chips}}
 
     def _alternatives(self) -> Iterator[str]:
-        if len({allocation.image for allocation in self.plan.allocations}) > 1:
-            yield "\nPlan one image's cells, or use --format json, to see why other types were passed over."
+        if len({allocation.image for allocation in self.plan.allocations}) > 1 and not self.is_verbose:
+            yield "\nPlan one image's cells, or add --verbose, to see why other types were passed over."
             return
         for allocation in self.plan.allocations:
             chosen, *fallbacks = allocation.candidates

@@ -30,7 +30,8 @@ class PlannedRun(NamedTuple):
 
     def text(self, style: str) -> str:
         """The plan with its cost, as a table or as JSON."""
-        report, cap = self.runner.report(self.plan), self.context.settings.max_cost
+        report = replace(self.runner.report(self.plan), is_verbose=self.context.settings.verbose)
+        cap = self.context.settings.max_cost
         if style == "json":
             return report.json()
         lines = [f"{self.runner.plan_heading()} Nothing is launched.", "", report.table()]

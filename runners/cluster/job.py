@@ -8,6 +8,9 @@ from enum import Enum, auto
 
 from dlmatrix.matrix.planning.request import Request
 
+SCRATCH_GIB = 2
+INSTALL_SCRATCH_GIB = 10  # the most that GKE Autopilot gives an ordinary pod
+
 
 @dataclass(frozen=True)
 class JobDescription:
@@ -22,6 +25,9 @@ class JobDescription:
     arguments: Sequence[str] | None = None  # for the image's entrypoint. None bypasses that
     variables: Mapping[str, str] = field(default_factory=dict)  # for the entrypoint too
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    scratch_gib: int = SCRATCH_GIB  # on its node's disk
+    is_restricted: bool = False  # it gives up root and all privileges
+    user: tuple[int, int] | None = None  # with its group, where the image's own has to be given as numbers
 
 
 class Stage(Enum):
@@ -53,6 +59,9 @@ class JobState:
     out_of_memory: bool = False
     code: int | None = None  # if its main process has ended by itself
     output: str = ""  # the last of what that printed
+    # Refusals that another job could get past.
+    must_be_restricted: bool = False
+    unmet_cuda: str | None = None  # the version that the image demands of the node's driver
 
     @property
     def is_over(self) -> bool:

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.planning.cost import INSTALL_SECONDS, most_seconds
 from dlmatrix.matrix.planning.plan import Allocation, Job
-from dlmatrix.matrix.planning.request import Request, first_request, request_for
+from dlmatrix.matrix.planning.request import first_request, request_for
 from dlmatrix.matrix.results.result import CheckResult, HostResult, Status
-from dlmatrix.runners.cluster.job import JobDescription
+from dlmatrix.runners.cluster.job import INSTALL_SCRATCH_GIB, SCRATCH_GIB, JobDescription
 from dlmatrix.runners.cluster.names import job_name
 from dlmatrix.runners.cluster.node import READY_SECONDS, ReadyNode, wait_until_ready
 from dlmatrix.runners.cluster.node_host import NodeHost
@@ -42,9 +42,19 @@ from dlmatrix.runners.verdict.judge import failed_process
 _TRANSFER_SECONDS = 300  # to send a job its files, and to fetch its output
 
 
-def check_seconds(job: Job) -> int:
-    """The time that a check's job asks for."""
-    return most_seconds(job.check) + _TRANSFER_SECONDS
+def describe_first(name: str, jobs: Sequence[Job], settings: Settings) -> JobDescription:
+    """The job that looks inside the image of these jobs, and installs what they need on top of it."""
+    companions = {frozenset(job.check.companions) for job in jobs if job.check.companions}
+    seconds = _TRANSFER_SECONDS + (1 + len(companions)) * INSTALL_SECONDS
+    request = first_request(jobs, settings.extra_memory)
+    scratch_gib = INSTALL_SCRATCH_GIB if companions or settings.has_with_packages else SCRATCH_GIB
+    return JobDescription(name, f"looking inside {jobs[0].image}", request, seconds, scratch_gib=scratch_gib)
+
+
+def describe_check(name: str, job: Job, settings: Settings) -> JobDescription:
+    """The job for one attempt at a check."""
+    seconds = most_seconds(job.check) + _TRANSFER_SECONDS
+    return JobDescription(name, job.name, request_for(job, settings.extra_memory), seconds)
 
 
 class OpenNode(NamedTuple):
@@ -203,19 +213,13 @@ class ClusterLease(ABC):
         return result
 
     def _describe_first(self) -> JobDescription:
-        jobs = self._terms.allocation.jobs
-        installs = 1 + len({frozenset(job.check.companions) for job in jobs if job.check.companions})
-        request = first_request(jobs, self._settings.extra_memory)
-        return self._describe(
-            f"looking inside {jobs[0].image}", request, _TRANSFER_SECONDS + installs * INSTALL_SECONDS
-        )
+        return describe_first(self._new_name(), self._terms.allocation.jobs, self._settings)
 
     def _describe_check(self, job: Job) -> JobDescription:
-        return self._describe(job.name, request_for(job, self._settings.extra_memory), check_seconds(job))
+        return describe_check(self._new_name(), job, self._settings)
 
-    def _describe(self, title: str, request: Request, seconds: int) -> JobDescription:
-        name = job_name(self._terms.run_id, self._terms.id, next(self._numbers))
-        return JobDescription(name, title, request, seconds)
+    def _new_name(self) -> str:
+        return job_name(self._terms.run_id, self._terms.id, next(self._numbers))
 
     @contextmanager
     def _running(self, job: JobDescription, cancel: CancelToken) -> Iterator[list[NodeHost]]:

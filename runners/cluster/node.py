@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -45,12 +46,13 @@ class NodeWorkspace(Workspace):
         self.files = files or f"{node.folder}/files"
 
 
-def main_script(folder: str, heartbeat: str, request: Request) -> str:
+def main_script(folder: str, heartbeat: str, request: Request, first_lines: Sequence[str] = ()) -> str:
     """The text of a job's main process. `folder` is a word for the shell, and may hold variables."""
     lines = [
         "#!/bin/sh",
         f"dlmatrix_folder={folder} dlmatrix_heartbeat={shlex.quote(heartbeat)} dlmatrix_patience={SILENCE_SECONDS}",
         *(f'export {name}="${{{name}:-{request.cores}}}"' for name in WORKER_COUNTS),
+        *first_lines,
         # Every poll of a Kubernetes run fetches this text once for each pod.
         *(line.strip() for line in _MAIN.splitlines() if line and not line.lstrip().startswith("#")),
     ]
@@ -63,6 +65,7 @@ def wait_until_ready(host: NodeHost, folder: str, request: Request, seconds: int
         tries={5 * seconds}
         until [ -f {folder}/ready ]; do
             [ $((tries -= 1)) -gt 0 ] || exit {_NOT_READY}
+            echo >&2  # a container runtime or a load balancer may close a stream that is silent
             sleep 0.2
         done
         {INVENTORY}

@@ -30,8 +30,8 @@ class Timing:
     reminder: float = 300
 
 
-class JobEnded(NoVerdict):
-    """A job ended before it ran."""
+class NotStarted(NoVerdict):
+    """A job ended before it ran, or was given up as it never would."""
 
     def __init__(self, message: str, state: JobState) -> None:
         super().__init__(message)
@@ -168,9 +168,9 @@ class JobQueue:
                 return state
             if state.is_over:
                 state = self.scheduler.explain_end(entry.job.name, state)
-                raise JobEnded(f"{self.scheduler.name} ended the job before its check began: {state.reason}", state)
+                raise NotStarted(f"{self.scheduler.name} ended the job before its check began: {state.reason}", state)
             if hopeless_since is not None and self._now() - hopeless_since >= (state.patience or 0):
-                raise NoVerdict(f"{self.scheduler.name} cannot start the job: {state.reason}")
+                raise NotStarted(f"{self.scheduler.name} cannot start the job: {state.reason}", state)
             if state.stage is Stage.QUEUED and self._now() - began > self._timing.queue_timeout:
                 raise self._waited_too_long(state.reason)
 

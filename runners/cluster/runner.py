@@ -9,17 +9,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.model.matrix import Matrix
-from dlmatrix.matrix.planning.plan import Allocation, Plan, PlanOptions, make_plan
-from dlmatrix.matrix.planning.request import request_for
+from dlmatrix.matrix.planning.plan import Allocation, Job, Plan, PlanOptions, make_plan
+from dlmatrix.matrix.planning.request import Request, request_for
 from dlmatrix.matrix.report.plan import PlanReport
 from dlmatrix.runners.cluster import owners
 from dlmatrix.runners.cluster.cleanup import clean_cluster
-from dlmatrix.runners.cluster.lease import ClusterLease, LeaseTerms
-from dlmatrix.runners.cluster.names import new_lease_id
+from dlmatrix.runners.cluster.job import JobDescription
+from dlmatrix.runners.cluster.lease import ClusterLease, LeaseTerms, describe_check, describe_first
+from dlmatrix.runners.cluster.names import job_name, new_lease_id
 from dlmatrix.runners.cluster.queue import JobQueue, Timing
 from dlmatrix.runners.cluster.scheduler import Scheduler
 from dlmatrix.runners.config.context import Context
@@ -29,6 +31,13 @@ from dlmatrix.runners.store.lease_log import LeaseLog
 from dlmatrix.runners.support.errors import NoVerdict
 
 _OPEN_FILES = 8192  # following one check takes several pipes, and hundreds may run at once
+
+
+class KindOfJob(NamedTuple):
+    """A job that `doctor` asks about, and whether it is a problem if the job cannot run."""
+
+    job: JobDescription
+    is_required: bool
 
 
 class ClusterRunner(Runner):
@@ -48,6 +57,14 @@ class ClusterRunner(Runner):
     @abstractmethod
     def _uri_of(self, image: Image) -> str | None:
         """None where the image's wheels are run. Raises NoVerdict if this cluster can run neither."""
+
+    @abstractmethod
+    def _check_image(self, uri: str) -> str:
+        """What `doctor` says of an image."""
+
+    @abstractmethod
+    def _manifest(self, job: Job) -> str:
+        """What the cluster would be sent for the job, as far as that is known without contacting anything."""
 
     @contextmanager
     def lease(self, allocation: Allocation, lease_log: LeaseLog) -> Iterator[ClusterLease]:
@@ -79,20 +96,54 @@ class ClusterRunner(Runner):
             return [str(problem)]
 
     def estimate(self, plan: Plan) -> PlanReport:
-        return replace(super().estimate(plan), request=partial(request_for, extra_gib=self._settings.extra_memory))
+        request = partial(request_for, extra_gib=self._settings.extra_memory)
+        return replace(super().estimate(plan), request=request, manifest=self._manifest)
 
     def _clean(self, scheduler: Scheduler) -> list[str]:
         return clean_cluster(scheduler, self._settings, self._context.progress.say, self._context.cancel)
 
+    def _images_to_check(self, plan: Plan, every_cell: bool) -> dict[Image, bool]:
+        """Those that the user has chosen, which are required. Failing any, a built-in one stands for the rest."""
+        images = [allocation.image for allocation in plan.allocations]
+        chosen = [image for image in images if every_cell or self._settings.image or not image.is_built_in]
+        by_name = {self._describe(image): image for image in chosen or images[:1]}
+        return dict.fromkeys(by_name.values(), bool(chosen))
+
     def _image_checks(self, plan: Plan, every_cell: bool) -> Iterator[DoctorCheck]:
         def look_up(image: Image) -> str:
-            if not (uri := self._uri_of(image)):
-                return "runs on wheels"
-            return self._resolver.published_digest(uri) or f"this machine cannot ask its registry about {uri}"
+            uri = self._uri_of(image)
+            return self._check_image(uri) if uri else "runs on wheels"
 
-        images = list(dict.fromkeys(allocation.image for allocation in plan.allocations))
-        for image in images if every_cell else images[:1]:
-            yield DoctorCheck(str(image), partial(look_up, image), required=every_cell)
+        for image, is_required in self._images_to_check(plan, every_cell).items():
+            yield DoctorCheck(self._settings.image or str(image), partial(look_up, image), is_required)
+
+    def _kinds_of_job(self, plan: Plan, every_cell: bool) -> list[KindOfJob]:
+        """The longest job of each size, for the cells that the user has chosen.
+
+        Failing any, the smallest on a CPU and on a GPU stand for the built-in cells, and only the first is required.
+        """
+        chosen = [one for one in plan.allocations if every_cell or not one.image.is_built_in]
+        longest: dict[Request, JobDescription] = {}
+        for allocation in chosen or plan.allocations:
+            jobs = [describe_first(self._example_name, allocation.jobs, self._settings)]
+            jobs += [describe_check(self._example_name, job, self._settings) for job in allocation.jobs]
+            for job in jobs:
+                size = replace(job.request, exclusive=False, arch=job.request.arch if chosen else None)
+                if size not in longest or longest[size].seconds < job.seconds:
+                    longest[size] = replace(job, request=size, image=self.asked_for(allocation.image).image or "")
+        if chosen:
+            return [KindOfJob(job, True) for job in longest.values()]
+        kinds: list[KindOfJob] = []
+        for processor in ("cpu", "gpu"):
+            if sizes := [size for size in longest if size.processor == processor]:
+                smallest = min(sizes, key=lambda size: (size.nodes, size.chips, size.cores, size.memory_gib))
+                kinds.append(KindOfJob(longest[smallest], not kinds))
+        return kinds
+
+    @property
+    def _example_name(self) -> str:
+        """For a job that is only shown, or tried in a dry run."""
+        return job_name(self._context.command.run_id, "0" * 10, 1)
 
     def _new_queue(self) -> JobQueue:
         allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -19,6 +19,7 @@ from dlmatrix.matrix.analysis.baseline import Baseline
 from dlmatrix.matrix.errors import did_you_mean
 from dlmatrix.matrix.model.axis import read_model
 from dlmatrix.matrix.model.image import IMAGE_URI
+from dlmatrix.runners.config.pod_template import PodTemplate, read_pod_template
 
 _MOST_BASELINE_MIB = 64
 
@@ -199,6 +200,11 @@ def read_baseline(file: Path) -> Baseline:
         return Baseline.parse(file.read_bytes())
     except OSError as error:
         raise ValueError(f"It cannot be read: {error.strerror}.") from None
+
+
+@RelativeTo
+def pod_template(text: str, folder: Path) -> PodTemplate:
+    return read_pod_template(_absolute(text, folder))
 
 
 @RelativeTo

@@ -15,6 +15,7 @@ from dlmatrix.matrix.model.launcher import Capabilities
 from dlmatrix.matrix.planning.plan import PlanOptions
 from dlmatrix.runners.config import parsers
 from dlmatrix.runners.config.parsers import Parser, Toleration
+from dlmatrix.runners.config.pod_template import PodTemplate
 from dlmatrix.runners.config.runner_table import RUNNERS
 
 # Which commands an option is for. A cell's own session is `run`, and `ci` hands the options of `run` on to its jobs.
@@ -147,6 +148,8 @@ class OutputSettings:
 
     format: str | None = _option(None, "NAME", str.lower, _PRINTING, "How to print the answer.")
     output: Path | None = _option(None, "FILE", parsers.path, _PRINTING, "Write the answer to this file.")
+    verbose: bool = _switch(["plan"],
+        "Also show what a cluster would be sent for each size of job, and why instance types were passed over.")
 
 
 @_group("Images")
@@ -364,7 +367,7 @@ class SshSettings:
 class ClusterSettings:
     """What Kubernetes and Slurm share."""
 
-    queue_timeout: int = _option(240, "MINUTES", parsers.whole(1, 10080), _RUNNING,
+    queue_timeout: int = _option(240, "MINUTES", parsers.whole(1, 10080), _PLANNING,
         "How long a job may wait in a cluster's queue.")
     extra_memory: int = _option(1, "GIB", parsers.whole(0, 4096), _PLANNING,
         "What a job on a cluster asks for on top of its check's memory_gib.")
@@ -379,16 +382,18 @@ class KubernetesSettings(ClusterSettings):
         "Use this context of kubectl's, not its current one.")
     namespace: str | None = _option(None, "NAME", parsers.kubernetes_name, [*_LAUNCHING, "cleanup"],
         "By default, the context's.")
-    node_selector: tuple[tuple[str, str], ...] = _option((), "KEY=VALUE", parsers.label, _LAUNCHING,
+    node_selector: tuple[tuple[str, str], ...] = _option((), "KEY=VALUE", parsers.label, _PLANNING,
         "Run only on nodes with this label.")
-    toleration: tuple[Toleration, ...] = _option((), "KEY[=VALUE][:EFFECT]", parsers.toleration, _LAUNCHING,
+    toleration: tuple[Toleration, ...] = _option((), "KEY[=VALUE][:EFFECT]", parsers.toleration, _PLANNING,
         "Also run on nodes with this taint.")
-    service_account: str | None = _option(None, "NAME", parsers.kubernetes_name, _LAUNCHING,
+    service_account: str | None = _option(None, "NAME", parsers.kubernetes_name, _PLANNING,
         "Run pods as this service account.")
-    pull_secret: tuple[str, ...] = _option((), "NAME", parsers.kubernetes_name, _LAUNCHING,
+    pull_secret: tuple[str, ...] = _option((), "NAME", parsers.kubernetes_name, _PLANNING,
         "Pull images with this Secret.")
-    queue_label: tuple[tuple[str, str], ...] = _option((), "[KEY=]VALUE", parsers.queue_label, _LAUNCHING,
+    queue_label: tuple[tuple[str, str], ...] = _option((), "[KEY=]VALUE", parsers.queue_label, _PLANNING,
         "Label each Job and pod with this. Without a key, it is the name of a Kueue queue.")
+    pod_template: PodTemplate = _option(PodTemplate(), "FILE", parsers.pod_template, _PLANNING,
+        "Merge this part of a pod's specification, in YAML or JSON, into every pod.")
 
 
 @_group("Slurm", "slurm")
@@ -396,13 +401,13 @@ class KubernetesSettings(ClusterSettings):
 class SlurmSettings(ClusterSettings, SshSettings):
     """What sbatch is told."""
 
-    partition: str | None = _option(None, "NAME", parsers.matching(r"[\w.+,-]+", "gpu"), _LAUNCHING,
+    partition: str | None = _option(None, "NAME", parsers.matching(r"[\w.+,-]+", "gpu"), _PLANNING,
         "The Slurm partition, or several with commas. By default, the cluster's.")
-    account: str | None = _option(None, "NAME", parsers.matching(r"[\w.+@:/-]+", "my-project"), _LAUNCHING,
+    account: str | None = _option(None, "NAME", parsers.matching(r"[\w.+@:/-]+", "my-project"), _PLANNING,
         "The Slurm account to charge.")
-    gpu_type: tuple[tuple[str, str], ...] = _option((), "[MODEL:]TYPE", parsers.gpu_type, _LAUNCHING,
+    gpu_type: tuple[tuple[str, str], ...] = _option((), "[MODEL:]TYPE", parsers.gpu_type, _PLANNING,
         "What Slurm calls the GPUs to use: for every GPU job, or for those on that model.")
-    sbatch_args: tuple[str, ...] | None = _option(None, "ARGUMENTS", parsers.sbatch_arguments, _LAUNCHING,
+    sbatch_args: tuple[str, ...] | None = _option(None, "ARGUMENTS", parsers.sbatch_arguments, _PLANNING,
         "Give sbatch these too, in one quoted string.")
     shared_folder: str | None = _option(None, "DIR", parsers.matching(r"/[^:,\n]*", "/scratch/me"),
         [*_LAUNCHING, "cleanup"],

@@ -34,9 +34,13 @@ class Lease(Protocol):
         """Gives each of the allocation's jobs its result."""
 
 
+class NotChecked(Exception):
+    """`doctor` cannot tell whether something is in order. The message says why."""
+
+
 @dataclass(frozen=True)
 class DoctorCheck:
-    """One thing that `doctor` looks at. `run` says what it found, or raises NoVerdict with the remedy."""
+    """One thing that `doctor` looks at. `run` says what it found, or raises NotChecked, or NoVerdict with a remedy."""
 
     subject: str
     run: Callable[[], str]

@@ -28,6 +28,14 @@ class AlreadyExists(NoVerdict):
     """An earlier request, whose answer was lost, has made the object."""
 
 
+class NotAllowed(NoVerdict):
+    """The user's role lacks a right."""
+
+
+class NotFound(NoVerdict):
+    """There is no such object."""
+
+
 @dataclass(frozen=True)
 class Kubectl:
     """One context and namespace. They hold for the whole run, even if the user switches to another meanwhile."""
@@ -61,7 +69,10 @@ class Kubectl:
         return ["env", *_SMALL_HEAP, "kubectl", *chosen, *arguments]
 
     def run(self, *arguments: str, stdin: str = "") -> str:
-        """Gives what it printed. Raises Unreachable, QueueFull, AlreadyExists or, for any other refusal, NoVerdict."""
+        """Gives what it printed. Raises Unreachable, QueueFull, one of the errors above, or else NoVerdict."""
+        return self._call(*arguments, stdin=stdin).stdout
+
+    def _call(self, *arguments: str, stdin: str) -> subprocess.CompletedProcess[str]:
         try:
             # In its own session, so that Ctrl-C does not cut a request short.
             done = subprocess.run(
@@ -78,17 +89,22 @@ class Kubectl:
             raise Unreachable(f"`kubectl {arguments[0]}` got no answer within {_REQUEST_SECONDS} s.") from None
         if done.returncode:
             raise _problem(arguments[0], done.stderr)
-        return done.stdout
+        return done
 
     def get(self, kind: str, *flags: str) -> list[Object]:
         """Objects of one kind, in one request."""
         return list(json.loads(self.run("get", kind, *flags, "--chunk-size=0", "--output=json"))["items"])
 
-    def create(self, manifest: Object) -> str:
-        """Gives the new object's uid."""
-        # The server validates too. To do it here, kubectl would first fetch the server's whole schema.
-        flags = ["--filename=-", "--validate=false", "--output=jsonpath={.metadata.uid}"]
+    def create(self, manifest: Object, *, is_strict: bool = False) -> str:
+        """Gives the new object's uid. Unless `is_strict`, the server drops a field that it does not know."""
+        # To be strict, kubectl first fetches the server's schema.
+        flags = ["--filename=-", f"--validate={str(is_strict).lower()}", "--output=jsonpath={.metadata.uid}"]
         return self.run("create", *flags, stdin=json.dumps(manifest))
+
+    def try_out(self, manifest: Object) -> list[str]:
+        """A strict dry run of `create`, on the server. Gives its warnings."""
+        done = self._call("create", "--filename=-", "--dry-run=server", "--validate=true", stdin=json.dumps(manifest))
+        return re.findall(r"^Warning: (.+)", done.stderr, re.MULTILINE)
 
 
 def _problem(verb: str, said: str) -> NoVerdict:
@@ -99,7 +115,11 @@ def _problem(verb: str, said: str) -> NoVerdict:
     if "exceeded quota" in said:
         return QueueFull(message)
     if "(Forbidden)" in said and " cannot " in said:
-        return NoVerdict(f"{message} Ask for the role in dlmatrix's guide to Kubernetes, or check --namespace.")
+        return NotAllowed(f"{message} Ask for the role in dlmatrix's guide to Kubernetes, or check --namespace.")
+    if "(NotFound)" in said:
+        return NotFound(message)
+    if "cannot be handled as a" in said:
+        return NoVerdict(f"{message} Correct that field in --pod-template.")
     if _NO_ANSWER.search(said):
         return Unreachable(message)
     return NoVerdict(message)

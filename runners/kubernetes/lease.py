@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import posixpath
 import shlex
 import tempfile
@@ -18,18 +19,20 @@ from dlmatrix.matrix.planning.plan import Job
 from dlmatrix.matrix.results.result import ImageContents
 from dlmatrix.runners.cluster.job import JobDescription, JobState
 from dlmatrix.runners.cluster.lease import ClusterLease, JobInputs, LeaseTerms, OpenNode
-from dlmatrix.runners.cluster.node import NodeWorkspace, NotReady, ReadyNode
+from dlmatrix.runners.cluster.node import READY_SECONDS, NodeWorkspace, NotReady, ReadyNode
 from dlmatrix.runners.cluster.node_host import NodeHost
-from dlmatrix.runners.cluster.queue import JobEnded
+from dlmatrix.runners.cluster.queue import NotStarted
 from dlmatrix.runners.hosts.base import Disconnected, explain
 from dlmatrix.runners.hosts.detached import Exit
 from dlmatrix.runners.hosts.workspace import Files
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.images.resolver import ImageResolver
-from dlmatrix.runners.kubernetes.manifests import MAIN_SCRIPT
+from dlmatrix.runners.kubernetes import pod_security
+from dlmatrix.runners.kubernetes.manifests import DRIVER_LIBRARIES, MAIN_SCRIPT
 from dlmatrix.runners.kubernetes.pod import Pod
 from dlmatrix.runners.kubernetes.scheduler import Kubernetes
 from dlmatrix.runners.kubernetes.tools import provide_tools
+from dlmatrix.runners.runtimes import cuda_demand
 from dlmatrix.runners.runtimes.base import Runtime
 from dlmatrix.runners.runtimes.entrypoint import (
     NO_ENTRYPOINT,
@@ -42,11 +45,13 @@ from dlmatrix.runners.runtimes.entrypoint import (
     name_of,
     needs_default_trial,
     none_starts_through_it,
+    reports_on_entrypoint,
 )
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict
 
 _NAME_SECONDS = 90  # a resolver may remember for half a minute that a name did not exist
+_WAIVER = {"NVIDIA_DISABLE_REQUIRE": "true"}
 
 
 class KubernetesLease(ClusterLease):
@@ -54,6 +59,8 @@ class KubernetesLease(ClusterLease):
 
     def __init__(self, terms: LeaseTerms, uri: str, resolver: ImageResolver) -> None:
         super().__init__(terms)
+        assert isinstance(terms.queue.scheduler, Kubernetes)
+        self._kubernetes = terms.queue.scheduler
         self._uri = uri
         self._digest = resolver.published_digest(uri) or ""
         described = resolver.described(self._pinned_uri)
@@ -63,6 +70,8 @@ class KubernetesLease(ClusterLease):
         self._entrypoint = NO_ENTRYPOINT
         self._scratch = tempfile.TemporaryDirectory(prefix="dlmatrix-installed-")
         self._archives: dict[str, Path] = {}  # by the folder that each holds
+        self._user: tuple[int, int] | None = None  # the numbers of the image's USER, where a name will not do
+        self._waived_cuda: str | None = None  # the version that the image demands, once a node has refused it
 
     @contextmanager
     def first_node(self, files: Files, cancel: CancelToken) -> Iterator[OpenNode]:
@@ -75,6 +84,8 @@ class KubernetesLease(ClusterLease):
                     "run on different contents. Push it to a registry, or name it as IMAGE@sha256:DIGEST."
                 )
             self._arch = node.machine.hardware.arch
+            for warning in self._differences_from_docker(node, cancel):
+                self._log.warn(warning)
             workspace = self._fill(node, files, (), cancel)
             image = self._image._replace(digest=self._digest, arch=self._arch)
             if platform_of(self._image.arch) != platform_of(self._arch):  # the registry described another platform's
@@ -97,11 +108,18 @@ class KubernetesLease(ClusterLease):
                 f"Its server is the entrypoint of {self._uri}, which this machine could not read from the registry. "
                 "Log in to that registry here, with `docker login`."
             )
+        if self._entrypoint.is_broken and reports_on_entrypoint(job.check) and self._is_confined:
+            raise NoVerdict(
+                f"{self._entrypoint.note} The pod lacked the image's own user or its privileges, which may be the "
+                "cause. Run this check in a namespace that allows them, or under Docker."
+            )
         if job.check.runs_alone:
             self._log.warn(f"{job.check.name} had its node free of other checks, but not of other people's pods.")
         is_wrapped = self._entrypoint.wraps_checks and not (job.check.server or job.check.reads_layers)
         description = self._with_image(self._describe_check(job), self._main_arguments if is_wrapped else None)
         description = replace(description, variables=job.check.variables if is_wrapped else {}, secrets=inputs.secrets)
+        installed_bytes = sum(self._archives[folder].stat().st_size for folder in inputs.installed)
+        description = replace(description, scratch_gib=description.scratch_gib + math.ceil(installed_bytes / 2**30))
 
         def prepare(host: NodeHost) -> OpenNode:
             node = self._ready(host, description, cancel)
@@ -119,6 +137,75 @@ class KubernetesLease(ClusterLease):
 
     def close(self) -> None:
         self._scratch.cleanup()
+
+    @contextmanager
+    def _running(self, job: JobDescription, cancel: CancelToken) -> Iterator[list[NodeHost]]:
+        """Submits the job anew where the cluster has refused it for something that it can do without."""
+        with ExitStack() as stack:
+            while True:
+                attempt = self._adapted(job, cancel)
+                try:
+                    hosts = stack.enter_context(super()._running(attempt, cancel))
+                    break
+                except NotStarted as refusal:
+                    if refusal.state.must_be_restricted and not attempt.is_restricted:
+                        self._kubernetes.is_restricted = True
+                    elif refusal.state.unmet_cuda and not _WAIVER.items() <= attempt.variables.items():
+                        self._waived_cuda = refusal.state.unmet_cuda
+                    else:
+                        raise
+                job = replace(job, name=self._new_name())
+            yield hosts
+
+    def _adapted(self, job: JobDescription, cancel: CancelToken) -> JobDescription:
+        """The job, with what earlier refusals have taught."""
+        if self._waived_cuda:
+            job = replace(job, variables={**job.variables, **_WAIVER})
+        if not self._kubernetes.is_restricted:
+            return job
+        return replace(job, is_restricted=True, user=job.user or self._own_user(cancel))
+
+    def _own_user(self, cancel: CancelToken) -> tuple[int, int] | None:
+        """Raises NoVerdict for root. The number behind a name is looked up in a pod of its own, once."""
+        user = self._image.contents.user
+        if user is None or self._settings.pod_template.user is not None:
+            return None
+        pod_security.require_other_than_root(self._uri, user)
+        if pod_security.is_named(user) and not self._user:
+            job = replace(self._with_image(self._describe_first(), None), user=pod_security.NOBODY)
+            with self._running(job, cancel) as [host]:
+                self._user = pod_security.numbers_of(self._uri, user, host, cancel)
+        return self._user
+
+    def _ready(
+        self, host: NodeHost, job: JobDescription, cancel: CancelToken, seconds: int = READY_SECONDS
+    ) -> ReadyNode:
+        node = super()._ready(host, job, cancel, seconds)
+        if self._waived_cuda and job.request.chips:  # asked of every node, as their drivers may differ
+            demand = [f"NVIDIA_REQUIRE_CUDA=cuda>={self._waived_cuda}"]
+            banner = host.run("nvidia-smi", cancel=cancel).output
+            waived = f"A node refused the CUDA that {self._uri} demands, so its pods had NVIDIA_DISABLE_REQUIRE=true."
+            self._log.warn(cuda_demand.waiver_warning(self._uri, demand, host.name, banner) or waived)
+        return node
+
+    @property
+    def _is_confined(self) -> bool:
+        return self._kubernetes.is_restricted or self._settings.pod_template.user is not None
+
+    def _differences_from_docker(self, first: ReadyNode, cancel: CancelToken) -> Iterator[str]:
+        if self._kubernetes.is_restricted:
+            yield pod_security.WARNING
+        user = self._settings.pod_template.user
+        if user is not None and str(user) != (self._image.contents.user or "0").partition(":")[0]:
+            yield f"The image ran as user {user}, from --pod-template. As its own user it may go otherwise."
+        paths = [variable for variable in self._image.variables if variable.startswith("LD_LIBRARY_PATH=")]
+        if not (first.machine.devices and self._is_described) or DRIVER_LIBRARIES in "".join(paths):
+            return
+        if not first.host.run(f"test -e {DRIVER_LIBRARIES}/libcuda.so.1", cancel=cancel).code:
+            yield (
+                f"This cluster mounts the driver in {DRIVER_LIBRARIES}, which {self._uri} does not have on its "
+                "LD_LIBRARY_PATH. Checks ran with it added. Your own pods need that too."
+            )
 
     @property
     def _pinned_uri(self) -> str:
@@ -175,7 +262,7 @@ class KubernetesLease(ClusterLease):
                 node = self._ready(host, job, cancel, TRIAL_SECONDS)
             except NotReady:
                 return Trial(Exit(0, "timeout", started=False, has_files=False, disk_full=False), "")
-            except JobEnded as ended:
+            except NotStarted as ended:
                 return _ended_trial(ended.state, ended)
             except HostLost as loss:
                 return _ended_trial(host.end, loss)
@@ -200,8 +287,7 @@ class KubernetesLease(ClusterLease):
     @contextmanager
     def _turn(self, job: JobDescription, cancel: CancelToken) -> Iterator[None]:
         """Lets one job of several nodes wait at a time."""
-        scheduler = self._queue.scheduler
-        assert isinstance(scheduler, Kubernetes)
+        scheduler = self._kubernetes
         with ExitStack() as stack:
             if job.request.nodes > 1:
                 while not scheduler.turn_for_several_nodes.acquire(timeout=0.5):
@@ -234,6 +320,7 @@ def _wait_for_names(host: NodeHost, names: Sequence[str], cancel: CancelToken) -
         for name in {shlex.join(names)}; do
             until getent hosts "$name"; do
                 [ "$(date +%s)" -lt $end ] || exit 1
+                echo >&2  # so that the stream is not closed as idle
                 sleep 1
             done
         done

@@ -2,43 +2,37 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.model.matrix import CellSpec
-from dlmatrix.matrix.planning.plan import Plan
-from dlmatrix.matrix.planning.request import Request
-from dlmatrix.runners.cluster.job import JobDescription
-from dlmatrix.runners.cluster.lease import LeaseTerms
-from dlmatrix.runners.cluster.names import job_name, new_lease_id
+from dlmatrix.matrix.planning.plan import Job, Plan
+from dlmatrix.runners.cluster.lease import LeaseTerms, describe_check
 from dlmatrix.runners.cluster.runner import ClusterRunner
 from dlmatrix.runners.config.command_line import Flags
-from dlmatrix.runners.executor.runner import DoctorCheck
+from dlmatrix.runners.config.context import Context
+from dlmatrix.runners.executor.runner import DoctorCheck, NotChecked
 from dlmatrix.runners.images.names import required_uri
+from dlmatrix.runners.kubernetes.doctor import Doctor
 from dlmatrix.runners.kubernetes.kubectl import Kubectl
 from dlmatrix.runners.kubernetes.lease import KubernetesLease
 from dlmatrix.runners.kubernetes.manifests import MANAGED_BY, job_manifest
+from dlmatrix.runners.kubernetes.printing import as_yaml, likely_secrets
 from dlmatrix.runners.kubernetes.scheduler import Kubernetes
 from dlmatrix.runners.support.errors import NoVerdict
-
-# The least role: verbs by resource. The guide has it as a manifest.
-RIGHTS = {
-    "jobs.batch": ("create", "get", "list", "delete"),
-    "pods": ("get", "list"),
-    "pods/exec": ("create", "get"),
-    "events": ("list",),
-    "secrets": ("create",),
-    "services": ("create",),
-}
 
 
 class KubernetesRunner(ClusterRunner):
     """Makes a Job of each attempt at a check."""
 
     name = "kubernetes"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        for secret in likely_secrets(context.settings.pod_template):
+            context.redactor.add(secret)
 
     def plan(self, specs: Sequence[CellSpec]) -> Plan:
         plan = super().plan(specs)
@@ -59,10 +53,13 @@ class KubernetesRunner(ClusterRunner):
 
     def doctor_checks(self, plan: Plan, every_cell: bool) -> Iterator[DoctorCheck]:
         yield DoctorCheck("cluster", lambda: f"{self._connect().place} answers", vital=True)
-        kubectl = Kubectl.configured(self._settings)
-        yield DoctorCheck("rights", partial(_check_rights, kubectl))
-        yield DoctorCheck("a Job", partial(self._try_a_job, kubectl))
+        doctor = Doctor(Kubectl.configured(self._settings), self._context.command.run_id, self._settings, self._user_of)
         yield from self._image_checks(plan, every_cell)
+        with_images = [one for one in plan.allocations if not self.builds_wheels(one.image)]
+        plan = replace(plan, allocations=tuple(with_images))
+        yield from doctor.checks(self._kinds_of_job(plan, every_cell))
+        for image, is_required in self._images_to_check(plan, every_cell).items():
+            yield from doctor.user_checks(self._uri_of(image), is_required)
 
     def _connect(self) -> Kubernetes:
         kubectl = Kubectl.configured(self._settings)
@@ -80,29 +77,22 @@ class KubernetesRunner(ClusterRunner):
             raise NoVerdict(_no_image(image))
         return required_uri(image, self._settings)
 
-    def _try_a_job(self, kubectl: Kubectl) -> str:
-        name = job_name(self._context.command.run_id, new_lease_id(), 1)
-        job = JobDescription(name, "doctor", Request(1, 1, 1), 60, image="example.invalid/image")
-        manifest = json.dumps(job_manifest(job, self._context.command.run_id, self._settings))
-        # Pod Security only warns of a Job, and then refuses its pods.
-        kubectl.run("create", "--filename=-", "--dry-run=server", "--warnings-as-errors", stdin=manifest)
-        return "the cluster would accept one"
+    def _check_image(self, uri: str) -> str:
+        if not (digest := self._resolver.published_digest(uri)):
+            raise NotChecked(f"this machine cannot ask the registry about {uri}. The nodes may still pull it.")
+        return digest
+
+    def _user_of(self, uri: str) -> str | None:
+        image = self._resolver.described(uri)
+        return image.contents.user if image else None
+
+    def _manifest(self, job: Job) -> str:
+        if self.builds_wheels(job.image):
+            return f"# {_no_image(job.image)}"
+        description = replace(describe_check(self._example_name, job, self._settings), image=self._uri_of(job.image))
+        manifest = job_manifest(description, self._context.command.run_id, self._settings)
+        return as_yaml(manifest, likely_secrets(self._settings.pod_template))
 
 
 def _no_image(image: Image) -> str:
     return f"{image} has only wheels, and Kubernetes runs images. Give it a uri, or use --image."
-
-
-def _check_rights(kubectl: Kubectl) -> str:
-    def lacks(verb: str, resource: str) -> bool:
-        kind, _, part = resource.partition("/")
-        try:
-            kubectl.run("auth", "can-i", verb, kind, f"--subresource={part}")
-        except NoVerdict:
-            return True
-        return False
-
-    missing = [f"{verb} {resource}" for resource, verbs in RIGHTS.items() for verb in verbs if lacks(verb, resource)]
-    if missing:
-        raise NoVerdict(f"You may not {', '.join(missing)}. Ask for the role in dlmatrix's guide to Kubernetes.")
-    return "you have all that a run needs"

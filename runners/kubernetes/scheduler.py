@@ -11,16 +11,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dlmatrix.runners.cluster.job import JobDescription, JobState, Node, Stage
 from dlmatrix.runners.cluster.names import origin_of, run_key
 from dlmatrix.runners.cluster.scheduler import FoundJob, Scheduler
+from dlmatrix.runners.config.pod_template import CONTAINER
 from dlmatrix.runners.config.settings import KubernetesSettings
 from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.kubernetes import manifests, states
 from dlmatrix.runners.kubernetes.kubectl import AlreadyExists, Kubectl, Object
-from dlmatrix.runners.kubernetes.manifests import CONTAINER, JOB_LABEL, NODE_FOLDER
+from dlmatrix.runners.kubernetes.manifests import FIND_DRIVER, JOB_LABEL, NODE_FOLDER
 from dlmatrix.runners.kubernetes.tools import TOOLS_FOLDER
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import NoVerdict
@@ -39,19 +40,24 @@ class _Details:
     jobs_read_at: float = -math.inf
     jobs: Mapping[str, Object] = field(default_factory=dict)
     events: states.Events = field(default_factory=dict)
+    has_autoscaler: bool = False  # one has spoken of some pod in the namespace, of this run or another
 
 
 class Kubernetes(Scheduler):
     """One namespace, with the Jobs of one run."""
 
     name = "Kubernetes"
-    hardware_advice = "Check the node's device plugin and its labels, or choose nodes with --node-selector."
+    hardware_advice = (
+        "If the pod sees no GPU, as on k3s, it may need `runtimeClassName: nvidia` in --pod-template. "
+        "Otherwise check the node's device plugin and its labels, or choose nodes with --node-selector."
+    )
 
     def __init__(self, kubectl: Kubectl, run_id: str, settings: KubernetesSettings) -> None:
         self.place = str(kubectl)
         self.gateway = LocalHost()
         # Two jobs that each hold some of the nodes that both need would wait for each other.
         self.turn_for_several_nodes = threading.Lock()
+        self.is_restricted = False  # once the namespace has refused a pod that was not
         self._kubectl = kubectl
         self._run_id = run_id
         self._settings = settings
@@ -66,8 +72,9 @@ class Kubernetes(Scheduler):
     def submit(self, job: JobDescription, cancel: CancelToken) -> None:
         with self._requests:
             cancel.check()
+            manifest = manifests.job_manifest(job, self._run_id, self._settings)
             try:
-                uid = self._kubectl.create(manifests.job_manifest(job, self._run_id, self._settings))
+                uid = self._kubectl.create(manifest, is_strict=bool(self._settings.pod_template))
             except AlreadyExists:
                 uid = self._kubectl.run("get", "job", job.name, "--output=jsonpath={.metadata.uid}")
             self._submitted_at[job.name] = time.monotonic()
@@ -112,14 +119,20 @@ class Kubernetes(Scheduler):
     def script_on(self, job: str, node: Node, script: str, *, terminal: bool = False) -> str:
         flags = [f"--container={CONTAINER}", "--stdin", *(["--tty"] if terminal else [])]
         # The entrypoint may have made the main process another user's, who has to be able to use what we send.
-        script = f"umask 0; PATH=$PATH:{TOOLS_FOLDER}; {script}"
+        script = f"umask 0; PATH=$PATH:{TOOLS_FOLDER}; {FIND_DRIVER}; {script}"
         return shlex.join(["exec", *self._kubectl.command("exec", node.handle, *flags, "--", "sh", "-c", script)])
 
     def node_folder(self, job: str) -> str:
         return NODE_FOLDER
 
     def explain_end(self, job: str, state: JobState) -> JobState:
-        return state  # a pod's status has it all, with the end of its output
+        # A pod's status has it all, unless Kueue has taken the pod away by suspending its Job.
+        if state.code is None and not state.out_of_memory:
+            selector = f"--field-selector=involvedObject.name={job},reason=Stopped"
+            with suppress(NoVerdict):
+                for event in self._kubectl.get("events", selector)[-1:]:
+                    return replace(state, reason=f"{state.reason} Its queue stopped it: {event.get('message', '')}")
+        return state
 
     def find_jobs(self) -> list[FoundJob]:
         selector = f"--selector={manifests.MANAGED_BY}=dlmatrix"
@@ -136,7 +149,7 @@ class Kubernetes(Scheduler):
     def _state(self, job: JobDescription, pods: Sequence[Object]) -> JobState:
         name, details = job.name, self._details
         if pods:
-            state = states.state_from_pods(job, pods, details.events)
+            state = states.state_from_pods(job, pods, details.events, has_autoscaler=details.has_autoscaler)
             self._pods_that_ran[name].update(node.handle for node in state.nodes)
             if state.is_over or self._pods_that_ran[name] <= {pod["metadata"]["name"] for pod in pods}:
                 return state
@@ -161,3 +174,4 @@ class Kubernetes(Scheduler):
         for event in sorted(events, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or ""):
             by_name[event["involvedObject"].get("name")].append({"message": "", **event})
         details.events = by_name
+        details.has_autoscaler = any(event.get("reason") in states.AUTOSCALER_EVENTS for event in events)

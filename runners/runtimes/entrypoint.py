@@ -150,7 +150,11 @@ def needs_default_trial(image: StoredImage, entrypoint: Entrypoint, checks: Sequ
     """Whether to run the default command. That may be a long job, so it is left alone unless a check reports on it."""
     if not image.command or entrypoint.is_broken or entrypoint.has_tried_default:
         return False
-    return any(Path(check.script).resolve() == _VERDICT_SCRIPT for check in checks)
+    return any(map(reports_on_entrypoint, checks))
+
+
+def reports_on_entrypoint(check: Check) -> bool:
+    return Path(check.script).resolve() == _VERDICT_SCRIPT
 
 
 def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Trial, where: str) -> Entrypoint:

@@ -24,6 +24,9 @@ _JOB_TEMP = "/dlmatrix-tmp"
 _HAS_TEMP_FILES = "dlmatrix-found-temp-files"
 _VARIABLES = "variables.sh"
 _APPTAINERS_VARIABLES = "/.singularity.d/env/10-docker2singularity.sh"
+_DRIVER_FOLDER = "/.singularity.d/libs"  # where --nv puts the driver's libraries
+_LINKER_CACHE = "ld.so.cache"
+_SHELLS_ARGUMENTS = '"$@"'
 _APPTAINER_FAILED = (127, 255)
 _START_SECONDS, _ANSWER_SECONDS = 120, 20
 _AS_THE_USER = (
@@ -64,6 +67,8 @@ class Apptainer(ImageRuntime):
         # No other folder of the image has room for more than a few megabytes.
         variables = {"TMPDIR": "/tmp", **devices, **command.variables}
         inside = self._script_for(SHARED, replace(command, variables=variables))
+        if _has_gpus(command):  # Triton 2.0 leaves it to the compiler to find libcuda
+            inside = f'export LIBRARY_PATH="${{LIBRARY_PATH:+$LIBRARY_PATH:}}{_DRIVER_FOLDER}"\n{inside}'
         files = self._files_for(command.for_entrypoint if self._is_wrapped(command) else {})
         return Scripts(self.reproduction(process, command), inside=inside, files=files)
 
@@ -112,7 +117,7 @@ class Apptainer(ImageRuntime):
             *(f"--bind={process.folder}/tmp:/tmp", f"--pwd={self._image.working_folder}"),
             *([f"--bind={command.model}:{MODEL_FOLDER}"] if command.model else []),
             *(["--no-init"] if is_first else []),
-            *(["--nv"] if command.processor == "gpu" and command.devices else []),
+            *(["--nv"] if _has_gpus(command) else []),
         ]
         # The user's own APPTAINERENV_ variables would get past --cleanenv.
         lines = ["unset dlmatrix_none $(env | grep -Eo '^(APPTAINER|SINGULARITY)ENV_[A-Za-z0-9_]*')"]
@@ -122,19 +127,40 @@ class Apptainer(ImageRuntime):
         lines.append(f"{_make_folders(process)} || exit")
         if self._has_temp_files:
             lines.append(self._beside_temp(process, f"cp -pR /tmp/. {_JOB_TEMP} 2>/dev/null"))
-        return "; ".join([*lines, f"exec {self._exec(process, flags, words)}"])
+        lines.append("set --")
+        if _has_gpus(command):
+            lines.append(self._list_driver_libraries(process))
+        return "; ".join([*lines, f"exec {self._exec(process, flags, words, further_flags=_SHELLS_ARGUMENTS)}"])
+
+    def _list_driver_libraries(self, process: DetachedProcess) -> str:
+        """A script whose `set --` has the flag that puts the driver in ldconfig's cache, where Triton looks for it.
+
+        NVIDIA's hook does that under Docker, and --nv does not. The image's /etc may be closed to the user, so the
+        cache is written elsewhere and mounted. An image without ldconfig gets none.
+        """
+        ldconfig = f"PATH=$PATH:/sbin ldconfig -X -C {SHARED}/{_LINKER_CACHE} {_DRIVER_FOLDER}"
+        write = self._exec(process, ["--nv", "--pwd=/"], ["sh", "-c", ldconfig])
+        bind = shlex.quote(f"--bind={process.shared}/{_LINKER_CACHE}:/etc/{_LINKER_CACHE}:ro")
+        return f"{write} </dev/null >/dev/null 2>&1 && set -- {bind}"
 
     def _beside_temp(self, process: DetachedProcess, script: str) -> str:
         """Runs a script where the image's /tmp is still to be seen. The job's own, which has more room, hides that."""
         return self._exec(process, [f"--bind={process.folder}/tmp:{_JOB_TEMP}", "--pwd=/"], ["sh", "-c", script])
 
-    def _exec(self, process: DetachedProcess, flags: Sequence[str], words: Sequence[str]) -> str:
+    def _exec(
+        self, process: DetachedProcess, flags: Sequence[str], words: Sequence[str], further_flags: str = ""
+    ) -> str:
+        """`further_flags` are for the shell to expand."""
         always = [
             *("--cleanenv", "--no-eval", "--pid", "--writable-tmpfs", "--no-mount=cwd,tmp"),
             *(f"--home={process.folder}/home:{_HOME}", f"--bind={process.shared}:{SHARED}"),
             f"--bind={process.shared}/{_VARIABLES}:{_APPTAINERS_VARIABLES}:ro",
         ]
-        return shlex.join(["apptainer", "--silent", "exec", *always, *flags, self._image.id, *words])
+        return f"apptainer --silent exec {further_flags} {shlex.join([*always, *flags, self._image.id, *words])}"
+
+
+def _has_gpus(command: Command) -> bool:
+    return command.processor == "gpu" and bool(command.devices)
 
 
 def _make_folders(process: DetachedProcess) -> str:

@@ -24,6 +24,22 @@ from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import NoVerdict
 
 
+def required_digest(resolver: ImageResolver, uri: str) -> str:
+    if not (digest := resolver.published_digest(uri)):
+        raise NoVerdict(
+            f"This machine could not ask the registry what {uri} is, so no result could name what was tested. "
+            "Check the name, log in with `docker login`, or name the image as IMAGE@sha256:DIGEST."
+        )
+    return digest
+
+
+def alone_if_served(description: JobDescription, job: Job) -> JobDescription:
+    """A server's port is its node's own, where a neighbour's server could answer in its place."""
+    if job.check.server:
+        return replace(description, request=replace(description.request, exclusive=True))
+    return description
+
+
 class SlurmLease(ClusterLease):
     """Converts the image, or installs the wheels, on the login node: compute nodes often reach no network."""
 
@@ -55,9 +71,7 @@ class SlurmLease(ClusterLease):
     def nodes_for(
         self, job: Job, runtime: Runtime, inputs: JobInputs, cancel: CancelToken
     ) -> Iterator[Sequence[OpenNode]]:
-        description = self._describe_check(job)
-        if job.check.server:  # its port is the node's own, where a neighbour's server could answer in its place
-            description = replace(description, request=replace(description.request, exclusive=True))
+        description = alone_if_served(self._describe_check(job), job)
         with self._running(description, cancel) as hosts:
             yield [self._open(host, description, runtime, cancel) for host in hosts]
 
@@ -70,11 +84,7 @@ class SlurmLease(ClusterLease):
         self._arch = login.hardware.arch
         if uri is None:
             return built_wheels(image, self._uv_settings, self._log, login, self._shared, cancel)
-        if not (digest := self._resolver.published_digest(uri)):
-            raise NoVerdict(
-                f"This machine could not ask the registry what {uri} is, so no result could name what was tested. "
-                "Check the name, log in with `docker login`, or name the image as IMAGE@sha256:DIGEST."
-            )
+        digest = required_digest(self._resolver, uri)
         # x86_64 is also what an image that says nothing is taken for, so only arm64 is insisted on.
         foreign_arch = image.arch if image.arch == "arm64" != self._arch else None
         self._arch = foreign_arch or self._arch

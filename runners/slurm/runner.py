@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 
 from dlmatrix.matrix.model.image import Image
-from dlmatrix.matrix.planning.plan import Plan
-from dlmatrix.matrix.planning.request import Request, request_for
+from dlmatrix.matrix.model.processor import PROCESSORS
+from dlmatrix.matrix.planning.plan import Job, Plan
 from dlmatrix.runners.cluster import owners
 from dlmatrix.runners.cluster.job import JobDescription
-from dlmatrix.runners.cluster.lease import LeaseTerms, check_seconds
+from dlmatrix.runners.cluster.lease import LeaseTerms, describe_check
 from dlmatrix.runners.cluster.runner import ClusterRunner
 from dlmatrix.runners.cluster.scheduler import Scheduler
-from dlmatrix.runners.executor.runner import DoctorCheck
+from dlmatrix.runners.executor.runner import DoctorCheck, NotChecked
 from dlmatrix.runners.hosts.workspace import FoundWorkspace, find_workspaces
 from dlmatrix.runners.images.names import required_uri
 from dlmatrix.runners.runtimes.cleanup import clean_workspaces
-from dlmatrix.runners.slurm.lease import SlurmLease
+from dlmatrix.runners.slurm.lease import SlurmLease, alone_if_served, required_digest
 from dlmatrix.runners.slurm.login import LoginNode
+from dlmatrix.runners.slurm.sbatch import gpu_type_for, sbatch_options
 from dlmatrix.runners.slurm.scheduler import Slurm
 from dlmatrix.runners.slurm.sif import require_apptainer
 
@@ -40,14 +42,18 @@ class SlurmRunner(ClusterRunner):
         yield DoctorCheck("cluster", partial(on_login, greet), vital=True)
         if not all(self.builds_wheels(allocation.image) for allocation in plan.allocations):
             yield DoctorCheck("Apptainer", partial(on_login, lambda slurm: require_apptainer(slurm.gateway)))
-        longest: dict[Request, int] = {}
-        for job in (job for allocation in plan.allocations for job in allocation.jobs):
-            request = request_for(job, self._settings.extra_memory)
-            longest[request] = max(longest.get(request, 0), check_seconds(job))
-        for request, seconds in longest.items():
-            trial = partial(_try_out, JobDescription("dlmatrix-doctor", "doctor", request, seconds))
-            yield DoctorCheck(f"a job of {request}", partial(on_login, trial), required=every_cell or not request.chips)
         yield from self._image_checks(plan, every_cell)
+        for job, is_required in self._kinds_of_job(plan, every_cell):
+            yield DoctorCheck(f"a job of {job.request}", partial(on_login, partial(_try_out, job)), is_required)
+
+    def _check_image(self, uri: str) -> str:
+        return required_digest(self._resolver, uri)
+
+    def _manifest(self, job: Job) -> str:
+        description = alone_if_served(describe_check(self._example_name, job, self._settings), job)
+        gpu_type = gpu_type_for(description.request, self._settings, lambda: ())
+        options = sbatch_options(description, self._context.command.run_id, gpu_type, self._settings)
+        return shlex.join(["sbatch", *options])
 
     def _connect(self) -> Slurm:
         login = LoginNode(self._settings, self._context.cancel)
@@ -77,4 +83,7 @@ class SlurmRunner(ClusterRunner):
 
 def _try_out(job: JobDescription, slurm: Slurm) -> str:
     slurm.try_out(job)
+    if job.request.chips and job.request.processor != "gpu":
+        noun = PROCESSORS[job.request.processor].noun
+        raise NotChecked(f"Slurm has no name for a {noun}, so it would give any whole node. Choose a --partition.")
     return "sbatch would accept it"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import posixpath
 import re
 import shlex
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import NoVerdict
 
 _CONVERT_SECONDS = 2 * PULL_SECONDS  # packing the layers takes about as long as pulling them
+_TEMP_FOLDER = "${APPTAINER_TMPDIR:-${SINGULARITY_TMPDIR:-${TMPDIR:-/tmp}}}"  # as Apptainer chooses it
+_NO_ROOM = re.compile(r"no space left on device|quota exceeded", re.IGNORECASE)
 
 
 class Conversion(NamedTuple):
@@ -56,9 +59,11 @@ def converted(wanted: Conversion, path: str, workspace: Workspace, cancel: Cance
 
 def _convert(wanted: Conversion, path: str, workspace: Workspace, cancel: CancelToken) -> None:
     process, output = DetachedProcess(workspace), bytearray()
-    variables = {"APPTAINER_TMPDIR": process.folder}  # so that a killed conversion leaves nothing elsewhere
+    # The whole image is unpacked here. A folder of our own can be removed, even after a conversion that was killed.
+    scratch = f'"{_TEMP_FOLDER}/{process.name}"'
+    variables = {}
     if wanted.login:
-        variables |= {
+        variables = {
             "APPTAINER_DOCKER_USERNAME": wanted.login.user,
             "APPTAINER_DOCKER_PASSWORD": wanted.login.password,
         }
@@ -66,16 +71,27 @@ def _convert(wanted: Conversion, path: str, workspace: Workspace, cancel: Cancel
     source, sif = f"docker://{without_tag(wanted.uri)}@{wanted.digest}", shlex.quote(path)
     lines = [
         *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+        f"mkdir -m 700 {scratch} && export APPTAINER_TMPDIR={scratch} || exit",
         # On a file system without locks, two runs at worst both convert it.
         f"exec 9>{sif}.lock && flock 9 2>/dev/null",
         f"[ -f {sif} ] || {{ {shlex.join(['apptainer', 'build', *flags, 'new.sif', source])} && mv new.sif {sif}; }}",
     ]
-    scripts = Scripts(run=shlex.join([".", f"{process.shared}/inside.sh"]), inside="\n".join(lines))
+    remove_scratch = f"{{ chmod -R u+rwX {scratch}; rm -rf {scratch}; }} 2>/dev/null"
+    scripts = Scripts(shlex.join([".", f"{process.shared}/inside.sh"]), remove_scratch, "\n".join(lines))
     ending = process.run(scripts, output.extend, cancel, setup=_CONVERT_SECONDS)
     if ending.why == "timeout":
         raise NoVerdict(f"Converting {wanted.uri} took over {_CONVERT_SECONDS // 60} minutes. Try a nearer registry.")
     if not ending.succeeded:
-        raise NoVerdict(
-            f"Apptainer could not convert {wanted.uri} on {workspace.host.name}: "
-            f"{explain(output.decode(errors='replace'))} Check that the login node can pull it."
-        )
+        raise NoVerdict(_why_not_converted(wanted.uri, output.decode(errors="replace"), path, workspace.host))
+
+
+def _why_not_converted(uri: str, output: str, path: str, login: Host) -> str:
+    temp_folder = login.run(f'echo "{_TEMP_FOLDER}"').output.strip()
+    room = (
+        f"It unpacks the whole image in {temp_folder}, and keeps the result in {posixpath.dirname(path)}. "
+        "Choose folders with more disk space with APPTAINER_TMPDIR on the login node, and with --shared-folder."
+    )
+    failure = f"Apptainer could not convert {uri} on {login.name}:"
+    if no_room := _NO_ROOM.search(output):
+        return f"{failure} {no_room[0].lower()}. {room}"
+    return f"{failure} {explain(output)} Check that the login node can pull it. {room}"

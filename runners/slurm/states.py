@@ -17,14 +17,16 @@ _FINISHED = (
 _RUNNING = ("RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING")
 _BOOT_SECONDS = 3600  # a cloud's node is started for the job
 _HOPELESS_SECONDS = 10
-# No other job's end would lift these.
+# No other job's end would lift these. InvalidAccount is not among them: sbatch refuses a wrong account itself, and
+# Slurm 23.11 without a database gives that reason to healthy jobs, until its backfill scheduler starts them.
 _HOPELESS = re.compile(
-    r"Partition(TimeLimit|NodeLimit|Config|Inactive)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
+    r"Partition(TimeLimit|NodeLimit|Config|Inactive)|BadConstraints|InvalidQOS|(Account|QOS)NotAllowed"
     r"|DependencyNeverSatisfied|\w*Max\w*Per(Job|Node)\w*|QOSMin\w*|MaxMemPerLimit|launch.failed.*"
 )
 _MEANINGS = {
     "Resources": "it is next, when nodes come free",
     "Priority": "other jobs are ahead of it",
+    "InvalidAccount": "without an accounting database this passes by itself; with one, check --account",
     "PartitionDown": "its partition is down",
     "PartitionTimeLimit": "it asks for more time than its partition allows",
     "PartitionNodeLimit": "it asks for more nodes than its partition has or allows",

@@ -10,7 +10,7 @@ import json
 import os
 import secrets
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -28,7 +28,24 @@ NAMESPACE = "checks"
 USER = "tester"
 PAUSE = "lab.test/pause:1"
 GPUS = {"nvidia.com/gpu": "2"}
+POD_SECURITY = "pod-security.kubernetes.io"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 WORKLOADS = "jobs,pods,secrets,services"
+IDLE_SECONDS = 15  # after which a node closes a silent `kubectl exec`. Real ones allow from five minutes to four hours
+# What a test may add to the cluster as a whole. `create` labels it, so that `reset` finds it.
+ADDITIONS = (
+    "persistentvolumeclaims,persistentvolumes,priorityclasses,validatingadmissionpolicies,"
+    "validatingadmissionpolicybindings,mutatingadmissionpolicies,mutatingadmissionpolicybindings"
+)
+
+NVIDIA_SMI = """#!/bin/sh
+case $* in
+-L) echo "GPU 0: Tesla T4 (UUID: GPU-0)" ;;
+--query-gpu=driver_version*) echo 550.54.15 ;;
+"") echo "| NVIDIA-SMI 550.54.15     Driver Version: 550.54.15     CUDA Version: 12.4     |" ;;
+*) echo "The lab's nvidia-smi does not know $*" >&2; exit 2 ;;
+esac
+"""
 
 # Sandbox.addresses() gives out nothing from 198.18.64.0/18.
 SERVICES = "198.18.64.0/24"
@@ -78,6 +95,11 @@ restrict_oom_score_adj = true
 disable_apparmor = true  # its profile would be loaded machine-wide
 cni = {{ bin_dir = "{plugins}", conf_dir = "{folder}/cni" }}
 registry = {{ config_path = "{folder}/registries" }}
+stream_idle_timeout = "{idle}s"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
+runc = {{ runtime_type = "io.containerd.runc.v2" }}
+nvidia = {{ runtime_type = "io.containerd.runc.v2", options = {{ BinaryName = "{folder}/nvidia-runtime" }} }}
 """
 
 
@@ -153,7 +175,89 @@ class Kubernetes:
             return not self.get(kinds)
 
         wait_for(emptied)
+        self.kubectl("delete", "events", "--all", "--wait=false")
+        self.kubectl("delete", ADDITIONS, "--selector=lab=added")
+        self.kubectl(
+            "delete", "configmap", "cluster-autoscaler-status", "--namespace=kube-system", "--ignore-not-found"
+        )
+        self.kubectl("label", "namespace", NAMESPACE, *(f"{POD_SECURITY}/{mode}-" for mode in ("enforce", "warn")))
         self._old_requests += len(self.requests())
+
+    def create(self, version, kind, name, **fields):
+        manifest = {"apiVersion": version, "kind": kind, "metadata": {"name": name, "labels": {"lab": "added"}}}
+        self.kubectl("create", "--filename=-", input=json.dumps(manifest | fields))
+
+    def enforce(self, level):
+        """Set the namespace's level of Pod Security."""
+        self.kubectl("label", "namespace", NAMESPACE, f"{POD_SECURITY}/enforce={level}")
+
+    def give(self, node, devices):
+        """Advertise devices on a node, as a device plugin would."""
+        status = json.dumps({"status": {"capacity": devices, "allocatable": devices}})
+        self.kubectl("patch", "node", node, "--subresource=status", "--type=merge", "--patch", status)
+
+    def tell_of(self, kind, name, reason, message):
+        """Record an event, as an autoscaler or Kueue would."""
+        about = {"kind": kind, "name": name, "namespace": NAMESPACE}
+        self.create("v1", "Event", f"lab-{secrets.token_hex(4)}", involvedObject=about, reason=reason, message=message)
+
+    @contextmanager
+    def added_node(self, name, gpus):
+        """Boot one more node. As in a cloud, it is ready before it has its GPUs."""
+        node = Node(self.control, name, "Tesla-T4", "198.18.67.0/24")
+        try:
+            self._insist("wait", f"node/{name}", "--for=condition=Ready", "--timeout=5s")
+            self.give(name, {"nvidia.com/gpu": str(gpus)})
+            yield
+        finally:
+            node.power_off()
+            self.kubectl("delete", "node", name, "--ignore-not-found")
+
+    def suspend_queued_jobs(self):
+        """Suspend each new Job that names a queue, as Kueue's webhook does. The test then admits it."""
+        patch = {"expression": "Object{spec: Object.spec{suspend: true}}"}
+        spec = {
+            "matchConditions": [{"name": "queued", "expression": f"'{QUEUE_LABEL}' in object.metadata.labels"}],
+            "mutations": [{"patchType": "ApplyConfiguration", "applyConfiguration": patch}],
+            "reinvocationPolicy": "Never",
+        }
+        self._add_policy("v1beta1", "Mutating", "kueue", spec)
+        wait_for(lambda: json.loads(self._try_a_job({}))["spec"]["suspend"])
+
+    def imitate_autopilot(self):
+        """Warn of every Job and refuse GPUs without a selector, as GKE Autopilot does, and have its autoscaler."""
+        pod = "object.spec.template.spec"
+        has_no_gpu = f"!('nvidia.com/gpu' in {pod}.containers[0].resources.limits)"
+        has_selector = f"has({pod}.nodeSelector) && 'cloud.google.com/gke-accelerator' in {pod}.nodeSelector"
+        refusal = "When requesting 'nvidia.com/gpu', you must specify node selector 'cloud.google.com/gke-accelerator'"
+        rules = {
+            "Warn": {"expression": "false", "message": "Autopilot updated Job: defaulted unspecified resources"},
+            "Deny": {"expression": f"{has_no_gpu} || ({has_selector})", "message": refusal},
+        }
+        for action, rule in rules.items():
+            self._add_policy("v1", "Validating", action.lower(), {"validations": [rule]}, validationActions=[action])
+        self.kubectl("create", "configmap", "cluster-autoscaler-status", "--namespace=kube-system")
+
+        def is_in_force():
+            try:
+                self._try_a_job(GPUS)
+            except LabError as error:
+                return refusal in str(error)
+
+        wait_for(is_in_force)
+
+    def _add_policy(self, version, kind, name, spec, **binding):
+        rule = {"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["jobs"]}
+        version = f"admissionregistration.k8s.io/{version}"
+        spec = {**spec, "matchConstraints": {"resourceRules": [rule]}, "failurePolicy": "Fail"}
+        self.create(version, f"{kind}AdmissionPolicy", name, spec=spec)
+        self.create(version, f"{kind}AdmissionPolicyBinding", name, spec={"policyName": name, **binding})
+
+    def _try_a_job(self, limits):
+        pod = {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a", "resources": {"limits": limits}}]}
+        metadata = {"name": "trial", "labels": {QUEUE_LABEL: "any"}}
+        job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": {"spec": pod}}}
+        return self.kubectl("create", "--filename=-", "--dry-run=server", "--output=json", input=json.dumps(job))
 
     def forget_images(self):
         """Make the nodes pull again. A node that has an image asks the registry for neither it nor a login."""
@@ -162,10 +266,10 @@ class Kubernetes:
 
     def _set_up(self):
         self._insist("create", "namespace", NAMESPACE)
-        status = json.dumps({"status": {"capacity": GPUS, "allocatable": GPUS}})
+        self.create("node.k8s.io/v1", "RuntimeClass", "nvidia", handler="nvidia")
         for name in self.nodes:
             self._insist("wait", f"node/{name}", "--for=condition=Ready", "--timeout=5s")
-            self.kubectl("patch", "node", name, "--subresource=status", "--type=merge", "--patch", status)
+            self.give(name, GPUS)
         self._insist("get", "serviceaccount/default", "configmap/kube-root-ca.crt")
         wait_for(lambda: not any(node["spec"].get("taints") for node in self.get("nodes")))
 
@@ -244,7 +348,11 @@ class Node(_Member):
             {
                 "kubeconfig": control.kubeconfig,
                 "kubelet.json": json.dumps(_kubelet_config(control)),
-                "containerd.toml": CONTAINERD.format(pause=PAUSE, plugins=CNI_PLUGINS, folder=self.folder),
+                "containerd.toml": CONTAINERD.format(
+                    pause=PAUSE, plugins=CNI_PLUGINS, folder=self.folder, idle=IDLE_SECONDS
+                ),
+                "nvidia-runtime": (GUEST / "nvidia-runtime.py").read_text(),
+                "nvidia-smi": NVIDIA_SMI,
                 "cni/lab.conflist": json.dumps(_network_config(pods)),
                 "hosts": f"127.0.0.1 localhost\n{self.address} {name}\n{CONTROL} {' '.join(ECR_HOSTS)}\n",
                 **{
@@ -254,6 +362,8 @@ class Node(_Member):
             }
         )
         self.folder.chmod(0o700)
+        for program in ("nvidia-runtime", "nvidia-smi"):
+            (self.folder / program).chmod(0o755)
         labels, cgroup = f"nvidia.com/gpu.product={gpu}", f"{self.sandbox.cgroup}-{self.address}"
         args = [control.programs, name, self.address, labels, cgroup, _pause_archive()]
         self._boot(GUEST / "kubernetes-node.sh", *args, firewall=firewall.OPEN)

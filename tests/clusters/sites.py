@@ -48,7 +48,7 @@ class KubernetesSite(Site):
 
     def __enter__(self):
         self.env = self.cluster.environment
-        [role] = blocks("kubernetes.md", "yaml")
+        role, _ = blocks("kubernetes.md", "yaml", "The least role")
         self.cluster.kubectl("create", "--filename=-", input=role)
         self.cluster.kubectl("create", "rolebinding", "dlmatrix", "--role=dlmatrix", f"--user={kubernetes_lab.USER}")
         wait_for(lambda: not self.lab.run("kubectl", "get", "jobs", env=self.env).returncode)
@@ -56,6 +56,15 @@ class KubernetesSite(Site):
 
     def __exit__(self, *exception):
         self.cluster.kubectl("delete", "role,rolebinding", "dlmatrix", "--ignore-not-found")
+        kinds = "rolebinding,clusterrole,clusterrolebinding"
+        self.cluster.kubectl("delete", kinds, "dlmatrix-doctor", "dlmatrix-nodes", "--ignore-not-found")
+
+    def add_doctors_rights(self):
+        _, roles = blocks("kubernetes.md", "yaml", "The least role")
+        self.cluster.kubectl("create", "--filename=-", input=roles)
+        for kind, name in {"rolebinding": "dlmatrix-doctor", "clusterrolebinding": "dlmatrix-nodes"}.items():
+            self.cluster.kubectl("create", kind, name, f"--clusterrole={name}", f"--user={kubernetes_lab.USER}")
+        wait_for(lambda: not self.lab.run("kubectl", "get", "nodes", env=self.env).returncode)
 
     def jobs(self):
         return [job["metadata"]["name"] for job in self.cluster.get("jobs")]

@@ -85,6 +85,23 @@ export APPTAINER_NO_HTTPS=true APPTAINER_USERNS=true APPTAINER_MKSQUASHFS_ARGS='
 PATH={prefix}/bin:$PATH exec {prefix}/bin/apptainer "$@"
 """
 
+# Slurm 23.11 without a database gives this reason to a job that its backfill scheduler has yet to start. The lab's
+# Slurm is older, so a job is held back by --begin, and that reason is given the other's name.
+SQUEUE_OF_23_11 = """#!/bin/bash
+set -o pipefail
+/usr/bin/squeue "$@" | sed 's/|BeginTime|/|InvalidAccount|/'
+"""
+
+# A driver, for Apptainer's --nv to find through the node's ldconfig. It is a small library of libc's, under a name
+# of the same length.
+DRIVER = """
+mkdir "$1/driver"
+library=$(ldconfig -p | awk '$1 == "libutil.so.1" { print $NF; exit }')
+LC_ALL=C sed 's/libutil[.]so[.]1/libcuda.so.1/' "$library" > "$1/driver/libcuda.so.1"
+ln -s libcuda.so.1 "$1/driver/libcuda.so"
+ldconfig -X -i -C "$1/etc/ld.so.cache" "$1/driver"
+"""
+
 
 def obstacle():
     """Why this machine cannot run the cluster, or None if it can."""
@@ -157,6 +174,11 @@ class Slurm:
             known_hosts.write(f"{ADDRESSES['login']} {self._host_key.public}\n")
         return self.login
 
+    def set_up_user(self, profile, programs=None):
+        """Give the user these lines of .bashrc, and programs that come before the cluster's, until the next reset."""
+        _write(self.user_home, {f"bin/{name}": text for name, text in (programs or {}).items()}, 0o755)
+        _write(self.user_home, {".bashrc": f"PATH=~/bin:$PATH\n{profile}\n"}, 0o644)
+
     def run(self, script):
         """Run a shell script on the login node as root, and return its output."""
         return self.login.run(f"set -e\n{script}")
@@ -212,6 +234,7 @@ class Slurm:
         _write(self.folder, files, 0o644)
         _write(self.folder, secrets, 0o600)
         _write(self.folder, {"bin/apptainer": SITE_APPTAINER.format(prefix=self.folder / "apptainer")}, 0o755)
+        sh(DRIVER, self.folder, env={"PATH": SYSTEM_PATH}, umask=0o22)
         sh('install -d "$1"; install -d -m 700 -o $3 -g $3 "$2"', self.folder / "apptainer", self.user_home, USER_ID)
 
     def _mount(self, stack, source, target):

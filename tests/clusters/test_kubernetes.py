@@ -1,7 +1,6 @@
 """What only Kubernetes has: pulls by its nodes, admission, taints, and images that have no tar."""
 
 import json
-from contextlib import contextmanager
 
 from tests.clusters.sites import only_on
 from tests.lab import images
@@ -10,15 +9,6 @@ from tests.lab.shell import wait_for
 
 pytestmark = only_on("kubernetes")
 SMALL = {"memory_gib": 0.1}
-
-
-@contextmanager
-def pod_security(cluster, level):
-    cluster.kubectl("label", "namespace", "checks", f"pod-security.kubernetes.io/enforce={level}")
-    try:
-        yield
-    finally:
-        cluster.kubectl("label", "namespace", "checks", "pod-security.kubernetes.io/enforce-")
 
 
 def test_a_private_image_needs_a_pull_secret(site, project, cluster):
@@ -78,19 +68,10 @@ def test_checks_take_turns_within_a_quota_under_baseline_security(site, project,
     for number in range(3):
         project.check(f"check{number}", "true", **SMALL)
     cluster.kubectl("create", "quota", "few", "--hard=count/jobs.batch=2,limits.cpu=4,limits.memory=9Gi")
-    with pod_security(cluster, "baseline"):
-        run = site.run()
+    cluster.enforce("baseline")
+    run = site.run()
     assert set(project.statuses().values()) == {"passed"}, run.stdout
     assert "takes no more jobs for now" in run.stdout
-
-
-def test_restricted_security_is_an_error_that_names_it(site, project, cluster):
-    project.check("any", "true", **SMALL)
-    with pod_security(cluster, "restricted"):
-        site.run()
-    assert project.statuses() == {"any": "error"}
-    assert 'violates PodSecurity "restricted' in project.outcome("any")["reason"]
-    assert not site.leftovers()
 
 
 def test_two_hosts_on_one_node_are_said_to_be(site, project):

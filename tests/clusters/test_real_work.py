@@ -14,12 +14,15 @@ def download(folder, *arguments):
     subprocess.run(["/usr/bin/python3", "-m", "pip", "download", "--quiet", "--dest", folder, *arguments], check=True)
 
 
-def test_a_torch_gloo_cell_passes_with_its_checks_on_two_hosts(site, project):
+def test_a_torch_gloo_cell_passes_with_its_checks_on_two_hosts_and_without_root(site, project):
     uri = site.lab.publish("torch", CPU_IMAGE, ecr=False)
     # Unlike AWS's, the image has no compiler and no mpirun, and the lab has no package index.
     left_out = "ddp-inductor,mpi-launch,lightning,deepspeed,fsdp"
     # The nodes claim more cores than the machine has.
     flags = [*site.flags, "--image", uri, "--skip-check", left_out, "--max-hosts", "2"]
+    if site.name == "kubernetes":  # Slurm's user is an ordinary one already
+        site.cluster.enforce("restricted")
+        flags += ["--pod-template", project.write("pod.yaml", "securityContext: {runAsUser: 1000}")]
     run = project.nox("-f", REPOSITORY / "noxfile.py", "-s", "pytorch-2.13-cpu-gloo", "--", *flags, env=site.env)
 
     assert run.returncode == 0, run.stdout
@@ -30,6 +33,7 @@ def test_a_torch_gloo_cell_passes_with_its_checks_on_two_hosts(site, project):
     assert sorted(training["ran_on"]["hosts"]) == sorted(site.cluster.nodes)
     assert project.outcome("multinode-bandwidth")["metrics"]["transport"].startswith("TCP on eth")
     assert project.result()["packages"]["torch"].startswith("2.13.0")
+    assert ("restricted Pod Security" in " ".join(project.result()["warnings"])) == (site.name == "kubernetes")
     assert not site.leftovers()
 
 

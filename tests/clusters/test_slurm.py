@@ -1,7 +1,9 @@
 """What only Slurm has: a login node, wheels, converted images and partitions."""
 
 from tests.clusters.sites import only_on
+from tests.clusters.slurm_lab import SQUEUE_OF_23_11
 from tests.lab import images
+from tests.lab.shell import wait_for
 from tests.lab.test_bisect import dated_index, pass_and_failure_on_wheels
 from tests.lab.test_wheels import serving
 from tests.libraries.toys import Wheelhouse
@@ -88,7 +90,6 @@ def test_a_partition_that_is_too_short_is_an_error_until_the_time_is_given(site,
 
 def test_what_sbatch_refuses_is_passed_on(site, project):
     project.check("any", "true", **SMALL)
-    assert "invalid partition" in site.run("--partition", "absent", session="doctor").stdout
     site.run("--sbatch-args", "--no-such-option")
     assert "unrecognized option" in project.outcome("any")["reason"]
     assert not site.leftovers()
@@ -116,3 +117,67 @@ def test_bisect_between_two_runs_on_wheels(site, project):
 
     assert "left 2.0 broke" in done.stdout, done.stdout
     assert not site.leftovers()
+
+
+def test_a_reason_that_slurm_takes_back_is_waited_out(site, project, cluster):
+    cluster.set_up_user("", {"squeue": SQUEUE_OF_23_11})
+    project.check("any", "true", **SMALL)
+    run = site.run("--sbatch-args=--begin=now+18")
+    assert project.statuses() == {"any": "passed"}, run.stdout
+    assert "waiting on Slurm: InvalidAccount" in run.stdout
+
+
+def test_an_image_is_unpacked_where_the_site_says_and_a_lack_of_room_there_is_named(site, project, cluster):
+    project.check("any", "true", **SMALL)
+    cluster.set_up_user("export APPTAINER_TMPDIR=/run/scratch")
+    cluster.run("mount --mkdir -t tmpfs -o size=200k scratch /run/scratch")
+    try:
+        site.run()
+        assert project.statuses() == {"any": "error"}
+        reason = project.outcome("any")["reason"]
+        assert "no space left on device. It unpacks the whole image in /run/scratch" in reason
+        assert "--shared-folder" in reason
+        cluster.run("mount -o remount,size=100m /run/scratch")
+        run = site.run()
+        assert project.statuses() == {"any": "passed"}, run.stdout
+        assert cluster.run("ls -A /run/scratch") == ""
+    finally:
+        cluster.run("umount /run/scratch")
+
+
+def test_a_conversion_that_is_interrupted_leaves_nothing_in_the_login_nodes_tmp(site, project, cluster):
+    site.use("torch", "large:1")
+    project.check("any", "true", **SMALL)
+    process = site.start()
+    wait_for(lambda: list(cluster.login.tmp.glob("dlmatrix-*/*")))
+    process.terminate()
+    project.finish(process)
+    assert cluster.login.files() == []
+    assert not site.leftovers()
+
+
+def test_the_driver_is_where_each_triton_looks_for_it(site, project):
+    site.use("debian", "toy:gpu", "gpu")
+    # From 2.1 on, Triton takes the folders that ldconfig lists. 2.0 leaves it to the compiler.
+    script = """
+        folder=$(dirname "$(/sbin/ldconfig -p | awk '/libcuda.so/ { print $NF; exit }')")
+        ls "$folder/libcuda.so" "${LIBRARY_PATH##*:}/libcuda.so" && /sbin/ldconfig -p | grep libc.so.6
+    """
+    project.check("links", script, **SMALL)
+    run = site.run(session="toy-1.0-gpu-single")
+    assert project.statuses() == {"links": "passed"}, run.stdout + project.log("links").read_text()
+
+
+def test_doctor_names_a_wrong_partition_once_and_vouches_for_no_gaudi(site, project):
+    project.images.append(f"Image('toy', '1.0.0', 'hpu', uri={site.uri!r})")
+    project.check("small", "true", **SMALL)
+    project.check("pair", "true", hosts=2, ranks=2, **SMALL)
+    run = site.run("--partition", "absent", session="doctor")
+    assert (run.returncode, run.stdout.count("PROBLEM")) == (1, 1), run.stdout
+    assert "invalid partition" in run.stdout
+    run = site.run("--partition", "short", session="doctor")
+    assert (run.returncode, "time limit" in run.stdout) == (1, True), run.stdout
+    run = site.run("--image", f"{site.uri}-absent", session="doctor")
+    assert (run.returncode, run.stdout.count("does not exist")) == (1, 1), run.stdout
+    [gaudi] = [line for line in run.stdout.splitlines() if "Gaudi" in line]
+    assert "not checked" in gaudi

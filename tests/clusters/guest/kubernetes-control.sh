@@ -12,6 +12,7 @@ kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$addres
     --token-auth-file tokens.csv --authorization-mode RBAC --audit-policy-file audit.json --audit-log-path audit.log \
     --service-account-issuer https://lab.test --service-account-key-file key.pem \
     --service-account-signing-key-file key.pem --kubelet-preferred-address-types InternalIP \
+    --feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true \
     --kubelet-client-certificate cert.pem --kubelet-client-key key.pem &
 until kubectl get --raw /readyz > /dev/null 2>&1; do sleep 0.5; done
 

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import yaml
 
 from tests.project import CELL
 
@@ -63,6 +64,7 @@ def test_a_cell_with_only_wheels_is_warned_of_on_kubernetes(project, bare):
         ("--on kubernetes --namespace My_Team", "like my-name"),
         ("--on kubernetes --node-selector gpu", "like nvidia.com/gpu.product=Tesla-T4"),
         ("--on kubernetes --toleration a=b:Never", "like dedicated=training:NoSchedule"),
+        ("--on kubernetes --pod-template absent.yaml", "There is no file"),
         ("--on slurm --gpu-type a100:2", "as `sinfo -o %G` lists it"),
         ("--on slurm --sbatch-args --array=1-9", "cannot follow a job that is given --array=1-9"),
         ("--on slurm --sbatch-args job.sh", "Give options of sbatch"),
@@ -73,3 +75,18 @@ def test_bad_options_are_refused_before_anything_runs(project, bare, flags, reme
     run = project.nox("-s", CELL, "--", *flags.split(), env=bare)
     assert (run.returncode, remedy in run.stdout) == (2, True), run.stdout
     assert not project.result_files()
+
+
+def test_verbose_shows_what_the_cluster_would_be_sent_and_no_secret(project, bare):
+    project.check("two", "true", secrets=["TOKEN"])
+    project.write("pod.yaml", "priorityClassName: low\ncontainers: [{env: [{name: HF_TOKEN, value: hush-template}]}]")
+    flags = ["--verbose", "--on", "kubernetes", "--pod-template", "pod.yaml", "--node-selector", "pool=large"]
+    shown = project.dlmatrix("plan", *flags, env=bare | {"TOKEN": "hush-variable"}).stdout
+    [manifest] = shown.split("\n---\n")[1:]
+    pod = yaml.safe_load(manifest)["spec"]["template"]["spec"]
+    assert (pod["priorityClassName"], pod["nodeSelector"]["pool"]) == ("low", "large")
+    assert ("and 1 more" in manifest, "hush" in shown, "no effect" in shown) == (True, False, False)
+
+    shown = project.dlmatrix("plan", "--verbose", "--on", "slurm", "--partition", "gpu", "--format", "json", env=bare)
+    command = json.loads(shown.stdout)["hosts"][0]["jobs"][0]["manifest"].split()
+    assert (command[0], command[-1]) == ("sbatch", "--partition=gpu")

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from dlmatrix.runners.cluster.job import JobState, Stage
-from dlmatrix.runners.cluster.queue import JobEnded
+from dlmatrix.runners.cluster.queue import NotStarted
 from dlmatrix.runners.cluster.scheduler import QueueFull, Unreachable
 from dlmatrix.runners.support.cancellation import NEVER, CancelToken
 from dlmatrix.runners.support.errors import Cancelled, NoVerdict
@@ -75,7 +75,7 @@ def test_a_job_that_will_not_start_is_given_up_and_cancelled(state, timing, mess
     queue = quick_queue(scheduler, **timing)
     with pytest.raises(NoVerdict, match=message) as raised:
         run(queue, described())
-    assert isinstance(raised.value, JobEnded) == state.is_over
+    assert isinstance(raised.value, NotStarted) == (not timing)
     assert not queue.still_there([described().name])
     assert not scheduler.jobs
 

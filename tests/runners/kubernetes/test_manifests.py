@@ -14,9 +14,9 @@ from dlmatrix.matrix.model.processor import MODELS
 from dlmatrix.matrix.planning.request import Request
 from dlmatrix.runners.config import parsers
 from dlmatrix.runners.config.settings import KubernetesSettings
+from dlmatrix.runners.kubernetes.doctor import RIGHTS
 from dlmatrix.runners.kubernetes.manifests import MAIN_SCRIPT, job_manifest, owned_manifests, peer_name
 from dlmatrix.runners.kubernetes.node_labels import terms_for_model
-from dlmatrix.runners.kubernetes.runner import RIGHTS
 from dlmatrix.runners.kubernetes.tools import TOOLS_FOLDER, missing_tools_script
 from tests.guides import blocks
 from tests.runners.cluster.schedulers import described
@@ -41,10 +41,10 @@ def test_a_pod_asks_for_its_gpus_memory_and_shared_memory():
     pod = pod_of(described(request=TWO_GPUS, image="team/train@sha256:00"))
     [container] = pod["containers"]
     assert container["resources"] == {
-        "requests": {"cpu": "2", "memory": "15360Mi", "nvidia.com/gpu": "2"},
+        "requests": {"cpu": "2", "memory": "15360Mi", "nvidia.com/gpu": "2", "ephemeral-storage": "2Gi"},
         "limits": {"cpu": "3", "memory": "15360Mi", "nvidia.com/gpu": "2"},
     }
-    assert {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "15360Mi"}} in pod["volumes"]
+    assert {"name": "dlmatrix-shm", "emptyDir": {"medium": "Memory", "sizeLimit": "15360Mi"}} in pod["volumes"]
     assert pod["tolerations"] == [{"key": "nvidia.com/gpu", "operator": "Exists"}]
     assert "NVIDIA-A100-SXM4-40GB" in json.dumps(pod["affinity"]["nodeAffinity"])
     assert (pod["nodeSelector"]["kubernetes.io/arch"], container["env"]) == ("amd64", [])
@@ -111,7 +111,7 @@ def test_every_model_has_valid_labels(model):
 
 
 def test_doctor_asks_for_the_role_in_the_guide():
-    [role] = blocks("kubernetes.md", "yaml")
+    [role, _for_doctor] = blocks("kubernetes.md", "yaml", "The least role")
     rules = re.findall(r"resources: \[(.+?)\], verbs: \[(.+?)\]", role)
     documented = {name: tuple(verbs.split(", ")) for names, verbs in rules for name in names.split(", ")}
     assert documented == {name.removesuffix(".batch"): verbs for name, verbs in RIGHTS.items()}

@@ -83,9 +83,20 @@ def test_a_kill_for_memory_is_the_checks_own_unless_the_node_was_short():
     assert not state_from_pods(JOB, [evicted], {}).out_of_memory
 
 
-def test_a_node_that_is_being_added_is_waited_for():
-    events = {"pod0": [{"reason": "TriggeredScaleUp", "message": ""}]}
-    assert state_from_pods(JOB, [unscheduled(TOO_LARGE)], events).patience is None
+@pytest.mark.parametrize(
+    ("said", "patience"),
+    [
+        ([], 900),
+        ([("TriggeredScaleUp", "")], None),
+        ([("NotTriggerScaleUp", "1 Insufficient memory"), ("Nominated", "")], None),
+        ([("NotTriggerScaleUp", "pod didn't trigger scale-up: 2 Insufficient memory")], 60),
+        ([("TriggeredScaleUp", ""), ("NotTriggerScaleUp", "1 in backoff after failed scale-up")], 900),
+        ([("NotTriggerScaleUp", "1 max node group size reached")], 900),
+    ],
+)
+def test_an_autoscaler_gets_its_time_unless_it_has_turned_the_pod_down(said, patience):
+    events = {"pod0": [{"reason": reason, "message": message} for reason, message in said]}
+    assert state_from_pods(JOB, [unscheduled(TOO_LARGE)], events, has_autoscaler=True).patience == patience
 
 
 def test_a_back_off_is_explained_by_the_pull_that_failed():
@@ -117,7 +128,8 @@ def test_the_pod_that_ended_first_speaks_for_the_job():
 @pytest.mark.parametrize(
     ("refusal", "patience"),
     [
-        ('violates PodSecurity "restricted:latest"', 15),
+        ('violates PodSecurity "restricted:latest"', 0),
+        ('violates PodSecurity "baseline:latest"', 15),
         (
             "exceeded quota: q, requested: requests.memory=4Gi, used: requests.memory=0, limited: requests.memory=1Gi",
             15,
@@ -130,6 +142,7 @@ def test_a_job_whose_pods_are_refused(refusal, patience):
         "job": [{"reason": "FailedCreate", "message": f'Error creating: pods "job-x7k2p" is forbidden: {refusal}'}]
     }
     state = state_without_pods("job", {"spec": {}}, events)
+    assert state.must_be_restricted == ("restricted" in refusal)
     assert (state.patience, refusal in state.reason, "x7k2p" in state.reason) == (patience, True, False)
 
 
@@ -140,3 +153,23 @@ def test_a_job_that_is_suspended_waits_and_one_past_its_deadline_has_ended():
         "status": {"conditions": [{"type": "Failed", "status": "True", "reason": "DeadlineExceeded"}]},
     }
     assert state_without_pods("job", failed, {}).reason == "DeadlineExceeded."
+
+
+def test_a_suspended_job_has_the_reason_of_its_workload():
+    def state(message):
+        events = {"job-mine-3f2a1": [{"reason": "Pending", "message": message}]}
+        events["job-mine2-77c01"] = [{"reason": "Pending", "message": "another's"}]
+        return state_without_pods("mine", {"spec": {"suspend": True}}, events)
+
+    busy, never = state("insufficient unused quota for cpu"), state("resource rdma/hca unavailable in ClusterQueue")
+    assert (busy.patience, busy.reason.endswith("unused quota for cpu.")) == (None, True)
+    assert (never.patience, "--pod-template" in never.reason) == (60, True)
+
+
+@pytest.mark.parametrize("is_containerd", [True, False])
+@pytest.mark.parametrize(("condition", "cuda"), [("cuda>=12.8, please update", "12.8"), ("arch>=7.0", None)])
+def test_a_refusal_by_nvidias_hook_is_not_the_exit_of_the_entrypoint(is_containerd, condition, cuda):
+    message = f"error running hook #0: nvidia-container-cli: requirement error: unsatisfied condition: {condition}"
+    given = terminated(128, "StartError", message) if is_containerd else waiting("CreateContainerError", message)
+    state = state_from_pods(JOB, [given], {})
+    assert (state.code, state.unmet_cuda, state.patience, condition in state.reason) == (None, cuda, 0, True)

@@ -83,6 +83,7 @@ def test_the_batch_script_is_a_shell_script_whatever_the_folder_is_called(nodes)
     ("state", "reason", "stage", "patience"),
     [
         ("PENDING", "Priority", Stage.QUEUED, None),
+        ("PENDING", "InvalidAccount", Stage.QUEUED, None),
         ("PENDING", "QOSMaxGRESPerUser", Stage.QUEUED, None),
         ("PENDING", "AssocMaxJobsLimit", Stage.QUEUED, None),
         ("PENDING", "ReqNodeNotAvail, Reserved for maintenance", Stage.QUEUED, None),
