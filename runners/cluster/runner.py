@@ -125,12 +125,14 @@ class ClusterRunner(Runner):
         chosen = [one for one in plan.allocations if every_cell or not one.image.is_built_in]
         longest: dict[Request, JobDescription] = {}
         for allocation in chosen or plan.allocations:
+            image = self.asked_for(allocation.image).image or ""
             jobs = [describe_first(self._example_name, allocation.jobs, self._settings)]
             jobs += [describe_check(self._example_name, job, self._settings) for job in allocation.jobs]
             for job in jobs:
                 size = replace(job.request, exclusive=False, arch=job.request.arch if chosen else None)
-                if size not in longest or longest[size].seconds < job.seconds:
-                    longest[size] = replace(job, request=size, image=self.asked_for(allocation.image).image or "")
+                known = longest.get(size) or replace(job, request=size, image=image)
+                scratch_gib = max(known.scratch_gib, job.scratch_gib)
+                longest[size] = replace(known, seconds=max(known.seconds, job.seconds), scratch_gib=scratch_gib)
         if chosen:
             return [KindOfJob(job, True) for job in longest.values()]
         kinds: list[KindOfJob] = []

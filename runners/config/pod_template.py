@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -103,7 +104,8 @@ def _parse(data: bytes) -> Any:
         raise yaml.YAMLError
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ValueError(f"It is neither YAML nor JSON{line}: {error.problem}.") from None
+        problem = re.sub(r"(alias|tag|handle) ['\"].*", r"\1, so put the value in quotes", str(error.problem))
+        raise ValueError(f"It is neither YAML nor JSON{line}: {problem}.") from None
     except (yaml.YAMLError, TypeError):
         raise ValueError("It is neither YAML nor JSON. Save it as plain text, in UTF-8.") from None
     except RecursionError:

@@ -16,6 +16,7 @@ from dlmatrix.runners.kubernetes import pod_security
 from dlmatrix.runners.kubernetes.kubectl import AlreadyExists, Kubectl, NotAllowed, NotFound, Object
 from dlmatrix.runners.kubernetes.manifests import job_manifest, kueue_queue
 from dlmatrix.runners.kubernetes.node_fit import why_no_node_fits
+from dlmatrix.runners.kubernetes.states import is_quota_in_use
 from dlmatrix.runners.support.errors import NoVerdict
 
 # The least role: verbs by resource. The guide has it as a manifest.
@@ -28,7 +29,7 @@ RIGHTS = {
     "services": ("create",),
 }
 _FOR_DOCTOR = "dlmatrix's guide to Kubernetes has the rights that doctor needs."
-_AUTOSCALERS_APIS = ("karpenter.sh/", "auto.gke.io/", "autoscaling.x-k8s.io/")
+_AUTOSCALERS_APIS = ("karpenter.sh", "auto.gke.io", "autoscaling.x-k8s.io")
 _OPTIONS = "Check --service-account, --node-selector and --pod-template, and what `plan --verbose` shows."
 
 
@@ -137,6 +138,8 @@ class Doctor:
                 self._kubectl.try_out(pod)
                 return "the cluster would accept it"
         except NoVerdict as refusal:
+            if is_quota_in_use(str(refusal)):
+                raise NotChecked(f"a run would wait for the quota, which is in use. {refusal}") from None
             raise NoVerdict(f"{refusal} {_OPTIONS}") from None
         # Other warnings are harmless, such as that GKE Autopilot has filled in resources.
         if violations := [warning for warning in warnings if "PodSecurity" in warning]:
@@ -171,7 +174,7 @@ class Doctor:
     @cached_property
     def _has_autoscaler(self) -> bool:
         groups = json.loads(self._kubectl.run("get", "--raw=/apis"))["groups"]
-        if any(f"{group['name']}/" in _AUTOSCALERS_APIS for group in groups):
+        if any(group["name"] in _AUTOSCALERS_APIS for group in groups):
             return True
         with suppress(NoVerdict):
             replace(self._kubectl, namespace="kube-system").run("get", "configmap", "cluster-autoscaler-status")

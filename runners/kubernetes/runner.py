@@ -9,6 +9,7 @@ from functools import cached_property
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.planning.plan import Job, Plan
+from dlmatrix.matrix.results.text import without_logins
 from dlmatrix.runners.cluster.lease import LeaseTerms, describe_check
 from dlmatrix.runners.cluster.runner import ClusterRunner
 from dlmatrix.runners.config.command_line import Flags
@@ -32,7 +33,10 @@ class KubernetesRunner(ClusterRunner):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         for secret in likely_secrets(context.settings.pod_template):
-            context.redactor.add(secret)
+            if without_logins(secret) == secret:
+                context.redactor.add(secret)
+            else:  # the rest of a URL may also be in the image's name
+                context.redactor.add_urls(secret)
 
     def plan(self, specs: Sequence[CellSpec]) -> Plan:
         plan = super().plan(specs)

@@ -72,6 +72,12 @@ def has_finished(manifest: Object) -> bool:
     return bool(_condition(manifest, "Failed") or _condition(manifest, "Complete"))
 
 
+def is_quota_in_use(refusal: str) -> bool:
+    """Whether it is for a quota that other pods hold, and will give back."""
+    used = re.search(r"exceeded quota: .*used: (.+), limited: ", refusal)
+    return bool(used and re.search(r"=(?!0\b)", used[1]))
+
+
 def _suspended(job: str, events: Events) -> JobState:
     """Kueue says why a Job waits in the events of its Workload, which is named after it."""
     reason = "The Job is suspended until its queue admits it."
@@ -92,9 +98,8 @@ def _without_pod(job: str, events: Events) -> JobState:
         return JobState(Stage.QUEUED)
     # Each try names another pod, which would make a new reason of the same one.
     reason = _sentence(re.sub(r'pods "[^"]*"', "the pod", refusals[-1]))
-    used = re.search(r"exceeded quota: .*used: (.+), limited: ", reason)
-    if used and re.search(r"=(?!0\b)", used[1]):
-        return JobState(Stage.QUEUED, reason)  # other pods hold the quota, and will give it back
+    if is_quota_in_use(reason):
+        return JobState(Stage.QUEUED, reason)
     if pod_security.asks_for_restricted(reason):
         return JobState(Stage.QUEUED, reason, 0, must_be_restricted=True)
     return JobState(Stage.QUEUED, reason, _REFUSED)

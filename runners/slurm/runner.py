@@ -14,7 +14,7 @@ from dlmatrix.runners.cluster import owners
 from dlmatrix.runners.cluster.job import JobDescription
 from dlmatrix.runners.cluster.lease import LeaseTerms, describe_check
 from dlmatrix.runners.cluster.runner import ClusterRunner
-from dlmatrix.runners.cluster.scheduler import Scheduler
+from dlmatrix.runners.cluster.scheduler import QueueFull, Scheduler
 from dlmatrix.runners.executor.runner import DoctorCheck, NotChecked
 from dlmatrix.runners.hosts.workspace import FoundWorkspace, find_workspaces
 from dlmatrix.runners.images.names import required_uri
@@ -82,7 +82,10 @@ class SlurmRunner(ClusterRunner):
 
 
 def _try_out(job: JobDescription, slurm: Slurm) -> str:
-    slurm.try_out(job)
+    try:
+        slurm.try_out(job)
+    except QueueFull as refusal:
+        raise NotChecked(f"a run would wait, as you have as many jobs as you may. {refusal}") from None
     if job.request.chips and job.request.processor != "gpu":
         noun = PROCESSORS[job.request.processor].noun
         raise NotChecked(f"Slurm has no name for a {noun}, so it would give any whole node. Choose a --partition.")

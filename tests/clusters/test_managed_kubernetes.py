@@ -308,3 +308,20 @@ def test_doctor_passes_autopilots_warning_and_passes_on_its_refusal(site, projec
     selector = "cloud.google.com/gke-accelerator=nvidia-tesla-t4"
     run = site.run("--accelerator", "T4", "--node-selector", selector, session="doctor")
     assert (run.returncode, "autoscaler may add one" in run.stdout) == (0, True), run.stdout
+
+
+def test_doctor_tells_a_quota_that_is_too_small_from_one_in_use_and_finds_what_a_template_names(site, project, cluster):
+    project.check("any", "true", **SMALL)
+    site.add_doctors_rights()
+    [text] = blocks("kubernetes.md", "yaml", "A pod template")
+    run = site.run(*template(project, text), "--queue-label", "team", session="doctor")
+    causes = ['"datasets" not found', "localqueues", "batch-low", "any rdma/hca"]
+    assert all(cause in line for cause, line in zip(causes, problems(run), strict=True)), run.stdout
+
+    cluster.kubectl("create", "quota", "tight", "--hard=requests.ephemeral-storage=3Gi")
+    [problem] = problems(site.run("--with", "six", session="doctor"))
+    assert "requested: requests.ephemeral-storage=10Gi" in problem
+    container = {"name": "main", "image": site.uri, "resources": {"requests": {"ephemeral-storage": "2Gi"}}}
+    cluster.create("v1", "Pod", "busy", spec={"containers": [container | {"command": ["sleep", "999"]}]})
+    run = site.run(session="doctor")
+    assert (run.returncode, "would wait for the quota" in run.stdout) == (0, True), run.stdout

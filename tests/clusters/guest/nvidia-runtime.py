@@ -18,7 +18,7 @@ REFUSAL = (
 
 
 def add_driver(config):
-    variables = dict(variable.split("=", 1) for variable in config["process"]["env"])
+    variables = dict(variable.split("=", 1) for variable in config["process"].get("env", ()))
     if variables.get("NVIDIA_VISIBLE_DEVICES", "void") == "void":
         return
     program = str(Path(__file__).with_name("nvidia-smi"))

@@ -107,10 +107,12 @@ def test_checks_on_the_nodes_own_network_keep_apart_and_keep_the_clusters_names(
 
 def test_only_what_may_be_a_secret_is_hidden(read):
     variables = {"HF_TOKEN": "it's", "INDEX": "https://me:hush@index.test/simple", "NCCL_DEBUG": "INFO"}
+    variables |= {"USE_AUTH": "true", "HF_TOKEN_PATH": "/data/token"}
     env = [{"name": name, "value": value} for name, value in variables.items()]
     template = read(json.dumps({"containers": [{"env": env}]}))
     shown = as_yaml(pod_of(described(request=TWO_GPUS), pod_template=template), likely_secrets(template))
-    assert [one["value"] for one in yaml.safe_load(shown)["containers"][0]["env"]] == ["[hidden]", "[hidden]", "INFO"]
+    values = [variable["value"] for variable in yaml.safe_load(shown)["containers"][0]["env"]]
+    assert values == ["[hidden]", "[hidden]", "INFO", "true", "/data/token"]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,8 @@ def test_only_what_may_be_a_secret_is_hidden(read):
         ("- a", "Write fields of a pod"),
         ("a: b\n\tvalue: hush", "at line 2"),
         (b"\xff\x00\x81", "plain text"),
-        ("a: !Ref b", "at line 1"),
+        ("a: !hush", "in quotes"),
+        ("value: *hush", "in quotes"),
         ("a: .nan", "neither YAML nor JSON"),
         ("? [a]\n: b", "neither YAML nor JSON"),
         ("a: &a [*a]", "nested too deeply"),
