@@ -41,21 +41,17 @@ def batch_script(job: JobDescription, shared: str) -> str:
 def sbatch_options(job: JobDescription, run_id: str, gpu_type: str | None, settings: SlurmSettings) -> list[str]:
     """Ours, and then the user's. Where theirs set the memory, the GPUs or the time, ours are left out."""
     request, own = job.request, settings.sbatch_args or ()
-
-    def user_sets(pattern: str) -> bool:
-        return any(re.match(pattern, word) for word in own)
-
     options = [
         *(f"--job-name={job.name}", f"--comment={run_id} {job.title}", "--no-requeue"),
         *(f"--nodes={request.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={request.cores}"),
     ]
-    if not user_sets(r"--mem(-per-cpu|-per-gpu)?(=|$)"):
+    if not user_sets(r"--mem(-per-cpu|-per-gpu)?(=|$)", settings):
         options.append(f"--mem={request.memory_mib}M")
-    if not user_sets(r"--time(=|$)|-t"):
+    if not user_sets(r"--time(=|$)|-t", settings):
         minutes = math.ceil(job.seconds / 60)
         # At the deadline Slurm drops a job that is still queued, even if we are gone. Our own limit comes first.
         options += [f"--time={minutes}", f"--deadline=now+{settings.queue_timeout + minutes + 5}minutes"]
-    if request.chips and request.processor == "gpu" and not user_sets(r"--gres(=|$)|--gpus|-G"):
+    if request.chips and request.processor == "gpu" and not user_sets(r"--gres(=|$)|--gpus|-G", settings):
         options.append("--gres=" + ":".join(filter(None, ["gpu", gpu_type, str(request.chips)])))
     # Slurm has no common name for other accelerators, so the whole node is taken.
     if request.exclusive or (request.chips and request.processor != "gpu"):
@@ -64,6 +60,11 @@ def sbatch_options(job: JobDescription, run_id: str, gpu_type: str | None, setti
         if value:
             options.append(f"--{name}={value}")
     return [*options, *own]
+
+
+def user_sets(pattern: str, settings: SlurmSettings) -> bool:
+    """Whether one of --sbatch-args begins with this."""
+    return any(re.match(pattern, word) for word in settings.sbatch_args or ())
 
 
 def gpu_type_for(request: Request, settings: SlurmSettings, listed: Callable[[], Collection[str]]) -> str | None:

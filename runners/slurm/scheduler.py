@@ -20,7 +20,7 @@ from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.slurm import sbatch
 from dlmatrix.runners.slurm.login import LoginNode
-from dlmatrix.runners.slurm.states import ADVICE, SQUEUE_FORMAT, QueuedJob, read_queue, state_of
+from dlmatrix.runners.slurm.states import ADVICE, SQUEUE_FORMAT, QueuedJob, read_queue, seconds_in, state_of
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict
 from dlmatrix.runners.support.memo import Memo
@@ -89,8 +89,20 @@ class Slurm(Scheduler):
         self._unfinished[job.name].add(number[0])
 
     def try_out(self, job: JobDescription) -> None:
-        """Raises NoVerdict if Slurm would refuse the job."""
-        self._ask("sbatch", shlex.join(["sbatch", "--test-only", *self.options_for(job)]), "#!/bin/sh\n", ADVICE)
+        """Raises NoVerdict if Slurm would refuse the job, or would never start it for its time limit."""
+        trial = shlex.join(["sbatch", "--test-only", *self.options_for(job)])
+        script = f'said=$({trial} 2>&1) && exec echo "$said"; echo "$said" >&2; exit 1'
+        chosen = re.search(r" in partition (\S+)", self._ask("sbatch", script, "#!/bin/sh\n", ADVICE))
+        # Unless the site has set EnforcePartLimits, sbatch takes a job that is too long. A QOS may lift the limit.
+        if not chosen or sbatch.user_sets(r"--(time|qos)(=|$)|-[tq]", self._settings):
+            return
+        partition = self._settings.partition or chosen[1]
+        limits = self._ask("sinfo", shlex.join(["sinfo", "--noheader", f"--partition={partition}", "--format=%l"]))
+        if (longest := max(limits.split(), key=seconds_in, default=None)) and seconds_in(longest) < job.seconds:
+            raise NoVerdict(
+                f"The partition {partition} has a time limit of {longest}, which is less than the job asks for. "
+                "Choose another --partition, or say --sbatch-args=--time=MINUTES."
+            )
 
     def options_for(self, job: JobDescription) -> list[str]:
         gpu_type = sbatch.gpu_type_for(job.request, self._settings, lambda: self._memo("types", self._gpu_types))

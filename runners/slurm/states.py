@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+from datetime import timedelta
 from typing import NamedTuple
 
 from dlmatrix.runners.cluster.job import JobState, Stage
@@ -54,6 +56,14 @@ def read_queue(output: str) -> list[QueuedJob]:
     """dlmatrix's jobs among the user's."""
     rows = [line.split("|", 5) for line in output.splitlines()]
     return [QueuedJob(*row) for row in rows if len(row) == 6 and origin_of(row[1])]
+
+
+def seconds_in(limit: str) -> float:
+    """A time limit as sinfo prints it, as in 1-12:00:00, 30:00 or infinite."""
+    if not (match := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)):
+        return math.inf
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds).total_seconds()
 
 
 def state_of(job: QueuedJob) -> JobState:

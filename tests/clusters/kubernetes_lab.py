@@ -31,7 +31,6 @@ GPUS = {"nvidia.com/gpu": "2"}
 POD_SECURITY = "pod-security.kubernetes.io"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 WORKLOADS = "jobs,pods,secrets,services"
-IDLE_SECONDS = 15  # after which a node closes a silent `kubectl exec`. Real ones allow from five minutes to four hours
 # What a test may add to the cluster as a whole. `create` labels it, so that `reset` finds it.
 ADDITIONS = (
     "persistentvolumeclaims,persistentvolumes,priorityclasses,validatingadmissionpolicies,"
@@ -95,7 +94,6 @@ restrict_oom_score_adj = true
 disable_apparmor = true  # its profile would be loaded machine-wide
 cni = {{ bin_dir = "{plugins}", conf_dir = "{folder}/cni" }}
 registry = {{ config_path = "{folder}/registries" }}
-stream_idle_timeout = "{idle}s"
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
 runc = {{ runtime_type = "io.containerd.runc.v2" }}
@@ -123,6 +121,7 @@ class Kubernetes:
     def __init__(self, lab):
         self._sandbox = lab.sandbox
         self._old_requests = 0
+        self._usual_devices = []
 
     def __enter__(self):
         self._programs = cached("kubernetes", INSTALL, lambda folder: sh(INSTALL, cwd=folder))
@@ -181,6 +180,8 @@ class Kubernetes:
             "delete", "configmap", "cluster-autoscaler-status", "--namespace=kube-system", "--ignore-not-found"
         )
         self.kubectl("label", "namespace", NAMESPACE, *(f"{POD_SECURITY}/{mode}-" for mode in ("enforce", "warn")))
+        while self._usual_devices:
+            self._advertise(*self._usual_devices.pop())
         self._old_requests += len(self.requests())
 
     def create(self, version, kind, name, **fields):
@@ -192,7 +193,11 @@ class Kubernetes:
         self.kubectl("label", "namespace", NAMESPACE, f"{POD_SECURITY}/enforce={level}")
 
     def give(self, node, devices):
-        """Advertise devices on a node, as a device plugin would."""
+        """Advertise these devices on a node until the next reset, as a device plugin would."""
+        self._usual_devices.append((node, {name: GPUS.get(name) for name in devices}))
+        self._advertise(node, devices)
+
+    def _advertise(self, node, devices):
         status = json.dumps({"status": {"capacity": devices, "allocatable": devices}})
         self.kubectl("patch", "node", node, "--subresource=status", "--type=merge", "--patch", status)
 
@@ -207,7 +212,7 @@ class Kubernetes:
         node = Node(self.control, name, "Tesla-T4", "198.18.67.0/24")
         try:
             self._insist("wait", f"node/{name}", "--for=condition=Ready", "--timeout=5s")
-            self.give(name, {"nvidia.com/gpu": str(gpus)})
+            self._advertise(name, {"nvidia.com/gpu": str(gpus)})
             yield
         finally:
             node.power_off()
@@ -269,7 +274,7 @@ class Kubernetes:
         self.create("node.k8s.io/v1", "RuntimeClass", "nvidia", handler="nvidia")
         for name in self.nodes:
             self._insist("wait", f"node/{name}", "--for=condition=Ready", "--timeout=5s")
-            self.give(name, GPUS)
+            self._advertise(name, GPUS)
         self._insist("get", "serviceaccount/default", "configmap/kube-root-ca.crt")
         wait_for(lambda: not any(node["spec"].get("taints") for node in self.get("nodes")))
 
@@ -348,9 +353,7 @@ class Node(_Member):
             {
                 "kubeconfig": control.kubeconfig,
                 "kubelet.json": json.dumps(_kubelet_config(control)),
-                "containerd.toml": CONTAINERD.format(
-                    pause=PAUSE, plugins=CNI_PLUGINS, folder=self.folder, idle=IDLE_SECONDS
-                ),
+                "containerd.toml": CONTAINERD.format(pause=PAUSE, plugins=CNI_PLUGINS, folder=self.folder),
                 "nvidia-runtime": (GUEST / "nvidia-runtime.py").read_text(),
                 "nvidia-smi": NVIDIA_SMI,
                 "cni/lab.conflist": json.dumps(_network_config(pods)),

@@ -1,6 +1,7 @@
 """Kubernetes as teams run it: restricted namespaces, pod templates, NVIDIA's runtime, autoscalers, Kueue and GKE."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -12,7 +13,7 @@ from tests.clusters.test_images import ENTRYPOINT_CHECK
 from tests.clusters.test_queueing import GPU_CELL, read_until
 from tests.guides import blocks
 from tests.lab import images
-from tests.lab.shell import LabError, wait_for
+from tests.lab.shell import wait_for
 
 pytestmark = only_on("kubernetes")
 SMALL = {"memory_gib": 0.1}
@@ -181,7 +182,9 @@ def test_a_driver_that_is_only_mounted_as_on_gke_is_found(site, project, cluster
 def test_pods_wait_for_a_node_that_comes_late_although_the_autoscaler_spoke_of_only_one(site, project, cluster, use):
     use({"bin/nvidia-smi": FOUR_GPUS}, "gpu")
     for name in ("one", "other"):
-        project.check(name, "true", ranks=3, **SMALL)
+        project.check(name, "true", ranks=2, **SMALL)
+    for node in cluster.nodes:
+        cluster.give(node, {"nvidia.com/gpu": "1"})
     process = site.start(session=GPU_CELL)
 
     def both_waiting():
@@ -227,23 +230,22 @@ def test_kueues_reasons_for_holding_and_for_stopping_a_job_are_passed_on(site, p
     assert not site.leftovers()
 
 
-def test_a_silent_check_keeps_its_stream_where_an_idle_one_is_closed(site, project, cluster):
-    silence = kubernetes_lab.IDLE_SECONDS + 15
-    project.check("silent", f"echo begun; sleep {silence}; echo ended", **SMALL)
-    process = site.start()
-    wait_for(lambda: project.has_logged("begun"))
-    [pod] = [pod["metadata"]["name"] for pod in cluster.get("pods") if "deletionTimestamp" not in pod["metadata"]]
-    try:
-        said = cluster.kubectl("exec", pod, "--", "sh", "-c", f"sleep {silence - 10}; echo still here")
-    except LabError:
-        said = ""
+def test_a_slow_start_and_a_silent_check_keep_their_streams_where_idle_ones_are_closed(site, project, cluster, use):
+    folder = project.folder.parent / "balancer"
+    folder.mkdir()
+    shutil.copy(kubernetes_lab.GUEST / "impatient-kubectl.py", folder / "kubectl")
+    (folder / "real-kubectl").symlink_to(shutil.which("kubectl", path=site.env["PATH"]))
+    env = {"PATH": f"{folder}:{site.env['PATH']}"}
+    use({"start": '#!/bin/sh\nsleep 17; exec "$@"'}, Entrypoint=["/start"])
+    project.check("silent", "echo begun; sleep 25; echo ended", **SMALL)
+    process = site.start(env=env)
+    wait_for(lambda: project.has_logged("begun"), timeout=180)
+    [job] = site.jobs()
+    site.lab.run("kubectl", "exec", f"job/{job}", "--", "sleep", "999", env=site.env | env)
     run = project.finish(process)
-    assert said == ""
     assert project.log("silent").read_text() == "begun\nended\n", run.stdout
-    followers = [
-        entry for entry in cluster.requests() if pod in entry["requestURI"] and "+follow+" in entry["requestURI"]
-    ]
-    assert len(followers) == 1
+    [cut] = (folder / "cuts").read_text().splitlines()
+    assert "999" in cut
 
 
 def problems(run):

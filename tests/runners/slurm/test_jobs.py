@@ -7,7 +7,7 @@ from dlmatrix.runners.cluster.job import Stage
 from dlmatrix.runners.config import parsers
 from dlmatrix.runners.config.settings import SlurmSettings
 from dlmatrix.runners.slurm.sbatch import batch_script, gpu_type_for, sbatch_options
-from dlmatrix.runners.slurm.states import read_queue, state_of
+from dlmatrix.runners.slurm.states import read_queue, seconds_in, state_of
 from dlmatrix.runners.support.errors import NoVerdict
 from tests.runners.cluster.schedulers import described
 
@@ -105,3 +105,8 @@ def test_states(state, reason, stage, patience):
     read = state_of(job)
     assert (read.stage, read.patience, read.out_of_memory) == (stage, patience, state == "OUT_OF_MEMORY")
     assert reason in ("None", "Prolog") or reason in read.reason
+
+
+def test_time_limits_are_read_as_sinfo_prints_them():
+    limits = ["1:00", "2:00:00", "1-12:00:30", "infinite"]
+    assert list(map(seconds_in, limits)) == [60, 7200, 129630, float("inf")]
