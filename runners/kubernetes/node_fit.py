@@ -32,7 +32,8 @@ def why_no_node_fits(pod: Object, nodes: Sequence[Object], *, may_gain_toleratio
     left = [node for node in left if _has_affinity(pod, node)]
     if not left:
         return "No node has the labels of the pod's node affinity. Check --accelerator, or give --node-selector."
-    requests = pod["containers"][0]["resources"]["requests"]
+    resources = pod["containers"][0]["resources"]
+    requests = {**resources["limits"], **resources["requests"]}  # a limit alone is a request too
     for name in sorted(requests, key=lambda name: "/" not in name):  # a device that is missing explains the most
         amounts = [node["status"].get("allocatable", {}).get(name, "0") for node in left]
         most = max(amounts, key=_quantity)

@@ -1,6 +1,7 @@
 import pytest
 
 from dlmatrix.runners.config import parsers
+from dlmatrix.runners.config.pod_template import PodTemplate
 from dlmatrix.runners.kubernetes.node_fit import why_no_node_fits
 from tests.runners.cluster.schedulers import described
 from tests.runners.kubernetes.test_manifests import TWO_GPUS, pod_of
@@ -30,6 +31,7 @@ def node(product="NVIDIA-A100-SXM4-40GB", taints=(), **amounts):
         ([node("Tesla-T4")], {}, "--accelerator"),
         ([node(**{"nvidia.com/gpu": "0"})], {}, "device plugin"),
         ([node(memory="16G"), node(**{"nvidia.com/gpu": "1"})], {}, "15360Mi of memory, and no node"),
+        ([node()], {"pod_template": PodTemplate(container={"resources": {"limits": {"rdma/hca": 1}}})}, "any rdma"),
         ([node(cpu="1930m")], {}, "more than 1930m"),
         ([node(taints=[DEDICATED])], {"toleration": (parsers.toleration("team=web"),)}, "team=ml:NoSchedule"),
     ],
