@@ -79,6 +79,8 @@ def test_max_hosts_bounds_what_is_submitted(site, project):
 
 def test_doctor_submits_nothing(site, project):
     project.check("any", "true", **SMALL)
+    if site.name == "kubernetes":
+        site.add_doctors_rights()
     run = site.run("toy-*", session="doctor")
     assert run.returncode == 0, run.stdout
     assert run.stdout.count("ok  ") >= 4
