@@ -148,8 +148,9 @@ class OutputSettings:
 
     format: str | None = _option(None, "NAME", str.lower, _PRINTING, "How to print the answer.")
     output: Path | None = _option(None, "FILE", parsers.path, _PRINTING, "Write the answer to this file.")
-    verbose: bool = _switch(["plan"],
-        "Also show what a cluster would be sent for each size of job, and why instance types were passed over.")
+    verbose: bool = _switch(["run", "plan", "report"],
+        "Also show passed cases, metrics, what each cell tested, why other instance types were passed over, and what "
+        "a cluster would be sent.")
 
 
 @_group("Images")

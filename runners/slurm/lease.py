@@ -83,7 +83,7 @@ class SlurmLease(ClusterLease):
         image, uri = self._terms.allocation.image, self._uri
         self._arch = login.hardware.arch
         if uri is None:
-            return built_wheels(image, self._uv_settings, self._log, login, self._shared, cancel)
+            return built_wheels(image, self._uv_settings, self._log, login, self._shared, cancel, runs_there=False)
         digest = required_digest(self._resolver, uri)
         # x86_64 is also what an image that says nothing is taken for, so only arm64 is insisted on.
         foreign_arch = image.arch if image.arch == "arm64" != self._arch else None
