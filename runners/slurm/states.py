@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+from datetime import timedelta
 from typing import NamedTuple
 
 from dlmatrix.runners.cluster.job import JobState, Stage
@@ -17,14 +19,16 @@ _FINISHED = (
 _RUNNING = ("RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING")
 _BOOT_SECONDS = 3600  # a cloud's node is started for the job
 _HOPELESS_SECONDS = 10
-# No other job's end would lift these.
+# No other job's end would lift these. InvalidAccount is not among them: sbatch refuses a wrong account itself, and
+# Slurm 23.11 without a database gives that reason to healthy jobs, until its backfill scheduler starts them.
 _HOPELESS = re.compile(
-    r"Partition(TimeLimit|NodeLimit|Config|Inactive)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
+    r"Partition(TimeLimit|NodeLimit|Config|Inactive)|BadConstraints|InvalidQOS|(Account|QOS)NotAllowed"
     r"|DependencyNeverSatisfied|\w*Max\w*Per(Job|Node)\w*|QOSMin\w*|MaxMemPerLimit|launch.failed.*"
 )
 _MEANINGS = {
     "Resources": "it is next, when nodes come free",
     "Priority": "other jobs are ahead of it",
+    "InvalidAccount": "without an accounting database this passes by itself; with one, check --account",
     "PartitionDown": "its partition is down",
     "PartitionTimeLimit": "it asks for more time than its partition allows",
     "PartitionNodeLimit": "it asks for more nodes than its partition has or allows",
@@ -52,6 +56,14 @@ def read_queue(output: str) -> list[QueuedJob]:
     """dlmatrix's jobs among the user's."""
     rows = [line.split("|", 5) for line in output.splitlines()]
     return [QueuedJob(*row) for row in rows if len(row) == 6 and origin_of(row[1])]
+
+
+def seconds_in(limit: str) -> float:
+    """A time limit as sinfo prints it, as in 1-12:00:00, 30:00 or infinite."""
+    if not (match := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)):
+        return math.inf
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds).total_seconds()
 
 
 def state_of(job: QueuedJob) -> JobState:
