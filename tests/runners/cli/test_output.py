@@ -103,3 +103,11 @@ def test_a_host_costs_from_its_launch_to_its_end(monkeypatch):
     spending.begin("second", 1)
     spending.end("first")
     assert spending.so_far() == 2 * 10 + 3 * 1
+
+
+def test_a_plan_names_its_fallbacks_and_only_on_request_what_it_rejected(project):
+    project.images = ['Image("toy", "1.0.0", "gpu", uri="127.0.0.1:9/toy:1")']
+    project.check("hello", "true")
+    plain, verbose = (project.dlmatrix("plan", "*", "--on", "ec2", *flags).stdout for flags in ([], ["--verbose"]))
+    assert "  if there is no capacity: " in plain
+    assert ("\n  not " in plain, "\n  not " in verbose) == (False, True)
