@@ -23,8 +23,7 @@ _HERE = Path(__file__).parent
 _LONGEST_OUTPUT = 20_000
 # A library that finds these may wait for other ranks.
 _OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
-_OF_A_FRAMEWORK = re.compile(r"lib(torch|c10|caffe2|shm|tensorflow)")
-_OF_CUDA = re.compile(r"lib(cu|nv|nccl)")
+_OF_A_FRAMEWORK = re.compile(r"lib(torch|c10|caffe2|shm|tensorflow|cu(?!rl|ps|da\.)|nv(?!idia)|nccl)")  # with its CUDA
 
 
 class Outcome(NamedTuple):
@@ -55,12 +54,9 @@ def _cores() -> int:
     return min(_MOST_AT_ONCE, os.cpu_count() or 1)
 
 
-def _needs_its_framework(module: Module, errors: Sequence[str], frameworks: Sequence[str]) -> bool:
+def _needs_its_framework(error: str) -> bool:
     """Any other package has to import by itself. LightGBM without libgomp is broken, although torch holds a copy."""
-    libraries = [library for library in map(causes.missing_library, errors) if library]
-    if any(map(_OF_A_FRAMEWORK.match, libraries)) or any(map(causes.NO_SYMBOL.search, errors)):
-        return True
-    return any(map(_OF_CUDA.match, libraries)) and any(name in module.package.needs for name in frameworks)
+    return bool(_OF_A_FRAMEWORK.match(causes.missing_library(error) or "") or causes.NO_SYMBOL.search(error))
 
 
 class _Importer:
@@ -86,7 +82,7 @@ class _Importer:
         errors += [error for some in outcome.files.values() for error in some if causes.NO_SYMBOL.search(error)]
         first = [name for name in self._frameworks if name != module.name]
         # An extension such as apex's is meant to be imported after its framework, whose libraries it then finds.
-        if first and module.name not in self._frameworks and _needs_its_framework(module, errors, first):
+        if first and module.name not in self._frameworks and any(map(_needs_its_framework, errors)):
             return self._examine_after(first, module)
         return outcome
 

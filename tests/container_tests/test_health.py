@@ -274,10 +274,11 @@ def test_plug_ins_strays_and_libraries_that_another_package_holds_are_no_fault(s
     assert warning.startswith(f"jit 1.0 imports, but its jit/tbbpool{EXTENSION} does not load: libtbb.so.99")
 
 
-def test_an_extension_may_need_its_framework_imported_first(site):
-    loads = "import ctypes; ctypes.CDLL(__path__[0] + '/lib/libc10.so')"
-    add_files(site, "torch", {"torch/__init__.py": loads, "torch/lib/libc10.so": library(name="libc10.so")})
-    add_files(site, "fused", {f"fused{EXTENSION}": extension("fused", "helper()", needs="libc10.so")})
+@pytest.mark.parametrize("name", ["libc10.so", "libnvToolsExt.so.1"])
+def test_an_extension_may_need_its_framework_imported_first(site, name):
+    loads = f"import ctypes; ctypes.CDLL(__path__[0] + '/lib/{name}')"
+    add_files(site, "torch", {"torch/__init__.py": loads, f"torch/lib/{name}": library(name=name)})
+    add_files(site, "fused", {f"fused{EXTENSION}": extension("fused", "helper()", needs=name)})
 
     last_line, warnings = run_health(site)
 
