@@ -26,6 +26,9 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
         if foreign:
             what = f"{package} has only {foreign}, which is for another Python or platform. Install it with this Python"
             yield Finding(package, True, what)
+        emptied = _emptied_module(package, present)
+        if emptied:
+            yield Finding(package, True, f"{package} has lost {emptied}, and so imports as if empty. Install it again")
         folder = _missing_sources(package)
         if folder:  # which its users may mount
             yield Finding(package, False, f"{package} is an editable install of {folder}, and there is no such folder")
@@ -54,6 +57,19 @@ def _module_for_another_python(package: Package) -> Optional[str]:
         return None
     tagged = [file for file in package.files if re.fullmatch(r"\w+\.cpython-[^/]+\.so", file)]
     return next((file for file in tagged if not file.endswith(EXTENSION_SUFFIXES[0])), None)
+
+
+def _emptied_module(package: Package, present: Dict[str, Package]) -> Optional[str]:
+    """Python takes a folder with no __init__.py for a namespace. One that packages share may well be that."""
+    for name in importable(package):
+        folder = name.replace(".", "/")
+        first = f"{folder}/__init__.py"
+        is_listed = first in package.files and os.access(str(package.site / folder), os.R_OK | os.X_OK)
+        if is_listed and not any((package.site / folder).glob("__init__.*")):
+            holders = [one for one in present.values() if any(file.startswith(f"{folder}/") for file in one.files)]
+            if len(holders) == 1:
+                return first
+    return None
 
 
 def _missing_sources(package: Package) -> Optional[str]:

@@ -57,6 +57,8 @@ _NO_SECRET = re.compile(
 _BETWEEN_NAME_AND_VALUE = [
     rb"""["'\]]{0,2}[ \t]*(?:[?:]?=|:)[ \t]*["']?""",
     rb">",
+    rb"""["']?[ \t]*[=:][ \t]*(?:\(\s{0,40})?[br]?["']""",  # bytes, or on a line of its own
+    rb":[ \t]*[>|]-?\s{1,40}",  # YAML's block
     # With a type, or inside a call: `key: SecretStr = Field(default="...")`.
     rb"""(?::[\w\[\]|., ]{1,40})?[ \t]*=[ \t]*(?:[\w.]{1,30}\((?:default=)?){0,2}["']""",
     rb"""["'],[ \t]*(?:default=)?["']""",  # a variable's default
@@ -67,7 +69,7 @@ _NAMED_SETTING = re.compile(
     rb"(?<![\w.-])([\w.-]{3,60})(?:%s)([\w+/=-]{20,300})(?![\w+/=.(-])" % b"|".join(_BETWEEN_NAME_AND_VALUE)
 )
 _SETTINGS_OR_CODE = re.compile(
-    r"(\.(py|ipynb|[jt]s|go|R|ya?ml|toml|json|ini|conf|xml|properties|tfvars)|cfg|rc|Makefile)$"
+    r"(\.(py|ipynb|[jt]s|go|R|ya?ml|toml|json|ini|conf|xml|properties|tfvars|env)|cfg|rc|Makefile)$"
 )
 _SETTING_WITH_SYMBOLS = re.compile(rb"""(?<![\w.-])(\w{3,60})["']?[ \t]*[=:][ \t]*["']([^\s"'{}\\/]{24,200})["']""")
 _BEARER = re.compile(rb"""["']Bearer ([\w.+/=-]{20,2000})["']""")

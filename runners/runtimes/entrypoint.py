@@ -43,6 +43,7 @@ _LIBRARY_CANNOT_LOAD = re.compile(
 _PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): ")
 _OF_A_LAUNCHER = re.compile(r"ChildFailedError|HaltServer|CalledProcessError|Worker failed to boot")  # of its child
 _TRACEBACK = "Traceback (most recent call last):"
+_IMPORT = re.compile(r"^ +(import|from) ", re.MULTILINE)
 _IMPORT_OF_A_PACKAGE = re.compile(r'^ +(import|from) .*\n(.*\n)*? +File ".*-packages/.*, in <module>$', re.MULTILINE)
 # An application may be an installed package too, and read its settings as it is imported.
 _WANTS_SOMETHING = re.compile(r"^\S*(Key|Validation|NotFound|Permission|Connection\w*)Error|[A-Z]_[A-Z]|/\w|GPU|CUDA")
@@ -199,6 +200,8 @@ def _could_not_start(program: str, trial: Trial) -> bool:
         if _LIBRARY_CANNOT_LOAD.search(last_error):
             return True
         if _IMPORT_OF_A_PACKAGE.search(traceback) and not _WANTS_SOMETHING.search(last_error):
+            return True
+        if _IMPORT.search(traceback) and last_error.startswith("AttributeError") and "NoneType" not in last_error:
             return True
     return bool(re.search(rf"{re.escape(program)}['\"]?: ({_NOT_EXECUTED})", last_words, re.IGNORECASE))
 

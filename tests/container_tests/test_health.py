@@ -315,6 +315,17 @@ def test_a_package_that_has_lost_its_library_or_its_data_fails_whatever_it_says(
     assert run_health(site)[0].startswith("FAILED: codec 1.0: `import codec` fails")
 
 
+def test_a_package_whose_code_was_deleted_fails_although_its_folder_imports(site):
+    add_files(site, "cli", {"cli/__init__.py": "", "cli/core.py": ""})
+    add_files(site, "cloud_a", {"cloud/__init__.py": "", "cloud/a.py": ""})
+    add_files(site, "cloud_b", {"cloud/b.py": ""})
+    (site / "cloud/__init__.py").unlink()  # as when a third package of this namespace is uninstalled
+    assert run_health(site)[0] == GOT_TO_THE_FRAMEWORK
+
+    (site / "cli/__init__.py").unlink()
+    assert run_health(site)[0].startswith("FAILED: cli 1.0 has lost cli/__init__.py")
+
+
 def test_one_import_does_not_mend_or_break_another(site):
     add_package(site, "core", "1.0", "OLD = 1")
     add_package(site, "a_meddler", "1.0", "import core; core.NEW = core.OLD; del core.OLD")

@@ -38,6 +38,7 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, "ImportError: cannot import name 'SAVE_STATE_WARNING' from 'torch.optim.lr_scheduler'"),
         ("python a.py", 1, "OSError: libgomp.so.1: cannot open shared object file: No such file or directory"),
         ("python a.py", 1, "AttributeError: module 'numpy' has no attribute 'float'.\nIt was an alias."),
+        ("python a.py", 1, importing("lib", "AttributeError: `np.float_` was removed").replace("-packages", "")),
         ("python a.py", 1, importing("pandas", "ValueError: numpy.dtype size changed")),
         ("python a.py", 1, importing("opuslib", "Exception: Could not find Opus library. Make sure it is installed.")),
         ("python a.py", 1, "UserWarning: old\n" + importing("a", "ModuleNotFoundError: No module named 'b'")),
