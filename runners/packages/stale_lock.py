@@ -10,7 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from packaging.markers import Marker
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from dlmatrix.matrix.errors import UsageError
@@ -31,9 +33,9 @@ def require_current(path: Path, with_packages: Sequence[WithPackage], root: Path
         # A lock may be for one platform alone.
         if not (requirement.marker or canonicalize_name(requirement.name) in overridden or _has(packages, requirement)):
             lacking.append(requirement)
-    for with_package in with_packages:
-        if with_package.path and with_package.path.is_dir():
-            lacking += _unrecorded(packages, Project(with_package.path))
+    groups = [package.group for package in with_packages if package.group]
+    for folder in (package.path for package in with_packages if package.path and package.path.is_dir()):
+        lacking += _unrecorded(packages, Project(folder), groups if folder == root else [])
     if lacking:
         raise UsageError(f"{path} is out of date: it has nothing for the project's {lacking[0]}. Lock again.")
 
@@ -57,14 +59,33 @@ def _has(packages: Sequence[_Table], requirement: Requirement) -> bool:
     return False
 
 
-def _unrecorded(packages: Sequence[_Table], project: Project) -> Iterator[Requirement]:
-    """uv records what the project required when it was locked. These requirements have come since."""
+def _unrecorded(packages: Sequence[_Table], project: Project, groups: Sequence[str]) -> Iterator[Requirement]:
+    """uv records what the project required when it was locked. These requirements have come since, or have grown."""
     own = next((one for one in packages if one["name"] == canonicalize_name(project.name)), {})
     if "metadata" not in own:
         return
-    recorded = [one for one in own["metadata"].get("requires-dist", []) if "extra ==" not in one.get("marker", "")]
-    for requirement in filter(None, map(parsed, project.table("project").get("dependencies", []))):
-        extras = set(map(canonicalize_name, requirement.extras))
-        name = canonicalize_name(requirement.name)
-        if not any(one["name"] == name and extras <= set(one.get("extras", [])) for one in recorded):
-            yield requirement
+    declared, recorded = project.table("project"), own["metadata"].get("requires-dist", [])
+    lists = [(declared.get("dependencies", []), recorded, "")]
+    lists += [(lines, recorded, extra) for extra, lines in declared.get("optional-dependencies", {}).items()]
+    for group in groups:
+        in_group = own["metadata"].get("requires-dev", {}).get(canonicalize_name(group), [])
+        lists.append((project.group(group), in_group, ""))
+    for lines, entries, extra in lists:
+        for requirement in filter(None, map(parsed, lines)):
+            # uv writes out a requirement of the project on its own extras.
+            if canonicalize_name(requirement.name) != own["name"] and not _covers(entries, requirement, extra, project):
+                yield requirement
+
+
+def _covers(entries: Sequence[_Table], requirement: Requirement, extra: str, project: Project) -> bool:
+    """Whether some entry holds wherever the requirement does. uv rewrites markers, so their text says little."""
+    name, extras = canonicalize_name(requirement.name), set(map(canonicalize_name, requirement.extras))
+    alike = [one for one in entries if one["name"] == name and extras <= set(one.get("extras", []))]
+    if any(one.keys() - {"name", "specifier", "extras", "marker"} for one in alike):
+        return True  # a source of its own may have a marker of its own
+    for python in SpecifierSet(project.requires_python).filter(f"3.{minor}.99" for minor in range(8, 16)):
+        place = {"python_full_version": python, "python_version": python.removesuffix(".99"), "extra": extra}
+        applies = not requirement.marker or requirement.marker.evaluate(place)
+        if applies and not any("marker" not in one or Marker(one["marker"]).evaluate(place) for one in alike):
+            return False
+    return True

@@ -231,12 +231,15 @@ def test_a_lock_file_that_lacks_what_the_project_requires_is_refused(tmp_path, r
         read(tmp_path, "locked")
 
 
-@pytest.mark.parametrize("requirements", [["dep", "docs"], ["dep[fast]"]])
+@pytest.mark.parametrize("requirements", [["dep", "docs"], ["dep[fast]"], ["dep", "windows"]])
 def test_a_lock_file_of_uvs_must_have_each_requirement_as_the_project_declares_it(tmp_path, wheelhouse, requirements):
     releases(wheelhouse, "dep", "1.0")
     releases(wheelhouse, "docs", "1.0")
-    folder, groups = tmp_path / "mylib", "\n[dependency-groups]\ndocs = ['docs']"
-    make_package(folder, "mylib", settings=f"dependencies = ['dep']{groups}")
+    releases(wheelhouse, "windows", "1.0")
+    folder = tmp_path / "mylib"
+    groups = "\noptional-dependencies = {Fast_Docs = ['docs'], all = ['mylib[fast-docs]']}"
+    declared = ["dep; python_version >= '3.7'", "windows; os_name == 'nt'"]
+    make_package(folder, "mylib", settings=f"dependencies = {declared}{groups}")
     locking = [find_uv_bin(), "lock", "--no-index", "--find-links", wheelhouse.folder, "--python", sys.executable]
     subprocess.run(locking, cwd=folder, check=True)
     assert "dep==1.0" in read(folder, "locked").locked
