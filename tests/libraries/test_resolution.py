@@ -66,7 +66,7 @@ def test_a_false_floor_is_red_at_lowest_and_green_at_highest(project, wheelhouse
 
     assert [project.statuses(cell)["uses"] for cell in (LOWEST, HIGHEST)] == ["failed", "passed"], ran.stdout
     assert versions(project, LOWEST, "toy", "dep", "loose") == ["1.0.0", "1.0", "3.0"]
-    assert "At their floors: dep 1.0 for >=1.\nWith no floor to go to: loose 3.0." in ran.stdout
+    assert "At their floors: dep 1.0 for >=1. With no floor to go to: loose 3.0." in " ".join(ran.stdout.split())
     report = project.dlmatrix("report", "--format", "json", stderr=subprocess.PIPE).stdout
     lowest, highest = json.loads(report)["cells"]
     assert lowest["floors"] == {

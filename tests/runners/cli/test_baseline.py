@@ -24,7 +24,7 @@ def test_a_check_that_got_slower_fails_and_is_not_reused(project):
     outcome = project.outcome("a")
     assert outcome["reason"] == "speed was 70 and then 70, below its baseline of 100 by more than 10% (-30.0%)"
     assert (outcome["attempts"], outcome["failure"]["kind"]) == (2, "metric")
-    report = " ".join(project.nox("-s", "report").stdout.split())
+    report = " ".join(project.nox("-s", "report", "--", "--verbose").stdout.split())
     assert "speed 70 (-30.0% on its baseline of 100)" in report
 
     def gate(*flags):

@@ -205,6 +205,7 @@ VALUES = {
     "--max-hosts": "3",
     "--baseline": "baseline.json",
     "--runs-on": "big-gpu",
+    "--pod-template": "pod.yaml",
 }
 BY_METAVAR = {"FILE": "smoke.py", "DIR": ".", "PATH": ".", "N": "2", "GIB": "200", "MIB": "9", "DAYS": "9"}
 BY_METAVAR |= {"SECONDS": "99", "MINUTES": "99"}
@@ -229,6 +230,7 @@ def given_to_the_jobs(style, printed):
 def check_that_none_is_dropped(folder, style, runner, names):
     """Each flag reaches the jobs, or changes the pipeline, or is refused, or is said to have no effect."""
     (folder / "smoke.py").touch()
+    (folder / "pod.yaml").write_text("runtimeClassName: nvidia")
     (folder / "baseline.json").write_bytes(next((REPOSITORY / "tests/release").glob("*/baseline*.json")).read_bytes())
     usual = ["--format", style, "--on", runner, *["--host=box"] * (runner == "ssh"), "--ssh-key=smoke.py"]
     words = list(map(typed_with_a_value, names))
