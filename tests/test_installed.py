@@ -121,9 +121,9 @@ def test_the_guide_to_your_library(installed, folder):
     (folder / "noxfile.py").unlink()
     (folder / "pyproject.toml").write_text(declared.replace("2.12", "2.13"))
     said = shell(guides.script("your-library.md"), installed, folder)
-    assert statuses(folder) == {"tests": "passed"}
-    assert "With no floor to go to: six" in said
-    assert "tests/test_it.py::test_double" in said
+    assert "Passed. 2 of 2 cells ran" in said
+    assert "With no floor to go to: six" in " ".join(said.split())
+    assert "tests/test_it.py::test_double" in shell("dlmatrix report --verbose", installed, folder)
 
     (folder / "src/doubler.py").write_text("def double(x): return x")
     shell("dlmatrix run '*'; dlmatrix report '*' --strict", installed, folder, code=1)
