@@ -63,16 +63,17 @@ _BETWEEN_NAME_AND_VALUE = [
     rb"""(?::[\w\[\]|., ]{1,40})?[ \t]*=[ \t]*(?:[\w.]{1,30}\((?:default=)?){0,2}["']""",
     rb"""["'],[ \t]*(?:default=)?["']""",  # a variable's default
     rb"""["']\)[ \t]+or[ \t]+["']""",
-    rb"""["']?,?\s{1,40}"?value"?:[ \t]*["']?""",  # as Kubernetes sets a variable
+    rb"""["']?,?\s{0,40}"?value"?:[ \t]*["']?""",  # as Kubernetes sets a variable
 ]
 _NAMED_SETTING = re.compile(
     rb"(?<![\w.-])([\w.-]{3,60})(?:%s)([\w+/=-]{20,300})(?![\w+/=.(-])" % b"|".join(_BETWEEN_NAME_AND_VALUE)
 )
 _SETTINGS_OR_CODE = re.compile(
-    r"(\.(py|ipynb|[jt]s|go|R|ya?ml|toml|json|ini|conf|xml|properties|tfvars|env)|cfg|rc|Makefile)$"
+    r"(\.(py|ipynb|[jt]s|go|R|ya?ml|toml|json|ini|conf|cnf|xml|properties|tfvars|env)|cfg|rc|Makefile|Dockerfile)$"
 )
 _SETTING_WITH_SYMBOLS = re.compile(rb"""(?<![\w.-])(\w{3,60})["']?[ \t]*[=:][ \t]*["']([^\s"'{}\\/]{24,200})["']""")
 _BEARER = re.compile(rb"""["']Bearer ([\w.+/=-]{20,2000})["']""")
+_SPACED_SETTING = re.compile(rb"(?m)^(?:ENV +)?([\w.-]{3,60})[ \t]+([\w+/=-]{20,300})[ \t\r]*$")  # Docker's and Spark's
 _LOGIN_IN_CODE = re.compile(rb"""\blogin\(\s*key\s*=\s*\\?["'](\w+)""")
 _TOKEN_IN_AN_ADDRESS = re.compile(rb"://([\w-]{20,300})@|/t/(\w\w-[0-9a-f-]{36})/")
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
@@ -154,7 +155,8 @@ def in_file(path: str, text: bytes, is_the_users: bool) -> List[Match]:
         matches += [Match("an address with a token") for token in tokens if _is_hard_to_guess(token)]
     if is_the_users and _SETTINGS_OR_CODE.search(path) and not _has_plain(matches):
         matches += _settings(text.replace(b'\\"', b'"'))  # a notebook holds its code in JSON's strings
-    if _SHELL_FILE.search(path) and not _has_plain(matches):
+    is_shell = _SHELL_FILE.search(path) or (is_the_users and re.match(rb"#!.{0,30}sh\b", text))
+    if is_shell and not _has_plain(matches):
         matches += [match for match in _commands(text) if not match.doubt]
     return _distinct(matches)
 
@@ -251,7 +253,7 @@ def _commands(text: bytes) -> Iterator[Match]:
 
 def _settings(text: bytes) -> Iterator[Match]:
     """The secrets that a program or a file of settings gives by name."""
-    for name, value in _NAMED_SETTING.findall(text):
+    for name, value in [*_NAMED_SETTING.findall(text), *_SPACED_SETTING.findall(text)]:
         if _is_a_generated_secret(name.decode(), value):
             yield Match(f"a value for {printable(name.decode())}")
     for name, value in _SETTING_WITH_SYMBOLS.findall(text):

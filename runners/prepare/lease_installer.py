@@ -88,6 +88,10 @@ class LeaseInstaller:
             self._lease_log.warn(warning)
         if self._resolution and self._resolution.locked:
             unlocked = sorted(installed.added.keys() - self._resolution.names - set(installed.wheels))
+            is_the_project_alone = all(package.path or package.group for package in self._with_packages)
+            # A package that has had to move for the cell's framework may bring others, and has left a warning.
+            if unlocked and is_the_project_alone and not installed.warnings:
+                raise NoVerdict(f"The lock file lacks {some(unlocked, 10)}, which the project needs. Lock again.")
             if unlocked:
                 self._lease_log.warn(f"The lock file lacks {some(unlocked, 10)}, so the newest release was taken.")
         # What a cell's own wheels merely bring along is the resolver's to choose, as it is by hand.

@@ -30,7 +30,7 @@ _NOT_EXECUTED = "(command |executable file )?not found|no such file|permission d
 # No model, mount or login mends these, from Python, a server that loads an application, or a shell.
 _CODE_CANNOT_LOAD = re.compile(
     r"No module named|(can't|cannot) open (file )?\S+\.(py|sh)\b|^(Import|Syntax|Indentation|Tab)Error: "
-    r"|^AttributeError: module "
+    r"|^AttributeError: module |can't find '__main__' module|The module \S+ was not found"
     r"|Could not import module|Attribute \S+ not found in module|Failed to find attribute"
     r"|: [Ss]yntax error|: Illegal option|: invalid option name|: [Bb]ad substitution|\\r': command not found"
 )

@@ -222,12 +222,12 @@ def test_a_lock_file_that_is_missing_or_broken_is_refused(tmp_path, text, messag
 
 @pytest.mark.parametrize("requirement", ["new", "dep>=2"])
 def test_a_lock_file_that_lacks_what_the_project_requires_is_refused(tmp_path, requirement):
-    (tmp_path / "uv.lock").write_text('package = [{name = "dep", version = "1.0"}]')
+    (tmp_path / "pylock.toml").write_text('packages = [{name = "dep", version = "1.0"}]')
     make_package(tmp_path, "mylib", settings="dependencies = ['dep>=1', 'colorama; os_name == \"nt\"']")
     assert read(tmp_path, "locked").locked == ["dep==1.0"]
 
     make_package(tmp_path, "mylib", settings=f"dependencies = ['{requirement}']")
-    with pytest.raises(UsageError, match=f"out of date: it has nothing for the project's {requirement}"):
+    with pytest.raises(UsageError, match=f"out of date: no release in it fits the project's {requirement}"):
         read(tmp_path, "locked")
 
 
@@ -240,8 +240,8 @@ def test_a_lock_file_of_uvs_must_have_each_requirement_as_the_project_declares_i
     groups = "\noptional-dependencies = {Fast_Docs = ['docs'], all = ['mylib[fast-docs]']}"
     declared = ["dep; python_version >= '3.7'", "windows; os_name == 'nt'"]
     make_package(folder, "mylib", settings=f"dependencies = {declared}{groups}")
-    locking = [find_uv_bin(), "lock", "--no-index", "--find-links", wheelhouse.folder, "--python", sys.executable]
-    subprocess.run(locking, cwd=folder, check=True)
+    (folder / "uv.toml").write_text(f"no-index = true\nfind-links = ['{wheelhouse.folder}']")
+    subprocess.run([find_uv_bin(), "lock", "--python", sys.executable], cwd=folder, check=True)
     assert "dep==1.0" in read(folder, "locked").locked
 
     make_package(folder, "mylib", settings=f"dependencies = {requirements}{groups}")
@@ -264,3 +264,14 @@ def test_the_value_joins_the_name_and_the_cell_keeps_its_image():
     assert {spec.image.uri for spec in specs.values()} == {plain.specs()["pytorch-2.4-cpu-single"].image.uri}
     with pytest.raises(SystemExit, match="Give lowest, locked or highest"):
         plain.across(resolution="oldest")
+
+
+def test_a_lock_file_that_lacks_an_indirect_dependency_gives_no_verdict(project, wheelhouse):
+    wheelhouse.add("dep", "1.0", requires="fast")
+    wheelhouse.add("fast", "1.0")
+    library(project, wheelhouse, ["dep"], value="locked")
+    project.write("pylock.toml", 'packages = [{name = "dep", version = "1.0"}]')
+    project.dlmatrix(LOCKED, "--with", ".", env=wheelhouse.env)
+
+    assert project.statuses() == {"works": "error"}
+    assert project.outcome("works")["reason"].startswith("The lock file lacks fast, which the project needs.")

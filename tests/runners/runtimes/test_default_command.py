@@ -42,6 +42,8 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, importing("pandas", "ValueError: numpy.dtype size changed")),
         ("python a.py", 1, importing("opuslib", "Exception: Could not find Opus library. Make sure it is installed.")),
         ("python a.py", 1, "UserWarning: old\n" + importing("a", "ModuleNotFoundError: No module named 'b'")),
+        ("python /app", 1, "/usr/bin/python: can't find '__main__' module in '/app'"),
+        ("celery -A nosuch worker", 2, "Unable to load celery application.\nThe module nosuch was not found."),
         ("python a.py", 1, "OSError: PortAudio library not found"),
         ("sh start.sh", 2, "start.sh: 2: set: Illegal option -o pipefail"),
         ("bash start.sh", 2, "start.sh: line 2: set: pipefail\r: invalid option name"),
