@@ -69,6 +69,7 @@ def test_the_report_of_a_new_failure_prints_a_command_that_finds_it(project, ind
     assert len(project.result_files()) == 2
 
 
+@pytest.mark.slow
 def test_with_no_pass_known_it_steps_back(history, ask):
     found = ask("bisect")
 
@@ -82,6 +83,7 @@ def test_a_good_day_on_which_nothing_resolves_is_stepped_around(history, ask):
     assert "do not resolve on 2023-01-01" in found["warnings"][0]
 
 
+@pytest.mark.slow
 def test_two_that_break_only_together(project, history, ask):
     project.check("both", "import left, right\nassert left.version < '2' or right.version < '1.1'", ".py")
     found = ask("bisect", "--check", "both", *JUNE)
@@ -107,6 +109,7 @@ def test_a_flaky_check_is_inconclusive(project, tmp_path, history, ask):
     assert "flaky" in found["inconclusive"]
 
 
+@pytest.mark.slow
 def test_a_dependency_of_the_library_on_top(project, index, history, ask):
     wheels(project)
     needs = {"metadata": "Requires-Dist: left\n"}
@@ -118,6 +121,7 @@ def test_a_dependency_of_the_library_on_top(project, index, history, ask):
     assert "AssertionError" in paste(project, index, found["reproduce"]).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_its_cell", [True, False])
 def test_the_framework_itself_across_minor_versions(project, index, history, ask, has_its_cell):
     project.images += ['Image("toy", "1.2.0", "cpu", wheels="toy==1.2.1")'] * has_its_cell
@@ -130,6 +134,7 @@ def test_the_framework_itself_across_minor_versions(project, index, history, ask
     assert "toy has changed" in paste(project, index, found["reproduce"]).stdout
 
 
+@pytest.mark.slow
 def test_an_index_without_upload_times_is_refused_for_days_and_serves_for_releases(project, index, history, ask):
     index.is_dated = False
 
@@ -137,6 +142,7 @@ def test_an_index_without_upload_times_is_refused_for_days_and_serves_for_releas
     assert ask("bisect", "--package", "left")["culprits"] == [LEFT]
 
 
+@pytest.mark.slow
 def test_after_an_interrupt_it_repeats_nothing(project, tmp_path, index, history):
     runs = tmp_path / "runs"
     runs.touch()
@@ -158,6 +164,7 @@ def test_after_an_interrupt_it_repeats_nothing(project, tmp_path, index, history
     assert len(runs.read_text()) == found["runs"] + 1
 
 
+@pytest.mark.slow
 def test_it_tells_of_a_second_fault_and_leaves_out_a_list_that_rules_the_culprit_out(project, history, ask):
     project.write(
         "works.py", "import left, right\nassert left.version < '2', 'left'\nassert right.version < '1.1', 'right'"
@@ -173,6 +180,7 @@ def test_it_tells_of_a_second_fault_and_leaves_out_a_list_that_rules_the_culprit
     assert ("left==2.0" in by_releases["reproduce"], "needs.txt" in by_releases["reproduce"]) == (True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unsuitable", ["a release candidate", "a source distribution"])
 def test_a_run_and_a_search_agree_on_what_latest_is(project, index, history, ask, unsuitable):
     if unsuitable == "a release candidate":
@@ -192,6 +200,7 @@ def test_a_run_and_a_search_agree_on_what_latest_is(project, index, history, ask
     assert {log.read_text().splitlines()[0] for log in logs} == {"toy is 1.0.0"}
 
 
+@pytest.mark.slow
 def test_a_search_of_a_cell_at_lowest_holds_the_floors(project, index, history, ask):
     """`floored` 2.0 would fail the check too, and came out first."""
     index.add("floored", "1.0", "2024-01-01", requires="left")

@@ -34,6 +34,7 @@ def test_the_range_reaches_past_what_is_declared_and_says_what_was_assumed(libra
     assert sorted([*found["versions"], *assumed]) == sorted([*VERSIONS, "1.0.0"])
 
 
+@pytest.mark.slow
 def test_strict_fails_on_a_declared_range_that_is_too_wide(project, index, library):
     library(">=0.8,<1.2")
     arguments = "-s", "supported", "--", CELL, "--package", "toy", "--with", ".", "--confirm", "1"
@@ -75,6 +76,7 @@ def test_no_pass_is_no_range_and_strict_needs_a_declaration(project, index, libr
     assert "or drop --strict" in done.stdout
 
 
+@pytest.mark.slow
 def test_strict_does_not_vouch_for_what_was_left_out(project, index, library):
     library(">=0.9")
     done = project.nox("-s", "supported", "--", CELL, "--package", "toy<1.2", "--with", ".", "--strict", env=index.env)
