@@ -57,7 +57,7 @@ class Resolution:
         if value == LOCKED:
             path = _lock_file(with_packages, root)
             locked = locked_in(path)
-            require_current(path, with_packages)
+            require_current(path, with_packages, root)
             return cls(locked=locked, lock_file=Sources.of([], {path: store.add(path)}, root, False))
         return _floors(as_lines(with_packages, root, results, store))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,14 @@ from dlmatrix.matrix.errors import UsageError
 from dlmatrix.runners.config.project import Project
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.packages.metadata import Metadata
+from dlmatrix.runners.packages.requirements import parsed
 from dlmatrix.runners.packages.uv_program import run_own_uv
 from dlmatrix.runners.packages.with_packages import WithPackage
 
 _Packages = Sequence[Mapping[str, Any]]
 
 
-def require_current(path: Path, with_packages: Sequence[WithPackage]) -> None:
+def require_current(path: Path, with_packages: Sequence[WithPackage], root: Path) -> None:
     """uv judges its own lock file. Any other has to hold a release of each of the project's dependencies."""
     lock = Project(path.parent).toml(path.name)
     packages = lock.get("package", lock.get("packages", []))
@@ -33,6 +34,19 @@ def require_current(path: Path, with_packages: Sequence[WithPackage]) -> None:
                 raise UsageError(
                     f"{path} is out of date: no release in it fits the project's {requirement}. Lock again."
                 )
+    # It need not have every extra and group. But what it has of those must fit.
+    names = {canonicalize_name(package["name"]) for package in packages}
+    for requirement in _optional(with_packages, root):
+        if canonicalize_name(requirement.name) in names and not (requirement.marker or _has(packages, requirement)):
+            raise UsageError(f"{path} is out of date: no release in it fits the project's {requirement}. Lock again.")
+
+
+def _optional(with_packages: Sequence[WithPackage], root: Path) -> Iterator[Requirement]:
+    for package in with_packages:
+        if package.group:
+            yield from filter(None, map(parsed, Project(root).group(package.group)))
+        elif package.path and package.path.is_dir() and package.extras:
+            yield from Metadata.of(Project(package.path)).with_extras(package.named_extras)
 
 
 def _ask_uv(path: Path, packages: _Packages) -> None:
