@@ -16,7 +16,6 @@ from dlmatrix.matrix.planning.request import Request
 from dlmatrix.matrix.results.text import some
 
 _LEFT_OUT = "left out by --check or --skip-check"
-_WHY_NOT_OTHERS = "--verbose shows why other types were passed over."
 _NO_TIMER = "An endpoint has no timer of its own: if dlmatrix is killed, it is billed until `cleanup` deletes it."
 
 
@@ -137,21 +136,25 @@ class PlanReport:
         return {**named, "request": {**asked, "accelerators": request.chips}}
 
     def _alternatives(self) -> Iterator[str]:
-        if len({allocation.image for allocation in self.plan.allocations}) > 1 and not self.is_verbose:
-            yield f"\n{_WHY_NOT_OTHERS}"
-            return
-        for allocation in self.plan.allocations:
-            chosen, *fallbacks = allocation.candidates
-            yield f"\n{chosen.name} ({chosen.hardware}) is the cheapest that fits."
-            if fallbacks:
-                yield f"  if there is no capacity: {', '.join(fallback.name for fallback in fallbacks)}"
-            by_reason: dict[str, list[str]] = {}
-            for name, reason in allocation.rejected.items():
-                by_reason.setdefault(reason, []).append(name)
-            if self.is_verbose:
-                yield from (f"  not {some(names, 4)}: {reason}" for reason, names in by_reason.items())
+        is_of_one_image = len({allocation.image for allocation in self.plan.allocations}) <= 1
+        if is_of_one_image or self.is_verbose:
+            for allocation in self.plan.allocations:
+                chosen, *fallbacks = allocation.candidates
+                yield f"\n{chosen.name} ({chosen.hardware}) is the cheapest that fits."
+                if fallbacks:
+                    yield f"  if there is no capacity: {', '.join(fallback.name for fallback in fallbacks)}"
+                if self.is_verbose:
+                    yield from _rejections(allocation)
         if not self.is_verbose:
-            yield f"\n{_WHY_NOT_OTHERS}"
+            yield "\n--verbose shows why other types were passed over."
+
+
+def _rejections(allocation: Allocation) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in allocation.rejected.items():
+        by_reason.setdefault(reason, []).append(name)
+    for reason, names in by_reason.items():
+        yield f"  not {some(names, 4)}: {reason}"
 
 
 def _checks(cell: CellPlan) -> dict[str, str | None]:

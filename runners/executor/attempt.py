@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dlmatrix.matrix.planning.cost import most_seconds, setup_seconds
 from dlmatrix.matrix.planning.plan import Job
-from dlmatrix.matrix.results.result import CheckResult, RanOn
+from dlmatrix.matrix.results.result import CheckResult, RanOn, Status
 from dlmatrix.runners.config.settings import RunSettings
 from dlmatrix.runners.executor.artifacts import AttemptArtifacts
 from dlmatrix.runners.executor.credentials import search_for_credentials
@@ -80,7 +80,8 @@ class Attempt:
         hosts = placement.hosts
         self._artifacts.output.warnings += declaration_warnings(self._job, self._snapshot)
         result = self._artifacts.result(verdict, log, describe(hosts), ran_on(hosts), kind_of(hosts))
-        result = self._snapshot.own_code(self._job).located(result, logfile.tail(log))
+        if result.status is Status.FAILED:
+            result = self._snapshot.own_code(self._job).located(result, logfile.tail(log))
         companions = dict(placement.environments[hosts[0]].added)
         return replace(
             result, companions=companions, partial=verdict.is_partial or is_partial(self._job, self._settings)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from dlmatrix.matrix.results.result import CheckResult, OwnLine, Status
+from dlmatrix.matrix.results.result import CheckResult, OwnLine
 from dlmatrix.matrix.results.text import shortened
 from dlmatrix.runners.packages.mirror import MIRROR
 from dlmatrix.runners.support.files import StoredFile
@@ -33,9 +33,7 @@ class OwnCode:
     installed: Sequence[Mapping[str, StoredFile]]  # the sources of each --with
 
     def located(self, check: CheckResult, log: str) -> CheckResult:
-        """The result, with the user's own line on its failure and on each failed case."""
-        if check.status is not Status.FAILED:
-            return check
+        """A failed result, with the user's own line on its failure and on each failed case."""
         cases = tuple(replace(case, own_line=self._last_line(case.traceback or "")) for case in check.cases)
         failure = check.failure
         # A traceback that the program printed and survived is not where it failed.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -27,18 +28,19 @@ def require_current(path: Path, with_packages: Sequence[WithPackage], root: Path
     if path.name == "uv.lock":
         _ask_uv(path, packages)
         return
-    for folder in (package.path for package in with_packages if package.path and package.path.is_dir()):
-        for requirement in Metadata.of(Project(folder)).with_extras([]):
-            # A lock may be for one platform alone.
-            if not (requirement.marker or _has(packages, requirement)):
-                raise UsageError(
-                    f"{path} is out of date: no release in it fits the project's {requirement}. Lock again."
-                )
-    # It need not have every extra and group. But what it has of those must fit.
     names = {canonicalize_name(package["name"]) for package in packages}
-    for requirement in _optional(with_packages, root):
-        if canonicalize_name(requirement.name) in names and not (requirement.marker or _has(packages, requirement)):
+    # It need not have every extra and group. But what it has of those must fit.
+    optional = (one for one in _optional(with_packages, root) if canonicalize_name(one.name) in names)
+    for requirement in chain(_required(with_packages), optional):
+        # A lock may be for one platform alone.
+        if not (requirement.marker or _has(packages, requirement)):
             raise UsageError(f"{path} is out of date: no release in it fits the project's {requirement}. Lock again.")
+
+
+def _required(with_packages: Sequence[WithPackage]) -> Iterator[Requirement]:
+    for package in with_packages:
+        if package.path and package.path.is_dir():
+            yield from Metadata.of(Project(package.path)).with_extras([])
 
 
 def _optional(with_packages: Sequence[WithPackage], root: Path) -> Iterator[Requirement]:

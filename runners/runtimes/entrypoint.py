@@ -196,14 +196,18 @@ def _could_not_start(program: str, trial: Trial) -> bool:
         return False
     if trial.ending.code in _CANNOT_EXECUTE or _CODE_CANNOT_LOAD.search(last_error):
         return True
-    if _PYTHON_ERROR.match(last_error):
-        if _LIBRARY_CANNOT_LOAD.search(last_error):
-            return True
-        if _IMPORT_OF_A_PACKAGE.search(traceback) and not _WANTS_SOMETHING.search(last_error):
-            return True
-        if _IMPORT.search(traceback) and last_error.startswith("AttributeError") and "NoneType" not in last_error:
-            return True
+    if _PYTHON_ERROR.match(last_error) and _is_a_failed_import(last_error, traceback):
+        return True
     return bool(re.search(rf"{re.escape(program)}['\"]?: ({_NOT_EXECUTED})", last_words, re.IGNORECASE))
+
+
+def _is_a_failed_import(error: str, traceback: str) -> bool:
+    """Whether an error that is no ImportError still shows that a library or a module cannot load."""
+    if _LIBRARY_CANNOT_LOAD.search(error):
+        return True
+    if _IMPORT_OF_A_PACKAGE.search(traceback) and not _WANTS_SOMETHING.search(error):
+        return True
+    return bool(_IMPORT.search(traceback)) and error.startswith("AttributeError") and "NoneType" not in error
 
 
 def _last_error(output: str) -> str:
