@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Any, Iterable, Iterator, List
+from typing import Any, Dict, Iterable, Iterator, List
 
 import pytest
 
@@ -12,10 +12,11 @@ from . import import_guard
 
 
 class BuildPlugin:
-    """`sources` are the packages and modules of the copy that hold the build's files."""
+    """`places` gives, for each installed package or module of the project's, its sources in the copy."""
 
-    def __init__(self, sources: Iterable[str]) -> None:
-        self._sources = list(map(Path, sources))
+    def __init__(self, places: Dict[str, str]) -> None:
+        self._places = places
+        self._sources = list(map(Path, places.values()))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Iterator[None]:
@@ -25,15 +26,23 @@ class BuildPlugin:
         collected = _paths(options.file_or_dir or early_config.getini("testpaths") or ["."])
         inside = [str(path) for path in collected if any(source in path.parents for source in self._sources)]
         os.environ["DLMATRIX_JOB_TESTS"] = json.dumps([early_config.getini("python_files"), inside])
-        self._import_from(_measured(options) + (collected if getattr(options, "doctestmodules", False) else []))
+        folders = _measured(options)
+        measured = {place: source for place, source in self._places.items() if _overlaps(Path(source), folders)}
+        os.environ["DLMATRIX_JOB_MEASURED"] = json.dumps(measured)
+        if getattr(options, "doctestmodules", False):
+            self._import_from(collected)
         yield
 
     def _import_from(self, folders: List[Path]) -> None:
-        """Coverage of a source folder, and its doctests, work only if the code is imported from there."""
+        """The doctests of a source folder work only if the code is imported from there."""
         for source in self._sources:
-            if any(folder in (source, *source.parents) or source in folder.parents for folder in folders):
+            if _overlaps(source, folders):
                 sys.path.insert(0, str(source.parent))
                 os.environ["PYTHONPATH"] = "{}:{}".format(source.parent, os.environ.get("PYTHONPATH", ""))
+
+
+def _overlaps(source: Path, folders: List[Path]) -> bool:
+    return any(folder in (source, *source.parents) or source in folder.parents for folder in folders)
 
 
 def _measured(options: Any) -> List[Path]:

@@ -226,7 +226,7 @@ def main() -> int:
     if sources.exists():
         from container_tests.harness.build_plugin import BuildPlugin
 
-        plugins.append(BuildPlugin(places.values()))
+        plugins.append(BuildPlugin(places))
     # The project may have a package of this name too.
     for name in [name for name in sys.modules if name.partition(".")[0] == "container_tests"]:
         del sys.modules[name]

@@ -10,7 +10,7 @@ import re
 import sys
 from contextlib import suppress
 from fnmatch import fnmatch
-from importlib.machinery import PathFinder
+from importlib.machinery import PathFinder, SourceFileLoader
 
 MODULE = "_dlmatrix_import_guard"
 _OF_TESTS = re.compile(r"(unit_?)?tests?|testdata|test_.*|.*_test(\..*)?|conftest(\.py)?")
@@ -21,6 +21,7 @@ TYPE_CHECKING = False  # importing typing would slow every Python's start
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from pathlib import Path
+    from types import CodeType, ModuleType
     from typing import Dict, Iterable, List, Optional, Sequence, Tuple
 
 
@@ -71,7 +72,7 @@ class Guard:
         spec = None if name in sys.builtin_module_names else PathFinder.find_spec(name, path)
         origin = os.path.realpath(spec.origin) if spec and spec.origin and spec.has_location else ""
         if not self._is_source(origin):
-            return None
+            return _for_coverage(spec, origin) if spec and origin in self._built else None
         if origin in self._built:
             # The package is being imported from among its sources, where only now it could find such files.
             for file in self._data.pop(package, ()):
@@ -97,6 +98,33 @@ class Guard:
     def _lies_among_tests(self, origin: str) -> bool:
         below = [origin[len(folder) :] for folder in self._sources if origin.startswith(folder)]
         return any(map(is_of_tests, below[0].split(os.sep)[:-1]))
+
+
+class _MeasuredLoader(SourceFileLoader):
+    """Loads an installed module so that coverage counts its lines for its source, which is the same text.
+
+    Its `__file__` stays the installed one, so the module finds no file of the project's that its users would lack.
+    """
+
+    source: str
+
+    def get_code(self, fullname: str) -> "Optional[CodeType]":
+        return SourceFileLoader(fullname, self.source).get_code(fullname)
+
+    def exec_module(self, module: "ModuleType") -> None:
+        # Coverage decides about a file when it first sees code from it, and would go by `__file__` if there were one.
+        exec(compile("", self.source, "exec"), {})
+        super().exec_module(module)
+
+
+def _for_coverage(spec: "ModuleSpec", origin: str) -> "Optional[ModuleSpec]":
+    """The spec of an installed module, if coverage is measuring the folder of its source."""
+    for place, source in json.loads(os.environ.get("DLMATRIX_JOB_MEASURED", "{}")).items():
+        if origin.endswith(".py") and (origin + os.sep).startswith(place + os.sep):
+            spec.loader = loader = _MeasuredLoader(spec.name, origin)
+            loader.source = source + origin[len(place) :]
+            return spec
+    return None
 
 
 def _is_test_code(name: str, origin: str, importer: str) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -267,6 +268,22 @@ def test_coverage_is_as_by_hand_and_comes_back_with_the_projects_paths(project, 
         assert data.execute("SELECT path FROM file").fetchall() == [(str(project.folder / "src/mylib/__init__.py"),)]
     for arguments in (["combine", *project.folder.glob("results/**/.coverage")], ["report", "--fail-under=100"]):
         subprocess.run([sys.executable, "-m", "coverage", *arguments], cwd=project.folder, check=True, env={})
+
+
+@pytest.mark.parametrize("measured", ["--cov=src", "--cov=.", "--cov=src/mylib -n 1 --cov-branch"])
+def test_coverage_of_the_sources_finds_no_file_that_the_wheel_lacks(project, measured):
+    settings = f"[tool.pytest.ini_options]\naddopts = '{measured} --cov-fail-under=100'"
+    code = (
+        "from pathlib import Path\ndef load(): return (Path(__file__).resolve().parents[2] / 'table.csv').read_text()"
+    )
+    make_package(project.folder, "mylib", settings=settings, code=code)
+    project.write("table.csv", "1,2")
+    project.write("tests/test_a.py", "import mylib\ndef test_a(): mylib.load()")
+    project.checks.append(BARE)
+    project.run("--with", ".")
+
+    assert cases(project) == {"tests/test_a.py::test_a": "failed"}
+    assert re.search(r"src/mylib/__init__.py .* 100%", project.log("mine").read_text())
 
 
 @pytest.mark.parametrize("workers", ["", "-n 1"])

@@ -203,12 +203,12 @@ def test_live_prints_a_line_while_the_check_is_still_running(project, tmp_path):
 
 
 @pytest.mark.parametrize("tests", ["tests", "mylib/tests"])
-def test_the_packages_folder_is_where_its_code_really_is_as_coverage_needs(project, tests):
-    make_library(project, ["mylib/__init__.py"], settings="[tool.pytest.ini_options]\naddopts = '--cov=mylib'")
-    project.write("mylib/__init__.py", "")
+def test_coverage_measures_a_package_that_lies_at_the_projects_root(project, tests):
+    settings = "[tool.pytest.ini_options]\naddopts = '--cov=mylib --cov-fail-under=100'"
+    make_library(project, ["mylib/__init__.py"], settings=settings)
+    project.write("mylib/__init__.py", "def one():\n    return 1")
     project.write("mylib/tests/__init__.py" if "/" in tests else "README", "")
-    inside = "Path('mylib').resolve() in Path(mylib.__file__).resolve().parents"
-    project.write(f"{tests}/test_a.py", f"from pathlib import Path\nimport mylib\ndef test_a(): assert {inside}")
+    project.write(f"{tests}/test_a.py", "import mylib\ndef test_a(): assert mylib.one() == 1")
     project.checks.append(f'Check("mine", "{tests}")')
 
     assert project.run("--with", ".").returncode == 0
