@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,27 +27,27 @@ def require_current(path: Path, with_packages: Sequence[WithPackage], root: Path
     if path.name == "uv.lock":
         _ask_uv(path, packages)
         return
+    own = {canonicalize_name(Project(folder).name) for package in with_packages for folder in package.projects}
     names = {canonicalize_name(package["name"]) for package in packages}
-    # It need not have every extra and group. But what it has of those must fit.
-    optional = (one for one in _optional(with_packages, root) if canonicalize_name(one.name) in names)
-    for requirement in chain(_required(with_packages), optional):
+    constraints = [one for one in _constraints(root) if canonicalize_name(one.name) in names]
+    for requirement in [*_required(with_packages, root), *constraints]:
         # A lock may be for one platform alone.
-        if not (requirement.marker or _has(packages, requirement)):
+        if not (requirement.marker or canonicalize_name(requirement.name) in own or _has(packages, requirement)):
             raise UsageError(f"{path} is out of date: no release in it fits the project's {requirement}. Lock again.")
 
 
-def _required(with_packages: Sequence[WithPackage]) -> Iterator[Requirement]:
-    for package in with_packages:
-        if package.path and package.path.is_dir():
-            yield from Metadata.of(Project(package.path)).with_extras([])
-
-
-def _optional(with_packages: Sequence[WithPackage], root: Path) -> Iterator[Requirement]:
+def _required(with_packages: Sequence[WithPackage], root: Path) -> Iterator[Requirement]:
     for package in with_packages:
         if package.group:
             yield from filter(None, map(parsed, Project(root).group(package.group)))
-        elif package.path and package.path.is_dir() and package.extras:
+        elif package.path and package.path.is_dir():
             yield from Metadata.of(Project(package.path)).with_extras(package.named_extras)
+
+
+def _constraints(root: Path) -> Iterator[Requirement]:
+    project = Project(root)
+    for settings in (project.table("tool", "uv"), project.toml("uv.toml")):
+        yield from filter(None, map(parsed, settings.get("constraint-dependencies", ())))
 
 
 def _ask_uv(path: Path, packages: _Packages) -> None:

@@ -277,8 +277,18 @@ def test_a_lock_file_that_lacks_an_indirect_dependency_gives_no_verdict(project,
     assert project.outcome("works")["reason"].startswith("The lock file lacks fast, which the project needs.")
 
 
-def test_another_tools_lock_file_must_fit_a_group_that_is_installed(project, wheelhouse):
-    library(project, wheelhouse, [], "[dependency-groups]\ntest = ['dep>=2']", value="locked")
+@pytest.mark.parametrize(
+    ("settings", "requirement"),
+    [
+        ("test = ['dep>=2']", "dep>=2"),
+        ("test = ['mylib', 'other']", "other"),
+        ("test = ['dep']\n[tool.uv]\nconstraint-dependencies = ['unused<1', 'dep>1']", "dep>1"),
+    ],
+)
+def test_another_tools_lock_file_must_fit_installed_groups_and_constraints(project, wheelhouse, settings, requirement):
+    library(project, wheelhouse, [], f"[dependency-groups]\n{settings}", value="locked")
     project.write("pylock.toml", 'packages = [{name = "dep", version = "1.0"}]')
     ran = project.dlmatrix(LOCKED, "--with", ".", "--group", "test", env=wheelhouse.env)
-    assert (ran.returncode, "no release in it fits the project's dep>=2" in ran.stdout) == (1, True)
+
+    assert ran.returncode == 1
+    assert f"no release in it fits the project's {requirement}." in " ".join(ran.stdout.split())
