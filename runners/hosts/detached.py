@@ -61,13 +61,13 @@ class DetachedProcess:
     def __init__(self, workspace: Workspace) -> None:
         self.name, self.folder = workspace.new_process()
         self.shared = f"{self.folder}/shared"
-        self._host = workspace.host
+        self.host = workspace.host
         self._job_script = f"{workspace.files}/{JOB_SCRIPT}"
 
     def run(self, scripts: Scripts, log: Sink, cancel: CancelToken, *, setup: int, timeout: int = 0) -> Exit:
         """Runs once, however often the connection drops. `timeout` counts from the check's own start."""
-        scripts = replace(scripts, end=f"{scripts.end}\n{self._host.after_each_job}")
-        payload = partial(_payload, scripts, f"{setup} {timeout} {self._host.orphan_seconds or 0}\n")
+        scripts = replace(scripts, end=f"{scripts.end}\n{self.host.after_each_job}")
+        payload = partial(_payload, scripts, f"{setup} {timeout} {self.host.orphan_seconds or 0}\n")
         try:
             return self._follow(payload, log, cancel, setup + timeout + _GRACE_SECONDS)
         except OutOfMemory:
@@ -79,7 +79,7 @@ class DetachedProcess:
     def stop(self) -> None:
         """Ends it, from any thread. If the host is out of reach, the limits that it was started with do."""
         with suppress(NoVerdict):
-            self._host.run(shlex.join(["sh", self._job_script, "stop", self.folder]), cancel=NEVER)
+            self.host.run(shlex.join(["sh", self._job_script, "stop", self.folder]), cancel=NEVER)
 
     def collect(self, unpack: Callable[[IO[bytes]], None], most_bytes: int, cancel: CancelToken) -> str | None:
         """Fetches the output folder as a tar for `unpack`, and says what could not be fetched."""
@@ -95,7 +95,7 @@ class DetachedProcess:
 
                 problem = None
                 try:
-                    if self._host.stream(script, io.BytesIO(), keep, errors.extend, cancel):
+                    if self.host.stream(script, io.BytesIO(), keep, errors.extend, cancel):
                         problem = explain(errors.decode(errors="replace"))
                 except OSError as error:
                     problem = f"{error}."
@@ -117,7 +117,7 @@ class DetachedProcess:
             nonlocal said
             said = (said + data).lstrip()[-4096:]
             if stopwatch.read() > patience and not _ENDED.search(said):
-                raise HostLost(f"{self._host.name} did not end a job at its timeout. Check the host's load.")
+                raise HostLost(f"{self.host.name} did not end a job at its timeout. Check the host's load.")
 
         # Each connection gets its say, as the job may have ended in good time while we were away.
         drops_past_patience = 0
@@ -125,14 +125,14 @@ class DetachedProcess:
             draft = f"draft-{os.urandom(6).hex()}"
             with suppress(Disconnected):
                 script = shlex.join(["exec", "sh", self._job_script, "follow", self.folder, str(offset), draft])
-                self._host.stream(script, io.BytesIO(payload(draft)), output, errors, cancel)
+                self.host.stream(script, io.BytesIO(payload(draft)), output, errors, cancel)
                 return self._exit(said)
             drops_past_patience += stopwatch.read() > patience
-        raise HostLost(f"The connection to {self._host.name} kept dropping. Check the network.")
+        raise HostLost(f"The connection to {self.host.name} kept dropping. Check the network.")
 
     def _exit(self, said: bytes) -> Exit:
         if not (match := _ENDED.search(said)):
-            raise NoVerdict(f"Could not run a job on {self._host.name}: {explain(said.decode(errors='replace'))}")
+            raise NoVerdict(f"Could not run a job on {self.host.name}: {explain(said.decode(errors='replace'))}")
         code, why, started, files, free = (group.decode() for group in match.groups())
         disk_full = bool(free) and int(free) < _LOW_DISK_KIB
         return Exit(int(code), why, started == "yes", files == "yes", disk_full)

@@ -24,6 +24,7 @@ RIGHTS = {
     "jobs.batch": ("create", "get", "list", "delete"),
     "pods": ("get", "list"),
     "pods/exec": ("create", "get"),
+    "pods/log": ("get",),
     "events": ("list",),
     "secrets": ("create",),
     "services": ("create",),

@@ -261,7 +261,8 @@ class KubernetesLease(ClusterLease):
                 self._digest = self._digest or host.node.digest
                 node = self._ready(host, job, cancel, TRIAL_SECONDS)
             except NotReady:
-                return Trial(Exit(0, "timeout", started=False, has_files=False, disk_full=False), "")
+                ending = Exit(0, "timeout", started=False, has_files=False, disk_full=False)
+                return Trial(ending, self._kubernetes.output_of(host.node))
             except NotStarted as ended:
                 return _ended_trial(ended.state, ended)
             except HostLost as loss:

@@ -20,7 +20,7 @@ from dlmatrix.runners.config.pod_template import CONTAINER
 from dlmatrix.runners.config.settings import KubernetesSettings
 from dlmatrix.runners.hosts.local import LocalHost
 from dlmatrix.runners.kubernetes import manifests, states
-from dlmatrix.runners.kubernetes.kubectl import AlreadyExists, Kubectl, Object
+from dlmatrix.runners.kubernetes.kubectl import AlreadyExists, Kubectl, NotAllowed, Object
 from dlmatrix.runners.kubernetes.manifests import FIND_DRIVER, JOB_LABEL, NODE_FOLDER
 from dlmatrix.runners.kubernetes.tools import TOOLS_FOLDER
 from dlmatrix.runners.support.cancellation import CancelToken
@@ -121,6 +121,13 @@ class Kubernetes(Scheduler):
         # The entrypoint may have made the main process another user's, who has to be able to use what we send.
         script = f"umask 0; PATH=$PATH:{TOOLS_FOLDER}; {FIND_DRIVER}; {script}"
         return shlex.join(["exec", *self._kubectl.command("exec", node.handle, *flags, "--", "sh", "-c", script)])
+
+    def output_of(self, node: Node) -> str:
+        """The last lines of a pod that is still running. A role that may not read logs gets none."""
+        try:
+            return self._kubectl.run("logs", node.handle, f"--container={CONTAINER}", "--tail=1000")
+        except NotAllowed:
+            return ""
 
     def node_folder(self, job: str) -> str:
         return NODE_FOLDER

@@ -42,6 +42,11 @@ _LIBRARY_CANNOT_LOAD = re.compile(
 )
 _PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): ")
 _OF_A_LAUNCHER = re.compile(r"ChildFailedError|HaltServer|CalledProcessError|Worker failed to boot")  # of its child
+# uvicorn and supervisord go on running when their workers cannot start.
+_WORKER_HAS_DIED = re.compile(
+    r"^Process SpawnProcess-\d+:|Child process \[\d+\] died|Error loading ASGI app|gave up: \S+ entered FATAL state",
+    re.MULTILINE,
+)
 _TRACEBACK = "Traceback (most recent call last):"
 _IMPORT = re.compile(r"^ +(import|from) ", re.MULTILINE)
 _IMPORT_OF_A_PACKAGE = re.compile(r'^ +(import|from) .*\n(.*\n)*? +File ".*-packages/.*, in <module>$', re.MULTILINE)
@@ -56,6 +61,17 @@ class Trial(NamedTuple):
 
     ending: Exit
     output: str
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether it was still running when its time was up, with no sign that its workers had died."""
+        return self.ending.why == "timeout" and not _WORKER_HAS_DIED.search(self.output)
+
+    def failure(self, where: str) -> str:
+        """The end of a sentence about the program that was tried."""
+        if self.ending.why == "timeout":
+            return f"keeps running {where}, but its workers die: {_last_error(self.output) or explain(self.output)}"
+        return f"exits with code {self.ending.code} {where}: {explain(self.output)}"
 
 
 class Entrypoint(NamedTuple):
@@ -86,15 +102,18 @@ def none_starts_through_it(checks: Sequence[Check]) -> bool:
 def run_trial(process: DetachedProcess, scripts: Scripts, cancel: CancelToken) -> Trial:
     """Runs one trial. Its output goes by way of a file, in which `harness/entrypoint.sh` can see it arrive."""
     began, heard = shlex.quote(f"{process.shared}/began"), shlex.quote(f"{process.shared}/heard")
+    print_output = f"tail -c {_KEPT_OUTPUT_BYTES} {heard}"
     lines = [
         f": >{began} && : >{heard} && chmod a+r {heard}",
         f"({scripts.run}) >{heard} 2>&1",
         "code=$?",
-        f"tail -c {_KEPT_OUTPUT_BYTES} {heard}",
+        print_output,
         "exit $code",
     ]
     log, scripts = bytearray(), replace(scripts, run="\n".join(lines))
     ending = process.run(scripts, log.extend, cancel, setup=TRIAL_SECONDS, timeout=_LINGERING_SECONDS)
+    if ending.why == "timeout":
+        return Trial(ending, process.host.run(print_output, cancel=cancel).output)
     return Trial(ending, log.decode(errors="replace"))
 
 
@@ -140,7 +159,7 @@ def judge_entrypoint(
         note = f"{name} runs a command, but {flaw}."
         warning = f"{note} Checks got the variables that it sets, but not its files or services."
         return Entrypoint(note, runs_commands=True, warning=warning)
-    if ending.why == "timeout":
+    if trial.is_serving:
         return _bypassed(f"{name} kept running for {TRIAL_SECONDS} s without running a command, as a server's does.")
     if ending.succeeded:
         remedy = 'End it with `exec "$@"`, or if it is a job that takes no command, use --skip-check entrypoint.'
@@ -151,13 +170,12 @@ def judge_entrypoint(
 def _judge_program(image: StoredImage, try_with: Callable[[Sequence[str]], Trial], where: str) -> Entrypoint:
     """Tells a program that has refused our command from an entrypoint that is broken."""
     name, default = name_of(image), try_with([])
-    if default.ending.succeeded or default.ending.why == "timeout":
+    if default.ending.succeeded or default.is_serving:
         return _bypassed(f"{name} starts with the image's own arguments, and runs no other command.")
     # A script that fails before it gets to its arguments may print a usage too, but has no help to give.
     if not image.command and _USAGE.search(default.output) and try_with(["--help"]).ending.succeeded:
         return _bypassed(f"{name} is a program with options of its own, and runs no command.")
-    failure = f"exits with code {default.ending.code} {where}: {explain(default.output)}"
-    return _bypassed(f"{name} {failure}", is_broken=True)
+    return _bypassed(f"{name} {default.failure(where)}", is_broken=True)
 
 
 def needs_default_trial(image: StoredImage, entrypoint: Entrypoint, checks: Sequence[Check]) -> bool:
@@ -176,10 +194,10 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
 
     A command that fails may only want a model, a mount or a login. One that the image does not hold can never work.
     """
-    name, ending = f"The default command `{shlex.join(shown_command(image.command, image.variables))}`", trial.ending
-    if ending.succeeded or ending.why == "timeout":
+    name = f"The default command `{shlex.join(shown_command(image.command, image.variables))}`"
+    if trial.ending.succeeded or trial.is_serving:
         return entrypoint._replace(note=f"{entrypoint.note} {name} starts.")
-    failure = f"{name} exits with code {ending.code} {where}: {explain(trial.output)}"
+    failure = f"{name} {trial.failure(where)}"
     if _could_not_start(image.command[0], trial):
         return entrypoint._replace(note=f"{failure} Correct CMD, or add what it needs to the image.", is_broken=True)
     warning = f"{failure} That fails no check, as it may need files or variables that its users give it."

@@ -100,6 +100,17 @@ def test_a_missing_default_command_fails_and_checks_have_the_images_user_and_var
     assert not site.leftovers()
 
 
+def test_a_default_command_whose_workers_keep_dying_fails(site, project, tmp_path):
+    worker = "echo 'ImportError: libGL.so.1: cannot open shared object file'; echo 'Child process [9] died'"
+    recipe = Recipe(None, "", ["sh", "-c", f"while sleep 1; do {worker}; done"], "root", [])
+    site.use(recipe.build(tmp_path / "image"), "own:1")
+    project.checks.append(ENTRYPOINT_CHECK)
+    site.run()
+
+    assert project.statuses() == {"entrypoint": "failed"}
+    assert "its workers die: ImportError: libGL.so.1" in project.outcome("entrypoint")["reason"]
+
+
 @only_on("kubernetes")
 def test_a_server_has_to_be_reachable_and_healthy(site, project, use):
     probe = ["CMD-SHELL", 'wget -qO- "http://127.0.0.1:${PROBED:-8000}/passwd"']

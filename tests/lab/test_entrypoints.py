@@ -63,6 +63,14 @@ def test_a_server_does_not_get_in_the_way(run_with):
     assert "as a server's does" in warnings
 
 
+def test_a_server_whose_workers_keep_dying_fails(run_with):
+    worker = "echo \"ModuleNotFoundError: No module named 'cv2'\"; echo 'INFO: Child process [9] died'"
+    outcome, _, _ = run_with(f"while sleep 1; do {worker}; done")
+
+    assert outcome["status"] == "failed"
+    assert "its workers die: ModuleNotFoundError: No module named 'cv2'" in outcome["reason"]
+
+
 @pytest.mark.parametrize(
     ("text", "mode", "cause"),
     [('exec "$@"', "644", "permission denied"), (ACTIVATE, "755", "without running its command")],

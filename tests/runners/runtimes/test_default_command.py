@@ -84,6 +84,18 @@ def test_a_command_that_keeps_running_has_started():
     assert (outcome.is_broken, outcome.default_warning) == (False, None)
 
 
+@pytest.mark.parametrize(
+    ("error", "is_broken"),
+    [("ModuleNotFoundError: No module named 'cv2'", True), ("FileNotFoundError: '/models/a.pt'", False)],
+)
+def test_a_server_whose_workers_die_is_judged_as_if_it_had_ended(error, is_broken):
+    output = f"Process SpawnProcess-1:\nTraceback (most recent call last):\n{error}\nINFO: Child process [9] died\n"
+    outcome = judged("uvicorn a:b --workers 2", 137, output, why="timeout")
+
+    assert outcome.is_broken == is_broken
+    assert f"its workers die: {error}" in outcome.note
+
+
 def test_it_is_run_only_for_the_check_that_reports_on_it():
     image = StoredImage("id", "digest", command=("train",))
 
