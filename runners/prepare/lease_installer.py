@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -69,9 +70,9 @@ class LeaseInstaller:
         for with_package in self._with_packages:
             for warning in with_package.warnings:
                 self._lease_log.warn(warning)
-        labels = " ".join(with_package.label for with_package in self._with_packages)
+        names = ", ".join(re.sub(r" \([0-9a-f]{16}\)$", "", package.label) for package in self._with_packages)
         try:
-            with self._lease_log.phase("install", f"installing {labels}"):
+            with self._lease_log.phase("install", f"installing {names}"):
                 installer = self._installer(machine, runtime, probed)
                 installed = installer.install_with_packages(self._with_packages, self._resolution, self._is_as_by_hand)
         except HostLost:

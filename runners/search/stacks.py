@@ -43,6 +43,7 @@ class ResolvedStacks:
     only_binary: Collection[str] = ()  # the packages that an ordinary run never builds from source
     python: str = ""  # the minor version, if it is not the usual one
     commit: str = ""
+    hides_unrequired: bool = False  # the cell's other wheels only bound versions, as for a project's own tests
 
     @property
     def index(self) -> Index:
@@ -163,9 +164,9 @@ class ResolvedStacks:
         on_top = [*self.resolver_input.lines, *self.companions, *pins]
         others = set(filter(None, map(indexed_name_in, wheels))) - set(self.framework)
 
-        def freeing(names: Collection[str]) -> dict[str, str]:
+        def resolve(cell_wheels: Sequence[str], preferred: Packages | None) -> dict[str, str]:
             return self.index.resolve(
-                [*unpinned(wheels, names), *on_top],
+                [*cell_wheels, *on_top],
                 only_binary=self.only_binary,
                 constraints=self.resolver_input.constraints,
                 preferred=preferred,
@@ -175,12 +176,15 @@ class ResolvedStacks:
             )
 
         try:
-            return freeing(others & self.resolver_input.named)
+            packages = resolve(unpinned(wheels, others & self.resolver_input.named), preferred)
         except Unresolvable:
             # On an early day, a pin that has no release yet is no conflict, and must not give way.
             if not (on_top and others) or (day and not self._resolves(wheels, day, undated)):
                 raise
-            return freeing(others)
+            packages = resolve(unpinned(wheels, others), preferred)
+        if self.hides_unrequired and others:
+            return resolve([line for line in wheels if indexed_name_in(line) not in others], packages)
+        return packages
 
     def _resolves(self, wheels: Sequence[str], day: date, undated: Collection[str]) -> bool:
         with suppress(Unresolvable):

@@ -57,6 +57,19 @@ def test_an_old_release_is_not_blamed_for_a_newer_neighbour(project, index, ask)
     assert "toy 0.9.0 works only beside the packages of its time (friend 2.0 -> 1.0)" in found["warnings"][0]
 
 
+def test_a_release_is_not_helped_by_a_wheel_of_the_cell_that_nothing_requires(project, index, ask):
+    index.add("numeric", "1.0")
+    index.add_pytest()
+    index.add("dep", "1.0", code="import numeric")
+    index.add("dep", "2.0")
+    project.images = ['Image("toy", "1.0.0", "cpu", wheels=["toy==1.0.0", "numeric"], is_built_in=True)']
+    project.write("test_a.py", "def test_a(): import dep")
+    project.write("requirements.txt", "dep")
+    project.checks = ['Check("tests", ".", pytest=True)']
+
+    assert ask("supported", "--package", "dep", "--with-requirements", "requirements.txt")["range"] == ">=2.0"
+
+
 def test_a_dependency_within_a_range_gets_no_open_end(project, index, ask):
     for version in ("1.0", "2.0", "3.0", "4.0"):
         index.add("friend", version)
