@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from dlmatrix.runners.cli.help import describe
+from dlmatrix.runners.config.commands import COMMANDS
 from dlmatrix.runners.config.options import commands_of
 from dlmatrix.runners.config.settings import GROUPS
 from tools.page import table
@@ -18,10 +19,15 @@ def section(group):
     return f"## {group.heading}\n\n{table(('Option', 'Does', 'Commands'), rows)}\n"
 
 
+def commands():
+    rows = [(f"`{name} {command.arguments}`".replace(" `", "`"), command.summary) for name, command in COMMANDS.items()]
+    return f"## Commands\n\n{table(('Command', 'Does'), rows)}\n"
+
+
 def render():
-    """The page's own introduction, and then a section for each group."""
+    """The page's own introduction, the commands, and a section for each group of options."""
     introduction = PAGE.read_text().partition("\n## ")[0]
-    return "\n".join([introduction, *map(section, GROUPS)])
+    return "\n".join([introduction, commands(), *map(section, GROUPS)])
 
 
 if __name__ == "__main__":

@@ -19,16 +19,20 @@ def derive(lab, engine, base, name, script="true", *changes, mounts=()):
     return name
 
 
-def follow_guide(lab, engine, image, script, folder, **variables):
-    """Runs commands of the guide to your image, as a user with Docker and the `dlmatrix` command would."""
-    command = lab.home / "bin/dlmatrix"
+def dlmatrix_variables(folder):
+    """Puts a `dlmatrix` command for this checkout in the folder, and gives the variables under which it is found."""
+    command = folder / "bin/dlmatrix"
     command.parent.mkdir(exist_ok=True)
     command.write_text(f"#!{sys.executable}\nfrom dlmatrix import main\nmain()")
     command.chmod(0o755)
+    return {"PATH": f"{command.parent}:{os.environ['PATH']}", "PYTHONPATH": str(REPOSITORY)}
+
+
+def follow_guide(lab, engine, image, script, folder, **variables):
+    """Runs commands of the guide to your image, as a user with Docker and the `dlmatrix` command would."""
     env = {
         "IMAGE": image,
-        "PATH": f"{command.parent}:{os.environ['PATH']}",
-        "PYTHONPATH": REPOSITORY,
+        **dlmatrix_variables(lab.home),
         "DOCKER_HOST": engine.docker_host,
         "DLMATRIX_ON": "local",
         **variables,
