@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -30,9 +31,11 @@ def require_current(path: Path, with_packages: Sequence[WithPackage], root: Path
     own = {canonicalize_name(Project(folder).name) for package in with_packages for folder in package.projects}
     names = {canonicalize_name(package["name"]) for package in packages}
     constraints = [one for one in _constraints(root) if canonicalize_name(one.name) in names]
-    for requirement in [*_required(with_packages, root), *constraints]:
+    for requirement in [*_required(with_packages, root), *constraints, *_git_sources(root, names)]:
         # A lock may be for one platform alone.
-        if not (requirement.marker or canonicalize_name(requirement.name) in own or _has(packages, requirement)):
+        if requirement.marker or canonicalize_name(requirement.name) in own:
+            continue
+        if not any(_fits(package, requirement) for package in packages):
             raise UsageError(f"{path} is out of date: no release in it fits the project's {requirement}. Lock again.")
 
 
@@ -50,6 +53,13 @@ def _constraints(root: Path) -> Iterator[Requirement]:
         yield from filter(None, map(parsed, settings.get("constraint-dependencies", ())))
 
 
+def _git_sources(root: Path, locked: Collection[str]) -> Iterator[Requirement]:
+    for name, source in Project(root).table("tool", "uv", "sources").items():
+        if canonicalize_name(name) in locked and isinstance(source, Mapping) and "marker" not in source:
+            for revision in filter(None, map(source.get, ("rev", "tag", "branch"))):
+                yield from filter(None, [parsed(f"{name} @ git+{source.get('git')}@{revision}")])
+
+
 def _ask_uv(path: Path, packages: _Packages) -> None:
     reply = run_own_uv(["lock", "--check"], path.parent)
     if not reply.code:
@@ -61,10 +71,19 @@ def _ask_uv(path: Path, packages: _Packages) -> None:
     raise UsageError(f"{path} may be out of date, as `uv lock --check` fails: {explain(reply.errors)}")
 
 
-def _has(packages: _Packages, requirement: Requirement) -> bool:
-    for package in packages:
-        if canonicalize_name(package["name"]) == canonicalize_name(requirement.name):
-            version = package.get("version")
-            if not version or requirement.specifier.contains(version, prereleases=True):
-                return True
-    return False
+def _fits(package: Mapping[str, Any], requirement: Requirement) -> bool:
+    if canonicalize_name(package["name"]) != canonicalize_name(requirement.name):
+        return False
+    if requirement.url and requirement.url.startswith("git+"):
+        return _was_locked_from(urlsplit(requirement.url).path.partition("@")[2], package)
+    version = package.get("version")
+    return not version or requirement.specifier.contains(version, prereleases=True)
+
+
+def _was_locked_from(revision: str, package: Mapping[str, Any]) -> bool:
+    """Whether the package comes from git, at this tag, branch or commit if there is one."""
+    found = {**package, **package.get("source", {}), **package.get("vcs", {})}
+    # As pylock.toml, Poetry and PDM name them.
+    commit = found.get("commit-id") or found.get("resolved_reference") or found.get("revision")
+    asked_for = found.get("requested-revision") or found.get("reference") or found.get("ref")
+    return bool(commit) and (revision == asked_for or str(commit).startswith(revision))

@@ -231,6 +231,32 @@ def test_a_lock_file_that_lacks_what_the_project_requires_is_refused(tmp_path, r
         read(tmp_path, "locked")
 
 
+@pytest.mark.parametrize(
+    "declared",
+    [
+        "dependencies = ['dep @ git+ssh://git@example.invalid/dep@{}']",
+        "dependencies = ['dep']\n[tool.uv.sources]\ndep.git = 'https://example.invalid/dep'\ndep.rev = '{}'",
+    ],
+)
+@pytest.mark.parametrize(
+    "locked",
+    [
+        "vcs = {url = 'https://example.invalid/dep', requested-revision = 'v1', commit-id = 'abcdef12'}",
+        "source = {type='git', url='https://example.invalid/dep', reference='v1', resolved_reference='abcdef12'}",
+        "git = 'https://example.invalid/dep'\nref = 'v1'\nrevision = 'abcdef12'",
+    ],
+)
+def test_a_lock_file_must_have_the_git_revision_that_the_project_names(tmp_path, declared, locked):
+    (tmp_path / "pylock.toml").write_text(f"[[packages]]\nname = 'dep'\nversion = '1'\n{locked}")
+    for revision in ("v1", "abcdef"):
+        make_package(tmp_path, "mylib", settings=declared.format(revision))
+        assert read(tmp_path, "locked").locked == ["dep @ git+https://example.invalid/dep@abcdef12"]
+
+    make_package(tmp_path, "mylib", settings=declared.format("v2"))
+    with pytest.raises(UsageError, match="out of date"):
+        read(tmp_path, "locked")
+
+
 @pytest.mark.parametrize("requirements", [["dep", "docs"], ["dep[fast]"], ["dep", "windows"]])
 def test_a_lock_file_of_uvs_must_have_each_requirement_as_the_project_declares_it(tmp_path, wheelhouse, requirements):
     releases(wheelhouse, "dep", "1.0")
