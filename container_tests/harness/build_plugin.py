@@ -33,6 +33,15 @@ class BuildPlugin:
             self._import_from(collected)
         yield
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: Any) -> None:
+        """Has coverage report a package that it measures by name, and so where it is installed, by its sources."""
+        controller = getattr(session.config.pluginmanager.getplugin("_cov"), "cov_controller", None)
+        aliases = {place: [source, place] for place, source in self._places.items() if Path(place).is_dir()}
+        for coverage in filter(None, [getattr(controller, name, None) for name in ("cov", "combining_cov")]):
+            coverage.set_option("paths", {**coverage.get_option("paths"), **aliases})
+            coverage.set_option("report:omit", coverage.get_option("report:omit") or coverage.get_option("run:omit"))
+
     def _import_from(self, folders: List[Path]) -> None:
         """The doctests of a source folder work only if the code is imported from there."""
         for source in self._sources:

@@ -21,7 +21,7 @@ TYPE_CHECKING = False  # importing typing would slow every Python's start
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from pathlib import Path
-    from types import CodeType, ModuleType
+    from types import CodeType
     from typing import Dict, Iterable, List, Optional, Sequence, Tuple
 
 
@@ -109,12 +109,9 @@ class _MeasuredLoader(SourceFileLoader):
     source: str
 
     def get_code(self, fullname: str) -> "Optional[CodeType]":
-        return SourceFileLoader(fullname, self.source).get_code(fullname)
-
-    def exec_module(self, module: "ModuleType") -> None:
         # Coverage decides about a file when it first sees code from it, and would go by `__file__` if there were one.
         exec(compile("", self.source, "exec"), {})
-        super().exec_module(module)
+        return SourceFileLoader(fullname, self.source).get_code(fullname)
 
 
 def _for_coverage(spec: "ModuleSpec", origin: str) -> "Optional[ModuleSpec]":

@@ -40,7 +40,8 @@ def create(folder: Path, layers: Sequence[Path], own_sites: Sequence[Path] = ())
     _Builder(symlinks=True).create(str(folder))
     (folder / MARK).touch()
     sites = [*map(site_folder, layers), *(own_sites or own_site_folders())]
-    lines = [third_party.statement_for(site) + "\n" for site in sites]
+    # `own_sites` hold links, which coverage follows into this interpreter's own.
+    lines = [third_party.statement_for(site) + "\n" for site in dict.fromkeys([*sites, *own_site_folders()])]
     # All of them first, since a .pth file in one may import from another.
     lines.append(
         "import sys; sys.path.extend([one for one in {!a} if one not in sys.path])\n".format(list(map(str, sites)))

@@ -286,6 +286,21 @@ def test_coverage_of_the_sources_finds_no_file_that_the_wheel_lacks(project, mea
     assert re.search(r"src/mylib/__init__.py .* 100%", project.log("mine").read_text())
 
 
+@pytest.mark.parametrize("measured", ["--cov=src", "--cov=mylib", "--cov=mylib -n 1"])
+def test_coverage_follows_the_projects_path_patterns_and_its_subprocesses(project, measured):
+    make_package(project.folder, "mylib", settings=f"[tool.pytest.ini_options]\naddopts = '{measured}'")
+    project.write(".coveragerc", "[run]\npatch = subprocess\nomit = src/mylib/old.py\n[report]\ninclude = src/*")
+    for name in ("cli", "old", "unused"):
+        project.write(f"src/mylib/{name}.py", "print()")
+    run_cli = "subprocess.run([sys.executable, '-m', 'mylib.cli'], check=True)"
+    project.write("tests/test_a.py", f"import subprocess, sys, mylib\ndef test_a(): {run_cli}")
+    project.checks.append(BARE)
+    project.run("--with", ".")
+
+    shares = re.findall(r"^(\S+\.py) .* (\d+)%$", project.log("mine").read_text(), re.MULTILINE)
+    assert dict(shares) == {"src/mylib/__init__.py": "100", "src/mylib/cli.py": "100", "src/mylib/unused.py": "0"}
+
+
 @pytest.mark.parametrize("workers", ["", "-n 1"])
 def test_a_bare_cov_measures_no_installed_package_and_its_files_may_have_any_name(project, workers):
     project.write("pytest.ini", f"[pytest]\naddopts = --cov {workers} --cov-fail-under=100 --cov-report=json:out/c")
