@@ -191,6 +191,8 @@ class BisectReport:
             return f"bisect again with --python {self._lead.before}"
         if self.unit in ("day", "release") and self._lead and not self._lead.name.startswith(BUILD_TOOL):
             return "bisect again with " + " ".join(f"--with '{pin}'" for pin in self.pins)
+        if self.unit == "lock file":
+            return "put the pin in a copy of the bad lock file, and bisect again with that as --bad"
         return "add the pin, and bisect again"
 
     def _warnings(self) -> list[str]:

@@ -61,9 +61,18 @@ class SupportReport:
         if untried := self.support.untried_within(self.declared):
             return f"{declared} passed where it was tried. --strict also runs {some(untried, _MOST_NAMES)}."
         skipped = [release for release, outcome in self.support.tried.items() if outcome.status is Status.SKIPPED]
+        sentences = [f"{declared} holds."]
+        if assumed := list(self.declared.filter(self.support.assumed(self.support.working), prereleases=True)):
+            sentences = [
+                f"{declared} holds at its floor and at the newest patch of each minor version.",
+                f"These patches were assumed to pass, and did not run: {some(assumed, _MOST_NAMES)}.",
+            ]
         if unrun := sorted(self.declared.filter({*skipped, *self.support.elsewhere}, prereleases=True), key=Version):
-            return f"{declared} holds for what can be installed here, which {some(unrun, _MOST_NAMES)} cannot."
-        return f"{declared} holds."
+            sentences.append(
+                "These did not run, as they have no wheel for this Python or do not install beside the other "
+                f"requirements: {some(unrun, _MOST_NAMES)}."
+            )
+        return " ".join(sentences)
 
     def text(self) -> str:
         lines = [self.verdict, "", tabulate(self._rows(), [self.package, "status", ""], disable_numparse=True), ""]

@@ -145,8 +145,8 @@ def _of_a_command(invocation: Invocation, command: str) -> _Subject:
     def begin(store: FileStore, scratch: Path) -> tuple[CommandTrials, CommandStacks]:
         pythons = pythons_of_the_project(context)
         context.progress.say(f"Running on this machine, with Python {pythons.usual.python}. {installed}")
-        for what in left_out:
-            context.progress.say(f"Warning: It leaves out {what}.")
+        if left_out:
+            context.progress.say(f"Warning: It leaves out {'; '.join(left_out)}.")
         try:
             executor = CommandTrials(context, store, scratch, pythons)
         except OSError as error:

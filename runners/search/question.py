@@ -124,7 +124,7 @@ class QuestionBuilder:
             except Unresolvable as why:
                 raise UsageError(f"It cannot install the packages of {name}: {why}") from None
             if lacking := sorted(ends[name].pins.keys() - lock.names):
-                self.notes.append(f"{name} lacks {some(lacking, 8)}, so the newest release was taken.")
+                self.notes.append(f"{name} lacks {some(lacking, 8)}, so that was resolved as in an ordinary run.")
         if not bad:
             ends["today's packages"] = builder.resolved.today()
         return Question(Row(list(ends), ends.get), True, lambda stack, _: stacks.like(stack), "lock file")

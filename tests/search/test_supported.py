@@ -57,6 +57,18 @@ def test_an_old_release_is_not_blamed_for_a_newer_neighbour(project, index, ask)
     assert "toy 0.9.0 works only beside the packages of its time (friend 2.0 -> 1.0)" in found["warnings"][0]
 
 
+def test_a_new_release_is_not_blamed_for_a_neighbour_that_is_broken_today(index, search):
+    for version, day in {"1.0": "2022-01-01", "1.1": "2022-06-01", "1.2": "2024-06-01"}.items():
+        index.add("dep", version, day)
+    index.add("friend", "1.0", "2022-05-01")
+    index.add("friend", "2.0", "2024-01-01")
+    command = """python -c 'import friend; assert friend.version < "2"' """
+    found = search("supported", command, "--package", "dep", "--with", "dep", "--with", "friend")
+
+    assert found["range"] == ">=1.0"
+    assert "(friend 2.0 -> 1.0)" in found["warnings"][0]
+
+
 def test_a_release_is_not_helped_by_a_wheel_of_the_cell_that_nothing_requires(project, index, ask):
     index.add("numeric", "1.0")
     index.add_pytest()

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from dlmatrix.matrix.analysis.packages import changes_between
 from dlmatrix.matrix.analysis.search.halving import Row, halve, halvings
-from dlmatrix.matrix.analysis.search.outcome import Outcome, Stack
+from dlmatrix.matrix.analysis.search.outcome import Outcome, Packages, Stack
 from dlmatrix.matrix.analysis.search.trials import Inconclusive, Side, Trials
 from dlmatrix.matrix.results.result import Status
 from dlmatrix.matrix.results.text import some
@@ -20,6 +20,8 @@ _MOST_TRIES_FOR_A_PASS = 12
 _MOST_NAMES = 12
 _OF_ITS_TIME = "beside the packages of its time"
 _NOT_RESOLVED = Outcome(Status.SKIPPED, "it cannot be installed beside the other requirements")
+# A stack with this release, and the other packages at these versions where they can be.
+Beside = Callable[[str, Packages], Stack | None]
 
 
 @dataclass(frozen=True)
@@ -76,13 +78,15 @@ def find_supported(
     usual: str | None,
     declared: SpecifierSet | None,
     is_strict: bool = False,
+    beside: Beside = lambda release, packages: None,
 ) -> Support:
     """Starts from the `usual` release, which is likely to work. The ends of the `declared` range are always tried,
     and if it `is_strict`, each of its minor versions.
 
-    A release works if it does in any of its `ways_to_install`, so that it is not blamed for its neighbours.
+    A release works if it does in any of its `ways_to_install`, so that it is not blamed for its neighbours. If even
+    the first pass needed older neighbours, every release is also tried `beside` those.
     """
-    search = _Search(package, releases, ways_to_install, trials)
+    search = _Search(package, releases, ways_to_install, beside, trials)
     try:
         search.run(usual, declared, is_strict)
     except Inconclusive as why:
@@ -95,12 +99,19 @@ class _Search:
     """Knows a release by its place in the list."""
 
     def __init__(
-        self, package: str, releases: Sequence[str], ways: Callable[[str], Iterable[Stack]], trials: Trials
+        self,
+        package: str,
+        releases: Sequence[str],
+        ways: Callable[[str], Iterable[Stack]],
+        beside: Beside,
+        trials: Trials,
     ) -> None:
         self.notes: list[str] = []
         self._package = package
         self._releases = releases
         self._ways = ways
+        self._beside = beside
+        self._older_neighbours: Packages = {}  # with which the first pass came, if today's gave none
         self._trials = trials
         self._noted: dict[Stack, str] = {}  # what the first note rests on, with labels
         self._asked: dict[str, Stack | None] = {}
@@ -113,6 +124,10 @@ class _Search:
         afterwards = 2 * trials.confirmations + 3
         trials.later = afterwards + halvings(len(self._minors))
         start = self._first_pass(self._places.get(usual or "", last))
+        if self.notes and (passing := self._asked[self._releases[start]]):
+            # Another package is broken today, so the failures so far say nothing of this one.
+            self._older_neighbours, self._asked = passing.pins, {self._releases[start]: passing}
+            self.notes.append(f"So the other releases of {self._package} were tried beside those packages first.")
         self._verdict(last)
         if within := [at for at, release in enumerate(self._releases) if declared and release in declared]:
             self._verdict(within[-1])
@@ -222,6 +237,9 @@ class _Search:
     def _best_way(self, release: str) -> Stack | None:
         """The first stack with this release that passes, or else the first that fails, or else the first."""
         label, verdicts = self._label(release), dict[Stack, Side]()
+        older = self._beside(release, self._older_neighbours) if self._older_neighbours else None
+        if older and self._trials.verdict(older, f"{label}, beside the older packages") is Side.GOOD:
+            return older
         for stack in self._ways(release):
             verdict = self._trials.verdict(stack, f"{label}, {_OF_ITS_TIME}" if verdicts else label)
             if verdict is Side.GOOD:

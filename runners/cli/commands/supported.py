@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from packaging.version import Version
 
 from dlmatrix.container_tests.harness.distributions import Distribution
 from dlmatrix.matrix.analysis.search.floors import Floors, find_floors
-from dlmatrix.matrix.analysis.search.outcome import Stack
+from dlmatrix.matrix.analysis.search.outcome import Packages, Stack
 from dlmatrix.matrix.analysis.search.supported import Support, find_supported
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.report.floors import FloorsReport
@@ -23,6 +24,7 @@ from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.output import chosen_format, write_output
 from dlmatrix.runners.cli.search import Search, carry_out
 from dlmatrix.runners.config.project import Project
+from dlmatrix.runners.packages.index import Unresolvable
 from dlmatrix.runners.packages.requirements import declared_range, parsed, requirements_of, static_metadata
 from dlmatrix.runners.search.stack_builder import StackBuilder
 
@@ -126,13 +128,18 @@ def _search(invocation: Invocation, search: Search, package: str, declared: Spec
     def ways(version: str) -> Iterator[Stack]:
         return builder.ways_to_install({package: version})
 
-    support = find_supported(package, names, ways, search.trials, usual, declared, invocation.settings.strict)
+    def beside(version: str, others: Packages) -> Stack | None:
+        with suppress(Unresolvable):
+            return builder.freeing([package]).at_releases({package: version}, others)
+        return None
+
+    support = find_supported(package, names, ways, search.trials, usual, declared, invocation.settings.strict, beside)
     published = [release for release in builder.index.releases(package) if not release.is_prerelease]
     notes = list(support.notes)
     if names[0] in support.working:
         is_narrowed = published and published[0] < Version(names[0])
-        limit = "in the range given" if is_narrowed else f"for Python {builder.index.python_series}"
-        notes.append(f"{package} {names[0]} is the oldest release {limit}, so nothing older was tried.")
+        limit = "in the range given" if is_narrowed else f"with a wheel for Python {builder.index.python_series}"
+        notes.append(f"No release of {package} {limit} is older than {names[0]}, so nothing older was tried.")
     support = replace(
         support,
         notes=notes,
