@@ -21,6 +21,8 @@ from dlmatrix.runners.support.logfile import LogFile
 from dlmatrix.runners.support.redaction import Redactor
 from tests.project import REPOSITORY, Project
 
+LAST_RELEASE = "fe6dde0"
+
 
 def listing(folder):
     (folder / "noxfile.py").write_text("import nox\n@nox.session\ndef empty(session): pass")
@@ -31,6 +33,23 @@ def listing(folder):
 
     seconds = in_rounds(15, list_in(REPOSITORY), list_in(folder))
     yield "nox -l, against an empty noxfile", Comparison(*seconds).at_most(1.4)
+
+
+def first_cell(folder):
+    """Each side has a cache of its own, which the round that is not counted fills."""
+    archive = subprocess.run(["git", "archive", LAST_RELEASE], cwd=REPOSITORY, stdout=subprocess.PIPE, check=True)
+    (folder / "released").mkdir()
+    subprocess.run(["tar", "-xf", "-"], cwd=folder / "released", input=archive.stdout, check=True)
+
+    def run_in(checkout, name):
+        command = [sys.executable, "-m", "nox", "-s", "pytorch-2.13-cpu-gloo", "--", "--on", "local"]
+        command += ["--results", str(folder / name / "results")]
+        env = {**os.environ, "XDG_CACHE_HOME": str(folder / name), "PYTHONDONTWRITEBYTECODE": ""}
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return lambda: timed(lambda: passing(subprocess.run(command, cwd=checkout, env=env, **output)))
+
+    seconds = in_rounds(3, run_in(REPOSITORY, "new"), run_in(folder / "released", "old"))
+    yield f"the README's first cell, against {LAST_RELEASE}", Comparison(*seconds).at_most(0.8)
 
 
 def larger_plan(_folder):
@@ -130,4 +149,13 @@ def long_secret(folder):
     yield "a log with a secret of 50 lines to hide, against one line", Comparison(*seconds).at_most(1.5)
 
 
-MEASURES = [listing, larger_plan, ten_thousand_cells, local_checks, many_checks, reuse_among_many, long_secret]
+MEASURES = [
+    listing,
+    first_cell,
+    larger_plan,
+    ten_thousand_cells,
+    local_checks,
+    many_checks,
+    reuse_among_many,
+    long_secret,
+]

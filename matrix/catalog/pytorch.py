@@ -187,6 +187,8 @@ _CHECKS = [
         "As `ddp`, with a network of one block, for which inductor has generated kernels.",
         args="--inductor",
         known_issue=[*_MPI_NOT_BUILT, _NO_OPENSSL],
+        first=True,
+        shares_cores=True,
         **_INDUCTOR,
     ),
     _check(
@@ -224,12 +226,14 @@ _CHECKS = [
         "uneven_gather.py",
         "Tensors whose size differs by rank are gathered whole: vectors, one of them empty, and matrices.",
         backends=["gloo", "nccl"],
+        launcher="processes",
     ),
     _check(
         "collect-states",
         "collect_states.py",
         "Each rank's state dict arrives on rank 0 under its rank.",
         backends=["gloo", "nccl"],
+        launcher="processes",
     ),
     _check(
         "lightning",

@@ -69,7 +69,7 @@ _KINDS = {
     **dict.fromkeys(["name", "framework", "versions"], TEXT),
     **dict.fromkeys(["description", "package", "launcher", "accelerator"], OPTIONAL_TEXT),
     **dict.fromkeys(["processors", "backends", "programs", "needs_input", "secrets", "companions", "outputs"], TEXTS),
-    **dict.fromkeys(["pytest", "alone", "first"], SWITCH),
+    **dict.fromkeys(["pytest", "alone", "first", "shares_cores"], SWITCH),
     **dict.fromkeys(["env", "companion_by_version"], Kind((MappingProxyType,), 'a dict, such as {"NAME": "value"}')),
     "script": PATH,
     "files": Kind(PATH.types, "a list of paths", is_list=True),
@@ -123,6 +123,7 @@ class Check:
     alone: bool = False
     # For built-in checks.
     first: bool = False  # starts before the cell's other checks
+    shares_cores: bool = False  # its ranks mostly wait for one compiler, so other checks may have its cores too
     ampere_for: Sequence[str] = ()  # packages that need such a GPU: one is rented for an image that ships any of them
     untried_on: Sequence[str] = ()  # processors that it has never run on, where a failure may be its own fault
 

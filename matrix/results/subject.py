@@ -14,7 +14,7 @@ from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.results.text import without_logins
 
-_NO_BEARING_ON_A_VERDICT = ("description", "reason", "first", "untried_on")
+_NO_BEARING_ON_A_VERDICT = ("description", "reason", "first", "shares_cores", "untried_on")
 
 
 class Build(NamedTuple):

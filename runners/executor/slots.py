@@ -33,6 +33,7 @@ class Grant:
     threads: int  # for each rank
     memory_gib: float
     locked: tuple[int, ...] = ()  # its chips, or every chip for a job that runs alone
+    shares_cores: bool = False
 
 
 class Slots:
@@ -53,7 +54,8 @@ class Slots:
         needs = job.needs.times(self._copies)
         alone = job.check.runs_alone or not PROCESSORS[needs.processor].shares_host
         cores = self._hardware.cores if alone else self._fair_cores(needs.ranks, needs.chips)
-        free_cores = _free(self._hardware.cores, (grant.cores for grant in self._held))
+        taken = [grant.cores for grant in self._held if alone or not grant.shares_cores]
+        free_cores = _free(self._hardware.cores, taken)
         if len(free_cores) < cores:
             return None
         if self._held and not self._has_room_for(needs.memory_gib):
@@ -62,8 +64,10 @@ class Slots:
         if locked is None:
             return None
         threads = max(1, min(_MOST_THREADS, cores // needs.ranks))
-        self._held.append(Grant(locked[: needs.chips], free_cores[:cores], threads, needs.memory_gib, locked))
-        return self._held[-1]
+        shares_cores = job.check.shares_cores and not alone
+        grant = Grant(locked[: needs.chips], free_cores[:cores], threads, needs.memory_gib, locked, shares_cores)
+        self._held.append(grant)
+        return grant
 
     def give_back(self, grant: Grant) -> None:
         self._held.remove(grant)

@@ -46,6 +46,14 @@ def test_every_job_gets_its_turn_and_no_two_share_a_gpu_or_a_core(processor, cor
         slots.give_back(running.pop(random.randrange(len(running)))[1])
 
 
+def test_a_check_that_shares_its_cores_lets_another_start_but_none_that_runs_alone():
+    compiling, other, third, alone = jobs_of("cpu", [(2, False), (2, False), (2, False), (1, True)])
+    compiling = replace(compiling, check=replace(compiling.check, shares_cores=True))
+    slots = Slots(replace(FOUR_GPUS, cores=2), [compiling, other, third, alone])
+
+    assert [bool(slots.take(job)) for job in (compiling, alone, other, third)] == [True, False, True, False]
+
+
 def test_a_long_queue_for_the_gpus_leaves_no_core_idle():
     jobs = jobs_of("gpu", [(2, False), (1, False), (1, False)] * 10)
     slots = Slots(FOUR_GPUS, jobs)
