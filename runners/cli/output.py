@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
+import shutil
 import sys
+import textwrap
 
 from dlmatrix.matrix.errors import UsageError, did_you_mean
 from dlmatrix.runners.config.commands import COMMANDS
 from dlmatrix.runners.config.settings import OutputSettings
 from dlmatrix.runners.support.files import write_atomically
+
+# A quoted line of a log, something to copy, or a row of a table.
+_STAYS_WHOLE = re.compile(r" *(\||(At|Log|Rerun):)|.*\S  ")
 
 
 def chosen_format(settings: OutputSettings, command: str) -> str:
@@ -25,6 +31,18 @@ def chosen_format(settings: OutputSettings, command: str) -> str:
 def wants_colour(settings: OutputSettings) -> bool:
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return settings.output is None and sys.stdout.isatty() and not plain
+
+
+def fitted_to_terminal(text: str) -> str:
+    """Wraps sentences at spaces, where a terminal would break them within a word. A log keeps its long lines."""
+    if not (sys.stdout and sys.stdout.isatty()):
+        return text
+    wrapper = textwrap.TextWrapper(shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False)
+    lines = []
+    for line in text.split("\n"):
+        wrapper.subsequent_indent = " " * (2 + len(line) - len(line.lstrip()))
+        lines.append(line if _STAYS_WHOLE.match(line) else wrapper.fill(line))
+    return "\n".join(lines)
 
 
 def print_output(text: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dlmatrix.runners.cli.invocation import Invocation
-from dlmatrix.runners.cli.output import chosen_format, write_output
+from dlmatrix.runners.cli.output import chosen_format, fitted_to_terminal, write_output
 from dlmatrix.runners.cli.planned_run import PlannedRun
 from dlmatrix.runners.cli.select_runner import make_runner, planned_runner
 
@@ -14,4 +14,5 @@ def main(invocation: Invocation) -> None:
     context = invocation.new_context()
     runner = make_runner(planned_runner(settings), context)
     planned = PlannedRun(runner.plan(invocation.selected(default="*")), runner, context)
-    write_output(settings, context.redactor.redact(planned.text(style)))
+    text = context.redactor.redact(planned.text(style))
+    write_output(settings, text if style == "json" or settings.output else fitted_to_terminal(text))

@@ -22,6 +22,7 @@ from dlmatrix.matrix.results.result_set import ResultSet
 from dlmatrix.runners.cli import rerun_failed
 from dlmatrix.runners.cli.ending import run_to_its_end, teardown_failure
 from dlmatrix.runners.cli.invocation import Invocation
+from dlmatrix.runners.cli.output import fitted_to_terminal
 from dlmatrix.runners.cli.planned_run import PlannedRun, plan_session
 from dlmatrix.runners.cli.select_runner import select_runner
 from dlmatrix.runners.config.runner_table import RUNNERS
@@ -101,7 +102,7 @@ def _reports(outcome: RunOutcome, invocation: Invocation) -> Iterator[str]:
     verbose, is_one_cell = invocation.settings.verbose, len(outcome.results) == 1
     if is_one_cell or verbose:
         for result, folder in outcome.results:
-            yield cell_report(result, partial(_read_log, folder, invocation.folder), verbose)
+            yield fitted_to_terminal(cell_report(result, partial(_read_log, folder, invocation.folder), verbose))
     if not is_one_cell:
         files = [ResultFile(result, _shown(folder, invocation.folder)) for result, folder in outcome.results]
         yield terminal.end_of_run(Report(ResultSet.of(files), ResultFolder(files, [], invocation.folder).log_tail))

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from dlmatrix.matrix.results.result import Status
+from dlmatrix.runners.cli.output import fitted_to_terminal
 from dlmatrix.runners.store.overview import overview
 from dlmatrix.runners.support import progress
 from tests.project import DLMATRIX, Project
@@ -86,6 +87,15 @@ def test_a_terminal_shows_what_is_left_and_a_log_gets_plain_lines(project, broke
     assert b"quick: passed in" not in shown
     assert "toy-1.0-cpu-single/script: failed in" in broken[1]
     assert "\x1b" not in broken[1]
+
+
+def test_a_terminal_gets_sentences_wrapped_at_spaces_and_commands_whole(monkeypatch):
+    text = "  runs one-check and another-check\nRerun: dlmatrix CELL --check one\nname    status and more"
+    assert fitted_to_terminal(text) == text
+
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "22")
+    assert fitted_to_terminal(text) == text.replace("and another", "and\n    another")
 
 
 def test_among_many_cells_the_red_and_the_begun_are_shown():
