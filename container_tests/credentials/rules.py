@@ -52,7 +52,7 @@ _SECRET_NAME = re.compile(
 # Many keys are no secret, so one of these counts only with a value that came from a generator.
 _KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-]key$")
 _NO_SECRET = re.compile(
-    r"(?i)(gpg|pgp|pub|public|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
+    r"(?i)(gpg|pgp|pub|public|publishable|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
 )
 _BETWEEN_NAME_AND_VALUE = [
     rb"""["'\]]{0,2}[ \t]*(?:[?:]?=|:)[ \t]*["']?""",
@@ -61,8 +61,10 @@ _BETWEEN_NAME_AND_VALUE = [
     rb":[ \t]*[>|]-?\s{1,40}",  # YAML's block
     # With a type, or inside a call: `key: SecretStr = Field(default="...")`.
     rb"""(?::[\w\[\]|., ]{1,40})?[ \t]*=[ \t]*(?:[\w.]{1,30}\((?:default=)?){0,2}["']""",
-    rb"""["'],[ \t]*(?:default=)?["']""",  # a variable's default
-    rb"""["']\)[ \t]+or[ \t]+["']""",
+    rb"""["'],\s{0,40}(?:(?:\w+=[^,()]{1,80},\s{0,40}){0,3}default=)?["']""",  # a variable's or an option's default
+    rb"""(?:["'][)\]])?[ \t]+(?:or|\|\||\?\?)[ \t]+["']""",
+    rb"""(?::[-=]|,)(?=[\w+/=-]+\})""",  # ${NAME:-default} in a shell, and ${oc.env:NAME,default} in Hydra
+    rb'" value="',
     rb"""["']?,?\s{0,40}"?value"?:[ \t]*["']?""",  # as Kubernetes sets a variable
 ]
 _NAMED_SETTING = re.compile(
@@ -72,12 +74,16 @@ _SETTINGS_OR_CODE = re.compile(
     r"(\.(py|ipynb|[jt]s|go|R|ya?ml|toml|json|ini|conf|cnf|xml|properties|tfvars|env)|cfg|rc|Makefile|Dockerfile)$"
 )
 _SETTING_WITH_SYMBOLS = re.compile(rb"""(?<![\w.-])(\w{3,60})["']?[ \t]*[=:][ \t]*["']([^\s"'{}\\/]{24,200})["']""")
+_ODBC_PASSWORD = re.compile(rb"(?i);PWD=([\w+/-]{20,300})")
 _BEARER = re.compile(rb"""["']Bearer ([\w.+/=-]{20,2000})["']""")
 _SPACED_SETTING = re.compile(rb"(?m)^(?:ENV +)?([\w.-]{3,60})[ \t]+([\w+/=-]{20,300})[ \t\r]*$")  # Docker's and Spark's
-_LOGIN_IN_CODE = re.compile(rb"""\blogin\(\s*key\s*=\s*\\?["'](\w+)""")
+_LOGIN_IN_CODE = re.compile(rb"""\b(?:login\(\s*key\s*=\s*\\?["']|wandb +login +(?:--\w+ +)*)(\w+)""")
+# Datasets such as nuScenes call the id of each record a token.
+_RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f]{32}")
 _TOKEN_IN_AN_ADDRESS = re.compile(rb"://([\w-]{20,300})@|/t/(\w\w-[0-9a-f-]{36})/")
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
 _ASSIGNMENT = re.compile(rb"(?<![\w.-])([\w.-]{1,100})=" + _VALUE)
+_SHELL_DEFAULT = re.compile(rb"""\$\{(\w+):?[-=]["']?([\w+/=-]+)""")
 _PASSWORD_IN_A_COMMAND = [
     re.compile(rb"--(?:http-|ftp-|proxy-)?(?:password|token|api-key) +" + _VALUE),
     re.compile(rb"\b(?:login|sshpass)\b[^\n;&|]{0,200}? -p +" + _VALUE),
@@ -155,6 +161,10 @@ def in_file(path: str, text: bytes, is_the_users: bool) -> List[Match]:
         matches += [Match("an address with a token") for token in tokens if _is_hard_to_guess(token)]
     if is_the_users and _SETTINGS_OR_CODE.search(path) and not _has_plain(matches):
         matches += _settings(text.replace(b'\\"', b'"'))  # a notebook holds its code in JSON's strings
+    if is_the_users and not _has_plain(matches):
+        stem = re.sub(r"\.txt$", "", path.rpartition("/")[2])
+        if re.fullmatch(rb"[\w+/=-]+\s*", text) and _is_a_generated_secret(stem, text.strip()):
+            matches.append(Match("a secret"))  # a file such as wandb_key.txt, which holds nothing else
     is_shell = _SHELL_FILE.search(path) or (is_the_users and re.match(rb"#!.{0,30}sh\b", text))
     if is_shell and not _has_plain(matches):
         matches += [match for match in _commands(text) if not match.doubt]
@@ -246,6 +256,7 @@ def _commands(text: bytes) -> Iterator[Match]:
             yield from _named_secret(f"a value for {printable(name.decode())}", value.strip(b"\"'"))
         elif _is_a_generated_secret(name.decode(), value.strip(b"\"'")):
             yield Match(f"a value for {printable(name.decode())}")
+    yield from _named_values(_SHELL_DEFAULT.findall(text))
     for pattern in _PASSWORD_IN_A_COMMAND:
         for value in pattern.findall(text):
             yield from _named_secret("a password in a command", value.strip(b"\"'"))
@@ -253,17 +264,23 @@ def _commands(text: bytes) -> Iterator[Match]:
 
 def _settings(text: bytes) -> Iterator[Match]:
     """The secrets that a program or a file of settings gives by name."""
-    for name, value in [*_NAMED_SETTING.findall(text), *_SPACED_SETTING.findall(text)]:
-        if _is_a_generated_secret(name.decode(), value):
-            yield Match(f"a value for {printable(name.decode())}")
+    yield from _named_values([*_NAMED_SETTING.findall(text), *_SPACED_SETTING.findall(text)])
     for name, value in _SETTING_WITH_SYMBOLS.findall(text):
         # As Django's are. It marks those that are only for development.
         symbols = len(re.findall(rb"[!@#$%^&*()]", value))
         is_generated = len(set(value)) >= 20 and symbols >= 2 and b"insecure" not in value
         if is_generated and _SECRET_NAME.search(name.decode()) and _is_hard_to_guess(value) and b"[" not in value:
             yield Match(f"a value for {printable(name.decode())}")
-    if any(_is_a_generated_secret("token", value) for value in [*_LOGIN_IN_CODE.findall(text), *_BEARER.findall(text)]):
+    logins = [value for pattern in (_LOGIN_IN_CODE, _BEARER, _ODBC_PASSWORD) for value in pattern.findall(text)]
+    if any(_is_a_generated_secret("token", value) for value in logins):
         yield Match("a key to log in with")
+
+
+def _named_values(pairs: List[Tuple[bytes, bytes]]) -> Iterator[Match]:
+    for name, value in pairs:
+        is_an_id = _RECORD_ID.fullmatch(b" ".join([name, value]).decode())
+        if not is_an_id and _is_a_generated_secret(name.decode(), value):
+            yield Match(f"a value for {printable(name.decode())}")
 
 
 def _is_a_generated_secret(name: str, value: bytes) -> bool:
