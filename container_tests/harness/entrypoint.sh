@@ -6,9 +6,10 @@
 unset HOSTNAME PWD OLDPWD SHLVL SHELLOPTS BASHOPTS NVIDIA_VISIBLE_DEVICES _
 export -p >"$1/out/variables"
 
-# A user whom the entrypoint has only just made does not exist in a container that bypasses the entrypoint.
+# A user whom the entrypoint has only just made does not exist in a container that bypasses the entrypoint,
+# so that user's groups are left out.
 # shellcheck disable=SC3013  # every sh on Linux has -ot and -ef
-{ [ /etc/passwd -ot "$1/began" ] && id -u && id -G; } >"$1/out/user" 2>/dev/null
+{ id -u && [ /etc/passwd -ot "$1/began" ] && id -G; } >"$1/out/user" 2>/dev/null
 chmod a+r "$1/out/variables" "$1/out/user"
 
 # `conda run` holds output back until the end, which would lose the log of a check that hangs.

@@ -153,8 +153,9 @@ def _compare_size(comparison: ContentsComparison, old: ImageContents, new: Image
 def _compare_configuration(comparison: ContentsComparison, old: ImageContents, new: ImageContents) -> None:
     found = comparison.differences
     became_root = old.is_root is False and new.is_root
-    if _is_known(comparison, Part.USER, old.user, new.user) and (old.user != new.user or became_root):
-        found.append(Difference(Part.USER, None, "changed", old.user, new.user, "user" if became_root else None))
+    old_user, new_user = _user_of(old), _user_of(new)
+    if _is_known(comparison, Part.USER, old_user, new_user) and (old_user != new_user or became_root):
+        found.append(Difference(Part.USER, None, "changed", old_user, new_user, "user" if became_root else None))
     words = {Part.ENTRYPOINT: (old.entrypoint, new.entrypoint), Part.COMMAND: (old.command, new.command)}
     for part, (before, after) in words.items():
         if _is_known(comparison, part, before, after) and before != after:
@@ -163,6 +164,12 @@ def _compare_configuration(comparison: ContentsComparison, old: ImageContents, n
     _compare_names(comparison, Part.VARIABLE, old.variables, new.variables)
     if _is_known(comparison, Part.LABEL, old.labels, new.labels):
         found += _between(Part.LABEL, old.labels or {}, new.labels or {})
+
+
+def _user_of(contents: ImageContents) -> str | None:
+    if contents.is_root is False and contents.user in ("", "root", "0"):
+        return "the entrypoint's user"
+    return contents.user
 
 
 def _compare_python_packages(comparison: ContentsComparison, old: ImageContents, new: ImageContents) -> None:

@@ -34,7 +34,7 @@ def with_system(contents: ImageContents, output: str) -> ImageContents:
             packages[manager] = None if listing is None else dict(sorted(read(listing).items()))
     return replace(
         contents,
-        is_root=_is_root(contents.user, lines),
+        is_root=_is_root(contents.user, lines) if contents.is_root is None else contents.is_root,
         system_packages=packages,
         libraries=_libraries(_listing(lines, "libraries") or ()),
         has_ca_bundle="dlmatrix has a CA bundle" in lines,

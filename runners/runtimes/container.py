@@ -85,8 +85,11 @@ class Container(ImageRuntime):
 
     def _learn_from(self, trial: DetachedProcess) -> None:
         super()._learn_from(trial)
-        if numbers := self._read(trial, "user").split():
-            user, group, *further_groups = numbers
+        user, *groups = self._read(trial, "user").split() or ["0"]
+        if user != "0":
+            self.configured = replace(self._image.contents, is_root=False)
+        if groups:
+            group, *further_groups = groups
             self._user_flags = [f"--user={user}:{group}", *(f"--group-add={other}" for other in further_groups)]
 
     def stop_server(self, server: DetachedProcess, cancel: CancelToken) -> bool:

@@ -31,7 +31,8 @@ _NOT_EXECUTED = "(command |executable file )?not found|no such file|permission d
 _CODE_CANNOT_LOAD = re.compile(
     r"No module named|(can't|cannot) open (file )?\S+\.(py|sh)\b|^(Import|Syntax|Indentation|Tab)Error: "
     r"|^AttributeError: module |can't find '__main__' module|The module \S+ was not found"
-    r"|Could not import module|Attribute \S+ not found in module|Failed to find attribute"
+    r"|Could not import (module|')|requires \S+ (to be installed|[\d.]+ or higher)"
+    r"|Attribute \S+ not found in module|Failed to find attribute"
     r"|: [Ss]yntax error|: Illegal option|: invalid option name|: [Bb]ad substitution|\\r': command not found"
 )
 # Only in the error that ends the program, as many a library warns of these and goes on.
@@ -41,6 +42,7 @@ _LIBRARY_CANNOT_LOAD = re.compile(
     re.IGNORECASE,
 )
 _PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): ")
+_NO_COMMAND = re.compile(r"sh: .*: (command )?not found$")
 _OF_A_LAUNCHER = re.compile(r"ChildFailedError|HaltServer|CalledProcessError|Worker failed to boot")  # of its child
 # uvicorn and supervisord go on running when their workers cannot start.
 _WORKER_HAS_DIED = re.compile(
@@ -69,9 +71,12 @@ class Trial(NamedTuple):
 
     def failure(self, where: str) -> str:
         """The end of a sentence about the program that was tried."""
+        output = self.output.replace("\r\n", "\n").replace("\r", "\\r")  # as a script from Windows leaves in names
+        is_of_a_child = _OF_A_LAUNCHER.search(output) or _WORKER_HAS_DIED.search(output)
+        last_words = explain((is_of_a_child and _last_error(output)) or output)
         if self.ending.why == "timeout":
-            return f"keeps running {where}, but its workers die: {_last_error(self.output) or explain(self.output)}"
-        return f"exits with code {self.ending.code} {where}: {explain(self.output)}"
+            return f"keeps running {where}, but its workers die: {last_words}"
+        return f"exits with code {self.ending.code} {where}: {last_words}"
 
 
 class Entrypoint(NamedTuple):
@@ -196,7 +201,12 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     """
     name = f"The default command `{shlex.join(shown_command(image.command, image.variables))}`"
     if trial.ending.succeeded or trial.is_serving:
-        return entrypoint._replace(note=f"{entrypoint.note} {name} starts.")
+        # As `python train.py | tee log` does.
+        last_line = trial.output.strip().rpartition("\n")[2]
+        hides_an_error = _PYTHON_ERROR.match(last_line) or _NO_COMMAND.search(last_line)
+        doubt = f"{name} does not fail, but its output ends in an error: {explain(last_line)}"
+        started = f"{entrypoint.note} {name} starts."
+        return entrypoint._replace(note=started, default_warning=doubt if hides_an_error else None)
     failure = f"{name} {trial.failure(where)}"
     if _could_not_start(image.command[0], trial):
         return entrypoint._replace(note=f"{failure} Correct CMD, or add what it needs to the image.", is_broken=True)

@@ -34,6 +34,14 @@ def test_checks_start_through_an_entrypoint_that_runs_its_command(run_with):
     assert (outcome["status"], seen, warnings) == ("passed", "yes, it is, /tmp/prepared", "")
 
 
+def test_an_image_whose_entrypoint_leaves_root_is_not_recorded_as_root(project, run_with):
+    run_with('exec "$@"')
+    assert project.result()["contents"]["is_root"] is True
+
+    run_with('echo "app:x:1000:1000::/:/bin/sh" >>/etc/passwd; exec su app -c \'exec "$@"\' -- sh "$@"')
+    assert project.result()["contents"]["is_root"] is False
+
+
 def test_an_entrypoint_sees_the_env_of_the_check(project, run_with):
     project.check("chosen", """[ "$ACTIVE" = 'it is $(chosen)' ]""", env={"MODE": "it is $(chosen)"})
     _, seen, _ = run_with('export ACTIVE=${MODE:-default}; exec "$@"')

@@ -32,6 +32,9 @@ def judged(command, code, output, why="exited"):
         ("python app.py", 2, "python: can't open file '/app/app.py': [Errno 2] No such file or directory"),
         ("python -m app", 1, "/usr/bin/python: No module named app"),
         ("uvicorn main:app", 3, 'ERROR:    Error loading ASGI app. Could not import module "main".'),
+        ("flask --app server run", 2, "Error: Could not import 'server'."),
+        ("gunicorn -k gevent a:b", 1, "RuntimeError: gevent worker requires gevent 24.10.1 or higher\n]"),
+        ("uvicorn a:b", 1, 'RuntimeError: Form data requires "python-multipart" to be installed.\nYou can install it'),
         ("gunicorn a:b", 3, "ModuleNotFoundError: No module named 'a'\n[1] [ERROR] Reason: Worker failed to boot."),
         ("torchrun a.py", 1, "python: can't open file '/a.py': [Errno 2]\ntorch.errors.ChildFailedError: \n====="),
         ("python a.py", 1, "    type X = int\n         ^\nSyntaxError: invalid syntax"),
@@ -94,6 +97,18 @@ def test_a_server_whose_workers_die_is_judged_as_if_it_had_ended(error, is_broke
 
     assert outcome.is_broken == is_broken
     assert f"its workers die: {error}" in outcome.note
+
+
+@pytest.mark.parametrize("error", ["ModuleNotFoundError: No module named 'cv2'", "sh: 1: jupyter: not found"])
+def test_an_error_that_a_pipe_has_swallowed_gets_a_warning(error):
+    assert error in judged("start", 0, f"starting\n{error}\n").default_warning
+    assert judged("start", 0, f"{error}\ngoing on without it\n").default_warning is None
+
+
+def test_the_reason_shows_a_launchers_child_and_a_carriage_return():
+    output = "python: can't open file '/a.py\r': [Errno 2]\ntorch.errors.ChildFailedError: \n=====\nFailures:\n====="
+
+    assert "python: can't open file '/a.py\\r': [Errno 2]. Correct CMD" in judged("torchrun a.py", 1, output).note
 
 
 def test_it_is_run_only_for_the_check_that_reports_on_it():
