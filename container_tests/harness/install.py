@@ -52,7 +52,9 @@ def install(uv: Uv, target: str, *request: Sequence[Any]) -> Dict[str, Any]:
     hidden = set(base.hidden) - with_requirements(locker.required, below)
     if base.hides_unrequired:
         hidden = set(below) - locker.required - set(base.framework)
-    overlay.create(folder / "environment", [*new, *lower], sites_without(hidden, folder / "cell"))
+    # Or the cell's own version of a package would still be listed beside the one that has replaced it.
+    replaced = set(installed_in(map(site_folder, [*new, *lower]))) if hidden or base.hides_unrequired else set()
+    overlay.create(folder / "environment", [*new, *lower], sites_without(hidden | replaced, folder / "cell"))
 
     added = {name: found.version for name, found in installed_in(map(site_folder, new)).items()}
     say("On top: " + (" ".join("{}=={}".format(*pair) for pair in sorted(added.items())) or "nothing"))

@@ -43,3 +43,18 @@ def test_a_wheel_of_the_cell_is_there_only_if_something_requires_it(project, whe
 
     run(project, wheelhouse, "--with", "needed", "--check", "more")
     assert "is an extra of this project. Add --with ." in project.outcome("more")["reason"]
+
+
+def test_a_package_that_replaces_one_of_the_cells_is_listed_once(project, wheelhouse):
+    wheelhouse.add("toy", "1.0.0", requires="needed")
+    for name, version in [("needed", "1.0"), ("needed", "2.0"), ("numeric", "1.0"), ("vision", "1.0")]:
+        wheelhouse.add(name, version)
+    wheelhouse.add_pytest()
+    project.images = [CATALOGS]
+    listed = "[found.version for found in importlib.metadata.distributions(name='needed')]"
+    project.write("test_a.py", f"import importlib.metadata\ndef test_a(): assert {listed} == ['1.0']")
+    project.checks = ['Check("bare", ".", pytest=True)']
+    make_package(project.folder, "mylib", settings="dependencies = ['needed<2']")
+    ran = run(project, wheelhouse, "--with", ".")
+
+    assert project.statuses() == {"bare": "passed"}, ran.stdout
