@@ -124,7 +124,13 @@ class StackBuilder(ABC):
             with suppress(Unresolvable, UsageError):
                 stacks = self.freeing(versions)
                 stacks.undated = self.resolved.undated
-                yield stacks.at_releases(versions, {}, max(days) + SAME_TIME)
+                day = max(days) + SAME_TIME
+                of_its_time = stacks.at_releases(versions, {}, day)
+                yield of_its_time
+                # That day's pytest may not run on this Python, which came later.
+                if "pytest" in of_its_time.pins and self.index.day_for_tools(day) > day:
+                    others = {name: old for name, old in of_its_time.pins.items() if not name.startswith("pytest")}
+                    yield stacks.at_releases(versions, {**self.usual_packages, **others})
 
     def caveats(self) -> list[str]:
         """Sentences on what the search could not take into account."""

@@ -69,6 +69,17 @@ def test_a_new_release_is_not_blamed_for_a_neighbour_that_is_broken_today(index,
     assert "(friend 2.0 -> 1.0)" in found["warnings"][0]
 
 
+def test_an_old_release_is_not_blamed_for_the_pytest_of_its_time(index, search):
+    index.add("pytest", "4.0", "2019-01-01", code="raise SystemExit('not for this Python')")
+    index.add("pytest", "9.0", "2024-01-01")
+    for name in ("dep", "friend"):
+        index.add(name, "1.0", "2019-06-01")
+        index.add(name, "2.0", "2024-06-01")
+    command = "python -c 'import pytest, dep, friend; assert dep.version == friend.version'"
+
+    assert search("supported", command, "--package", "dep", "--with", "dep", "--with", "friend")["range"] == ">=1.0"
+
+
 def test_a_release_is_not_helped_by_a_wheel_of_the_cell_that_nothing_requires(project, index, ask):
     index.add("numeric", "1.0")
     index.add_pytest()
