@@ -24,7 +24,7 @@ enter_environment() {
 
 # A pytest check starts in its own copy of the project, and any other in an empty folder.
 enter_work_folder() {
-    mkdir -p "$dlmatrix_scratch/work" && cd "$dlmatrix_scratch/work" || return
+    mkdir "$DLMATRIX_JOB_SCRATCH/work" && cd "$DLMATRIX_JOB_SCRATCH/work" || return
     [ -n "$DLMATRIX_JOB_PROJECT" ] || return 0
     export DLMATRIX_JOB_COPY="$PWD/${DLMATRIX_JOB_ORIGINAL##*/}"
     mkdir -p "$DLMATRIX_JOB_COPY" && cp -RP "$DLMATRIX_JOB_PROJECT/." "$DLMATRIX_JOB_COPY" || return
@@ -50,12 +50,23 @@ wrap_uv() {
 use_own_cuda() {
     [ -n "$DLMATRIX_JOB_OWN_CUDA" ] && [ -n "$LD_LIBRARY_PATH" ] || return 0
     export DLMATRIX_JOB_HOST_LIBRARY_PATH="$LD_LIBRARY_PATH"
-    LD_LIBRARY_PATH=$("$DLMATRIX_JOB_PYTHON" -I "$DLMATRIX_JOB_HARNESS/library_path.py" "$dlmatrix_scratch/dlmatrix-libraries")
+    LD_LIBRARY_PATH=$("$DLMATRIX_JOB_PYTHON" -I "$DLMATRIX_JOB_HARNESS/library_path.py" "$DLMATRIX_JOB_SCRATCH/dlmatrix-libraries")
+}
+
+# TMPDIR may be a volume that other checks have used, or are using.
+make_scratch() {
+    mkdir -p "$TMPDIR" && dlmatrix_temp=$(cd -P "$TMPDIR" && pwd) || return
+    dlmatrix_number=1
+    until export DLMATRIX_JOB_SCRATCH="$dlmatrix_temp/dlmatrix-$dlmatrix_number" &&
+        dlmatrix_refusal=$(mkdir "$DLMATRIX_JOB_SCRATCH" 2>&1); do
+        [ -e "$DLMATRIX_JOB_SCRATCH" ] || { echo "$dlmatrix_refusal" && return 1; }
+        dlmatrix_number=$((dlmatrix_number + 1))
+    done
 }
 
 if [ -z "$DLMATRIX_JOB_IN_SHELL" ]; then
-    mkdir -p "$TMPDIR" && dlmatrix_scratch=$(cd -P "$TMPDIR" && pwd) || exit
-    export DLMATRIX_JOB_ENVIRONMENT="$dlmatrix_scratch/dlmatrix-environment"
+    make_scratch || exit
+    export DLMATRIX_JOB_ENVIRONMENT="$DLMATRIX_JOB_SCRATCH/dlmatrix-environment"
     enter_environment && use_own_cuda && enter_work_folder && wrap_uv || exit
 fi
 
@@ -118,7 +129,7 @@ launch_processes() {
     fi
     # Each rank reports its exit code through a pipe. We leave at the first failure, which ends the job and
     # so the other ranks.
-    mkfifo "$TMPDIR/ended.$$" && exec 3<>"$TMPDIR/ended.$$" || return
+    mkfifo "$DLMATRIX_JOB_SCRATCH/ended.$$" && exec 3<>"$DLMATRIX_JOB_SCRATCH/ended.$$" || return
     dlmatrix_rank=0
     while [ $dlmatrix_rank -lt "$LOCAL_WORLD_SIZE" ]; do
         {
@@ -139,9 +150,9 @@ launch_processes() {
 
 # For `shell`: the first argument is the line that runs the check, and the second one to run in place of a prompt.
 launch_shell() {
-    mkdir -p "$TMPDIR/bin" && printf '#!/bin/sh\nexec %s "$@"\n' "$1" >"$TMPDIR/bin/run-check" || return
-    chmod +x "$TMPDIR/bin/run-check"
-    export PATH="$TMPDIR/bin:$PATH" DLMATRIX_JOB_IN_SHELL=yes DLMATRIX_JOB_SECONDS=
+    mkdir -p "$DLMATRIX_JOB_SCRATCH/bin" && printf '#!/bin/sh\nexec %s "$@"\n' "$1" >"$DLMATRIX_JOB_SCRATCH/bin/run-check" || return
+    chmod +x "$DLMATRIX_JOB_SCRATCH/bin/run-check"
+    export PATH="$DLMATRIX_JOB_SCRATCH/bin:$PATH" DLMATRIX_JOB_IN_SHELL=yes DLMATRIX_JOB_SECONDS=
     if [ -n "$2" ]; then
         sh -c "$2"
     elif command -v bash >/dev/null; then

@@ -31,7 +31,7 @@ fi
 
 # Over several hosts, or where a known issue has to be told from any other, each rank also has a log of its own.
 # A plain pipe would lose the exit code.
-dlmatrix_pipe=${TMPDIR:-/tmp}/rank-$dlmatrix_rank.$$
+dlmatrix_pipe=${DLMATRIX_JOB_SCRATCH:-${TMPDIR:-/tmp}}/rank-$dlmatrix_rank.$$
 mkfifo "$dlmatrix_pipe" || exit
 { tee "$dlmatrix_record.log" <"$dlmatrix_pipe"; rm "$dlmatrix_pipe"; } &
 "$@" >"$dlmatrix_pipe" 2>&1

@@ -66,3 +66,10 @@ def test_a_secret_reaches_the_check_and_nothing_else(project):
 
     project.run()
     assert project.result()["reason"] == "It needs the secret TOKEN. Set that variable where dlmatrix runs."
+
+
+def test_a_check_starts_in_an_empty_folder_although_its_tmpdir_has_been_used(project, tmp_path):
+    project.check("fresh", "mkdir out", env={"TMPDIR": str(tmp_path / "volume")})
+    for _ in range(2):
+        project.run()
+        assert project.statuses() == {"fresh": "passed"}
