@@ -13,10 +13,9 @@ from dlmatrix.runners.cluster.runner import KindOfJob
 from dlmatrix.runners.config.settings import KubernetesSettings
 from dlmatrix.runners.executor.runner import DoctorCheck, NotChecked
 from dlmatrix.runners.kubernetes import pod_security
-from dlmatrix.runners.kubernetes.kubectl import AlreadyExists, Kubectl, NotAllowed, NotFound, Object
-from dlmatrix.runners.kubernetes.manifests import job_manifest, kueue_queue
+from dlmatrix.runners.kubernetes.kubectl import AlreadyExists, Kubectl, NotAllowed, NotFound, Object, is_quota_in_use
+from dlmatrix.runners.kubernetes.manifests import job_manifest, kueue_queue, owned_manifests
 from dlmatrix.runners.kubernetes.node_fit import why_no_node_fits
-from dlmatrix.runners.kubernetes.states import is_quota_in_use
 from dlmatrix.runners.support.errors import NoVerdict
 
 # The least role: verbs by resource. The guide has it as a manifest.
@@ -32,6 +31,10 @@ RIGHTS = {
 _FOR_DOCTOR = "dlmatrix's guide to Kubernetes has the rights that doctor needs."
 _AUTOSCALERS_APIS = ("karpenter.sh", "auto.gke.io", "autoscaling.x-k8s.io")
 _OPTIONS = "Check --service-account, --node-selector and --pod-template, and what `plan --verbose` shows."
+
+
+def _not_checked(reason: str) -> str:
+    raise NotChecked(reason)
 
 
 class Doctor:
@@ -52,6 +55,10 @@ class Doctor:
         yield DoctorCheck("rights", self._check_rights)
         for name in self._secret_names():
             yield DoctorCheck(f"Secret {name}", partial(self._check_secret, name))
+        for name in self._names_under("configMap", "configMapRef", "configMapKeyRef"):
+            yield DoctorCheck(f"ConfigMap {name}", partial(self._find, "configmaps", name))
+        if unseen := self._unseen_parts():
+            yield DoctorCheck("the rest of the template", partial(_not_checked, f"only a pod shows {unseen}."))
         for claim in template.find("claimName"):
             yield DoctorCheck(f"claim {claim['claimName']}", partial(self._find, "pvc", str(claim["claimName"])))
         if queue := kueue_queue(self._settings):
@@ -94,10 +101,22 @@ class Doctor:
         names = [*self._settings.pull_secret]
         names += [entry.get("name") for entry in template.spec.get("imagePullSecrets") or ()]
         names += [volume["secretName"] for volume in template.find("secretName") if not volume.get("optional")]
-        for key in ("secretRef", "secretKeyRef"):
-            references = [part[key] for part in template.find(key) if isinstance(part[key], dict)]
-            names += [reference.get("name") for reference in references if not reference.get("optional")]
+        names += self._names_under("secretRef", "secretKeyRef")
         return list(dict.fromkeys(str(name) for name in names if name))
+
+    def _names_under(self, *keys: str) -> list[str]:
+        """The objects that the template refers to by these keys, and cannot do without."""
+        references = [part[key] for key in keys for part in self._settings.pod_template.find(key)]
+        required = [one for one in references if isinstance(one, dict) and not one.get("optional")]
+        return list(dict.fromkeys(str(one["name"]) for one in required if one.get("name")))
+
+    def _unseen_parts(self) -> str:
+        parts = []
+        if self._settings.pod_template.spec.get("initContainers"):
+            parts.append("whether the init containers' images can be pulled")
+        if self._names_under("secretKeyRef", "configMapKeyRef"):
+            parts.append("whether each Secret and ConfigMap has the key that is named")
+        return ", and ".join(parts)
 
     def _check_secret(self, name: str) -> str:
         # A dry run of making it tells whether it is there, so nobody needs the right to read Secrets.
@@ -135,8 +154,12 @@ class Doctor:
         pod = {**template, "apiVersion": "v1", "kind": "Pod", "metadata": {**template["metadata"], "name": "dlmatrix"}}
         try:
             warnings = self._kubectl.try_out({**manifest, "metadata": {**manifest["metadata"], "name": "dlmatrix"}})
+            for owned in owned_manifests(job, uid="0"):
+                self._kubectl.try_out({**owned, "metadata": {"name": "dlmatrix"}})
             if self._may_create_pods:
                 self._kubectl.try_out(pod)
+                if job.request.nodes > 1:
+                    return "the cluster would accept each pod, though a quota may not have room for all at once"
                 return "the cluster would accept it"
         except NoVerdict as refusal:
             if is_quota_in_use(str(refusal)):

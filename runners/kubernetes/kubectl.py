@@ -107,12 +107,18 @@ class Kubectl:
         return re.findall(r"^Warning: (.+)", done.stderr, re.MULTILINE)
 
 
+def is_quota_in_use(refusal: str) -> bool:
+    """Whether it is for a quota that others hold, and will give back."""
+    used = re.search(r"exceeded quota: .*used: (.+), limited: ", refusal)
+    return bool(used and re.search(r"=(?!0\b)", used[1]))
+
+
 def _problem(verb: str, said: str) -> NoVerdict:
     own_words = "\n".join(line for line in said.splitlines() if not re.match(r"[EWI]\d{4} |Warning: ", line))
     message = f"`kubectl {verb}` failed: {explain(own_words or said)}"
     if "(AlreadyExists)" in said:
         return AlreadyExists(message)
-    if "exceeded quota" in said:
+    if is_quota_in_use(said):
         return QueueFull(message)
     if "(Forbidden)" in said and " cannot " in said:
         return NotAllowed(f"{message} Ask for the role in dlmatrix's guide to Kubernetes, or check --namespace.")

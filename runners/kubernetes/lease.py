@@ -30,6 +30,7 @@ from dlmatrix.runners.images.resolver import ImageResolver
 from dlmatrix.runners.kubernetes import pod_security
 from dlmatrix.runners.kubernetes.manifests import DRIVER_LIBRARIES, MAIN_SCRIPT
 from dlmatrix.runners.kubernetes.pod import Pod
+from dlmatrix.runners.kubernetes.pod_secrets import secrets_in_pod
 from dlmatrix.runners.kubernetes.scheduler import Kubernetes
 from dlmatrix.runners.kubernetes.tools import provide_tools
 from dlmatrix.runners.runtimes import cuda_demand
@@ -84,6 +85,7 @@ class KubernetesLease(ClusterLease):
                     "run on different contents. Push it to a registry, or name it as IMAGE@sha256:DIGEST."
                 )
             self._arch = node.machine.hardware.arch
+            self._log.hide(secrets_in_pod(self._settings.pod_template, node.host, cancel))
             for warning in self._differences_from_docker(node, cancel):
                 self._log.warn(warning)
             workspace = self._fill(node, files, (), cancel)

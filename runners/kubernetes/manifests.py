@@ -155,7 +155,7 @@ def _own_pod(job: JobDescription, settings: KubernetesSettings) -> Object:
         "enableServiceLinks": False,
         "nodeSelector": selector,
         "affinity": _affinity(job, settings),
-        "volumes": list(_volumes(job).values()),
+        "volumes": list(_volumes(job, settings).values()),
     }
     if request.chips:  # the taint with which clouds keep other pods off such nodes
         pod["tolerations"] = [{"key": PROCESSORS[request.processor].kubernetes_resource, "operator": "Exists"}]
@@ -179,6 +179,7 @@ def _container(job: JobDescription, settings: KubernetesSettings) -> Object:
     requests = {**fixed, "cpu": str(request.ranks)}
     if not kueue_queue(settings):  # Kueue never admits a Job that asks for a resource which its queue does not list
         requests["ephemeral-storage"] = f"{job.scratch_gib}Gi"
+    volumes = _volumes(job, settings)
     container: Object = {
         "name": CONTAINER,
         "image": job.image,
@@ -187,7 +188,7 @@ def _container(job: JobDescription, settings: KubernetesSettings) -> Object:
         # A quota on limits refuses a container that has none.
         "resources": {"requests": requests, "limits": {**fixed, "cpu": str(request.cores)}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in _volumes(job).items()],
+        "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()],
     }
     if job.is_restricted:
         container["securityContext"] = pod_security.security_context(job)
@@ -198,7 +199,7 @@ def _container(job: JobDescription, settings: KubernetesSettings) -> Object:
     return container
 
 
-def _volumes(job: JobDescription) -> dict[str, Object]:
+def _volumes(job: JobDescription, settings: KubernetesSettings) -> dict[str, Object]:
     """Each volume, by where it is mounted."""
     field = {"fieldPath": f"metadata.annotations['{_SCRIPT_ANNOTATION}']"}
     script = {"path": posixpath.basename(MAIN_SCRIPT), "mode": 0o555, "fieldRef": field}
@@ -211,6 +212,8 @@ def _volumes(job: JobDescription) -> dict[str, Object]:
         },
         posixpath.dirname(MAIN_SCRIPT): {"name": "dlmatrix-main", "downwardAPI": {"items": [script]}},
     }
+    if (settings.pod_template.container.get("securityContext") or {}).get("readOnlyRootFilesystem"):
+        volumes["/tmp"] = {"name": "dlmatrix-tmp", "emptyDir": {}}
     if job.secrets:
         volumes[posixpath.dirname(SECRETS_SCRIPT)] = {"name": "dlmatrix-secrets", "secret": {"secretName": job.name}}
     return volumes

@@ -32,8 +32,7 @@ def why_no_node_fits(pod: Object, nodes: Sequence[Object], *, may_gain_toleratio
     left = [node for node in left if _has_affinity(pod, node)]
     if not left:
         return "No node has the labels of the pod's node affinity. Check --accelerator, or give --node-selector."
-    resources = pod["containers"][0]["resources"]
-    requests = {**resources["limits"], **resources["requests"]}  # a limit alone is a request too
+    requests = _requests_of(pod)
     for name in sorted(requests, key=lambda name: "/" not in name):  # a device that is missing explains the most
         amounts = [node["status"].get("allocatable", {}).get(name, "0") for node in left]
         most = max(amounts, key=_quantity)
@@ -46,6 +45,18 @@ def why_no_node_fits(pod: Object, nodes: Sequence[Object], *, may_gain_toleratio
     if all(taints) and not may_gain_tolerations:
         return f"Each node that could take the pod has a taint, such as {taints[0]}. Give it with --toleration."
     return None
+
+
+def _requests_of(pod: Object) -> dict[str, object]:
+    """What the check's container asks for, with what its sidecars do."""
+    sidecars = [one for one in pod.get("initContainers") or () if one.get("restartPolicy") == "Always"]
+    total: dict[str, object] = {}
+    for container in [*pod["containers"], *sidecars]:
+        resources = container.get("resources") or {}
+        # A limit alone is a request too.
+        for name, amount in {**(resources.get("limits") or {}), **(resources.get("requests") or {})}.items():
+            total[name] = f"{_quantity(total[name]) + _quantity(amount):.12g}" if name in total else amount
+    return total
 
 
 def _labels(node: Object) -> Mapping[str, str]:

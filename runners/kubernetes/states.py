@@ -10,7 +10,7 @@ from dlmatrix.matrix.planning.cost import PULL_SECONDS
 from dlmatrix.runners.cluster.job import JobDescription, JobState, Node, Stage
 from dlmatrix.runners.config.pod_template import CONTAINER
 from dlmatrix.runners.kubernetes import pod_security
-from dlmatrix.runners.kubernetes.kubectl import Object
+from dlmatrix.runners.kubernetes.kubectl import Object, is_quota_in_use
 from dlmatrix.runners.kubernetes.manifests import PEER_WAIT_SECONDS, peer_name
 
 Events = Mapping[str, Sequence[Object]]  # by the name of what they are about, the oldest first
@@ -21,6 +21,7 @@ NODE_MAY_COME = 900
 _REFUSED = 15
 _FLAKY_REGISTRY = 120
 _INDEX = "batch.kubernetes.io/job-completion-index"
+_ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
 _SCALING_UP = ("TriggeredScaleUp", "Nominated")
 _NOT_SCALING_UP = "NotTriggerScaleUp"
 AUTOSCALER_EVENTS = (*_SCALING_UP, _NOT_SCALING_UP)
@@ -72,12 +73,6 @@ def has_finished(manifest: Object) -> bool:
     return bool(_condition(manifest, "Failed") or _condition(manifest, "Complete"))
 
 
-def is_quota_in_use(refusal: str) -> bool:
-    """Whether it is for a quota that other pods hold, and will give back."""
-    used = re.search(r"exceeded quota: .*used: (.+), limited: ", refusal)
-    return bool(used and re.search(r"=(?!0\b)", used[1]))
-
-
 def _suspended(job: str, events: Events) -> JobState:
     """Kueue says why a Job waits in the events of its Workload, which is named after it."""
     reason = "The Job is suspended until its queue admits it."
@@ -116,7 +111,10 @@ def _pod_state(job: JobDescription, pod: Object, events: Events, has_autoscaler:
         digest = container.get("imageID", "").partition("@")[2]
         return JobState(Stage.RUNNING, nodes=(Node(pod["spec"]["nodeName"], name, address, digest),))
     if pod["spec"].get("nodeName"):
-        return _starting(state.get("waiting", {}), events.get(name, ()))
+        # The check's own container says only that it waits for the init containers.
+        waiting = [one.get("state", {}).get("waiting", {}) for one in status.get("initContainerStatuses", ())]
+        stuck = (one for one in waiting if one.get("reason", "") not in _ON_ITS_WAY)
+        return _starting(next(stuck, state.get("waiting", {})), events.get(name, ()))
     return _unscheduled(pod, events.get(name, ()), has_autoscaler)
 
 
@@ -139,6 +137,10 @@ def _ending(pod: Object, terminated: Object | None) -> JobState | None:
         reason = _sentence(f"Its container exited with code {code}" + (f": {last_line}" if last_line else ""))
         return JobState(Stage.ENDED, reason, code=code, output=output)
     if status.get("phase") == "Failed":
+        for init in status.get("initContainerStatuses", ()):
+            if code := init.get("state", {}).get("terminated", {}).get("exitCode"):
+                reason = f"The init container {init['name']} exited with code {code}. Correct it in --pod-template."
+                return JobState(Stage.ENDED, reason)
         return JobState(Stage.ENDED, "Its pod failed before its container started.")
     return None
 
@@ -156,7 +158,7 @@ def _starting(waiting: Object, events: Sequence[Object]) -> JobState:
         return _refused_by_nvidia(Stage.STARTING, waiting["message"])
     if "runAsNonRoot" in waiting.get("message", ""):
         return JobState(Stage.STARTING, f"{_words(waiting)} {pod_security.USER_ADVICE}", 0)
-    if kind not in ("", "ContainerCreating", "PodInitializing"):
+    if kind not in _ON_ITS_WAY:
         return JobState(Stage.STARTING, _words(waiting), _REFUSED)
     if events and events[-1] in warnings:
         return JobState(Stage.STARTING, _words(events[-1]), PULL_SECONDS)

@@ -110,6 +110,49 @@ def test_the_guides_template_gives_a_runtime_class_a_volume_a_priority_and_a_dev
     assert (requests["rdma/hca"], requests["nvidia.com/gpu"], requests["ephemeral-storage"]) == ("1", "1", "2Gi")
 
 
+def test_a_hardened_template_runs_and_its_secrets_are_hidden(site, project, cluster):
+    cluster.create("v1", "Secret", "one", stringData={"word": "plain-words-here"})
+    cluster.create("v1", "Secret", "whole", stringData={"DB_PASSWORD": "a1B2c3D4e5F6"})
+    text = """
+containers:
+  - securityContext: {readOnlyRootFilesystem: true}
+    env: [{name: WORD, valueFrom: {secretKeyRef: {name: one, key: word}}}]
+    envFrom: [{secretRef: {name: whole}}]
+"""
+    project.check("tells", 'touch here "$TMPDIR/there" && echo "$WORD $DB_PASSWORD"', **SMALL)
+    run = site.run(*template(project, text))
+
+    assert project.statuses() == {"tells": "passed"}, run.stdout
+    assert project.log("tells").read_text() == "[hidden] [hidden]\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "said"), [("absent:1", "true", "absent:1"), ("toy:1", "false", "setup exited with code 1")]
+)
+def test_an_init_container_that_cannot_run_is_named(site, project, name, command, said):
+    image = site.uri.replace("toy:1", name)
+    project.check("any", "true", **SMALL)
+    site.run(*template(project, f"initContainers: [{{name: setup, image: '{image}', command: ['{command}']}}]"))
+
+    assert project.statuses() == {"any": "error"}
+    assert said in project.outcome("any")["reason"]
+
+
+def test_doctor_looks_at_config_maps_sidecars_and_the_quota_of_services(site, project, cluster):
+    site.add_doctors_rights()
+    cluster.kubectl("create", "quota", "none", "--hard=services=0")
+    wait_for(lambda: cluster.get("resourcequotas")[0].get("status"))
+    project.check("pair", "true", hosts=2, **SMALL)
+    sidecar = {"name": "big", "image": site.uri, "restartPolicy": "Always", "resources": {"requests": {"cpu": 900}}}
+    text = json.dumps({"initContainers": [sidecar], "containers": [{"envFrom": [{"configMapRef": {"name": "gone"}}]}]})
+    run = site.run(*template(project, text), session="doctor")
+
+    said = " ".join(run.stdout.split())
+    assert run.returncode == 1
+    for problem in ('configmaps "gone" not found', "It asks for 901 of cpu", "exceeded quota", "only a pod shows"):
+        assert problem in said
+
+
 def test_a_misspelt_field_of_a_template_is_refused_and_not_dropped(site, project):
     project.check("any", "true", **SMALL)
     site.run(*template(project, "runtimeClass: nvidia"))
