@@ -33,6 +33,7 @@ _TOKENS = [
         ("a Slack token", rb"xox[bp]-(?:\d{10,13}-){2,3}([A-Za-z0-9]{24,34})"),
         ("a Slack webhook", rb"hooks\.slack\.com/services/T\w{8,12}/B\w{8,12}/([A-Za-z0-9]{24})"),
         ("an Azure storage key", rb"AccountKey=(?!Eby8vdM02xNO)([A-Za-z0-9+/]{86}==)"),  # but not the emulator's
+        ("an Azure storage signature", rb"sig=(?<=[?&]sig=)((?:[A-Za-z0-9+/]|%2[BbFf]){43})(?:=|%3[Dd])"),
     ]
 ]
 # An access key's id is no secret by itself: every presigned address has one.
@@ -91,6 +92,7 @@ _PASSWORD_IN_A_COMMAND = [
     re.compile(
         rb"""(?i)(?:authorization: *(?:bearer|basic|token)|private-token:|x-api-key:|x-jfrog-art-api:) *([^\s"']+)"""
     ),
+    re.compile(rb"\b(?:mysql\w*|mariadb)\b[^\n;&|]{0,200}? -p" + _VALUE),
     re.compile(rb"\b(?:wandb|comet|neptune) +login +(?:--\w+ +)*" + _VALUE),
     re.compile(rb"\bpoetry +config +(?:--local +)?(?:http-basic\.\S+ +\S+|pypi-token\.\S+) +" + _VALUE),
     re.compile(rb"""\becho +["']?\w+:([^\s"']+)["']? *\| *(?:sudo +)?chpasswd"""),
@@ -331,6 +333,10 @@ def _is_hard_to_guess(value: bytes) -> bool:
     if len(value) < 8 or _MADE_UP.search(value) or re.search(rb"\s", value):
         return False
     if len(value) >= 20 and _is_random(value):
+        return True
+    capitals, small = len(re.findall(rb"[A-Z]", value)), len(re.findall(rb"[a-z]", value))
+    is_evenly_mixed = 3 * min(capitals, small) >= capitals + small and len(re.findall(rb"[a-z][A-Z]", value)) >= 2
+    if len(value) >= 12 and value.isalnum() and is_evenly_mixed:
         return True
     # The places where letters turn into digits, or back. A word with a number on its end has one.
     turns = len(re.findall(rb"(?=[A-Za-z]\d|\d[A-Za-z])", value))

@@ -49,9 +49,11 @@ libraries() {
 }
 listing libraries libraries
 
-for bundle in "$SSL_CERT_FILE" /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt \
-    /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem; do
-    [ ! -s "$bundle" ] || echo "dlmatrix has a CA bundle"
+set -- /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem
+# With both of these variables, OpenSSL looks nowhere else.
+[ -z "$SSL_CERT_FILE" ] || [ -z "$SSL_CERT_DIR" ] || set -- "$SSL_CERT_DIR"/*
+for bundle in "$SSL_CERT_FILE" "$@"; do
+    [ ! -s "$bundle" ] || { echo "dlmatrix has a CA bundle" && break; }
 done
 
 if [ -r /etc/passwd ]; then

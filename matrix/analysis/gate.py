@@ -65,6 +65,8 @@ class Gate:
             sentences = [f"The release gate passed for {count(self.cells, 'cell')}."]
             for reference, platforms in self.images.items():
                 sentences.append(f"It passed {reference} for {' and '.join(platforms) or 'its platform'}.")
+        if self.reasons:
+            sentences.append(f"Not run, because {'; '.join(self.reasons[:_MOST_REASONS])}.")
         if self.earlier_runs:
             sentences.append(
                 f"Later runs have not settled what went wrong in {some(self.earlier_runs, 3)}. Repeat it with "
@@ -75,8 +77,6 @@ class Gate:
             sentences.append(f"As asked, it left out {some(self.checks_left_out, _MOST_NAMES)}.")
         if self.unasked and self.passed:
             sentences.append(f"It did not look for {count(self.unasked, 'other cell')}; name cells to require them.")
-        if self.reasons:
-            sentences.append(f"Not run, because {'; '.join(self.reasons[:_MOST_REASONS])}.")
         return " ".join([*sentences, *self.doubts])
 
 

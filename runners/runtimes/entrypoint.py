@@ -203,15 +203,26 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     if trial.ending.succeeded or trial.is_serving:
         # As `python train.py | tee log` does.
         last_line = trial.output.strip().rpartition("\n")[2]
-        hides_an_error = _PYTHON_ERROR.match(last_line) or _NO_COMMAND.search(last_line)
+        hides_an_error = _last_error(last_line) or _NO_COMMAND.search(last_line)
         doubt = f"{name} does not fail, but its output ends in an error: {explain(last_line)}"
         started = f"{entrypoint.note} {name} starts."
         return entrypoint._replace(note=started, default_warning=doubt if hides_an_error else None)
     failure = f"{name} {trial.failure(where)}"
+    if variable := _unexpanded_variable(image, trial):
+        remedy = f"Only a shell fills in {variable}, so write CMD without brackets, or through `sh -c`."
+        return entrypoint._replace(note=f"{failure} {remedy}", is_broken=True)
     if _could_not_start(image.command[0], trial):
         return entrypoint._replace(note=f"{failure} Correct CMD, or add what it needs to the image.", is_broken=True)
     warning = f"{failure} That fails no check, as it may need files or variables that its users give it."
     return entrypoint._replace(note=f"{entrypoint.note} {failure}", default_warning=warning)
+
+
+def _unexpanded_variable(image: StoredImage, trial: Trial) -> str | None:
+    """A variable in the exec form of CMD that the program has received as text, and complains of."""
+    if posixpath.basename(image.command[0]) in _SHELLS:
+        return None
+    variables = re.findall(r"\$\{?[A-Z_]\w*\}?", " ".join(image.command))
+    return next((variable for variable in variables if variable in explain(trial.output)), None)
 
 
 def _could_not_start(program: str, trial: Trial) -> bool:

@@ -1,7 +1,9 @@
+import os
 import subprocess
 
 import pytest
 
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS
 from dlmatrix.matrix.results.result import ImageContents
 from dlmatrix.runners.prepare.system import with_system
 from tests.matrix.report.tools import tool
@@ -57,3 +59,12 @@ def test_the_hosts_driver_is_no_library_of_the_image():
 )
 def test_root_under_each_of_its_names(user, is_root):
     assert seen("dlmatrix superuser toor", user=user).is_root is is_root
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_only_the_bundle_that_both_variables_name_counts(tmp_path, exists):
+    (tmp_path / "ca.pem").write_text("certificates" * exists)
+    env = {"PATH": os.environ["PATH"], "SSL_CERT_FILE": str(tmp_path / "ca.pem"), "SSL_CERT_DIR": str(tmp_path)}
+    output = subprocess.check_output(["sh", BUILT_IN_SCRIPTS / "harness/probe_system.sh"], env=env, text=True)
+
+    assert with_system(ImageContents(), output).has_ca_bundle is exists

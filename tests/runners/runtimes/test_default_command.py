@@ -32,6 +32,7 @@ def judged(command, code, output, why="exited"):
         ("python app.py", 2, "python: can't open file '/app/app.py': [Errno 2] No such file or directory"),
         ("python -m app", 1, "/usr/bin/python: No module named app"),
         ("uvicorn main:app", 3, 'ERROR:    Error loading ASGI app. Could not import module "main".'),
+        ("gunicorn -b 0.0.0.0:$PORT a:b", 1, "Error: '$PORT' is not a valid port number."),
         ("flask --app server run", 2, "Error: Could not import 'server'."),
         ("gunicorn -k gevent a:b", 1, "RuntimeError: gevent worker requires gevent 24.10.1 or higher\n]"),
         ("uvicorn a:b", 1, 'RuntimeError: Form data requires "python-multipart" to be installed.\nYou can install it'),
@@ -99,7 +100,7 @@ def test_a_server_whose_workers_die_is_judged_as_if_it_had_ended(error, is_broke
     assert f"its workers die: {error}" in outcome.note
 
 
-@pytest.mark.parametrize("error", ["ModuleNotFoundError: No module named 'cv2'", "sh: 1: jupyter: not found"])
+@pytest.mark.parametrize("error", ["ImportError: libGL.so.1", "sh: 1: jupyter: not found", "can't open a.py"])
 def test_an_error_that_a_pipe_has_swallowed_gets_a_warning(error):
     assert error in judged("start", 0, f"starting\n{error}\n").default_warning
     assert judged("start", 0, f"{error}\ngoing on without it\n").default_warning is None
