@@ -39,7 +39,7 @@ class BuildPlugin:
         controller = getattr(session.config.pluginmanager.getplugin("_cov"), "cov_controller", None)
         aliases = {place: [source, place] for place, source in self._places.items() if Path(place).is_dir()}
         for coverage in filter(None, [getattr(controller, name, None) for name in ("cov", "combining_cov")]):
-            coverage.set_option("paths", {**coverage.get_option("paths"), **aliases})
+            coverage.config.paths.update(aliases)  # which coverage 4 has no option for
             coverage.set_option("report:omit", coverage.get_option("report:omit") or coverage.get_option("run:omit"))
 
     def _import_from(self, folders: List[Path]) -> None:
