@@ -22,6 +22,7 @@ _LOADED_ON_USE = {
     "PIL.Image": "PIL",
     "diffusers.pipelines.pipeline_utils": "torch",
     "lxml.etree": "lxml",
+    "pylibdmtx.pylibdmtx": "pylibdmtx",
     "pyzbar.pyzbar": "pyzbar",
     "transformers.modeling_tf_utils": "tensorflow",
     "transformers.modeling_utils": "torch",

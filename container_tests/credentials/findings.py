@@ -28,6 +28,7 @@ _TOOLS_FOLDER = re.compile(r"/\.(aws|ssh|docker|kube|git|config)/[^/]+$|/\.(netr
 _UNPACKED_RELEASE = re.compile(r"/[A-Za-z][\w+-]*-\d+\.\d+[^/]*/")
 _SERVERS_OWN_KEY = re.compile(r"/ssh_host_\w+_key$|/ssl-cert-snakeoil\.key$|/private/localhost\.key$|^/var/lib/mysql/")
 _MAKES_A_KEY = re.compile(r"ssh-keygen\b[^;&|]*\s-\w*[tNP]\b|openssl +(genrsa|genpkey|ecparam|req\b[^;&|]*-newkey)")
+_OF_A_PACKAGE = "it came with a package"
 _SHARED = "so everyone who has the image shares it"
 _MADE_BY_THE_BUILD = f"the build made it, {_SHARED}"
 _INSTRUCTION = re.compile(r"(?:.*#\(nop\) +)?(ADD|ARG|CMD|COPY|ENTRYPOINT|ENV|HEALTHCHECK|LABEL|ONBUILD|RUN)\b")
@@ -79,10 +80,19 @@ class Layer:
 
     def __init__(self) -> None:
         self.files = 0
-        self.hits: List[_Hit] = []
+        self._hits: List[_Hit] = []
         self.authorized: List[bytes] = []
         self.cut_short: List[str] = []
         self._deleted: Set[str] = set()
+        self._installed: Set[str] = set()  # as by `pip install --target`, where no folder's name says so
+
+    @property
+    def hits(self) -> Iterator[_Hit]:
+        for hit in self._hits:
+            if hit.path not in self._installed or hit.path.endswith("/direct_url.json"):
+                yield hit
+            elif not hit.match.doubt:
+                yield hit._replace(match=hit.match._replace(doubt=_OF_A_PACKAGE))
 
     def add(self, path: str, file: IO[bytes]) -> None:
         """Reads one file, whose path begins with a slash."""
@@ -95,16 +105,20 @@ class Layer:
         text = _text_of(file)
         if not text:
             return
+        if path.endswith(".dist-info/RECORD") and not in_package:
+            site = posixpath.dirname(posixpath.dirname(path))
+            names = (line.partition(",")[0] for line in text.decode(errors="replace").splitlines())
+            self._installed.update(posixpath.join(site, name) for name in names)
         doubt = ""
         if not _TOOLS_FOLDER.search(path) and (in_package or is_example):
-            doubt = "it came with a package" if in_package else "it lies among tests or examples"
+            doubt = _OF_A_PACKAGE if in_package else "it lies among tests or examples"
         for match in rules.in_file(path, text, is_the_users=not doubt):
             # Packages and examples are full of made-up passwords, which are not worth a warning.
             if not doubt or (not match.doubt and match.kind != rules.PASSWORD_IN_AN_ADDRESS):
-                self.hits.append(_Hit(path, match._replace(doubt=match.doubt or doubt)))
+                self._hits.append(_Hit(path, match._replace(doubt=match.doubt or doubt)))
         for key, is_locked in rules.private_keys(text):
             match = rules.Match(rules.PRIVATE_KEY, doubt or _doubt_about_key(path, is_locked))
-            self.hits.append(_Hit(path, match, key))
+            self._hits.append(_Hit(path, match, key))
         if "authorized_keys" in posixpath.basename(path):
             self.authorized += rules.authorized_keys(text)
         if not doubt and file.read(1):

@@ -93,6 +93,7 @@ _PASSWORD_IN_A_COMMAND = [
         rb"""(?i)(?:authorization: *(?:bearer|basic|token)|private-token:|x-api-key:|x-jfrog-art-api:) *([^\s"']+)"""
     ),
     re.compile(rb"\b(?:mysql\w*|mariadb)\b[^\n;&|]{0,200}? -p" + _VALUE),
+    re.compile(rb"\bmc +alias +set(?: +\S+){3} +" + _VALUE),
     re.compile(rb"\b(?:wandb|comet|neptune) +login +(?:--\w+ +)*" + _VALUE),
     re.compile(rb"\bpoetry +config +(?:--local +)?(?:http-basic\.\S+ +\S+|pypi-token\.\S+) +" + _VALUE),
     re.compile(rb"""\becho +["']?\w+:([^\s"']+)["']? *\| *(?:sudo +)?chpasswd"""),
@@ -116,6 +117,8 @@ _STORES = [
         ("an AWS secret key", r"\.aws/.*|\.boto|\.s3cfg", _setting("(?:aws_)?secret_?(?:access_?)?key")),
         ("a password", r"[._]?netrc|apt/auth\.conf(\.d/.*)?", re.compile(rb"(?m)^[^#\n]*?\bpassword\s+(\S+)")),
         ("a password", r"\.pypirc|pypoetry/auth\.toml|uv/credentials/.*\.toml", _setting("password")),
+        ("a storage key", r"\.?rclone\.conf", _setting("key|pass|secret_access_key|client_secret")),
+        ("a storage key", r"\.?passwd-s3fs", re.compile(rb"(?m)^[^#\n]*:(\S+)")),
         ("a password", r"\.pgpass", re.compile(rb"(?m)^(?:[^#:\n]*:){4}(\S+)")),
         ("a registry's login", r"\.docker/config\.json|\.dockercfg|containers/auth\.json",
             _setting("auth|identitytoken")),
@@ -146,7 +149,7 @@ _MADE_UP = re.compile(
     rb"|(^|[\W_])(your|fake|test|testing|sample|foo|bar|my.?(password|token|secret))($|[\W_])"
     rb"|^(password|passwd|pass|pwd|secret|token)$"
 )
-_CAMEL_CASE = re.compile(rb"[a-z]*([A-Z][a-z]{2,})+")
+_CAMEL_CASE = re.compile(rb"[a-z]*([-_]?[A-Z][a-z]{2,})+")
 _IS_MADE_UP = "its value looks made up"
 _IS_SIMPLE = "its value is simple enough to be a default"
 
@@ -275,7 +278,7 @@ def _settings(text: bytes) -> Iterator[Match]:
             yield Match(f"a value for {printable(name.decode())}")
     logins = [value for pattern in (_LOGIN_IN_CODE, _BEARER, _ODBC_PASSWORD) for value in pattern.findall(text)]
     if any(_is_a_generated_secret("token", value) for value in logins):
-        yield Match("a key to log in with")
+        yield Match("a key or a password to log in with")
 
 
 def _named_values(pairs: List[Tuple[bytes, bytes]]) -> Iterator[Match]:

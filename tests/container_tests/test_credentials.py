@@ -93,6 +93,9 @@ PLAIN_FILES = {
     "app/.idea/workspace.xml": lambda plant: f'<env name="WANDB_API_KEY" value="{plant.text(40, HEX)}" />',
     "app/login.ipynb": lambda plant: json.dumps({"source": [f"!wandb login {plant.text(40, HEX)}\n"]}),
     "app/load.sh": lambda plant: f"mysql -uroot -p{plant.text(24)} < dump.sql\n",
+    "root/.config/rclone/rclone.conf": lambda plant: f"[blob]\ntype = azureblob\nkey = {plant.text(86)}==\n",
+    "root/.passwd-s3fs": lambda plant: f"minio:{plant.text(40)}\n",
+    "app/store.sh": lambda plant: f"mc alias set store https://acme.io minio {plant.text(40)}\n",
     "app/wandb_key.txt": lambda plant: plant.text(40, HEX) + "\n",
     "app/secrets/db_password": lambda plant: plant.text(32),
     "app/explore.ipynb": lambda plant: json.dumps({"source": [f'COMET_API_KEY = "{plant.text(32)}"\n']}),
@@ -134,6 +137,7 @@ INNOCENT_FILES = {
     "app/rules.py": lambda plant: 'PASSWORD = "^(?=.*[a-z0-9])(?=.*[A-Z])[a-zA-Z0-9!@#$%]+$"\nH = f"Bearer {token}"',
     "app/names.py": lambda plant: 'NAMES = ["HF_TOKEN", "AWS_S3_ACCESS_KEY_V2_FOR_EC2"]\nkey: str = os.getenv("A_B")',
     "app/scenes.py": lambda plant: f'sample_token = "{plant.text(32, HEX)}"\n',
+    "app/socket.py": lambda plant: 'fields = ("Host", "Sec-Websocket-Key", "Sec-Websocket-Version")\n',
     "app/shop.env": lambda plant: f"STRIPE_PUBLISHABLE_KEY=pk_live_{plant.text(40)}\n",
     "app/tokenizer.json": lambda plant: '{"eos_token": "<|endoftext|>", "pad_token": "reserved_special_token_250"}',
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
@@ -313,3 +317,14 @@ def test_nothing_is_red_in_a_large_tree_of_real_packages(tree):
 
     assert layer.files > 1000
     assert [finding for finding in in_files(layer) if not finding.doubt] == []
+
+
+def test_what_pip_has_installed_into_any_folder_is_a_package():
+    example = "access_token = '2YotnFZFEjr1zCsicMWpAA'"
+    record = "oauth/a.py,sha256=x,1\noauth-1.dist-info/RECORD,,\n"
+    report = report_on({"task/oauth/a.py": example, "task/oauth-1.dist-info/RECORD": record, "task/mine.py": example})
+
+    assert [(finding.place.split()[0], finding.doubt) for finding in report.findings] == [
+        ("/task/oauth/a.py", "it came with a package"),
+        ("/task/mine.py", ""),
+    ]
