@@ -162,6 +162,8 @@ launch_shell() {
     fi
 }
 
+# A script may end its helpers with `kill 0`, which reaches us too.
+trap : TERM
 # Without this mark, an exit code is the engine's or our own, and no verdict.
 : >"${DLMATRIX_JOB_OUTPUT%/*}/started"
 "launch_$dlmatrix_launcher" "$@"

@@ -73,11 +73,14 @@ class Doctor:
 
         def check() -> str:
             if (user := self._user_of(uri)) is None:
-                raise NotChecked("the namespace forbids root, and the registry does not tell an image's user.")
+                raise NotChecked("root is forbidden, and the registry does not tell an image's user.")
             pod_security.require_other_than_root(uri, user)
-            return f"{user} may run under restricted Pod Security"
+            return f"{user} may run where root is forbidden"
 
-        if self._is_restricted and self._settings.pod_template.user is None:
+        template = self._settings.pod_template
+        contexts = [part.get("securityContext") or {} for part in (template.container, template.spec)]
+        forbids_root = self._is_restricted or any(context.get("runAsNonRoot") for context in contexts)
+        if forbids_root and template.user is None:
             yield DoctorCheck(f"the user of {uri}", check, is_required)
 
     def _check_rights(self) -> str:

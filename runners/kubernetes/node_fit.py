@@ -23,6 +23,10 @@ def why_no_node_fits(pod: Object, nodes: Sequence[Object], *, may_gain_toleratio
     left = list(nodes)
     if not left:
         return "The cluster has no node."
+    if name := pod.get("nodeName"):
+        left = [node for node in left if node["metadata"]["name"] == name]
+        if not left:
+            return f"There is no node {name}. Correct nodeName in --pod-template."
     for key, value in pod.get("nodeSelector", {}).items():
         if not any(_labels(node).get(key) == value for node in nodes):
             return f"No node has the label {key}={value}. Check --node-selector."

@@ -46,7 +46,7 @@ def require_other_than_root(uri: str, user: str) -> None:
     """`user` is an image's USER."""
     name = user.partition(":")[0]
     if name == "root" or not name.strip("0"):
-        raise NoVerdict(f"{uri} runs as root, which the namespace's restricted Pod Security forbids. {USER_ADVICE}")
+        raise NoVerdict(f"{uri} runs as root, which restricted Pod Security and runAsNonRoot forbid. {USER_ADVICE}")
 
 
 def is_named(user: str) -> bool:

@@ -14,6 +14,7 @@ from tests.clusters.test_queueing import GPU_CELL, read_until
 from tests.guides import blocks
 from tests.lab import images
 from tests.lab.shell import wait_for
+from tests.project import CELL
 
 pytestmark = only_on("kubernetes")
 SMALL = {"memory_gib": 0.1}
@@ -151,6 +152,16 @@ def test_doctor_looks_at_config_maps_sidecars_and_the_quota_of_services(site, pr
     assert run.returncode == 1
     for problem in ('configmaps "gone" not found', "It asks for 901 of cpu", "exceeded quota", "only a pod shows"):
         assert problem in said
+
+
+def test_doctor_looks_at_a_named_node_and_a_ban_on_root(site, project):
+    site.add_doctors_rights()
+    project.check("any", "true", **SMALL)
+    run = site.run(CELL, *template(project, "nodeName: node9\nsecurityContext: {runAsNonRoot: true}"), session="doctor")
+
+    assert run.returncode == 1
+    assert "There is no node node9" in run.stdout
+    assert "runAsUser" in run.stdout
 
 
 def test_a_misspelt_field_of_a_template_is_refused_and_not_dropped(site, project):

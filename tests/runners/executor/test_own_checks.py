@@ -73,3 +73,10 @@ def test_a_check_starts_in_an_empty_folder_although_its_tmpdir_has_been_used(pro
     for _ in range(2):
         project.run()
         assert project.statuses() == {"fresh": "passed"}
+
+
+def test_a_check_may_signal_its_own_process_group(project):
+    project.check("tidy", 'sleep 50 & trap "" TERM; kill 0')
+    project.run()
+
+    assert project.statuses() == {"tidy": "passed"}
