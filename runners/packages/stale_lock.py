@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.runners.config.project import Project
 from dlmatrix.runners.hosts.base import explain
-from dlmatrix.runners.packages.metadata import Metadata
+from dlmatrix.runners.packages.metadata import Metadata, poetry_requirements
 from dlmatrix.runners.packages.requirements import parsed
 from dlmatrix.runners.packages.uv_program import run_own_uv
 from dlmatrix.runners.packages.with_packages import WithPackage
@@ -30,7 +30,8 @@ def require_current(path: Path, with_packages: Sequence[WithPackage], root: Path
         return
     own = {canonicalize_name(Project(folder).name) for package in with_packages for folder in package.projects}
     names = {canonicalize_name(package["name"]) for package in packages}
-    constraints = [one for one in _constraints(root) if canonicalize_name(one.name) in names]
+    bounds = [*_constraints(root), *_in_the_tools_own_groups(path)]
+    constraints = [one for one in bounds if canonicalize_name(one.name) in names]
     for requirement in [*_required(with_packages, root), *constraints, *_git_sources(root, names)]:
         # A lock may be for one platform alone.
         if requirement.marker or canonicalize_name(requirement.name) in own:
@@ -51,6 +52,19 @@ def _constraints(root: Path) -> Iterator[Requirement]:
     project = Project(root)
     for settings in (project.table("tool", "uv"), project.toml("uv.toml")):
         yield from filter(None, map(parsed, settings.get("constraint-dependencies", ())))
+
+
+def _in_the_tools_own_groups(lock: Path) -> Iterator[Requirement]:
+    """uv reads no group of Poetry's or PDM's, so what is installed is a copy in the noxfile, which may be older."""
+    project = Project(lock.parent)
+    if lock.name == "poetry.lock":
+        tables = [("group", name, "dependencies") for name in project.table("tool", "poetry", "group")]
+        for keys in [*tables, ("dev-dependencies",)]:
+            for requirement, _ in poetry_requirements(project.table("tool", "poetry", *keys), project.folder):
+                yield requirement
+    elif lock.name == "pdm.lock":
+        for lines in project.table("tool", "pdm", "dev-dependencies").values():
+            yield from filter(None, map(parsed, lines))
 
 
 def _git_sources(root: Path, locked: Collection[str]) -> Iterator[Requirement]:

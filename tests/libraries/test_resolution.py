@@ -318,3 +318,20 @@ def test_another_tools_lock_file_must_fit_installed_groups_and_constraints(proje
 
     assert ran.returncode == 1
     assert f"no release in it fits the project's {requirement}." in " ".join(ran.stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "group"),
+    [
+        ("poetry.lock", "[tool.poetry.group.test.dependencies]\nattrs = '^{}'"),
+        ("pdm.lock", "[tool.pdm.dev-dependencies]\ntest = ['attrs>={}']"),
+    ],
+)
+def test_a_lock_file_must_fit_its_own_tools_groups(tmp_path, name, group):
+    (tmp_path / name).write_text('package = [{name = "attrs", version = "22.2.0"}]')
+    make_package(tmp_path, "mylib", settings=group.format("22.1"))
+    assert read(tmp_path, "locked").locked == ["attrs==22.2.0"]
+
+    make_package(tmp_path, "mylib", settings=group.format("23.1"))
+    with pytest.raises(UsageError, match="out of date"):
+        read(tmp_path, "locked")
