@@ -325,7 +325,7 @@ def _is_random(value: bytes) -> bool:
     """Whether the body of a token came from a generator, and not from somebody who wrote an example."""
     if _CAMEL_CASE.fullmatch(value):
         return False
-    capitals, small = len(re.findall(rb"[A-Z]", value)), len(re.findall(rb"[a-z]", value))
+    capitals, small = _count_cases(value)
     # Words have few capitals. A hash in hexadecimal has just one of the cases.
     is_mixed = min(capitals, small) >= max(1, (capitals + small) // 6)
     return is_mixed and len(set(value)) >= 12 and not _MADE_UP.search(value)
@@ -337,13 +337,18 @@ def _is_hard_to_guess(value: bytes) -> bool:
         return False
     if len(value) >= 20 and _is_random(value):
         return True
-    capitals, small = len(re.findall(rb"[A-Z]", value)), len(re.findall(rb"[a-z]", value))
+    capitals, small = _count_cases(value)
     is_evenly_mixed = 3 * min(capitals, small) >= capitals + small and len(re.findall(rb"[a-z][A-Z]", value)) >= 2
     if len(value) >= 12 and value.isalnum() and is_evenly_mixed:
         return True
     # The places where letters turn into digits, or back. A word with a number on its end has one.
     turns = len(re.findall(rb"(?=[A-Za-z]\d|\d[A-Za-z])", value))
     return turns >= 3 or (turns >= 2 and value not in (value.lower(), value.upper()))
+
+
+def _count_cases(value: bytes) -> Tuple[int, int]:
+    """How many capitals it has, and how many small letters."""
+    return len(re.findall(rb"[A-Z]", value)), len(re.findall(rb"[a-z]", value))
 
 
 def _has_plain(matches: List[Match]) -> bool:

@@ -50,10 +50,15 @@ class PodTemplate:
         return bool(self.metadata or self.spec or self.container)
 
     @property
+    def security_contexts(self) -> list[Mapping[str, Any]]:
+        """That of the check's container, and then the pod's."""
+        return [part.get("securityContext") or {} for part in (self.container, self.spec)]
+
+    @property
     def user(self) -> int | None:
         """The user that the check runs as, if the template chooses one."""
-        contexts = [part.get("securityContext") or {} for part in (self.container, self.spec)]
-        return next((context["runAsUser"] for context in contexts if context.get("runAsUser") is not None), None)
+        users = (context.get("runAsUser") for context in self.security_contexts)
+        return next((user for user in users if user is not None), None)
 
     def find(self, key: str) -> Iterator[Mapping[str, Any]]:
         """Every mapping in it, at any depth, that has this key."""

@@ -10,10 +10,11 @@ from functools import cached_property, partial
 
 from dlmatrix.runners.cluster.job import JobDescription
 from dlmatrix.runners.cluster.runner import KindOfJob
+from dlmatrix.runners.cluster.scheduler import QueueFull
 from dlmatrix.runners.config.settings import KubernetesSettings
 from dlmatrix.runners.executor.runner import DoctorCheck, NotChecked
 from dlmatrix.runners.kubernetes import pod_security
-from dlmatrix.runners.kubernetes.kubectl import AlreadyExists, Kubectl, NotAllowed, NotFound, Object, is_quota_in_use
+from dlmatrix.runners.kubernetes.kubectl import AlreadyExists, Kubectl, NotAllowed, NotFound, Object
 from dlmatrix.runners.kubernetes.manifests import job_manifest, kueue_queue, owned_manifests
 from dlmatrix.runners.kubernetes.node_fit import why_no_node_fits
 from dlmatrix.runners.support.errors import NoVerdict
@@ -78,8 +79,7 @@ class Doctor:
             return f"{user} may run where root is forbidden"
 
         template = self._settings.pod_template
-        contexts = [part.get("securityContext") or {} for part in (template.container, template.spec)]
-        forbids_root = self._is_restricted or any(context.get("runAsNonRoot") for context in contexts)
+        forbids_root = self._is_restricted or any(context.get("runAsNonRoot") for context in template.security_contexts)
         if forbids_root and template.user is None:
             yield DoctorCheck(f"the user of {uri}", check, is_required)
 
@@ -164,9 +164,9 @@ class Doctor:
                 if job.request.nodes > 1:
                     return "the cluster would accept each pod, though a quota may not have room for all at once"
                 return "the cluster would accept it"
+        except QueueFull as refusal:
+            raise NotChecked(f"a run would wait for the quota, which is in use. {refusal}") from None
         except NoVerdict as refusal:
-            if is_quota_in_use(str(refusal)):
-                raise NotChecked(f"a run would wait for the quota, which is in use. {refusal}") from None
             raise NoVerdict(f"{refusal} {_OPTIONS}") from None
         # Other warnings are harmless, such as that GKE Autopilot has filled in resources.
         if violations := [warning for warning in warnings if "PodSecurity" in warning]:
