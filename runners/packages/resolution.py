@@ -17,6 +17,7 @@ from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.axis import LOCKED, LOWEST
 from dlmatrix.runners.config.project import Project
 from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.packages.git_source import git_source_of
 from dlmatrix.runners.packages.metadata import Metadata
 from dlmatrix.runners.packages.requirement_lines import as_lines
 from dlmatrix.runners.packages.requirements import name_in, parsed
@@ -185,27 +186,10 @@ def _pins_in(packages: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         if forks := package.get("resolution-markers"):
             marker = " or ".join(f"({fork})" for fork in forks)
         condition = f" ; {marker}" if isinstance(marker, str) and "extra" not in marker else ""
-        if url := _commit_of(package):
-            yield f"{package['name']} @ git+{url}{condition}"
+        if git := git_source_of(package):
+            yield f"{package['name']} @ {git.pinned_url}{condition}"
         elif "version" in package and not _is_a_path_or_a_url(package):
             yield f"{package['name']}=={package['version']}{condition}"
-
-
-def _commit_of(package: Mapping[str, Any]) -> str | None:
-    source, vcs = package.get("source", {}), package.get("vcs", {})
-    if "git" in source:  # uv
-        address, _, commit = source["git"].partition("#")
-        url, _, query = address.partition("?")
-        folder = next(iter(re.findall(r"subdirectory=([^&]+)", query)), None)
-    elif source.get("type") == "git":  # Poetry
-        url, commit, folder = source["url"], source["resolved_reference"], source.get("subdirectory")
-    elif "git" in package:  # PDM
-        url, commit, folder = package["git"], package["revision"], package.get("subdirectory")
-    elif vcs:
-        url, commit, folder = vcs["url"], vcs["commit-id"], vcs.get("subdirectory")
-    else:
-        return None
-    return f"{url}@{commit}#subdirectory={folder}" if folder else f"{url}@{commit}"
 
 
 def _is_a_path_or_a_url(package: Mapping[str, Any]) -> bool:

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.runners.config.project import Project
 from dlmatrix.runners.hosts.base import explain
+from dlmatrix.runners.packages.git_source import git_source_of
 from dlmatrix.runners.packages.metadata import Metadata, poetry_requirements
 from dlmatrix.runners.packages.requirements import parsed
 from dlmatrix.runners.packages.uv_program import run_own_uv
@@ -96,8 +97,5 @@ def _fits(package: Mapping[str, Any], requirement: Requirement) -> bool:
 
 def _was_locked_from(revision: str, package: Mapping[str, Any]) -> bool:
     """Whether the package comes from git, at this tag, branch or commit if there is one."""
-    found = {**package, **package.get("source", {}), **package.get("vcs", {})}
-    # As pylock.toml, Poetry and PDM name them.
-    commit = found.get("commit-id") or found.get("resolved_reference") or found.get("revision")
-    asked_for = found.get("requested-revision") or found.get("reference") or found.get("ref")
-    return bool(commit) and (revision == asked_for or str(commit).startswith(revision))
+    git = git_source_of(package)
+    return git is not None and (revision == git.revision or git.commit.startswith(revision))
