@@ -27,7 +27,7 @@ _HASHED = re.compile(r"^ *([\w.-]+)[^\n#;]*--hash[^\n#]*", re.MULTILINE)
 class WithPackage:
     """One thing to install on top: a requirement, a wheel, a source folder, a group or a requirements file."""
 
-    label: str  # as results name it
+    name: str
     origin: str  # the same for every revision of one file or folder
     requirements: Sequence[str] = ()
     path: Path | None = None  # of the wheel or the folder
@@ -42,6 +42,12 @@ class WithPackage:
     projects: Sequence[Path] = ()  # the source folders that it leads to
     warnings: Sequence[str] = ()
     sources: Sources | None = None
+    digest: str = ""  # of its contents, where its name does not say what they are
+
+    @property
+    def label(self) -> str:
+        """As results name it."""
+        return f"{self.name} ({self.digest})" if self.digest else self.name
 
     @property
     def named_extras(self) -> list[str]:
@@ -57,17 +63,13 @@ def read_with_packages(settings: RunSettings, root: Path, store: FileStore) -> l
         mirror = Mirror(root, settings.results, store)
         mirror.add_settings(root)
         digest = hashlib.sha256(repr([Project(root).group(name), []]).encode()).hexdigest()[:16]
-        found.append(
-            _with_files(
-                WithPackage(f"group {name} ({digest})", f"group {name}", group=name), mirror, root / "pyproject.toml"
-            )
-        )
+        group = WithPackage(f"group {name}", f"group {name}", group=name, digest=digest)
+        found.append(_with_files(group, mirror, root / "pyproject.toml"))
     for path in settings.with_requirements:
         mirror, name = Mirror(root, settings.results, store), os.path.relpath(path, root)
         mirror.add_requirements(path)
-        found.append(
-            _with_files(WithPackage(f"{name} ({mirror.digest(root)})", name, requirements_file=path), mirror, path)
-        )
+        file = WithPackage(name, name, requirements_file=path, digest=mirror.digest(root))
+        found.append(_with_files(file, mirror, path))
     return found
 
 
@@ -96,7 +98,7 @@ def with_package(given: str | Path, root: Path, results: Path, store: FileStore)
     path, mirror = Path(location), Mirror(root, results, store)
     mirror.add(path)
     digest = mirror.digest(path if path.is_dir() else path.parent)
-    return _with_files(WithPackage(f"{path.name}{extras} ({digest})", origin, path=path, extras=extras), mirror, path)
+    return _with_files(WithPackage(path.name + extras, origin, path=path, extras=extras, digest=digest), mirror, path)
 
 
 def _with_files(package: WithPackage, mirror: Mirror, path: Path) -> WithPackage:

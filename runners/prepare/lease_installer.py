@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -70,7 +69,7 @@ class LeaseInstaller:
         for with_package in self._with_packages:
             for warning in with_package.warnings:
                 self._lease_log.warn(warning)
-        names = ", ".join(re.sub(r" \([0-9a-f]{16}\)$", "", package.label) for package in self._with_packages)
+        names = ", ".join(package.name for package in self._with_packages)
         try:
             with self._lease_log.phase("install", f"installing {names}"):
                 installer = self._installer(machine, runtime, probed)
