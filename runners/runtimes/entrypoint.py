@@ -55,6 +55,10 @@ _IMPORT_OF_A_PACKAGE = re.compile(r'^ +(import|from) .*\n(.*\n)*? +File ".*-pack
 # An application may be an installed package too, and read its settings as it is imported.
 _WANTS_SOMETHING = re.compile(r"^\S*(Key|Validation|NotFound|Permission|Connection\w*)Error|[A-Z]_[A-Z]|/\w|GPU|CUDA")
 _ONLY_LOGGED = re.compile(r"warn|falling back|continuing|without", re.IGNORECASE)
+_ASKS_FOR_A_SETTING = re.compile(
+    r"[A-Z]_[A-Z]+\W? (is not set|is unset|is required|must be set)|\b[Ss]et (?!LD_|PYTHON)[A-Z]+_[A-Z]|\b[Mm]ount "
+    r"|error: the following arguments are required"
+)
 _DRIVERS_LIBRARY = re.compile(r"libcuda\.so|libnvidia-|NVML|(?i:cuda driver)")
 
 
@@ -202,7 +206,7 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     name = f"The default command `{shlex.join(shown_command(image.command, image.variables))}`"
     if trial.ending.succeeded or trial.is_serving:
         # As `python train.py | tee log` does.
-        last_line = trial.output.strip().rpartition("\n")[2]
+        last_line = _last_line(trial.output)
         hides_an_error = _last_error(last_line) or _NO_COMMAND.search(last_line)
         doubt = f"{name} does not fail, but its output ends in an error: {explain(last_line)}"
         started = f"{entrypoint.note} {name} starts."
@@ -228,9 +232,8 @@ def _unexpanded_variable(image: StoredImage, trial: Trial) -> str | None:
 def _could_not_start(program: str, trial: Trial) -> bool:
     """Whether a program, a script or a module is missing from the image, or cannot be executed."""
     last_words = explain(trial.output)
-    before, _, traceback = trial.output.rpartition(_TRACEBACK)
-    was_survived = _ONLY_LOGGED.search(before.rstrip().rpartition("\n")[2]) and not log_excerpt.last_error(trial.output)
-    last_error = "" if was_survived and not _OF_A_LAUNCHER.search(trial.output) else _last_error(trial.output)
+    traceback = trial.output.rpartition(_TRACEBACK)[2]
+    last_error = "" if _survived_its_traceback(trial.output) else _last_error(trial.output)
     if _DRIVERS_LIBRARY.search(f"{last_words} {last_error}"):  # which is the host's to give
         return False
     if trial.ending.code in _CANNOT_EXECUTE or _CODE_CANNOT_LOAD.search(last_error):
@@ -238,6 +241,18 @@ def _could_not_start(program: str, trial: Trial) -> bool:
     if _PYTHON_ERROR.match(last_error) and _is_a_failed_import(last_error, traceback):
         return True
     return bool(re.search(rf"{re.escape(program)}['\"]?: ({_NOT_EXECUTED})", last_words, re.IGNORECASE))
+
+
+def _survived_its_traceback(output: str) -> bool:
+    """Whether the program only printed its last traceback, and went on to stop for another reason."""
+    if _TRACEBACK not in output or log_excerpt.last_error(output) or _OF_A_LAUNCHER.search(output):
+        return False
+    line_before = _last_line(output.rpartition(_TRACEBACK)[0])
+    return bool(_ONLY_LOGGED.search(line_before) or _ASKS_FOR_A_SETTING.search(_last_line(output)))
+
+
+def _last_line(output: str) -> str:
+    return output.strip().rpartition("\n")[2]
 
 
 def _is_a_failed_import(error: str, traceback: str) -> bool:
