@@ -51,7 +51,9 @@ def describe(difference: Difference) -> str:
     if part is Part.SIZE:
         assert isinstance(before, int)
         assert isinstance(after, int)
-        return f"Size: {_size(before)} -> {_size(after)} ({(after - before) / before:+.1%})"
+        growth = (after - before) / before
+        change = f"{growth:+.1%}" if abs(growth) >= 0.001 else f"{after - before:+,} bytes"
+        return f"Size: {_size(before)} -> {_size(after)} ({change})"
     if part is Part.USER:
         is_root_in_disguise = difference.allow and after not in ("", "root")
         return f"User: {before or 'root'} -> {after or 'root'}{', which is root' if is_root_in_disguise else ''}"
