@@ -79,6 +79,9 @@ def _wait_for_orphans():
 def against_tox(folder, rounds=7):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     env |= {**uv_variables(env), "XDG_CACHE_HOME": str(folder / "cache"), "DOCKER_HOST": "unix:///none"}
+    # Both sides get the index's own torch. With no source named, ours would take the CPU build, which loads sooner.
+    (folder / "no-wheels").mkdir()
+    env["UV_FIND_LINKS"] = str(folder / "no-wheels")
     source = unpacked_sdist(LIBRARY, folder, env)
     ways = [
         _rerun(source, folder / "ours", "", [*DLMATRIX, CELL], {**env, "PYTHONPATH": str(REPOSITORY)}),
