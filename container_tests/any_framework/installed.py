@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Set
 
 from container_tests.harness.distributions import canonical
+from container_tests.harness.metadata_files import metadata_files
 
 # Many images lack packaging itself, and those that uv builds lack pip too.
 # pip's comes last, as setuptools no longer imports once pip has been looked for.
@@ -56,7 +57,7 @@ def packages() -> Dict[str, Package]:
     found: Dict[str, Package] = {}
     claimed: Set[str] = set()
     for site in sites:
-        for path in sorted([*site.glob("*.dist-info"), *site.glob("*.egg-info"), *site.glob("EGG-INFO")]):
+        for path in metadata_files(site):
             package = _package_at(path)
             if package:
                 found.setdefault(canonical(package.name), package)
@@ -123,9 +124,9 @@ def _requirement_class() -> Any:
     raise CannotCompare
 
 
-def _package_at(path: Path) -> Optional[Package]:
-    # An egg-info can be one plain file.
-    fields = email.message_from_string(_read(path / "METADATA") or _read(path / "PKG-INFO") or _read(path))
+def _package_at(metadata: Path) -> Optional[Package]:
+    path = metadata if metadata.suffix == ".egg-info" else metadata.parent  # an egg-info can be one plain file
+    fields = email.message_from_string(_read(metadata))
     if not (fields["Name"] and fields["Version"]):
         return None
     # An egg lists its unconditional requirements first, and the others in [sections].

@@ -7,7 +7,8 @@ import zipfile
 from pathlib import Path
 from typing import Dict, Iterable, List, NamedTuple, Optional
 
-_METADATA_FILES = ("*.dist-info/METADATA", "*.egg-info/PKG-INFO", "EGG-INFO/PKG-INFO", "*.egg-info")
+from .metadata_files import metadata_files
+
 _VERSION = re.compile(r"(\d+!)?\d+(\.\d+)*([-.]?(a|b|rc|post|dev)\d*)*(\+[a-zA-Z0-9]+([._-][a-zA-Z0-9]+)*)?")
 _ABOUT_EXTRAS = re.compile(r"Provides-Extra:|Requires-Dist:.*\bextra *==")
 
@@ -70,11 +71,10 @@ def installed_in(folders: Iterable[Path]) -> Dict[str, Distribution]:
     """The distributions by name. Of two with one name, an import finds the first."""
     found: Dict[str, Distribution] = {}
     for folder in filter(Path.is_dir, folders):
-        for pattern in _METADATA_FILES:
-            for path in filter(Path.is_file, sorted(folder.glob(pattern))):
-                distribution = from_metadata(path.read_text(encoding="utf-8", errors="replace"))
-                if distribution:
-                    found.setdefault(distribution.name, distribution)
+        for path in metadata_files(folder):
+            distribution = from_metadata(path.read_text(encoding="utf-8", errors="replace"))
+            if distribution:
+                found.setdefault(distribution.name, distribution)
     return found
 
 

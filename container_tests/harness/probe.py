@@ -12,6 +12,8 @@ import sys
 from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Tuple
 
+from container_tests.harness.metadata_files import metadata_files
+
 # Where a framework notes its own build: the file, what gives the CUDA version, and what marks a build without CUDA.
 _BUILD_NOTES = [
     ("version.py", r"(?m)^cuda\b.*= *['\"](\d+\.\d+)", r"(?m)^cuda\b.*= *None"),
@@ -31,13 +33,12 @@ def distributions() -> Iterator[Tuple[str, str, Path]]:
     for entry in map(Path, sys.path):
         if not entry.is_dir():
             continue
-        for pattern in ("*.dist-info/METADATA", "*.egg-info/PKG-INFO", "EGG-INFO/PKG-INFO", "*.egg-info"):
-            for path in sorted(entry.glob(pattern)):
-                text = text_of(path)
-                name = re.search(r"(?m)^Name: *(\S+)", text)
-                version = re.search(r"(?m)^Version: *(\S+)", text)
-                if name and version:
-                    yield re.sub(r"[-_.]+", "-", name.group(1)).lower(), version.group(1), path
+        for path in metadata_files(entry):
+            text = text_of(path)
+            name = re.search(r"(?m)^Name: *(\S+)", text)
+            version = re.search(r"(?m)^Version: *(\S+)", text)
+            if name and version:
+                yield re.sub(r"[-_.]+", "-", name.group(1)).lower(), version.group(1), path
 
 
 def provides(metadata: Path, module: str) -> bool:

@@ -1,3 +1,5 @@
+import base64
+import hashlib
 import sys
 from pathlib import Path
 
@@ -7,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from container_tests.any_framework import installed, modules
+from container_tests.harness import probe
+from container_tests.harness.distributions import installed_in
 from tests.container_tests.packages import add_files, add_package
 
 
@@ -19,6 +23,19 @@ def site(tmp_path, monkeypatch):
 
 def conflicts():
     return [str(conflict) for conflict in installed.conflicts(installed.packages())]
+
+
+@pytest.mark.parametrize("versions", [("1.0", "2.0"), ("2.0", "1.0")])
+def test_of_two_versions_in_one_folder_the_one_that_was_copied_last_counts(site, versions):
+    for version in versions:
+        code = f"VERSION = {version}".encode()
+        digest = base64.urlsafe_b64encode(hashlib.sha256(code).digest()).decode().rstrip("=")
+        add_package(site, "bars", version, code.decode())
+        (site / f"bars-{version}.dist-info/RECORD").write_text(f"bars.py,sha256={digest},{len(code)}\n")
+
+    assert installed.packages()["bars"].version == versions[-1]
+    assert installed_in([site])["bars"].version == versions[-1]
+    assert next(probe.distributions())[1] == versions[-1]
 
 
 def test_a_conflict_names_both_packages(site):
