@@ -65,6 +65,10 @@ def lacks_library(error: str) -> bool:
     return bool(missing_library(error) or _OLD_LIBRARY.search(error))
 
 
+def is_built_for_another(error: str) -> bool:
+    return bool(_BUILT_FOR_ANOTHER.search(error))
+
+
 def ended_python(errors: Sequence[str]) -> bool:
     return any(error.startswith(f"{ENDED} ") for error in errors)
 
@@ -83,7 +87,7 @@ def wants_hardware(errors: Sequence[str], output: str = "") -> bool:
 def never_innocent(errors: Sequence[str]) -> Optional[str]:
     """The error that no module of a healthy stack ends with, if there is one. The earliest is the cause."""
     for error in reversed(errors):
-        if lacks_library(error) or NO_SYMBOL.search(error) or _BUILT_FOR_ANOTHER.search(error):
+        if lacks_library(error) or NO_SYMBOL.search(error) or is_built_for_another(error):
             return error
         if error.startswith(CRASHED):
             return error

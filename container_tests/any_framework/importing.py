@@ -108,7 +108,10 @@ class _Importer:
         if unfinished and not steps.get(module.name):
             steps[unfinished[0]] = [ending]
         imports = {name: steps[name] for name in module.imports if name in steps}
-        files = {file: steps[file] for file in module.compiled if file in steps}
+        files = {}
+        for file in filter(steps.__contains__, module.compiled):
+            # A module that is imported out of turn may fail in many innocent ways.
+            files[file] = steps[file] or list(filter(causes.is_built_for_another, steps.get(f"import {file}", [])))
         return Outcome(module, imports, files, _end_of(folder / "output"))
 
     def _wait_for_process(self, folder: Path) -> str:

@@ -13,13 +13,14 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import EXTENSION_SUFFIXES, SourceFileLoader
 
 TYPE_CHECKING = False  # importing typing would slow each of some hundreds of processes
 if TYPE_CHECKING:
     from typing import Any, Dict, List, Optional, Tuple
 
 LOAD_SECONDS = 20
+_OF_A_MODULE = tuple(suffix for suffix in EXTENSION_SUFFIXES if suffix != ".so")  # which a library has too
 
 
 def share_bytecode(folder: str) -> None:
@@ -95,6 +96,14 @@ def load_errors(path: str, libraries: "Dict[str, str]", waiting: "Tuple[str, ...
             return errors
 
 
+def errors_on_starting(file: str) -> "List[str]":
+    """Imports a compiled module that its package has left alone. Only then does it look at the NumPy that it finds."""
+    module = file.partition(".")[0].replace("/", ".")
+    if file.endswith(_OF_A_MODULE) and module.rpartition(".")[0] in sys.modules:
+        return import_errors(module)
+    return []
+
+
 def record(folder: str, step: str, errors: "List[str]") -> None:
     with open(f"{folder}/steps.jsonl", "a", encoding="ascii") as steps:
         steps.write(json.dumps([step, errors]) + "\n")
@@ -110,7 +119,10 @@ def load_files(folder: str, files: "List[str]", site: str, libraries: "Dict[str,
                 for file in files:
                     os.write(writer, b".")
                     signal.alarm(LOAD_SECONDS)
-                    record(folder, file, load_errors(f"{site}/{file}", libraries))
+                    errors = load_errors(f"{site}/{file}", libraries)
+                    record(folder, file, errors)
+                    if not errors:
+                        record(folder, f"import {file}", errors_on_starting(file))
             finally:
                 os._exit(0)
         os.close(writer)

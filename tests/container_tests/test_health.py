@@ -149,6 +149,20 @@ def test_a_missing_library_is_named_once_with_the_package_that_needs_it(site):
     assert imports_of(site).items() >= {"cv2": False, "augment": False, "bystander": True, "_ssl": True}.items()
 
 
+@pytest.mark.parametrize(("error", "fails"), [("numpy.dtype size changed", True), ("call masks.start() first", False)])
+def test_a_compiled_module_that_nothing_imports_fails_only_if_it_is_for_another_numpy(site, error, fails):
+    raising = (
+        "extern void *PyExc_ValueError; void PyErr_SetString(void *, const char *);"
+        f'PyErr_SetString(PyExc_ValueError, "{error}"); return 0'
+    )
+    add_files(site, "masks", {"masks/__init__.py": "", f"masks/_mask{EXTENSION}": extension("_mask", raising)})
+
+    last_line, warnings = run_health(site)
+
+    failure = f"FAILED: masks 1.0: masks/_mask{EXTENSION} does not load: ValueError: {error}."
+    assert (last_line, warnings) == (failure if fails else GOT_TO_THE_FRAMEWORK, [])
+
+
 def test_compiled_files_that_cannot_work_fail_even_where_no_import_reaches_them(site):
     add_files(site, "crasher", {f"crasher{EXTENSION}": extension("crasher", "*(volatile int *)0 = 1")})
     add_files(site, "stale", {"stale/__init__.py": "", f"stale/_C{EXTENSION}": extension("_C", "helper()")})
