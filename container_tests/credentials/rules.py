@@ -48,7 +48,7 @@ _SHORTEST_KEY_BYTES = 48  # Ed25519's
 
 _SECRET_NAME = re.compile(
     r"(?i)(^|[_.-])(token|secret|password|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?key)$"
-    r"|^PGPASSWORD$|_PWD$"
+    r"|^PGPASSWORD$|_PWD$|(?-i:[a-z](Token|Secret|Password|ApiKey))$"
 )
 # Many keys are no secret, so one of these counts only with a value that came from a generator.
 _KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-]key$")
@@ -74,7 +74,12 @@ _NAMED_SETTING = re.compile(
 _SETTINGS_OR_CODE = re.compile(
     r"(\.(py|ipynb|[jt]s|go|R|ya?ml|toml|json|ini|conf|cnf|xml|properties|tfvars|env)|cfg|rc|Makefile|Dockerfile)$"
 )
-_SETTING_WITH_SYMBOLS = re.compile(rb"""(?<![\w.-])(\w{3,60})["']?[ \t]*[=:][ \t]*["']([^\s"'{}\\/]{24,200})["']""")
+_QUOTED_SETTING = re.compile(
+    rb"""(?<![\w.-])([\w.-]{3,60})(?:%s)(?<=["'>])([^\s"'\\<]{12,2000})["'<]""" % b"|".join(_BETWEEN_NAME_AND_VALUE)
+)
+# In code, what has no quotes is an expression.
+_BARE_SETTING = re.compile(rb"""(?m)^[ \t-]*([\w.-]{3,60})[ \t]*[=:][ \t]*([^\s"'\\]{12,2000})[ \t\r]*(?: #.*)?$""")
+_CODE = re.compile(r"(\.(py|ipynb|[jt]s|go|R)|Makefile)$")
 _ODBC_PASSWORD = re.compile(rb"(?i);PWD=([\w+/-]{20,300})")
 _BEARER = re.compile(rb"""["']Bearer ([\w.+/=-]{20,2000})["']""")
 _SPACED_SETTING = re.compile(rb"(?m)^(?:ENV +)?([\w.-]{3,60})[ \t]+([\w+/=-]{20,300})[ \t\r]*$")  # Docker's and Spark's
@@ -85,6 +90,7 @@ _TOKEN_IN_AN_ADDRESS = re.compile(rb"://([\w-]{20,300})@|/t/(\w\w-[0-9a-f-]{36})
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
 _ASSIGNMENT = re.compile(rb"(?<![\w.-])([\w.-]{1,100})=" + _VALUE)
 _SHELL_DEFAULT = re.compile(rb"""\$\{(\w+):?[-=]["']?([\w+/=-]+)""")
+_FROM_INPUT = rb"--(?:password-stdin|with-token)"
 _PASSWORD_IN_A_COMMAND = [
     re.compile(rb"--(?:http-|ftp-|proxy-)?(?:password|token|api-key) +" + _VALUE),
     re.compile(rb"\b(?:login|sshpass)\b[^\n;&|]{0,200}? -p +" + _VALUE),
@@ -96,6 +102,8 @@ _PASSWORD_IN_A_COMMAND = [
     re.compile(rb"\bmc +alias +set(?: +\S+){3} +" + _VALUE),
     re.compile(rb"\b(?:wandb|comet|neptune) +login +(?:--\w+ +)*" + _VALUE),
     re.compile(rb"\bpoetry +config +(?:--local +)?(?:http-basic\.\S+ +\S+|pypi-token\.\S+) +" + _VALUE),
+    re.compile(rb"""\b(?:echo(?: +-n)?|printf(?: +["']?%s["']?)?) +""" + _VALUE + rb" *\|[^\n;&|]*" + _FROM_INPUT),
+    re.compile(_FROM_INPUT + rb"[^\n;&|<]{0,200}<<< *" + _VALUE),
     re.compile(rb"""\becho +["']?\w+:([^\s"']+)["']? *\| *(?:sudo +)?chpasswd"""),
     re.compile(rb"\bmachine +\S+(?: |\\n)+login +\S+(?: |\\n)+password +([^\s\"'\\]+)"),
 ]
@@ -142,13 +150,17 @@ _LISTS_ADDRESSES = re.compile(
 
 # Where a value is to go, or where it is kept.
 _TEMPLATE = re.compile(rb"^[$%<{\[(`@~]|^\.{0,2}/[\w.-]+(/|$)|\$[{(]|\{\{|\{\w*\}|%\(|\.\.\.|\*\*\*|^\w+://|^arn:")
-_ENCRYPTED = re.compile(rb"ENC[\[(]|encrypted:|vault:")  # by SOPS, Jasypt, dotenvx or Vault
+# By SOPS, Jasypt, dotenvx or Vault. Or a password's hash, as Jupyter, Django and crypt write it.
+_ENCRYPTED = re.compile(rb"ENC[\[(]|encrypted:|vault:|(argon2|sha\d+|scrypt|pbkdf2\w*)[:$]|\$(\w{1,2}|argon2\w*)\$")
 _SETTING = re.compile(rb"(?i)[\d.]{0,7}|true|false|yes|no|on|off|none|null|unset|auto|x-oauth-basic|\W*")
 _MADE_UP = re.compile(
     rb"(?i)example|dummy|placeholder|change.?(me|it)|redacted|not.?a.?(real|key|token)|xxxxx|123456|abcdef|000000"
     rb"|(^|[\W_])(your|fake|test|testing|sample|foo|bar|my.?(password|token|secret))($|[\W_])"
     rb"|^(password|passwd|pass|pwd|secret|token)$"
 )
+# A regular expression, a format, or what Django marks as only for development.
+_NO_PASSWORD = re.compile(rb"\[\^?\w-\w|\(\?|\{.*\}|insecure")
+_WORD = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z]{4,}|(?<![^_./:-])(?:[A-Z]+|[A-Z]?[a-z]+)\d*(?![^_./:-])")
 _CAMEL_CASE = re.compile(rb"[a-z]*([-_]?[A-Z][a-z]{2,})+")
 _IS_MADE_UP = "its value looks made up"
 _IS_SIMPLE = "its value is simple enough to be a default"
@@ -165,7 +177,8 @@ def in_file(path: str, text: bytes, is_the_users: bool) -> List[Match]:
         tokens = [b"".join(groups) for groups in _TOKEN_IN_AN_ADDRESS.findall(text)]
         matches += [Match("an address with a token") for token in tokens if _is_hard_to_guess(token)]
     if is_the_users and _SETTINGS_OR_CODE.search(path) and not _has_plain(matches):
-        matches += _settings(text.replace(b'\\"', b'"'))  # a notebook holds its code in JSON's strings
+        # A notebook holds its code in JSON's strings.
+        matches += _settings(text.replace(b'\\"', b'"'), is_code=bool(_CODE.search(path)))
     if is_the_users and not _has_plain(matches):
         stem = re.sub(r"\.txt$", "", path.rpartition("/")[2])
         if re.fullmatch(rb"[\w+/=-]+\s*", text) and _is_a_generated_secret(stem, text.strip()):
@@ -267,14 +280,11 @@ def _commands(text: bytes) -> Iterator[Match]:
             yield from _named_secret("a password in a command", value.strip(b"\"'"))
 
 
-def _settings(text: bytes) -> Iterator[Match]:
+def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
     """The secrets that a program or a file of settings gives by name."""
     yield from _named_values([*_NAMED_SETTING.findall(text), *_SPACED_SETTING.findall(text)])
-    for name, value in _SETTING_WITH_SYMBOLS.findall(text):
-        # As Django's are. It marks those that are only for development.
-        symbols = len(re.findall(rb"[!@#$%^&*()]", value))
-        is_generated = len(set(value)) >= 20 and symbols >= 2 and b"insecure" not in value
-        if is_generated and _SECRET_NAME.search(name.decode()) and _is_hard_to_guess(value) and b"[" not in value:
+    for name, value in [*_QUOTED_SETTING.findall(text), *([] if is_code else _BARE_SETTING.findall(text))]:
+        if _is_a_generated_password(name.decode(), value):
             yield Match(f"a value for {printable(name.decode())}")
     logins = [value for pattern in (_LOGIN_IN_CODE, _BEARER, _ODBC_PASSWORD) for value in pattern.findall(text)]
     if any(_is_a_generated_secret("token", value) for value in logins):
@@ -294,7 +304,20 @@ def _is_a_generated_secret(name: str, value: bytes) -> bool:
     if len(value) < 20 or _is_blank(value) or not _is_hard_to_guess(value):
         return False
     is_hexadecimal = bool(re.fullmatch(rb"[a-z]{0,4}[0-9a-f]{32,64}", value))
-    return is_hexadecimal or (_is_random(value) and len(re.findall(rb"[_/-]", value)) <= len(value) // 10)
+    is_one_piece = len(re.findall(rb"[_/-]", value)) <= len(value) // 10
+    return is_hexadecimal or (is_one_piece and _is_random(value) and _has_no_words(value))
+
+
+def _is_a_generated_password(name: str, value: bytes) -> bool:
+    """Unlike a key, a password may be short, and have any symbol."""
+    if not _SECRET_NAME.search(name) or _NO_SECRET.search(name) or _is_blank(value):
+        return False
+    if _MADE_UP.search(value) or _NO_PASSWORD.search(value):
+        return False
+    if name.lower().endswith("token") and len(value) < 20:  # a tokenizer's
+        return False
+    is_like_djangos = len(set(value)) >= 20 and len(re.findall(rb"[!@#$%^&*()]", value)) >= 2
+    return _has_no_words(value) or (is_like_djangos and _is_hard_to_guess(value))
 
 
 def _password(kind: str, value: bytes) -> Iterator[Match]:
@@ -317,7 +340,9 @@ def _is_blank(value: bytes) -> bool:
 
 
 def _is_generated(value: bytes) -> bool:
-    """Whether it is random base64, which can begin with a slash as a path does."""
+    """Whether it is random, although it begins as a path or a variable does."""
+    if re.fullmatch(rb"[$%@~][^\s{}()/]{11,}", value):
+        return _has_no_words(value) and bool(re.search(rb"\d", value))
     return bool(re.fullmatch(rb"[A-Za-z0-9+/]{40,}=*", value)) and _is_random(value)
 
 
@@ -339,11 +364,19 @@ def _is_hard_to_guess(value: bytes) -> bool:
         return True
     capitals, small = _count_cases(value)
     is_evenly_mixed = 3 * min(capitals, small) >= capitals + small and len(re.findall(rb"[a-z][A-Z]", value)) >= 2
-    if len(value) >= 12 and value.isalnum() and is_evenly_mixed:
+    if len(value) >= 12 and (_has_no_words(value) or (value.isalnum() and is_evenly_mixed)):
         return True
     # The places where letters turn into digits, or back. A word with a number on its end has one.
     turns = len(re.findall(rb"(?=[A-Za-z]\d|\d[A-Za-z])", value))
     return turns >= 3 or (turns >= 2 and value not in (value.lower(), value.upper()))
+
+
+def _has_no_words(value: bytes) -> bool:
+    """Whether it is a jumble of both cases. By chance, about a quarter of such a value reads as words."""
+    in_words = sum(map(len, _WORD.findall(value)))
+    # Names with acronyms, such as AWSAccessKeyId, have few words too, but no digit or symbol.
+    most = 0.75 if re.search(rb"[^A-Za-z_./:\[\]-]", value) else 0.45
+    return min(_count_cases(value)) >= 2 and in_words < most * len(re.findall(rb"[A-Za-z0-9]", value))
 
 
 def _count_cases(value: bytes) -> Tuple[int, int]:

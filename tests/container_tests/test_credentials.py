@@ -13,7 +13,7 @@ import pytest
 from container_tests.credentials.file_system import foreign_mounts, read_folder
 from container_tests.credentials.findings import MOST_MIB, in_files, with_history
 from container_tests.credentials.layers import Unreadable, read_layer, read_saved_image
-from tests.planted import Planter
+from tests.planted import ALPHANUMERIC, Planter
 
 HEX = "0123456789abcdef"
 SITE = "usr/local/lib/python3.11/site-packages"
@@ -96,6 +96,12 @@ PLAIN_FILES = {
     "root/.config/rclone/rclone.conf": lambda plant: f"[blob]\ntype = azureblob\nkey = {plant.text(86)}==\n",
     "root/.passwd-s3fs": lambda plant: f"minio:{plant.text(40)}\n",
     "app/store.sh": lambda plant: f"mc alias set store https://acme.io minio {plant.text(40)}\n",
+    "app/push.sh": lambda plant: f"echo {plant.text(24)} | docker login -u ci --password-stdin acme.io\n",
+    "app/gh.sh": lambda plant: f"gh auth login --with-token <<< '{plant.text(24)}'\n",
+    "app/azure.py": lambda plant: f'CLIENT_SECRET = "{plant.text(3)}8Q~{plant.text(34)}"\n',
+    "app/client.js": lambda plant: f'const options = {{clientSecret: "{plant.text(32)}"}}\n',
+    "app/.streamlit/secrets.toml": lambda plant: f'password = "{plant.text(16)}"\n',
+    "usr/share/nginx/html/app.js": lambda plant: plant.github_token(),
     "app/wandb_key.txt": lambda plant: plant.text(40, HEX) + "\n",
     "app/secrets/db_password": lambda plant: plant.text(32),
     "app/explore.ipynb": lambda plant: json.dumps({"source": [f'COMET_API_KEY = "{plant.text(32)}"\n']}),
@@ -140,6 +146,10 @@ INNOCENT_FILES = {
     "app/socket.py": lambda plant: 'fields = ("Host", "Sec-Websocket-Key", "Sec-Websocket-Version")\n',
     "app/shop.env": lambda plant: f"STRIPE_PUBLISHABLE_KEY=pk_live_{plant.text(40)}\n",
     "app/tokenizer.json": lambda plant: '{"eos_token": "<|endoftext|>", "pad_token": "reserved_special_token_250"}',
+    "root/.jupyter/config.json": lambda plant: f'{{"hashed_password": "argon2:$argon2id$v=19${plant.text(40)}"}}',
+    "app/users.yaml": lambda plant: f"password: $2b$12${plant.text(53)}\nsecret: prod/DB_PW/v2\n",
+    "app/connect.py": lambda plant: "db_password = self.cfg.dbPW2\nstyle = {'token': 'Keyword.Type.BuiltIn.JS'}\n",
+    "app/fields.py": lambda plant: 'ACCESS_KEY = "AWSAccessKeyId"\nNAMES = ["AdminPassword", "ADDomainJoinPassword"]',
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
 }
@@ -183,6 +193,18 @@ def test_a_credential_in_a_file_fails_by_its_place_and_not_its_value(path):
         [failure] = report.failures
         assert failure.endswith(f" in /{path} (layer 1 of 1)")
         assert plant.shown_in(json.dumps(report)) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "line"), [("a.py", 'DB_PASSWORD = "{}"'), ("a.yaml", "db:\n  password: {}"), (".env", "DB_PASSWORD='{}'")]
+)
+@pytest.mark.parametrize("length", [16, 24, 40])
+def test_nearly_every_password_from_a_generator_is_found_whatever_its_symbols(path, line, length):
+    passwords = [Planter(seed).text(length, f"{ALPHANUMERIC}!@#$%^&*~._-") for seed in range(200)]
+
+    missed = [password for password in passwords if not report_on({path: line.format(password)}).failures]
+
+    assert len(missed) <= (10 if length == 16 else 4), missed
 
 
 @pytest.mark.parametrize("path", DOUBTFUL_FILES)
