@@ -44,9 +44,10 @@ _LIBRARY_CANNOT_LOAD = re.compile(
 _PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): ")
 _NO_COMMAND = re.compile(r"sh: .*: (command )?not found$")
 _OF_A_LAUNCHER = re.compile(r"ChildFailedError|HaltServer|CalledProcessError|Worker failed to boot")  # of its child
-# uvicorn and supervisord go on running when their workers cannot start.
+# When their workers cannot start, uvicorn and supervisord go on running, and hypercorn exits with 0.
 _WORKER_HAS_DIED = re.compile(
-    r"^Process SpawnProcess-\d+:|Child process \[\d+\] died|Error loading ASGI app|gave up: \S+ entered FATAL state",
+    r"^Process SpawnProcess-\d+:|Child process \[\d+\] died|Error loading ASGI app|Application startup failed"
+    r"|gave up: \S+ entered FATAL state|(\(exit status \d+; not expected\)(?s:.*?)){3}",
     re.MULTILINE,
 )
 _TRACEBACK = "Traceback (most recent call last):"
@@ -54,7 +55,7 @@ _IMPORT = re.compile(r"^ +(import|from) ", re.MULTILINE)
 _IMPORT_OF_A_PACKAGE = re.compile(r'^ +(import|from) .*\n(.*\n)*? +File ".*-packages/.*, in <module>$', re.MULTILINE)
 # An application may be an installed package too, and read its settings as it is imported.
 _WANTS_SOMETHING = re.compile(r"^\S*(Key|Validation|NotFound|Permission|Connection\w*)Error|[A-Z]_[A-Z]|/\w|GPU|CUDA")
-_ONLY_LOGGED = re.compile(r"warn|falling back|continuing|without", re.IGNORECASE)
+_ONLY_LOGGED = re.compile(r"warn|falling back|continuing|without|\busing\b", re.IGNORECASE)
 _ASKS_FOR_A_SETTING = re.compile(
     r"[A-Z]_[A-Z]+\W? (is not set|is unset|is required|must be set)|\b[Ss]et (?!LD_|PYTHON)[A-Z]+_[A-Z]|\b[Mm]ount "
     r"|error: the following arguments are required"
@@ -70,8 +71,12 @@ class Trial(NamedTuple):
 
     @property
     def is_serving(self) -> bool:
-        """Whether it was still running when its time was up, with no sign that its workers had died."""
-        return self.ending.why == "timeout" and not _WORKER_HAS_DIED.search(self.output)
+        return self.ending.why == "timeout" and self.has_worked
+
+    @property
+    def has_worked(self) -> bool:
+        """Whether it ended well or was still running when its time was up, with no sign that its workers had died."""
+        return (self.ending.succeeded or self.ending.why == "timeout") and not _WORKER_HAS_DIED.search(self.output)
 
     def failure(self, where: str) -> str:
         """The end of a sentence about the program that was tried."""
@@ -179,7 +184,7 @@ def judge_entrypoint(
 def _judge_program(image: StoredImage, try_with: Callable[[Sequence[str]], Trial], where: str) -> Entrypoint:
     """Tells a program that has refused our command from an entrypoint that is broken."""
     name, default = name_of(image), try_with([])
-    if default.ending.succeeded or default.is_serving:
+    if default.has_worked:
         return _bypassed(f"{name} starts with the image's own arguments, and runs no other command.")
     # A script that fails before it gets to its arguments may print a usage too, but has no help to give.
     if not image.command and _USAGE.search(default.output) and try_with(["--help"]).ending.succeeded:
@@ -204,7 +209,7 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     A command that fails may only want a model, a mount or a login. One that the image does not hold can never work.
     """
     name = f"The default command `{shlex.join(shown_command(image.command, image.variables))}`"
-    if trial.ending.succeeded or trial.is_serving:
+    if trial.has_worked:
         # As `python train.py | tee log` does.
         last_line = _last_line(trial.output)
         hides_an_error = _last_error(last_line) or _NO_COMMAND.search(last_line)
@@ -245,7 +250,9 @@ def _could_not_start(program: str, trial: Trial) -> bool:
 
 def _survived_its_traceback(output: str) -> bool:
     """Whether the program only printed its last traceback, and went on to stop for another reason."""
-    if _TRACEBACK not in output or log_excerpt.last_error(output) or _OF_A_LAUNCHER.search(output):
+    if _TRACEBACK not in output or log_excerpt.last_error(output):
+        return False
+    if _OF_A_LAUNCHER.search(output) or _WORKER_HAS_DIED.search(output):
         return False
     line_before = _last_line(output.rpartition(_TRACEBACK)[0])
     return bool(_ONLY_LOGGED.search(line_before) or _ASKS_FOR_A_SETTING.search(_last_line(output)))
@@ -270,10 +277,17 @@ def _last_error(output: str) -> str:
     for line in reversed(lines):
         if _PYTHON_ERROR.match(line):
             return line
-        # A program may also say that it goes on without some module.
-        if _CODE_CANNOT_LOAD.search(line) and ("No module named" not in line or ": No module named" in line):
+        if _CODE_CANNOT_LOAD.search(line) and not _goes_on_without_a_module(line, _last_line(output)):
             return line
     return ""
+
+
+def _goes_on_without_a_module(line: str, last_line: str) -> bool:
+    """Whether a line only tells of an optional module that is missing."""
+    if "No module named" not in line:
+        return False
+    is_an_error = ": No module named" in line or line == last_line.strip()
+    return not is_an_error or bool(_ONLY_LOGGED.search(line))
 
 
 def _bypassed(note: str, is_broken: bool = False) -> Entrypoint:

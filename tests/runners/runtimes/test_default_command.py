@@ -48,6 +48,8 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, "UserWarning: old\n" + importing("a", "ModuleNotFoundError: No module named 'b'")),
         ("python a.py", 1, importing("a", "ImportError: no cv2") + "\nStartup failed. See /var/log/app.log"),
         ("python a.py", 1, importing("a", "ImportError: libGL.so.1") + "\nInstall it, or set LD_LIBRARY_PATH"),
+        ("start.sh", 3, "No module named 'pandas'"),
+        ("hypercorn a:b", 0, "Process SpawnProcess-1:\n" + importing("a", "ImportError: no cv2")),
         ("python /app", 1, "/usr/bin/python: can't find '__main__' module in '/app'"),
         ("celery -A nosuch worker", 2, "Unable to load celery application.\nThe module nosuch was not found."),
         ("python a.py", 1, "OSError: PortAudio library not found"),
@@ -74,6 +76,7 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, "WARNING:root:no apex\n" + importing("a", "ImportError: no apex") + "\nMount a model"),
         ("python a.py", 1, importing("a", "ImportError: no apex") + "\nerror: MODEL_DIR is not set"),
         ("python a.py", 2, importing("a", "ImportError: no apex") + "\na.py: error: Set HF_TOKEN first"),
+        ("python a.py", 1, "WARNING: ModuleNotFoundError: No module named 'apex'\nThere is no model"),
         ("serve", 1, "pynvml.NVMLError: NVML Shared Library Not Found"),
         ("serve", 1, "serve: /models: No such file or directory"),
         ("serve", 127, "serve: error while loading shared libraries: libcuda.so.1: cannot open shared object file"),
@@ -102,6 +105,20 @@ def test_a_server_whose_workers_die_is_judged_as_if_it_had_ended(error, is_broke
 
     assert outcome.is_broken == is_broken
     assert f"its workers die: {error}" in outcome.note
+
+
+@pytest.mark.parametrize(
+    ("notice", "times", "is_broken"),
+    [
+        ("ERROR:    Application startup failed. Exiting.", 1, True),
+        ("WARN exited: api (exit status 1; not expected)", 3, True),
+        ("WARN exited: api (exit status 1; not expected)", 1, False),
+    ],
+)
+def test_a_supervisor_that_outlives_its_worker_has_not_started(notice, times, is_broken):
+    output = f"{importing('a', 'ImportError: no cv2')}\n{notice}\n" * times
+
+    assert judged("serve", 137, output, why="timeout").is_broken == is_broken
 
 
 @pytest.mark.parametrize("error", ["ImportError: libGL.so.1", "sh: 1: jupyter: not found", "can't open a.py"])
