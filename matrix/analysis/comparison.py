@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 
+from packaging.utils import canonicalize_name
+
 from dlmatrix.matrix.analysis.contents import ContentsComparison, Difference, compare_contents
 from dlmatrix.matrix.model.cell import Cell
 from dlmatrix.matrix.model.image_uri import same_name
@@ -138,8 +140,8 @@ class Comparison:
 
 
 def _is_allowed(name: str, globs: Sequence[str]) -> bool:
-    """PyYAML and typing_extensions are recorded as pyyaml and typing-extensions, and either spelling will do."""
-    return matches(name.lower().replace("_", "-"), (glob.lower().replace("_", "-") for glob in globs))
+    """PyYAML and ruamel.yaml are recorded as pyyaml and ruamel-yaml, and either spelling will do."""
+    return matches(canonicalize_name(name), map(canonicalize_name, globs))
 
 
 def _in_the_later_cells(before: ResultSet, after: ResultSet) -> dict[Cell, list[MergedCell]]:

@@ -91,6 +91,9 @@ def test_allowing_a_removed_package_allows_its_modules_under_any_spelling():
 
     assert not compare(candidate).passed
     assert compare(candidate, allowed=["package:PyYAML"]).passed
+    dotted = side(OLD_IMAGE, python_packages={**RELEASE.python_packages, "ruamel-yaml": "0.18"})
+    assert not compare(side(IMAGE), before=dotted).passed
+    assert compare(side(IMAGE), before=dotted, allowed=["package:ruamel.yaml"]).passed
 
 
 def test_a_module_that_an_upgrade_has_dropped_no_longer_imports():
