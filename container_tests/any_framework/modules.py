@@ -146,7 +146,8 @@ def _on_use(package: Package, name: str, every_name: Set[str]) -> List[str]:
     for module, companion in _LOADED_ON_USE.items():
         if not module.startswith(f"{name}.") or companion not in every_name:
             continue
-        if module.split(".") in map(_module_path, package.files):
+        # With any suffix, as one that is compiled for another Python is the very fault to find.
+        if any(file.partition(".")[0] == module.replace(".", "/") for file in package.files):
             found.append(module)
     return found
 

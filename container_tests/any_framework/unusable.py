@@ -24,8 +24,11 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
     for package in present.values():
         foreign = _module_for_another_python(package)
         if foreign:
-            what = f"{package} has only {foreign}, which is for another Python or platform. Install it with this Python"
-            yield Finding(package, True, what)
+            # Many a package does without its compiled modules. One that cannot has an import that fails.
+            has_nothing_else = not importable(package)
+            has = f"has only {foreign}, which is" if has_nothing_else else f"has compiled modules, such as {foreign},"
+            what = f"{package} {has} for another Python or platform. Install it with this Python"
+            yield Finding(package, has_nothing_else, what)
         emptied = _emptied_module(package, present)
         if emptied:
             yield Finding(package, True, f"{package} has lost {emptied}, and so imports as if empty. Install it again")
@@ -53,10 +56,11 @@ def _is_closed(path: Path) -> bool:
 
 
 def _module_for_another_python(package: Package) -> Optional[str]:
-    if importable(package) or package.site.match("python3/dist-packages"):
+    """One of the package's compiled modules, if none of them is for this Python."""
+    tagged = [file for file in package.files if re.fullmatch(r"[\w/]+\.cpython-[^/]+\.so", file)]
+    if package.site.match("python3/dist-packages") or any(file.endswith(EXTENSION_SUFFIXES[0]) for file in tagged):
         return None
-    tagged = [file for file in package.files if re.fullmatch(r"\w+\.cpython-[^/]+\.so", file)]
-    return next((file for file in tagged if not file.endswith(EXTENSION_SUFFIXES[0])), None)
+    return next(iter(tagged), None)
 
 
 def _emptied_module(package: Package, present: Dict[str, Package]) -> Optional[str]:

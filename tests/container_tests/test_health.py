@@ -374,6 +374,16 @@ def test_a_package_for_another_python_fails_unless_it_is_the_systems(site, folde
     assert last_line.startswith("FAILED: PyGObject 1.0: `import gi` fails" if fails else GOT_TO_THE_FRAMEWORK)
 
 
+def test_a_package_for_another_python_is_named_although_its_first_import_works(site):
+    add_files(site, "lxml", {"lxml/__init__.py": "", "lxml/etree.cpython-35m-darwin.so": "compiled"})
+    add_files(site, "quick", {"quick/__init__.py": "", "quick/_speedups.cpython-35m-darwin.so": "compiled"})
+
+    failure, warnings = run_health(site)
+
+    assert failure == "FAILED: lxml 1.0: `import lxml.etree` fails: ModuleNotFoundError: No module named 'lxml.etree'."
+    assert any(warning.startswith("quick 1.0 has compiled modules, such as quick/_speedups") for warning in warnings)
+
+
 def test_a_package_that_leaves_nothing_to_import_is_named(site):
     add_files(site, "ujson", {"ujson.cpython-35m-x86_64-linux-gnu.so": "compiled"})
     add_files(site, "mine", {"__editable__.mine.pth": "/gone/src"})
