@@ -20,11 +20,11 @@ _PACKAGE = re.compile(
     r"|^/usr/local/(go|cuda[^/]*|aws-cli)/"
 )
 _EXAMPLE = re.compile(
-    r"(?i)/([^/]*[_.-])?(tests?|testing|test_?data|testsuite|fixtures?|examples?|samples?|demos?|docs?)([_.-][^/]*)?(/|$)"
+    r"(?i)/([^/]*[_.-])?(tests?|testing|test_?data|testsuite|fixtures?|examples?|samples?|docs?)([_.-][^/]*)?(/|$)"
     r"|\.(md|rst|template|dist)$"
 )
 _HOME = re.compile(r"^/home/[^/]+")
-# A tool's own folder, wherever that is. /opt/demo/.aws/credentials is no example.
+# A tool's own folder, wherever that is. /opt/sample/.aws/credentials is no example.
 _TOOLS_FOLDER = re.compile(r"/\.(aws|ssh|docker|kube|git|config)/[^/]+$|/\.(netrc|git-credentials|pypirc)$")
 _UNPACKED_RELEASE = re.compile(r"/[A-Za-z][\w+-]*-\d+\.\d+[^/]*/")
 _SERVERS_OWN_KEY = re.compile(r"/ssh_host_\w+_key$|/ssl-cert-snakeoil\.key$|/private/localhost\.key$|^/var/lib/mysql/")

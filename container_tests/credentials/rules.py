@@ -50,10 +50,11 @@ _SECRET_NAME = re.compile(
     r"(?i)(^|[_.-])(token|secret|password|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?key)$"
     r"|^PGPASSWORD$|_PWD$|(?-i:[a-z](Token|Secret|Password|ApiKey))$"
 )
-# Many keys are no secret, so one of these counts only with a value that came from a generator.
-_KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-]key$")
+# Many keys are no secret, nor is all that is named after one. So these count only with a generated value.
+_KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-]key$|(^|[_.-])(secret|password|token|api_?key)[_.-]")
 _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|publishable|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
+    r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
 )
 _BETWEEN_NAME_AND_VALUE = [
     rb"""["'\]]{0,2}[ \t]*(?:[?:]?=|:)[ \t]*["']?""",
@@ -71,15 +72,14 @@ _BETWEEN_NAME_AND_VALUE = [
 _NAMED_SETTING = re.compile(
     rb"(?<![\w.-])([\w.-]{3,60})(?:%s)([\w+/=-]{20,300})(?![\w+/=.(-])" % b"|".join(_BETWEEN_NAME_AND_VALUE)
 )
-_SETTINGS_OR_CODE = re.compile(
-    r"(\.(py|ipynb|[jt]s|go|R|ya?ml|toml|json|ini|conf|cnf|xml|properties|tfvars|env)|cfg|rc|Makefile|Dockerfile)$"
-)
+_SETTINGS = re.compile(r"(\.(ya?ml|toml|json|ini|conf|cnf|xml|properties|tfvars|env)|cfg|rc|/credentials|/config)$")
+_CODE = re.compile(r"(\.(py|ipynb|[jt]s|go|R)|Makefile|Dockerfile)$")
+_SMALL_FILE_BYTES = 2**14  # may be settings or code under any name, whereas a large file is likely to be data
 _QUOTED_SETTING = re.compile(
     rb"""(?<![\w.-])([\w.-]{3,60})(?:%s)(?<=["'>])([^\s"'\\<]{12,2000})["'<]""" % b"|".join(_BETWEEN_NAME_AND_VALUE)
 )
 # In code, what has no quotes is an expression.
 _BARE_SETTING = re.compile(rb"""(?m)^[ \t-]*([\w.-]{3,60})[ \t]*[=:][ \t]*([^\s"'\\]{12,2000})[ \t\r]*(?: #.*)?$""")
-_CODE = re.compile(r"(\.(py|ipynb|[jt]s|go|R)|Makefile)$")
 _ODBC_PASSWORD = re.compile(rb"(?i);PWD=([\w+/-]{20,300})")
 _BEARER = re.compile(rb"""["']Bearer ([\w.+/=-]{20,2000})["']""")
 _SPACED_SETTING = re.compile(rb"(?m)^(?:ENV +)?([\w.-]{3,60})[ \t]+([\w+/=-]{20,300})[ \t\r]*$")  # Docker's and Spark's
@@ -176,9 +176,10 @@ def in_file(path: str, text: bytes, is_the_users: bool) -> List[Match]:
     if _LISTS_ADDRESSES.search(path) and not _has_plain(matches):
         tokens = [b"".join(groups) for groups in _TOKEN_IN_AN_ADDRESS.findall(text)]
         matches += [Match("an address with a token") for token in tokens if _is_hard_to_guess(token)]
-    if is_the_users and _SETTINGS_OR_CODE.search(path) and not _has_plain(matches):
+    may_name_secrets = len(text) <= _SMALL_FILE_BYTES or _SETTINGS.search(path) or _CODE.search(path)
+    if is_the_users and may_name_secrets and not _has_plain(matches):
         # A notebook holds its code in JSON's strings.
-        matches += _settings(text.replace(b'\\"', b'"'), is_code=bool(_CODE.search(path)))
+        matches += _settings(text.replace(b'\\"', b'"'), is_code=not _SETTINGS.search(path))
     if is_the_users and not _has_plain(matches):
         stem = re.sub(r"\.txt$", "", path.rpartition("/")[2])
         if re.fullmatch(rb"[\w+/=-]+\s*", text) and _is_a_generated_secret(stem, text.strip()):
@@ -303,7 +304,7 @@ def _is_a_generated_secret(name: str, value: bytes) -> bool:
         return False
     if len(value) < 20 or _is_blank(value) or not _is_hard_to_guess(value):
         return False
-    is_hexadecimal = bool(re.fullmatch(rb"[a-z]{0,4}[0-9a-f]{32,64}", value))
+    is_hexadecimal = bool(re.fullmatch(rb"[a-z]{0,4}[0-9a-f]{32,128}", value))
     is_one_piece = len(re.findall(rb"[_/-]", value)) <= len(value) // 10
     return is_hexadecimal or (is_one_piece and _is_random(value) and _has_no_words(value))
 

@@ -48,7 +48,7 @@ def report_on(*layers, **settings):
 # fmt: off
 PLAIN_FILES = {
     "root/.aws/credentials": lambda plant: plant.aws_file(),
-    "opt/demo/.aws/credentials": lambda plant: plant.aws_file(),
+    "opt/sample/.aws/credentials": lambda plant: plant.aws_file(),
     "usr/share/app/.aws/credentials": lambda plant: plant.aws_file(),
     "home/test/accessKeys.csv": lambda plant: "Access key ID,Secret access key\n{},{}\n".format(*plant.aws_keys()),
     "root/.netrc": lambda plant: f"machine api.wandb.ai\n  login user\n  password {plant.text(40, '0123456789abcdef')}",
@@ -102,6 +102,11 @@ PLAIN_FILES = {
     "app/client.js": lambda plant: f'const options = {{clientSecret: "{plant.text(32)}"}}\n',
     "app/.streamlit/secrets.toml": lambda plant: f'password = "{plant.text(16)}"\n',
     "usr/share/nginx/html/app.js": lambda plant: plant.github_token(),
+    "root/.mlflow/credentials": lambda plant: f"[mlflow]\nmlflow_tracking_password = {plant.text(20)}\n",
+    "app/notes.txt": lambda plant: f"for the run\nWANDB_API_KEY: {plant.text(40, HEX)}\n",
+    "app/.env.production": lambda plant: f"SECRET_KEY_BASE={plant.text(128, HEX)}\n",
+    "app/keys.py": lambda plant: f'API_KEY_PROD = "{plant.text(32)}"\n',
+    "demo/app.py": lambda plant: plant.hugging_face_token(),
     "app/wandb_key.txt": lambda plant: plant.text(40, HEX) + "\n",
     "app/secrets/db_password": lambda plant: plant.text(32),
     "app/explore.ipynb": lambda plant: json.dumps({"source": [f'COMET_API_KEY = "{plant.text(32)}"\n']}),
@@ -150,6 +155,7 @@ INNOCENT_FILES = {
     "app/users.yaml": lambda plant: f"password: $2b$12${plant.text(53)}\nsecret: prod/DB_PW/v2\n",
     "app/connect.py": lambda plant: "db_password = self.cfg.dbPW2\nstyle = {'token': 'Keyword.Type.BuiltIn.JS'}\n",
     "app/fields.py": lambda plant: 'ACCESS_KEY = "AWSAccessKeyId"\nNAMES = ["AdminPassword", "ADDomainJoinPassword"]',
+    "app/vault.env": lambda plant: f"SECRET_VERSION={plant.text(32, HEX)}\nTOKEN_SHA256={plant.text(64, HEX)}\n",
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
 }
