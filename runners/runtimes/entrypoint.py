@@ -35,6 +35,10 @@ _CODE_CANNOT_LOAD = re.compile(
     r"|Attribute \S+ not found in module|Failed to find attribute"
     r"|: [Ss]yntax error|: Illegal option|: invalid option name|: [Bb]ad substitution|\\r': command not found"
 )
+_NO_SUCH_SCRIPT = re.compile(
+    r"^(?!FileNotFoundError).*((\.py|\.sh|/activate)\W* (No such file|not found|does not exist|doesn't exist)"
+    r"|(does not exist|not found|No such file\D*): \S+\.(py|sh)\b)"
+)
 # Only in the error that ends the program, as many a library warns of these and goes on.
 _LIBRARY_CANNOT_LOAD = re.compile(
     r"cannot open shared object file|Error loading shared library|undefined symbol: |no library called"
@@ -187,7 +191,8 @@ def _judge_program(image: StoredImage, try_with: Callable[[Sequence[str]], Trial
     if default.has_worked:
         return _bypassed(f"{name} starts with the image's own arguments, and runs no other command.")
     # A script that fails before it gets to its arguments may print a usage too, but has no help to give.
-    if not image.command and _USAGE.search(default.output) and try_with(["--help"]).ending.succeeded:
+    wants_arguments = _USAGE.search(default.output) and not _NO_SUCH_SCRIPT.search(_last_line(default.output))
+    if not image.command and wants_arguments and try_with(["--help"]).ending.succeeded:
         return _bypassed(f"{name} is a program with options of its own, and runs no command.")
     return _bypassed(f"{name} {default.failure(where)}", is_broken=True)
 
@@ -242,6 +247,8 @@ def _could_not_start(program: str, trial: Trial) -> bool:
     if _DRIVERS_LIBRARY.search(f"{last_words} {last_error}"):  # which is the host's to give
         return False
     if trial.ending.code in _CANNOT_EXECUTE or _CODE_CANNOT_LOAD.search(last_error):
+        return True
+    if _NO_SUCH_SCRIPT.search(_last_line(trial.output)):
         return True
     if _PYTHON_ERROR.match(last_error) and _is_a_failed_import(last_error, traceback):
         return True

@@ -6,7 +6,15 @@ from dlmatrix import Check
 from dlmatrix.matrix.catalog.common import entrypoint
 from dlmatrix.runners.hosts.detached import Exit
 from dlmatrix.runners.images.engine import StoredImage
-from dlmatrix.runners.runtimes.entrypoint import NO_ENTRYPOINT, Trial, judge_default_command, needs_default_trial
+from dlmatrix.runners.runtimes.entrypoint import (
+    NO_ENTRYPOINT,
+    Trial,
+    judge_default_command,
+    judge_entrypoint,
+    needs_default_trial,
+)
+
+NO_STREAMLIT_SCRIPT = "Usage: streamlit run [OPTIONS] TARGET\n\nError: Invalid value: File does not exist: app.py"
 
 
 def importing(package, error):
@@ -50,6 +58,9 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, importing("a", "ImportError: libGL.so.1") + "\nInstall it, or set LD_LIBRARY_PATH"),
         ("start.sh", 3, "No module named 'pandas'"),
         ("hypercorn a:b", 0, "Process SpawnProcess-1:\n" + importing("a", "ImportError: no cv2")),
+        ("streamlit run app.py", 2, NO_STREAMLIT_SCRIPT),
+        ("gunicorn -c conf.py a:b", 1, "Error: 'conf.py' doesn't exist"),
+        ("bash -c start", 1, "bash: line 1: /opt/venv/bin/activate: No such file or directory"),
         ("python /app", 1, "/usr/bin/python: can't find '__main__' module in '/app'"),
         ("celery -A nosuch worker", 2, "Unable to load celery application.\nThe module nosuch was not found."),
         ("python a.py", 1, "OSError: PortAudio library not found"),
@@ -77,6 +88,7 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, importing("a", "ImportError: no apex") + "\nerror: MODEL_DIR is not set"),
         ("python a.py", 2, importing("a", "ImportError: no apex") + "\na.py: error: Set HF_TOKEN first"),
         ("python a.py", 1, "WARNING: ModuleNotFoundError: No module named 'apex'\nThere is no model"),
+        ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/configs/model.py'"),
         ("serve", 1, "pynvml.NVMLError: NVML Shared Library Not Found"),
         ("serve", 1, "serve: /models: No such file or directory"),
         ("serve", 127, "serve: error while loading shared libraries: libcuda.so.1: cannot open shared object file"),
@@ -87,6 +99,17 @@ def test_what_a_user_or_a_host_gives_is_a_warning(command, code, output):
 
     assert not outcome.is_broken
     assert output.splitlines()[-1] in outcome.default_warning
+
+
+@pytest.mark.parametrize(("output", "is_broken"), [(NO_STREAMLIT_SCRIPT, True), ("Usage: streamlit COMMAND", False)])
+def test_an_entrypoint_that_has_help_to_give_still_needs_its_script(output, is_broken):
+    def try_with(arguments):
+        code = 0 if arguments == ["--help"] else 2
+        return Trial(Exit(code, "exited", started=False, has_files=False, disk_full=False), output)
+
+    image = StoredImage("id", "digest", entrypoint=("streamlit",))
+
+    assert judge_entrypoint(image, try_with(["sh"]), try_with, "on `docker run`").is_broken == is_broken
 
 
 def test_a_command_that_keeps_running_has_started():
