@@ -120,7 +120,9 @@ def misfit(errors: Sequence[str], modules: Collection[str], others: Collection[s
             return error
         absent = _NO_MODULE.match(error)
         if absent:
-            is_part = any(f"{absent.group(1)}.".startswith(f"{module}.") for module in modules)
+            name = f"{absent.group(1)}."
+            # Or the namespace that holds one, as `google` does.
+            is_part = any(name.startswith(f"{module}.") or module.startswith(name) for module in modules)
             return error if is_part else None
     return None
 

@@ -32,6 +32,8 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
         emptied = _emptied_module(package, present)
         if emptied:
             yield Finding(package, True, f"{package} has lost {emptied}, and so imports as if empty. Install it again")
+        if _has_lost_its_bundle(package):
+            yield Finding(package, True, f"{package} has lost cacert.pem, so HTTPS fails in requests. Install it again")
         folder = _missing_sources(package)
         if folder:  # which its users may mount
             yield Finding(package, False, f"{package} is an editable install of {folder}, and there is no such folder")
@@ -74,6 +76,14 @@ def _emptied_module(package: Package, present: Dict[str, Package]) -> Optional[s
             if len(holders) == 1:
                 return first
     return None
+
+
+def _has_lost_its_bundle(package: Package) -> bool:
+    """A step that deletes every *.pem takes certifi's too. Some Linux distributions' certifi never had one."""
+    core = package.site / "certifi/core.py"
+    if package.name != "certifi" or not os.access(str(core), os.R_OK):
+        return False
+    return b"cacert.pem" in core.read_bytes() and not core.with_name("cacert.pem").exists()
 
 
 def _missing_sources(package: Package) -> Optional[str]:

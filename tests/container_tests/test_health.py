@@ -384,6 +384,19 @@ def test_a_package_for_another_python_is_named_although_its_first_import_works(s
     assert any(warning.startswith("quick 1.0 has compiled modules, such as quick/_speedups") for warning in warnings)
 
 
+def test_a_deleted_namespace_and_a_deleted_bundle_fail(site):
+    add_package(site, "protobuf", "5.0", files=["google/protobuf/__init__.py"])
+    add_package(site, "client", "1.0", "", requires=["protobuf"])
+    add_files(site, "certifi", {"certifi/__init__.py": "", "certifi/core.py": "NAME = 'cacert.pem'"})
+
+    failure, _ = run_health(site)
+
+    assert "protobuf 5.0: `import google.protobuf` fails" in failure
+    assert "certifi 1.0 has lost cacert.pem" in failure
+    (site / "certifi/cacert.pem").touch()
+    assert "certifi" not in run_health(site)[0]
+
+
 def test_a_package_that_leaves_nothing_to_import_is_named(site):
     add_files(site, "ujson", {"ujson.cpython-35m-x86_64-linux-gnu.so": "compiled"})
     add_files(site, "mine", {"__editable__.mine.pth": "/gone/src"})
