@@ -47,7 +47,7 @@ _PEM = re.compile(rb"-----BEGIN ((?:[A-Z]+ )?PRIVATE KEY(?: BLOCK)?)-----([^-]*(
 _SHORTEST_KEY_BYTES = 48  # Ed25519's
 
 _SECRET_NAME = re.compile(
-    r"(?i)(^|[_.-])(token|secret|password|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?key)$"
+    r"(?i)(^|[_.-])(token|secret|password|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?keys?)$"
     r"|^PGPASSWORD$|_PWD$|(?-i:[a-z](Token|Secret|Password|ApiKey))$"
 )
 # Many keys are no secret, nor is all that is named after one. So these count only with a generated value.
@@ -57,7 +57,8 @@ _NO_SECRET = re.compile(
     r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
 )
 _BETWEEN_NAME_AND_VALUE = [
-    rb"""["'\]]{0,2}[ \t]*(?:[?:]?=|:)[ \t]*["']?""",
+    rb"""["'\]]{0,2}[ \t]*(?:[?:]?=|:)[ \t]*(?:&\w+ +|\[\s{0,40}|\s{1,40}- )?["']?""",  # with an anchor, or a list
+    rb"""[ \t]+["']?""",  # as on a command line, in a Dockerfile and in Spark's settings
     rb">",
     rb"""["']?[ \t]*[=:][ \t]*(?:\(\s{0,40})?[br]?["']""",  # bytes, or on a line of its own
     rb":[ \t]*[>|]-?\s{1,40}",  # YAML's block
@@ -67,26 +68,25 @@ _BETWEEN_NAME_AND_VALUE = [
     rb"""(?:["'][)\]])?[ \t]+(?:or|\|\||\?\?)[ \t]+["']""",
     rb"""(?::[-=]|,)(?=[\w+/=-]+\})""",  # ${NAME:-default} in a shell, and ${oc.env:NAME,default} in Hydra
     rb'" value="',
-    rb"""["']?,?\s{0,40}"?value"?:[ \t]*["']?""",  # as Kubernetes sets a variable
+    rb"""["']?[,:]?[\s{]{0,40}"?value"?:[ \t]*["']?""",  # as Kubernetes sets a variable, and W&B stores one
+    rb"</name>\s{0,40}<value>",
 ]
-_NAMED_SETTING = re.compile(
-    rb"(?<![\w.-])([\w.-]{3,60})(?:%s)([\w+/=-]{20,300})(?![\w+/=.(-])" % b"|".join(_BETWEEN_NAME_AND_VALUE)
-)
+# All of it is a look ahead, since what is one name's value may be the next name.
+_NAME_THEN = rb"(?<![\w.-])(?=([\w.-]{3,60})(?:%s)%%s)" % b"|".join(_BETWEEN_NAME_AND_VALUE)
+_NAMED_SETTING = re.compile(_NAME_THEN % rb"([\w+/=-]{20,300})(?![\w+/=.(-])")
 _SETTINGS = re.compile(r"(\.(ya?ml|toml|json|ini|conf|cnf|xml|properties|tfvars|env)|cfg|rc|/credentials|/config)$")
-_CODE = re.compile(r"(\.(py|ipynb|[jt]s|go|R)|Makefile|Dockerfile)$")
+_CODE = re.compile(r"(\.(py|ipynb|[jt]s|go|R|sh)|Makefile|Dockerfile)$")
 _SMALL_FILE_BYTES = 2**14  # may be settings or code under any name, whereas a large file is likely to be data
-_QUOTED_SETTING = re.compile(
-    rb"""(?<![\w.-])([\w.-]{3,60})(?:%s)(?<=["'>])([^\s"'\\<]{12,2000})["'<]""" % b"|".join(_BETWEEN_NAME_AND_VALUE)
-)
+_QUOTED_SETTING = re.compile(_NAME_THEN % rb"""(?<=["'>])([^\s"'\\<]{12,2000})["'<]""")
 # In code, what has no quotes is an expression.
 _BARE_SETTING = re.compile(rb"""(?m)^[ \t-]*([\w.-]{3,60})[ \t]*[=:][ \t]*([^\s"'\\]{12,2000})[ \t\r]*(?: #.*)?$""")
 _ODBC_PASSWORD = re.compile(rb"(?i);PWD=([\w+/-]{20,300})")
 _BEARER = re.compile(rb"""["']Bearer ([\w.+/=-]{20,2000})["']""")
-_SPACED_SETTING = re.compile(rb"(?m)^(?:ENV +)?([\w.-]{3,60})[ \t]+([\w+/=-]{20,300})[ \t\r]*$")  # Docker's and Spark's
 _LOGIN_IN_CODE = re.compile(rb"""\b(?:login\(\s*key\s*=\s*\\?["']|wandb +login +(?:--\w+ +)*)(\w+)""")
 # Datasets such as nuScenes call the id of each record a token.
-_RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f]{32}")
-_TOKEN_IN_AN_ADDRESS = re.compile(rb"://([\w-]{20,300})@|/t/(\w\w-[0-9a-f-]{36})/")
+_RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f-]{32,36}")
+_UUID = re.compile(rb"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_TOKEN_IN_AN_ADDRESS = re.compile(rb"://([\w-]{20,300})(?::|:x-oauth-basic)?@|/t/(\w\w-[0-9a-f-]{36})/")
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
 _ASSIGNMENT = re.compile(rb"(?<![\w.-])([\w.-]{1,100})=" + _VALUE)
 _SHELL_DEFAULT = re.compile(rb"""\$\{(\w+):?[-=]["']?([\w+/=-]+)""")
@@ -174,8 +174,7 @@ def in_file(path: str, text: bytes, is_the_users: bool) -> List[Match]:
             for value in setting.findall(text):
                 matches += _password(kind, value)
     if _LISTS_ADDRESSES.search(path) and not _has_plain(matches):
-        tokens = [b"".join(groups) for groups in _TOKEN_IN_AN_ADDRESS.findall(text)]
-        matches += [Match("an address with a token") for token in tokens if _is_hard_to_guess(token)]
+        matches += _tokens_in_addresses(text)
     may_name_secrets = len(text) <= _SMALL_FILE_BYTES or _SETTINGS.search(path) or _CODE.search(path)
     if is_the_users and may_name_secrets and not _has_plain(matches):
         # A notebook holds its code in JSON's strings.
@@ -198,6 +197,8 @@ def in_command(command: str) -> List[Match]:
         matches.append(Match(PRIVATE_KEY))
     if not _has_plain(matches):
         matches += _commands(text)
+    if not _has_plain(matches):
+        matches += _named_values(_NAMED_SETTING.findall(text))
     return _distinct(matches)
 
 
@@ -269,7 +270,14 @@ def _addresses(text: bytes, is_any_password_one: bool) -> Iterator[Match]:
             yield Match(kind)
 
 
+def _tokens_in_addresses(text: bytes) -> Iterator[Match]:
+    for groups in _TOKEN_IN_AN_ADDRESS.findall(text):
+        if _is_hard_to_guess(b"".join(groups)):
+            yield Match("an address with a token")
+
+
 def _commands(text: bytes) -> Iterator[Match]:
+    yield from _tokens_in_addresses(text)
     for name, value in _ASSIGNMENT.findall(text):
         if _SECRET_NAME.search(name.decode()):
             yield from _named_secret(f"a value for {printable(name.decode())}", value.strip(b"\"'"))
@@ -283,7 +291,7 @@ def _commands(text: bytes) -> Iterator[Match]:
 
 def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
     """The secrets that a program or a file of settings gives by name."""
-    yield from _named_values([*_NAMED_SETTING.findall(text), *_SPACED_SETTING.findall(text)])
+    yield from _named_values(_NAMED_SETTING.findall(text))
     for name, value in [*_QUOTED_SETTING.findall(text), *([] if is_code else _BARE_SETTING.findall(text))]:
         if _is_a_generated_password(name.decode(), value):
             yield Match(f"a value for {printable(name.decode())}")
@@ -304,6 +312,8 @@ def _is_a_generated_secret(name: str, value: bytes) -> bool:
         return False
     if len(value) < 20 or _is_blank(value) or not _is_hard_to_guess(value):
         return False
+    if _UUID.fullmatch(value):
+        return bool(_SECRET_NAME.search(name))
     is_hexadecimal = bool(re.fullmatch(rb"[a-z]{0,4}[0-9a-f]{32,128}", value))
     is_one_piece = len(re.findall(rb"[_/-]", value)) <= len(value) // 10
     return is_hexadecimal or (is_one_piece and _is_random(value) and _has_no_words(value))

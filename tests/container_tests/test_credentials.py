@@ -16,6 +16,7 @@ from container_tests.credentials.layers import Unreadable, read_layer, read_save
 from tests.planted import ALPHANUMERIC, Planter
 
 HEX = "0123456789abcdef"
+A_UUID = "3f2b8c1e-9a4d-4e7b-b5c6-0d1e2f3a4b5c"
 SITE = "usr/local/lib/python3.11/site-packages"
 AWS_EXAMPLE = "aws_access_key_id=AKIAIOSFODNN7EXAMPLE\naws_secret_access_key=wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY\n"
 MAKES_A_KEY = "RUN openssl req -x509 -nodes -newkey rsa:2048 -keyout /etc/ssl/notebook.pem"
@@ -107,6 +108,14 @@ PLAIN_FILES = {
     "app/.env.production": lambda plant: f"SECRET_KEY_BASE={plant.text(128, HEX)}\n",
     "app/keys.py": lambda plant: f'API_KEY_PROD = "{plant.text(32)}"\n',
     "demo/app.py": lambda plant: plant.hugging_face_token(),
+    "app/index.py": lambda plant: f'init(api_key="{"-".join(plant.text(n, HEX) for n in (8, 4, 4, 4, 12))}")\n',
+    "app/train.sh": lambda plant: f"python train.py --the-teams-wandb-api-key {plant.text(40, HEX)}\n",
+    "app/requirements.txt": lambda plant: f"--extra-index-url https://{plant.text(24)}:@packages.acme.io/\n",
+    "app/wandb/config.yaml": lambda plant: f"wandb_api_key:\n  value: {plant.text(40, HEX)}\n",
+    "app/magic.ipynb": lambda plant: json.dumps({"source": [f"%env WANDB_API_KEY {plant.text(40, HEX)}\n"]}),
+    "app/core-site.xml": lambda plant: f"<name>fs.s3a.secret.key</name>\n<value>{plant.text(40)}</value>",
+    "app/anchor.yaml": lambda plant: f"api_key: &key {plant.text(32)}\n",
+    "app/listed.py": lambda plant: f'API_KEYS = ["{plant.text(32)}", "{plant.text(32)}"]\n',
     "app/wandb_key.txt": lambda plant: plant.text(40, HEX) + "\n",
     "app/secrets/db_password": lambda plant: plant.text(32),
     "app/explore.ipynb": lambda plant: json.dumps({"source": [f'COMET_API_KEY = "{plant.text(32)}"\n']}),
@@ -156,6 +165,7 @@ INNOCENT_FILES = {
     "app/connect.py": lambda plant: "db_password = self.cfg.dbPW2\nstyle = {'token': 'Keyword.Type.BuiltIn.JS'}\n",
     "app/fields.py": lambda plant: 'ACCESS_KEY = "AWSAccessKeyId"\nNAMES = ["AdminPassword", "ADDomainJoinPassword"]',
     "app/vault.env": lambda plant: f"SECRET_VERSION={plant.text(32, HEX)}\nTOKEN_SHA256={plant.text(64, HEX)}\n",
+    "app/request.json": lambda plant: f'{{"clientToken": "{A_UUID}", "partition_key": "{A_UUID}"}}',
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
 }
@@ -169,6 +179,8 @@ PLAIN_SETTINGS = [
     ("the variable MYSQL_PWD", lambda plant: {"Env": [f"MYSQL_PWD={plant.text(40)}"]}),
     ("the history of build step 2, RUN", lambda plant: {"steps": ["", f"RUN wandb login {plant.text(40, HEX)}"]}),
     ("the history of build step 2", lambda plant: {"steps": ["", f"echo 'root:{plant.text(30)}' | chpasswd"]}),
+    ("the variable INDEX", lambda plant: {"Env": [f"INDEX=https://{plant.text(24)}:@packages.acme.io/"]}),
+    ("the image's CMD", lambda plant: {"Cmd": ["train", "--hub_token", plant.text(32)]}),
     ("the label source", lambda plant: {"Labels": {"source": f"https://{plant.github_token()}@acme.io/a.git"}}),
     ("the image's CMD", lambda plant: {"Cmd": ["serve", "--api-key", plant.text(32)]}),
     ("the history of build step 1, RUN", lambda plant: {"steps": [f"RUN |1 NPM_TOKEN={plant.text(30)} /bin/sh -c x"]}),
