@@ -32,7 +32,7 @@ _CODE_CANNOT_LOAD = re.compile(
     r"No module named|(can't|cannot) open (file )?\S+\.(py|sh)\b|^(Import|Syntax|Indentation|Tab)Error: "
     r"|^AttributeError: module |can't find '__main__' module|The module \S+ was not found"
     r"|Could not import (module|')|requires \S+ (to be installed|[\d.]+ or higher)"
-    r"|Attribute \S+ not found in module|Failed to find attribute"
+    r"|Attribute \S+ not found in module|Failed to find attribute|Error locating target"
     r"|: [Ss]yntax error|: Illegal option|: invalid option name|: [Bb]ad substitution|\\r': command not found"
 )
 _NO_SUCH_SCRIPT = re.compile(
@@ -190,10 +190,11 @@ def _judge_program(image: StoredImage, try_with: Callable[[Sequence[str]], Trial
     name, default = name_of(image), try_with([])
     if default.has_worked:
         return _bypassed(f"{name} starts with the image's own arguments, and runs no other command.")
-    # A script that fails before it gets to its arguments may print a usage too, but has no help to give.
-    wants_arguments = _USAGE.search(default.output) and not _NO_SUCH_SCRIPT.search(_last_line(default.output))
-    if not image.command and wants_arguments and try_with(["--help"]).ending.succeeded:
-        return _bypassed(f"{name} is a program with options of its own, and runs no command.")
+    may_want_arguments = not image.command and default.ending.why == "exited" and not _could_not_start(image, default)
+    # A script that fails before it gets to its arguments has no help to give.
+    if may_want_arguments and try_with(["--help"]).ending.succeeded:
+        note = f"{name} is a program with options of its own, and runs no command."
+        return _bypassed(note if _USAGE.search(default.output) else f"{note} By itself it {default.failure(where)}")
     return _bypassed(f"{name} {default.failure(where)}", is_broken=True)
 
 
@@ -225,7 +226,7 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     if variable := _unexpanded_variable(image, trial):
         remedy = f"Only a shell fills in {variable}, so write CMD without brackets, or through `sh -c`."
         return entrypoint._replace(note=f"{failure} {remedy}", is_broken=True)
-    if _could_not_start(image.command[0], trial):
+    if _could_not_start(image, trial):
         return entrypoint._replace(note=f"{failure} Correct CMD, or add what it needs to the image.", is_broken=True)
     warning = f"{failure} That fails no check, as it may need files or variables that its users give it."
     return entrypoint._replace(note=f"{entrypoint.note} {failure}", default_warning=warning)
@@ -239,7 +240,7 @@ def _unexpanded_variable(image: StoredImage, trial: Trial) -> str | None:
     return next((variable for variable in variables if variable in explain(trial.output)), None)
 
 
-def _could_not_start(program: str, trial: Trial) -> bool:
+def _could_not_start(image: StoredImage, trial: Trial) -> bool:
     """Whether a program, a script or a module is missing from the image, or cannot be executed."""
     last_words = explain(trial.output)
     traceback = trial.output.rpartition(_TRACEBACK)[2]
@@ -252,7 +253,9 @@ def _could_not_start(program: str, trial: Trial) -> bool:
         return True
     if _PYTHON_ERROR.match(last_error) and _is_a_failed_import(last_error, traceback):
         return True
-    return bool(re.search(rf"{re.escape(program)}['\"]?: ({_NOT_EXECUTED})", last_words, re.IGNORECASE))
+    if not image.command:
+        return False
+    return bool(re.search(rf"{re.escape(image.command[0])}['\"]?: ({_NOT_EXECUTED})", last_words, re.IGNORECASE))
 
 
 def _survived_its_traceback(output: str) -> bool:

@@ -61,6 +61,7 @@ def judged(command, code, output, why="exited"):
         ("streamlit run app.py", 2, NO_STREAMLIT_SCRIPT),
         ("gunicorn -c conf.py a:b", 1, "Error: 'conf.py' doesn't exist"),
         ("bash -c start", 1, "bash: line 1: /opt/venv/bin/activate: No such file or directory"),
+        ("python a.py", 1, "Error locating target 'timm.create_model', set env var HYDRA_FULL_ERROR=1\nfull_key: a"),
         ("python /app", 1, "/usr/bin/python: can't find '__main__' module in '/app'"),
         ("celery -A nosuch worker", 2, "Unable to load celery application.\nThe module nosuch was not found."),
         ("python a.py", 1, "OSError: PortAudio library not found"),
@@ -101,11 +102,21 @@ def test_what_a_user_or_a_host_gives_is_a_warning(command, code, output):
     assert output.splitlines()[-1] in outcome.default_warning
 
 
-@pytest.mark.parametrize(("output", "is_broken"), [(NO_STREAMLIT_SCRIPT, True), ("Usage: streamlit COMMAND", False)])
-def test_an_entrypoint_that_has_help_to_give_still_needs_its_script(output, is_broken):
+@pytest.mark.parametrize(
+    ("output", "is_broken"),
+    [
+        (NO_STREAMLIT_SCRIPT, True),
+        (importing("a", "ModuleNotFoundError: No module named 'b'"), True),
+        ("Usage: streamlit COMMAND", False),
+        ("omegaconf.errors.MissingMandatoryValue: Missing mandatory value: data_dir", False),
+    ],
+)
+def test_an_entrypoint_that_has_help_to_give_may_want_arguments_but_needs_its_code(output, is_broken):
     def try_with(arguments):
         code = 0 if arguments == ["--help"] else 2
-        return Trial(Exit(code, "exited", started=False, has_files=False, disk_full=False), output)
+        return Trial(
+            Exit(code, "exited", started=False, has_files=False, disk_full=False), "usage: a" if arguments else output
+        )
 
     image = StoredImage("id", "digest", entrypoint=("streamlit",))
 
