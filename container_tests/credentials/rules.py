@@ -56,6 +56,8 @@ _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|publishable|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
     r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
 )
+_TYPE = rb"(?::(?:[\w\[\]|., ]|\([^\n()]*\)){1,80})?"
+_UP_TO_A_DEFAULT = rb"""(?:(?:"[^"\n]*"|'[^'\n]*'|[^()"']){0,200}?default=)?["']"""  # among a call's arguments
 _BETWEEN_NAME_AND_VALUE = [
     rb"""["'\]]{0,2}[ \t]*(?:[?:]?=|:)[ \t]*(?:&\w+ +|\[\s{0,40}|\s{1,40}- )?["']?""",  # with an anchor, or a list
     rb"""[ \t]+["']?""",  # as on a command line, in a Dockerfile and in Spark's settings
@@ -63,8 +65,10 @@ _BETWEEN_NAME_AND_VALUE = [
     rb"""["']?[ \t]*[=:][ \t]*(?:\(\s{0,40})?[br]?["']""",  # bytes, or on a line of its own
     rb":[ \t]*[>|]-?\s{1,40}",  # YAML's block
     # With a type, or inside a call: `key: SecretStr = Field(default="...")`.
-    rb"""(?::[\w\[\]|., ]{1,40})?[ \t]*=[ \t]*(?:[\w.]{1,30}\((?:default=)?){0,2}["']""",
-    rb"""["'],\s{0,40}(?:(?:\w+=[^,()]{1,80},\s{0,40}){0,3}default=)?["']""",  # a variable's or an option's default
+    _TYPE + rb"""[ \t]*=[ \t]*["']""",
+    _TYPE + rb"[ \t]*=[ \t]*(?:[\w.]{1,30}\(\s{0,40}){1,2}" + _UP_TO_A_DEFAULT,
+    rb"""["'],\s{0,40}["']""",  # a variable's default
+    rb"""["'],\s{0,40}(?=\w+=|["']-)""" + _UP_TO_A_DEFAULT,  # an option's
     rb"""(?:["'][)\]])?[ \t]+(?:or|\|\||\?\?)[ \t]+["']""",
     rb"""(?::[-=]|,)(?=[\w+/=-]+\})""",  # ${NAME:-default} in a shell, and ${oc.env:NAME,default} in Hydra
     rb'" value="',
@@ -85,7 +89,8 @@ _BEARER = re.compile(rb"""["']Bearer ([\w.+/=-]{20,2000})["']""")
 _LOGIN_IN_CODE = re.compile(rb"""\b(?:login\(\s*key\s*=\s*\\?["']|wandb +login +(?:--\w+ +)*)(\w+)""")
 # Datasets such as nuScenes call the id of each record a token.
 _RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f-]{32,36}")
-_UUID = re.compile(rb"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# With a vendor's prefix or checksum. Under any name but a secret's, it is an id.
+_UUID_OR_HEX = re.compile(rb"[\w-]{0,12}([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32,128})[\w-]{0,12}")
 _TOKEN_IN_AN_ADDRESS = re.compile(rb"://([\w-]{20,300})(?::|:x-oauth-basic)?@|/t/(\w\w-[0-9a-f-]{36})/")
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
 _ASSIGNMENT = re.compile(rb"(?<![\w.-])([\w.-]{1,100})=" + _VALUE)
@@ -312,8 +317,8 @@ def _is_a_generated_secret(name: str, value: bytes) -> bool:
         return False
     if len(value) < 20 or _is_blank(value) or not _is_hard_to_guess(value):
         return False
-    if _UUID.fullmatch(value):
-        return bool(_SECRET_NAME.search(name))
+    if _SECRET_NAME.search(name) and _UUID_OR_HEX.fullmatch(value):
+        return True
     is_hexadecimal = bool(re.fullmatch(rb"[a-z]{0,4}[0-9a-f]{32,128}", value))
     is_one_piece = len(re.findall(rb"[_/-]", value)) <= len(value) // 10
     return is_hexadecimal or (is_one_piece and _is_random(value) and _has_no_words(value))
