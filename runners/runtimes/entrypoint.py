@@ -29,10 +29,11 @@ _CANNOT_EXECUTE = (126, 127)  # from a shell or an engine. sudo, gosu and their 
 _NOT_EXECUTED = "(command |executable file )?not found|no such file|permission denied|exec format error"
 # No model, mount or login mends these, from Python, a server that loads an application, or a shell.
 _CODE_CANNOT_LOAD = re.compile(
-    r"No module named|(can't|cannot) open (file )?\S+\.(py|sh)\b|^(Import|Syntax|Indentation|Tab)Error: "
+    r"No module named|(can't|cannot) open (file )?\S+\.(py|sh)\b|^[\w.]*(Import|Syntax|Indentation|Tab)Error: "
     r"|^AttributeError: module |can't find '__main__' module|The module \S+ was not found"
     r"|Could not import (module|')|requires \S+ (to be installed|[\d.]+ or higher)"
     r"|Attribute \S+ not found in module|Failed to find attribute|Error locating target"
+    r"|Permission denied: '\S+\.(py|so)'|^RuntimeError: .*please install"
     r"|: [Ss]yntax error|: Illegal option|: invalid option name|: [Bb]ad substitution|\\r': command not found"
 )
 _NO_SUCH_SCRIPT = re.compile(
@@ -190,9 +191,10 @@ def _judge_program(image: StoredImage, try_with: Callable[[Sequence[str]], Trial
     name, default = name_of(image), try_with([])
     if default.has_worked:
         return _bypassed(f"{name} starts with the image's own arguments, and runs no other command.")
-    may_want_arguments = not image.command and default.ending.why == "exited" and not _could_not_start(image, default)
+    has_wrong_arguments = image.command and (_USAGE.search(default.output) or _unexpanded_variable(image, default))
+    may_want_input = default.ending.why == "exited" and not (has_wrong_arguments or _could_not_start(image, default))
     # A script that fails before it gets to its arguments has no help to give.
-    if may_want_arguments and try_with(["--help"]).ending.succeeded:
+    if may_want_input and try_with(["--help"]).ending.succeeded:
         note = f"{name} is a program with options of its own, and runs no command."
         return _bypassed(note if _USAGE.search(default.output) else f"{note} By itself it {default.failure(where)}")
     return _bypassed(f"{name} {default.failure(where)}", is_broken=True)

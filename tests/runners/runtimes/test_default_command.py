@@ -62,6 +62,9 @@ def judged(command, code, output, why="exited"):
         ("gunicorn -c conf.py a:b", 1, "Error: 'conf.py' doesn't exist"),
         ("bash -c start", 1, "bash: line 1: /opt/venv/bin/activate: No such file or directory"),
         ("python a.py", 1, "Error locating target 'timm.create_model', set env var HYDRA_FULL_ERROR=1\nfull_key: a"),
+        ("uvicorn a:b", 1, "pydantic.errors.PydanticImportError: `BaseSettings` has been moved\n\nSee the guide"),
+        ("uvicorn a:b", 1, "PermissionError: [Errno 13] Permission denied: '/app/a.py'"),
+        ("fastapi run", 1, 'RuntimeError: To use the fastapi command, please install "fastapi[standard]":'),
         ("python /app", 1, "/usr/bin/python: can't find '__main__' module in '/app'"),
         ("celery -A nosuch worker", 2, "Unable to load celery application.\nThe module nosuch was not found."),
         ("python a.py", 1, "OSError: PortAudio library not found"),
@@ -103,22 +106,25 @@ def test_what_a_user_or_a_host_gives_is_a_warning(command, code, output):
 
 
 @pytest.mark.parametrize(
-    ("output", "is_broken"),
+    ("command", "output", "is_broken"),
     [
-        (NO_STREAMLIT_SCRIPT, True),
-        (importing("a", "ModuleNotFoundError: No module named 'b'"), True),
-        ("Usage: streamlit COMMAND", False),
-        ("omegaconf.errors.MissingMandatoryValue: Missing mandatory value: data_dir", False),
+        ("", NO_STREAMLIT_SCRIPT, True),
+        ("", importing("a", "ModuleNotFoundError: No module named 'b'"), True),
+        ("--inptu a.csv", "usage: a\na: error: unrecognized arguments", True),
+        ("--bind :$PORT", "Error: '$PORT' is not a valid port number.", True),
+        ("", "Usage: streamlit COMMAND", False),
+        ("", "omegaconf.errors.MissingMandatoryValue: Missing mandatory value: data_dir", False),
+        ("--input /data/a.csv", "FileNotFoundError: [Errno 2] No such file or directory: '/data/a.csv'", False),
     ],
 )
-def test_an_entrypoint_that_has_help_to_give_may_want_arguments_but_needs_its_code(output, is_broken):
+def test_an_entrypoint_that_has_help_to_give_may_want_arguments_but_needs_its_code(command, output, is_broken):
     def try_with(arguments):
         code = 0 if arguments == ["--help"] else 2
         return Trial(
             Exit(code, "exited", started=False, has_files=False, disk_full=False), "usage: a" if arguments else output
         )
 
-    image = StoredImage("id", "digest", entrypoint=("streamlit",))
+    image = StoredImage("id", "digest", entrypoint=("program",), command=tuple(command.split()))
 
     assert judge_entrypoint(image, try_with(["sh"]), try_with, "on `docker run`").is_broken == is_broken
 
