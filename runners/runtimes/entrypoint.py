@@ -60,7 +60,7 @@ _IMPORT = re.compile(r"^ +(import|from) ", re.MULTILINE)
 _IMPORT_OF_A_PACKAGE = re.compile(r'^ +(import|from) .*\n(.*\n)*? +File ".*-packages/.*, in <module>$', re.MULTILINE)
 # An application may be an installed package too, and read its settings as it is imported.
 _WANTS_SOMETHING = re.compile(r"^\S*(Key|Validation|NotFound|Permission|Connection\w*)Error|[A-Z]_[A-Z]|/\w|GPU|CUDA")
-_ONLY_LOGGED = re.compile(r"warn|falling back|continuing|without|\busing\b", re.IGNORECASE)
+_ONLY_LOGGED = re.compile(r"warn|falling back|continuing|without", re.IGNORECASE)
 _ASKS_FOR_A_SETTING = re.compile(
     r"[A-Z]_[A-Z]+\W? (is not set|is unset|is required|must be set)|\b[Ss]et (?!LD_|PYTHON)[A-Z]+_[A-Z]|\b[Mm]ount "
     r"|error: the following arguments are required"

@@ -56,6 +56,7 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, "UserWarning: old\n" + importing("a", "ModuleNotFoundError: No module named 'b'")),
         ("python a.py", 1, importing("a", "ImportError: no cv2") + "\nStartup failed. See /var/log/app.log"),
         ("python a.py", 1, importing("a", "ImportError: libGL.so.1") + "\nInstall it, or set LD_LIBRARY_PATH"),
+        ("python a.py", 1, "Using device cpu\n" + importing("a", "ImportError: no cv2") + "\nStopping"),
         ("start.sh", 3, "No module named 'pandas'"),
         ("hypercorn a:b", 0, "Process SpawnProcess-1:\n" + importing("a", "ImportError: no cv2")),
         ("streamlit run app.py", 2, NO_STREAMLIT_SCRIPT),
