@@ -5,6 +5,8 @@ import binascii
 import re
 from typing import Iterator, List, NamedTuple, Pattern, Tuple
 
+from .values import MADE_UP, has_no_words, is_blank, is_hard_to_guess, is_random
+
 PRIVATE_KEY = "a private key"
 PASSWORD_IN_AN_ADDRESS = "an address with a password"
 
@@ -153,20 +155,8 @@ _LISTS_ADDRESSES = re.compile(
     r"|requirements[^/]*\.txt|apt/.*|yum\.repos\.d/.*)$"
 )
 
-# Where a value is to go, or where it is kept.
-_TEMPLATE = re.compile(rb"^[$%<{\[(`@~]|^\.{0,2}/[\w.-]+(/|$)|\$[{(]|\{\{|\{\w*\}|%\(|\.\.\.|\*\*\*|^\w+://|^arn:")
-# By SOPS, Jasypt, dotenvx or Vault. Or a password's hash, as Jupyter, Django and crypt write it.
-_ENCRYPTED = re.compile(rb"ENC[\[(]|encrypted:|vault:|(argon2|sha\d+|scrypt|pbkdf2\w*)[:$]|\$(\w{1,2}|argon2\w*)\$")
-_SETTING = re.compile(rb"(?i)[\d.]{0,7}|true|false|yes|no|on|off|none|null|unset|auto|x-oauth-basic|\W*")
-_MADE_UP = re.compile(
-    rb"(?i)example|dummy|placeholder|change.?(me|it)|redacted|not.?a.?(real|key|token)|xxxxx|123456|abcdef|000000"
-    rb"|(^|[\W_])(your|fake|test|testing|sample|foo|bar|my.?(password|token|secret))($|[\W_])"
-    rb"|^(password|passwd|pass|pwd|secret|token)$"
-)
 # A regular expression, a format, or what Django marks as only for development.
 _NO_PASSWORD = re.compile(rb"\[\^?\w-\w|\(\?|\{.*\}|insecure")
-_WORD = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z]{4,}|(?<![^_./:-])(?:[A-Z]+|[A-Z]?[a-z]+)\d*(?![^_./:-])")
-_CAMEL_CASE = re.compile(rb"[a-z]*([-_]?[A-Z][a-z]{2,})+")
 _IS_MADE_UP = "its value looks made up"
 _IS_SIMPLE = "its value is simple enough to be a default"
 
@@ -246,14 +236,14 @@ def printable(name: str) -> str:
 def _tokens(text: bytes) -> Iterator[Match]:
     for kind, pattern in _TOKENS:
         for found in pattern.finditer(text):
-            if _stands_alone(found.start(), found.end(), text) and _is_random(found.group(1)):
+            if _stands_alone(found.start(), found.end(), text) and is_random(found.group(1)):
                 yield Match(kind)
     candidates = [text[slice(*found.span(1))] for found in _NAMED_AWS_SECRET.finditer(text.lower())]
     for found in _AWS_KEY_ID.finditer(text):
-        if _stands_alone(found.start(), found.end(), text) and not _MADE_UP.search(found.group()):
+        if _stands_alone(found.start(), found.end(), text) and not MADE_UP.search(found.group()):
             around = text[max(0, found.start() - _AROUND_A_KEY_ID) : found.end() + _AROUND_A_KEY_ID]
             candidates += _AWS_SECRET.findall(around)
-    if any(map(_is_random, candidates)):
+    if any(map(is_random, candidates)):
         yield Match("an AWS secret key")
 
 
@@ -271,13 +261,13 @@ def _addresses(text: bytes, is_any_password_one: bool) -> Iterator[Match]:
         if is_any_password_one:
             # A bare name, as in postgres://app:app@db, is another container's.
             yield from _password(kind, password) if b"." in host else _named_secret(kind, password)
-        elif not _is_blank(password) and _is_hard_to_guess(password):
+        elif not is_blank(password) and is_hard_to_guess(password):
             yield Match(kind)
 
 
 def _tokens_in_addresses(text: bytes) -> Iterator[Match]:
     for groups in _TOKEN_IN_AN_ADDRESS.findall(text):
-        if _is_hard_to_guess(b"".join(groups)):
+        if is_hard_to_guess(b"".join(groups)):
             yield Match("an address with a token")
 
 
@@ -315,89 +305,37 @@ def _named_values(pairs: List[Tuple[bytes, bytes]]) -> Iterator[Match]:
 def _is_a_generated_secret(name: str, value: bytes) -> bool:
     if not (_SECRET_NAME.search(name) or _KEY_NAME.search(name)) or _NO_SECRET.search(name):
         return False
-    if len(value) < 20 or _is_blank(value) or not _is_hard_to_guess(value):
+    if len(value) < 20 or is_blank(value) or not is_hard_to_guess(value):
         return False
     if _SECRET_NAME.search(name) and _UUID_OR_HEX.fullmatch(value):
         return True
     is_hexadecimal = bool(re.fullmatch(rb"[a-z]{0,4}[0-9a-f]{32,128}", value))
     is_one_piece = len(re.findall(rb"[_/-]", value)) <= len(value) // 10
-    return is_hexadecimal or (is_one_piece and _is_random(value) and _has_no_words(value))
+    return is_hexadecimal or (is_one_piece and is_random(value) and has_no_words(value))
 
 
 def _is_a_generated_password(name: str, value: bytes) -> bool:
     """Unlike a key, a password may be short, and have any symbol."""
-    if not _SECRET_NAME.search(name) or _NO_SECRET.search(name) or _is_blank(value):
+    if not _SECRET_NAME.search(name) or _NO_SECRET.search(name) or is_blank(value):
         return False
-    if _MADE_UP.search(value) or _NO_PASSWORD.search(value):
+    if MADE_UP.search(value) or _NO_PASSWORD.search(value):
         return False
     if name.lower().endswith("token") and len(value) < 20:  # a tokenizer's
         return False
     is_like_djangos = len(set(value)) >= 20 and len(re.findall(rb"[!@#$%^&*()]", value)) >= 2
-    return _has_no_words(value) or (is_like_djangos and _is_hard_to_guess(value))
+    return has_no_words(value) or (is_like_djangos and is_hard_to_guess(value))
 
 
 def _password(kind: str, value: bytes) -> Iterator[Match]:
     """Judges a value whose place says that it is a password."""
-    if not _is_blank(value):
-        yield Match(kind, _IS_MADE_UP if _MADE_UP.search(value) else "")
+    if not is_blank(value):
+        yield Match(kind, _IS_MADE_UP if MADE_UP.search(value) else "")
 
 
 def _named_secret(kind: str, value: bytes) -> Iterator[Match]:
     """Judges a value of which only its name suggests that it is a secret."""
     for match in _password(kind, value):
-        yield match if match.doubt or _is_hard_to_guess(value) else Match(kind, _IS_SIMPLE)
-
-
-def _is_blank(value: bytes) -> bool:
-    """Whether the value is empty, a switch, or stands for a secret that is kept elsewhere."""
-    if _ENCRYPTED.match(value):
-        return True
-    return bool(_SETTING.fullmatch(value) or (_TEMPLATE.search(value) and not _is_generated(value)))
-
-
-def _is_generated(value: bytes) -> bool:
-    """Whether it is random, although it begins as a path or a variable does."""
-    if re.fullmatch(rb"[$%@~][^\s{}()/]{11,}", value):
-        return _has_no_words(value) and bool(re.search(rb"\d", value))
-    return bool(re.fullmatch(rb"[A-Za-z0-9+/]{40,}=*", value)) and _is_random(value)
-
-
-def _is_random(value: bytes) -> bool:
-    """Whether the body of a token came from a generator, and not from somebody who wrote an example."""
-    if _CAMEL_CASE.fullmatch(value):
-        return False
-    capitals, small = _count_cases(value)
-    # Words have few capitals. A hash in hexadecimal has just one of the cases.
-    is_mixed = min(capitals, small) >= max(1, (capitals + small) // 6)
-    return is_mixed and len(set(value)) >= 12 and not _MADE_UP.search(value)
-
-
-def _is_hard_to_guess(value: bytes) -> bool:
-    """Whether it is neither a few words nor a name, such as prod/db-password-2."""
-    if len(value) < 8 or _MADE_UP.search(value) or re.search(rb"\s", value):
-        return False
-    if len(value) >= 20 and _is_random(value):
-        return True
-    capitals, small = _count_cases(value)
-    is_evenly_mixed = 3 * min(capitals, small) >= capitals + small and len(re.findall(rb"[a-z][A-Z]", value)) >= 2
-    if len(value) >= 12 and (_has_no_words(value) or (value.isalnum() and is_evenly_mixed)):
-        return True
-    # The places where letters turn into digits, or back. A word with a number on its end has one.
-    turns = len(re.findall(rb"(?=[A-Za-z]\d|\d[A-Za-z])", value))
-    return turns >= 3 or (turns >= 2 and value not in (value.lower(), value.upper()))
-
-
-def _has_no_words(value: bytes) -> bool:
-    """Whether it is a jumble of both cases. By chance, about a quarter of such a value reads as words."""
-    in_words = sum(map(len, _WORD.findall(value)))
-    # Names with acronyms, such as AWSAccessKeyId, have few words too, but no digit or symbol.
-    most = 0.75 if re.search(rb"[^A-Za-z_./:\[\]-]", value) else 0.45
-    return min(_count_cases(value)) >= 2 and in_words < most * len(re.findall(rb"[A-Za-z0-9]", value))
-
-
-def _count_cases(value: bytes) -> Tuple[int, int]:
-    """How many capitals it has, and how many small letters."""
-    return len(re.findall(rb"[A-Z]", value)), len(re.findall(rb"[a-z]", value))
+        yield match if match.doubt or is_hard_to_guess(value) else Match(kind, _IS_SIMPLE)
 
 
 def _has_plain(matches: List[Match]) -> bool:

@@ -1,0 +1,69 @@
+"""How a value looks: blank, made up, or as if from a generator."""
+
+import re
+from typing import Tuple
+
+# Where a value is to go, or where it is kept.
+_TEMPLATE = re.compile(rb"^[$%<{\[(`@~]|^\.{0,2}/[\w.-]+(/|$)|\$[{(]|\{\{|\{\w*\}|%\(|\.\.\.|\*\*\*|^\w+://|^arn:")
+# By SOPS, Jasypt, dotenvx or Vault. Or a password's hash, as Jupyter, Django and crypt write it.
+_ENCRYPTED = re.compile(rb"ENC[\[(]|encrypted:|vault:|(argon2|sha\d+|scrypt|pbkdf2\w*)[:$]|\$(\w{1,2}|argon2\w*)\$")
+_SETTING = re.compile(rb"(?i)[\d.]{0,7}|true|false|yes|no|on|off|none|null|unset|auto|x-oauth-basic|\W*")
+MADE_UP = re.compile(
+    rb"(?i)example|dummy|placeholder|change.?(me|it)|redacted|not.?a.?(real|key|token)|xxxxx|123456|abcdef|000000"
+    rb"|(^|[\W_])(your|fake|test|testing|sample|foo|bar|my.?(password|token|secret))($|[\W_])"
+    rb"|^(password|passwd|pass|pwd|secret|token)$"
+)
+_WORD = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z]{4,}|(?<![^_./:-])(?:[A-Z]+|[A-Z]?[a-z]+)\d*(?![^_./:-])")
+_CAMEL_CASE = re.compile(rb"[a-z]*([-_]?[A-Z][a-z]{2,})+")
+
+
+def is_blank(value: bytes) -> bool:
+    """Whether the value is empty, a switch, or stands for a secret that is kept elsewhere."""
+    if _ENCRYPTED.match(value):
+        return True
+    return bool(_SETTING.fullmatch(value) or (_TEMPLATE.search(value) and not _is_generated(value)))
+
+
+def _is_generated(value: bytes) -> bool:
+    """Whether it is random, although it begins as a path or a variable does."""
+    if re.fullmatch(rb"[$%@~][^\s{}()/]{11,}", value):
+        return has_no_words(value) and bool(re.search(rb"\d", value))
+    return bool(re.fullmatch(rb"[A-Za-z0-9+/]{40,}=*", value)) and is_random(value)
+
+
+def is_random(value: bytes) -> bool:
+    """Whether the body of a token came from a generator, and not from somebody who wrote an example."""
+    if _CAMEL_CASE.fullmatch(value):
+        return False
+    capitals, small = _count_cases(value)
+    # Words have few capitals. A hash in hexadecimal has just one of the cases.
+    is_mixed = min(capitals, small) >= max(1, (capitals + small) // 6)
+    return is_mixed and len(set(value)) >= 12 and not MADE_UP.search(value)
+
+
+def is_hard_to_guess(value: bytes) -> bool:
+    """Whether it is neither a few words nor a name, such as prod/db-password-2."""
+    if len(value) < 8 or MADE_UP.search(value) or re.search(rb"\s", value):
+        return False
+    if len(value) >= 20 and is_random(value):
+        return True
+    capitals, small = _count_cases(value)
+    is_evenly_mixed = 3 * min(capitals, small) >= capitals + small and len(re.findall(rb"[a-z][A-Z]", value)) >= 2
+    if len(value) >= 12 and (has_no_words(value) or (value.isalnum() and is_evenly_mixed)):
+        return True
+    # The places where letters turn into digits, or back. A word with a number on its end has one.
+    turns = len(re.findall(rb"(?=[A-Za-z]\d|\d[A-Za-z])", value))
+    return turns >= 3 or (turns >= 2 and value not in (value.lower(), value.upper()))
+
+
+def has_no_words(value: bytes) -> bool:
+    """Whether it is a jumble of both cases. By chance, about a quarter of such a value reads as words."""
+    in_words = sum(map(len, _WORD.findall(value)))
+    # Names with acronyms, such as AWSAccessKeyId, have few words too, but no digit or symbol.
+    most = 0.75 if re.search(rb"[^A-Za-z_./:\[\]-]", value) else 0.45
+    return min(_count_cases(value)) >= 2 and in_words < most * len(re.findall(rb"[A-Za-z0-9]", value))
+
+
+def _count_cases(value: bytes) -> Tuple[int, int]:
+    """How many capitals it has, and how many small letters."""
+    return len(re.findall(rb"[A-Z]", value)), len(re.findall(rb"[a-z]", value))
