@@ -109,9 +109,11 @@ class _Importer:
             steps[unfinished[0]] = [ending]
         imports = {name: steps[name] for name in module.imports if name in steps}
         files = {}
-        for file in filter(steps.__contains__, module.compiled):
-            # A module that is imported out of turn may fail in many innocent ways.
-            files[file] = steps[file] or list(filter(causes.is_built_for_another, steps.get(f"import {file}", [])))
+        for file in module.compiled:
+            if file in steps:
+                # A module that is imported out of turn may fail in many innocent ways.
+                on_import = steps.get(f"import {file}", [])
+                files[file] = steps[file] or list(filter(causes.is_built_for_another, on_import))
         return Outcome(module, imports, files, _end_of(folder / "output"))
 
     def _wait_for_process(self, folder: Path) -> str:
