@@ -26,6 +26,7 @@ class Part(str, Enum):
     USER = "user"
     ENTRYPOINT = "entrypoint"
     COMMAND = "command"
+    START = "start"
     CA_BUNDLE = "ca-bundle"
     PORT = "port"
     VARIABLE = "variable"
@@ -102,6 +103,7 @@ def _compare(pairs: Sequence[BuildPair]) -> ContentsComparison:
     elif not comparison.is_of_one_image:
         _compare_size(comparison, old, new)
         _compare_configuration(comparison, old, new)
+        _compare_start(comparison, _starts(earlier), _starts(later))
         _compare_python_packages(comparison, old, new)
         _compare_imports(comparison, pairs, old, new)
         _compare_system(comparison, old, new)
@@ -164,6 +166,22 @@ def _compare_configuration(comparison: ContentsComparison, old: ImageContents, n
     _compare_names(comparison, Part.VARIABLE, old.variables, new.variables)
     if _is_known(comparison, Part.LABEL, old.labels, new.labels):
         found += _between(Part.LABEL, old.labels or {}, new.labels or {})
+
+
+def _starts(builds: Sequence[MergedCell]) -> bool | None:
+    """Whether the image started by itself in every run that tried it."""
+    tried = [_contents_of(file.result).starts for merged in builds for file in merged.files]
+    known = [starts for starts in tried if starts is not None]
+    return all(known) if known else None
+
+
+def _compare_start(comparison: ContentsComparison, started: bool | None, starts: bool | None) -> None:
+    """`entrypoint` excuses a command that asks for a file. Only the last release shows that it used to have one."""
+    if started and starts is None:
+        comparison.not_compared[Part.START] = "the later results did not try the default command"
+    elif None not in (started, starts) and started != starts:
+        allow = None if starts else Part.START.value
+        comparison.differences.append(Difference(Part.START, None, "changed", started, starts, allow))
 
 
 def _user_of(contents: ImageContents) -> str | None:

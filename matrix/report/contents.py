@@ -15,6 +15,7 @@ _PARTS = {
     Part.USER: "the user",
     Part.ENTRYPOINT: "the entrypoint",
     Part.COMMAND: "the command",
+    Part.START: "how it starts",
     Part.CA_BUNDLE: "the CA bundle",
     Part.PORT: "ports",
     Part.VARIABLE: "variables",
@@ -59,6 +60,8 @@ def describe(difference: Difference) -> str:
         return f"User: {before or 'root'} -> {after or 'root'}{', which is root' if is_root_in_disguise else ''}"
     if part in (Part.ENTRYPOINT, Part.COMMAND):
         return f"{part.value.capitalize()}: {_command(before)} -> {_command(after)}"
+    if part is Part.START:
+        return "The image starts by itself now" if after else "The image no longer starts by itself"
     if part is Part.CA_BUNDLE:
         return f"CA bundle {difference.change}"
     if part is Part.MODULE:

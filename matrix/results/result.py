@@ -125,6 +125,7 @@ class ImageContents:
     is_root: bool | None = None
     entrypoint: tuple[str, ...] | None = None
     command: tuple[str, ...] | None = None
+    starts: bool | None = None  # with no arguments, variables or mounts
     ports: tuple[str, ...] | None = None
     labels: dict[str, str] | None = None
     variables: tuple[str, ...] | None = None  # their names alone

@@ -48,7 +48,7 @@ class Pod(ImageRuntime):
             script = shlex.join(["exec", "sh", f"{self.files}/{HARNESS}/entrypoint.sh", process.shared])
             run_trial(process, Scripts(script), cancel)
             self._learn_from(process)
-        return self._entrypoint.warnings_for(checks)
+        return self._conclude_trials(checks)
 
     def scripts(self, process: DetachedProcess, command: Command) -> Scripts:
         open_variables = {name: value for name, value in command.variables.items() if name not in self._secrets}

@@ -6,6 +6,7 @@ import os
 import posixpath
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from dlmatrix.container_tests.credentials.rules import in_variable
 from dlmatrix.matrix.model.check import Check
@@ -85,6 +86,11 @@ class ImageRuntime(Runtime):
                 self._entrypoint = judge_entrypoint(self._image, trial, try_with, where)
         if needs_default_trial(self._image, self._entrypoint, checks):
             self._entrypoint = judge_default_command(self._image, self._entrypoint, try_with([]), where)
+        return self._conclude_trials(checks)
+
+    def _conclude_trials(self, checks: Sequence[Check]) -> list[str]:
+        """Records whether the image starts by itself, and gives the trials' warnings."""
+        self.configured = replace(self.configured or self._image.contents, starts=self._entrypoint.starts)
         return self._entrypoint.warnings_for(checks)
 
     def _learn_from(self, trial: DetachedProcess) -> None:

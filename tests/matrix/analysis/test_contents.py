@@ -182,3 +182,19 @@ def test_a_label_stays_text():
 def test_an_allowance_that_does_nothing_gets_a_warning():
     assert "--allow sise matches no regression" in text_of(compare(side(IMAGE), allowed=["sise"]))
     assert "no effect without --strict" in text_of(compare(side(IMAGE), strict=False, allowed=["size"]))
+
+
+@pytest.mark.parametrize(
+    ("started", "starts", "regressions", "note"),
+    [
+        (True, False, ["start"], "The image no longer starts by itself"),
+        (False, True, [], "The image starts by itself now"),
+        (True, None, [], "How it starts: the later results did not try the default command"),
+    ],
+)
+def test_an_image_that_has_stopped_starting_is_a_regression(started, starts, regressions, note):
+    untried = side(IMAGE, at=1)
+    comparison = compare(side(IMAGE, starts=starts), untried, before=side(OLD_IMAGE, starts=started))
+
+    assert [one.allow for one in comparison.regressions] == regressions
+    assert note in text_of(comparison)

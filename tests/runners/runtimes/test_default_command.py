@@ -1,4 +1,4 @@
-"""A default command fails the `entrypoint` check only for what no user could have given it."""
+"""A default command that fails also fails the `entrypoint` check, unless it asks for what its users give it."""
 
 import pytest
 
@@ -15,6 +15,9 @@ from dlmatrix.runners.runtimes.entrypoint import (
 )
 
 NO_STREAMLIT_SCRIPT = "Usage: streamlit run [OPTIONS] TARGET\n\nError: Invalid value: File does not exist: app.py"
+NO_FFMPEG = """Traceback (most recent call last):
+  File "/usr/lib/python3.11/subprocess.py", line 1901, in _execute_child
+FileNotFoundError: [Errno 2] No such file or directory: 'ffmpeg'"""
 
 
 def importing(package, error):
@@ -73,6 +76,22 @@ def judged(command, code, output, why="exited"):
         ("bash start.sh", 2, "start.sh: line 2: set: pipefail\r: invalid option name"),
         ("sh start.sh", 2, "sh: 0: cannot open start.sh: No such file"),
         ("serve", 127, "serve: error while loading shared libraries: libGL.so.1: cannot open shared object file"),
+        ("serve", 139, ""),
+        ("serve", 1, "something that nobody has seen before"),
+        ("python a.py", 132, "No config was given, so using the defaults\nIllegal instruction (core dumped)"),
+        ("python a.py", 1, "NameError: name 'MODEL_DIR' is not defined"),
+        ("python a.py", 1, "TypeError: Client.__init__() got an unexpected keyword argument 'proxies'"),
+        ("python a.py", 1, "AssertionError: Torch not compiled with CUDA enabled"),
+        ("python a.py", 1, "PermissionError: [Errno 13] Permission denied: '/app/logs'"),
+        ("python a.py", 1, "importlib.metadata.PackageNotFoundError: No package metadata was found for app"),
+        ("python a.py", 1, "FileNotFoundError: No such file or directory: '/usr/lib/python3/dist-packages/a/b.json'"),
+        ("python a.py", 1, NO_FFMPEG),
+        ("python a.py --epoch 3", 2, "usage: a.py [--model MODEL]\na.py: error: unrecognized arguments: --epoch 3"),
+        ("jupyter lab", 1, "Jupyter command `jupyter-lab` not found."),
+        ("jupyter lab", 1, "[C ServerApp] Running as root is not recommended. Use --allow-root to bypass."),
+        ("start.sh", 0, "starting\nImportError: libGL.so.1"),
+        ("start.sh", 0, "starting\nsh: 1: jupyter: not found"),
+        ("start.sh", 0, "python: can't open file 'a.py': [Errno 2] No such file or directory"),
     ],
 )
 def test_what_the_image_lacks_is_a_fault(command, code, output):
@@ -96,6 +115,17 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/configs/model.py'"),
         ("serve", 1, "pynvml.NVMLError: NVML Shared Library Not Found"),
         ("serve", 1, "serve: /models: No such file or directory"),
+        ("start.sh", 2, "/start.sh: 3: MODEL_ID: parameter not set"),
+        ("start.sh", 1, "/start.sh: line 3: MODEL_ID: unbound variable"),
+        ("python a.py", 1, "RuntimeError: Found no NVIDIA driver on your system."),
+        ("python a.py", 1, "RuntimeError: No CUDA GPUs are available"),
+        ("python a.py", 1, "ValueError: env:// rendezvous: environment variable RANK expected, but not set"),
+        ("python a.py", 1, "pydantic_core._pydantic_core.ValidationError: 1 validation error for Settings"),
+        ("python a.py", 1, "TypeError: int() argument must be a string or a real number, not 'NoneType'"),
+        ("python a.py", 1, "redis.exceptions.ConnectionError: Error -2 connecting to redis:6379"),
+        ("python a.py", 1, "botocore.exceptions.NoCredentialsError: Unable to locate credentials"),
+        ("python a.py", 1, "EOFError: EOF when reading a line"),
+        ("python a.py", 2, "usage: a.py --model MODEL\na.py: error: the following arguments are required: --model"),
         ("serve", 127, "serve: error while loading shared libraries: libcuda.so.1: cannot open shared object file"),
     ],
 )
@@ -162,9 +192,9 @@ def test_a_supervisor_that_outlives_its_worker_has_not_started(notice, times, is
     assert judged("serve", 137, output, why="timeout").is_broken == is_broken
 
 
-@pytest.mark.parametrize("error", ["ImportError: libGL.so.1", "sh: 1: jupyter: not found", "can't open a.py"])
-def test_an_error_that_a_pipe_has_swallowed_gets_a_warning(error):
-    assert error in judged("start", 0, f"starting\n{error}\n").default_warning
+@pytest.mark.parametrize("error", ["ImportError: libGL.so.1", "sh: 1: jupyter: not found", "can't open file a.py"])
+def test_an_error_that_a_program_outlives_gets_a_warning_only_if_nothing_follows_it(error):
+    assert error in judged("start", 137, f"starting\n{error}\n", why="timeout").default_warning
     assert judged("start", 0, f"{error}\ngoing on without it\n").default_warning is None
 
 

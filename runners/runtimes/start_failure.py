@@ -1,0 +1,107 @@
+"""Reading the output of an image that did not start.
+
+Programs break in more ways than can be listed. So this lists only the ways in which they ask for something that a user
+or a host gives them, and any other failure is the image's fault.
+"""
+
+from __future__ import annotations
+
+import re
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE | re.MULTILINE)
+
+
+_TRACEBACK = "Traceback (most recent call last):"
+_PYTHON_ERROR = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: ")
+_CANNOT_LOAD = _any_of("can't open file", "No module named", "Error loading ASGI app", r"sh: .*: (command )?not found$")
+_NOTICE = _any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
+_LAST_WORDS_LINES = 3
+
+# A launcher gives its own account of a child's failure, after the child's last words.
+_OF_A_LAUNCHER = _any_of("ChildFailedError", "HaltServer", "CalledProcessError", "Worker failed to boot")
+# When their workers cannot start, uvicorn and supervisord go on running, and hypercorn exits with 0.
+_WORKER_HAS_DIED = _any_of(
+    r"^Process SpawnProcess-\d+:",
+    r"Child process \[\d+\] died",
+    r"Error loading ASGI app|Application startup failed",
+    r"gave up: \S+ entered FATAL state",
+    r"(\(exit status \d+; not expected\)(?s:.*?)){3}",
+)
+
+GPU = "a GPU"
+_VARIABLE = r"(?-i:\b(?!LD_|PYTHON|PATH\b)[A-Z][A-Z\d_]{2,}\b)"
+_REQUESTS = {
+    GPU: _any_of(
+        r"libcuda\.so|libnvidia-|NVML|(cuda|nvidia) driver|failed to infer device type",
+        r"\b(no|needs?|requires?)( an?| nvidia| cuda(-capable)?)* gpu|no cuda(-capable)? device",
+        r"(cuda|gpu)s? (is |are )?(not available|unavailable|required)|cuda\.is_available\(\) is False",
+    ),
+    "a variable": _any_of(
+        rf"(KeyError:|\bset|missing|export|\bno) \W?{_VARIABLE}",
+        rf"{_VARIABLE}\W? .{{0,30}}(not set|unset|required|must be|missing|not defined|unbound variable)",
+        r"env(ironment)? var(iable)?s?\b(?! \W?(LD_|PYTHON|HYDRA_))",
+        r"validation errors? for \w*(Settings|Config)|Missing mandatory value",  # pydantic's, and Hydra's
+        r"TypeError: ((int|float)\(\)|.*PathLike|str expected).*NoneType",  # of what os.getenv gave
+    ),
+    "arguments": _any_of(r"arguments are required|is required$|Missing (argument|option|command)", r"^usage: .*\Z"),
+    "a file": _any_of(
+        r"no such file|not ?found|(does not|doesn't) exist|not a (valid |local )?(directory|folder|file)",
+        r"\b(mount|provide|specify)\b|\bno (model|checkpoint|data|input|config)",
+        r"repo id must",  # Hugging Face's words for a folder that is not there
+    ),
+    "a service or a login": _any_of(
+        r"connection ?(refused|error)|(could not|couldn't|cannot|can't|failed to) connect|network is unreachable",
+        r"name resolution|name or service not known|could not (resolve|translate) host",
+        r"credentials|api.key|\blog ?in\b|unauthorized",
+    ),
+    "a terminal": _any_of(r"^EOFError|not a (tty|terminal)"),
+}
+# A line about code asks for nothing, whatever words it has: "File does not exist: app.py".
+_ABOUT_CODE = _any_of(
+    r"^[\w.]*(Import|(Module|Package)NotFound|Syntax|Name|Attribute)Error: ",
+    r"^(?!FileNotFoundError|usage:)(?!\S+\.(py|sh): (line |\d|error)).*(\.(py|sh|js|so)|/activate)\b",
+    r"-packages/|\b(module|library|executable|package|attribute|install(ed)?)\b",
+    r"command( \S+)? not found|sh: .*: not found$",
+)
+_STARTS_A_PROGRAM = "in _execute_child"  # a frame of Python's subprocess
+
+
+def has_dead_workers(output: str) -> bool:
+    return bool(_WORKER_HAS_DIED.search(output))
+
+
+def ends_in_an_error(output: str) -> bool:
+    """Whether the last line is that of a Python that has failed, or of a shell that has not found a command."""
+    return _is_an_error(output.strip().rpartition("\n")[2].strip())
+
+
+def last_words(output: str) -> list[str]:
+    """The lines that say why the program failed: its last error and what follows, or else its last few lines."""
+    lines = [line.strip() for line in output.split("\n") if line.strip()]
+    errors = [number for number, line in enumerate(lines) if _is_an_error(line)]
+    if not errors:
+        return lines[-_LAST_WORDS_LINES:]
+    if _OF_A_LAUNCHER.search(output) or has_dead_workers(output):
+        return [lines[errors[-1]]]
+    return lines[errors[-1] :]
+
+
+def wanted_from_outside(output: str, program: str) -> str | None:
+    """What a failed program asks its user or its host for, such as "a variable". None if it asks for nothing."""
+    lines = [line for line in last_words(output) if _is_an_error(line) or not _NOTICE.search(line)]
+    # The driver is a library too, but the host's.
+    if _REQUESTS[GPU].search("\n".join(lines)):
+        return GPU
+    if _STARTS_A_PROGRAM in output.rpartition(_TRACEBACK)[2]:
+        return None
+    is_missing = _any_of(rf"{re.escape(program)}['\"]?: (no such file|not found)")
+    requests = "\n".join(line for line in lines if not (_ABOUT_CODE.search(line) or is_missing.search(line)))
+    return next((wanted for wanted, request in _REQUESTS.items() if request.search(requests)), None)
+
+
+def _is_an_error(line: str) -> bool:
+    if _OF_A_LAUNCHER.search(line):
+        return False
+    return bool(_PYTHON_ERROR.match(line) or (_CANNOT_LOAD.search(line) and not _NOTICE.search(line)))
