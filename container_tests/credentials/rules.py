@@ -3,8 +3,9 @@
 import base64
 import binascii
 import re
-from typing import Iterator, List, NamedTuple, Pattern, Tuple
+from typing import Iterable, Iterator, List, NamedTuple, Pattern, Tuple
 
+from .statements import named_values
 from .values import MADE_UP, has_no_words, is_blank, is_hard_to_guess, is_random
 
 PRIVATE_KEY = "a private key"
@@ -58,37 +59,20 @@ _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|publishable|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
     r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
 )
-_TYPE = rb"(?::(?:[\w\[\]|., ]|\([^\n()]*\)){1,80})?"
-_UP_TO_A_DEFAULT = rb"""(?:(?:"[^"\n]*"|'[^'\n]*'|[^()"']){0,200}?default=)?["']"""  # among a call's arguments
-_BETWEEN_NAME_AND_VALUE = [
-    rb"""["'\]]{0,2}[ \t]*(?:[?:]?=|:)[ \t]*(?:&\w+ +|\[\s{0,40}|\s{1,40}- )?["']?""",  # with an anchor, or a list
-    rb"""[ \t]+["']?""",  # as on a command line, in a Dockerfile and in Spark's settings
-    rb">",
-    rb"""["']?[ \t]*[=:][ \t]*(?:\(\s{0,40})?[br]?["']""",  # bytes, or on a line of its own
-    rb":[ \t]*[>|]-?\s{1,40}",  # YAML's block
-    # With a type, or inside a call: `key: SecretStr = Field(default="...")`.
-    _TYPE + rb"""[ \t]*=[ \t]*["']""",
-    _TYPE + rb"[ \t]*=[ \t]*(?:[\w.]{1,30}\(\s{0,40}){1,2}" + _UP_TO_A_DEFAULT,
-    rb"""["'],\s{0,40}["']""",  # a variable's default
-    rb"""["'],\s{0,40}(?=\w+=|["']-)""" + _UP_TO_A_DEFAULT,  # an option's
-    rb"""(?:["'][)\]])?[ \t]+(?:or|\|\||\?\?)[ \t]+["']""",
-    rb"""(?::[-=]|,)(?=[\w+/=-]+\})""",  # ${NAME:-default} in a shell, and ${oc.env:NAME,default} in Hydra
-    rb'" value="',
-    rb"""["']?[,:]?[\s{]{0,40}"?value"?:[ \t]*["']?""",  # as Kubernetes sets a variable, and W&B stores one
-    rb"</name>\s{0,40}<value>",
-]
-# All of it is a look ahead, since what is one name's value may be the next name.
-_NAME_THEN = rb"(?<![\w.-])(?=([\w.-]{3,60})(?:%s)%%s)" % b"|".join(_BETWEEN_NAME_AND_VALUE)
-_NAMED_SETTING = re.compile(_NAME_THEN % rb"([\w+/=-]{20,300})(?![\w+/=.(-])")
+# What a program logs in with: `login("...")`, `auth=("me", "...")`, `setPassword("...")`.
+_LOGIN_NAME = re.compile(r"(?i)(^|[ _.-]|basic|digest)(auth|authorization|login|credentials?)$")
 _SETTINGS = re.compile(r"(\.(ya?ml|toml|json|ini|conf|cnf|xml|properties|tfvars|env)|cfg|rc|/credentials|/config)$")
 _CODE = re.compile(r"(\.(py|ipynb|[jt]s|go|R|sh)|Makefile|Dockerfile)$")
 _SMALL_FILE_BYTES = 2**14  # may be settings or code under any name, whereas a large file is likely to be data
-_QUOTED_SETTING = re.compile(_NAME_THEN % rb"""(?<=["'>])([^\s"'\\<]{12,2000})["'<]""")
 # In code, what has no quotes is an expression.
 _BARE_SETTING = re.compile(rb"""(?m)^[ \t-]*([\w.-]{3,60})[ \t]*[=:][ \t]*([^\s"'\\]{12,2000})[ \t\r]*(?: #.*)?$""")
-_ODBC_PASSWORD = re.compile(rb"(?i);PWD=([\w+/-]{20,300})")
-_BEARER = re.compile(rb"""["']Bearer ([\w.+/=-]{20,2000})["']""")
-_LOGIN_IN_CODE = re.compile(rb"""\b(?:login\(\s*key\s*=\s*\\?["']|wandb +login +(?:--\w+ +)*)(\w+)""")
+_ONE_WORD = re.compile(rb"[^\s\"'\\<]{12,}")
+_KEY = re.compile(rb"[\w+/=-]{20,300}")
+_LOGINS = [
+    re.compile(rb"(?i);PWD=([\w+/-]{20,300})"),  # ODBC's
+    re.compile(rb"""["']Bearer ([\w+/=-]{20,300})["'.]"""),
+    re.compile(rb"\bwandb +login +(?:--\w+ +)*(\w+)"),
+]
 # Datasets such as nuScenes call the id of each record a token.
 _RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f-]{32,36}")
 # With a vendor's prefix or checksum. Under any name but a secret's, it is an id.
@@ -155,8 +139,8 @@ _LISTS_ADDRESSES = re.compile(
     r"|requirements[^/]*\.txt|apt/.*|yum\.repos\.d/.*)$"
 )
 
-# A regular expression, a format, or what Django marks as only for development.
-_NO_PASSWORD = re.compile(rb"\[\^?\w-\w|\(\?|\{.*\}|insecure")
+# A regular expression, a format, another name, or what Django marks as only for development.
+_NO_PASSWORD = re.compile(rb"\[\^?\w-\w|\(\?|\{.*\}|(?i:password|token|api_?key)|insecure")
 _IS_MADE_UP = "its value looks made up"
 _IS_SIMPLE = "its value is simple enough to be a default"
 
@@ -193,7 +177,7 @@ def in_command(command: str) -> List[Match]:
     if not _has_plain(matches):
         matches += _commands(text)
     if not _has_plain(matches):
-        matches += _named_values(_NAMED_SETTING.findall(text))
+        matches += _generated(named_values(text))
     return _distinct(matches)
 
 
@@ -278,7 +262,7 @@ def _commands(text: bytes) -> Iterator[Match]:
             yield from _named_secret(f"a value for {printable(name.decode())}", value.strip(b"\"'"))
         elif _is_a_generated_secret(name.decode(), value.strip(b"\"'")):
             yield Match(f"a value for {printable(name.decode())}")
-    yield from _named_values(_SHELL_DEFAULT.findall(text))
+    yield from _generated((name.decode(), value) for name, value in _SHELL_DEFAULT.findall(text))
     for pattern in _PASSWORD_IN_A_COMMAND:
         for value in pattern.findall(text):
             yield from _named_secret("a password in a command", value.strip(b"\"'"))
@@ -286,20 +270,24 @@ def _commands(text: bytes) -> Iterator[Match]:
 
 def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
     """The secrets that a program or a file of settings gives by name."""
-    yield from _named_values(_NAMED_SETTING.findall(text))
-    for name, value in [*_QUOTED_SETTING.findall(text), *([] if is_code else _BARE_SETTING.findall(text))]:
-        if _is_a_generated_password(name.decode(), value):
-            yield Match(f"a value for {printable(name.decode())}")
-    logins = [value for pattern in (_LOGIN_IN_CODE, _BEARER, _ODBC_PASSWORD) for value in pattern.findall(text)]
-    if any(_is_a_generated_secret("token", value) for value in logins):
-        yield Match("a key or a password to log in with")
+    pairs = list(named_values(text))
+    if not is_code:
+        pairs += [(name.decode(), value) for name, value in _BARE_SETTING.findall(text)]
+    pairs += [("a login", value) for pattern in _LOGINS for value in pattern.findall(text)]
+    return _generated(pairs)
 
 
-def _named_values(pairs: List[Tuple[bytes, bytes]]) -> Iterator[Match]:
+def _generated(pairs: Iterable[Tuple[str, bytes]]) -> Iterator[Match]:
+    """The names whose value is a key, a token or a password from a generator."""
+    found = set()
     for name, value in pairs:
-        is_an_id = _RECORD_ID.fullmatch(b" ".join([name, value]).decode())
-        if not is_an_id and _is_a_generated_secret(name.decode(), value):
-            yield Match(f"a value for {printable(name.decode())}")
+        if value in found or not _ONE_WORD.fullmatch(value) or _RECORD_ID.fullmatch(f"{name} {value.decode('latin-1')}"):
+            continue
+        role = "password" if _LOGIN_NAME.search(name) else name
+        is_a_key = _KEY.fullmatch(value) and _is_a_generated_secret(role, value)
+        if is_a_key or _is_a_generated_password(role, value):
+            found.add(value)
+            yield Match(f"a value for {printable(name)}")
 
 
 def _is_a_generated_secret(name: str, value: bytes) -> bool:

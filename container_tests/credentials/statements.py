@@ -1,0 +1,70 @@
+"""Pairing names with their values, in code and settings of any language.
+
+No language is parsed. A value belongs to a name if it follows it in one statement, with no other name between them.
+"""
+
+import re
+from typing import Iterator, Tuple
+
+_HINT = re.compile(rb"token|secret|pass|pat\b|key|pwd|auth|login|credential")
+_NAME_SO_FAR = re.compile(rb"[\w.-]{0,60}\Z")
+_REST_OF_A_NAME = re.compile(rb"[\w.-]{0,60}")
+_LONGEST_STATEMENT = 2400
+
+# These name no value of their own: `Field(default="...")`, or a `value:` under Kubernetes's `name:`.
+_NEUTRAL = rb"(?:default\w*|fallback|value|string|key)"
+# A line goes on if it ends in the middle of something, or if the next one only gives the value.
+_STATEMENT = re.compile(
+    rb"""(?i)(?:"[^"\n]*"|[^\n;]|(?<=[(\[{,=\\])\n|(?<=:)\n(?=[ \t-]*["'])|\n(?=[ \t]*["<]?%s\b["]?[:=>]))*""" % _NEUTRAL
+)
+# `token: Optional[str] =`, or Go's `token string =`.
+_TYPE = re.compile(rb"(?::(?:[\w\[\]|.,&' ]|\([^\n()]*\)){1,80}| +string *)(?==)")
+# As an argument, as an index, or as a word in a sentence, a name is only being used.
+_ONLY_USED = re.compile(rb"[,)\]]|[ \t]+(?!or\b|value\b)[A-Za-z]+\b(?![\"'])")
+_PART = re.compile(
+    rb"""["']?(?P<name>[\w.-]+)["']?[ \t]*(?:=(?![=>])|:(?![:/])(?!(?<=["']:)$))"""
+    rb"""|(?P<quote>"{3}|'{3}|["'`])(?P<quoted>[^\n]*?)(?P=quote)"""
+    rb"""|>(?P<in_xml>[^\s<>]+)<|[\w.-]+"""
+)
+# With no quotes, only punctuation may stand between the two. `&anchor` is YAML's, and `:-` a shell's.
+_BARE = re.compile(
+    rb"""(?i)(?:[ \t]+|(?:["'\]]*[ \t]*(?:[?:]?=|:-?|,(?=[\w+/=-]+\}))[ \t]*)(?:&\w+ +|[|>]-?\s+|\n\s*- )?"""
+    rb"""|["',:{\s]+value"?:[ \t]*)([\w+/=-]{20,300})(?![\w+/=.(-])"""
+)
+
+
+def named_values(text: bytes) -> Iterator[Tuple[str, bytes]]:
+    """Each name that has a word such as `token` in it, with each value that it may be given."""
+    text, end = text.replace(b"\r\n", b"\n"), 0
+    for hint in _HINT.finditer(text.lower()):
+        if hint.start() < end:
+            continue
+        before = _NAME_SO_FAR.findall(text[max(0, hint.start() - 60) : hint.start()])[0]
+        name = before + _REST_OF_A_NAME.findall(text[hint.start() : hint.start() + 60])[0]
+        end = hint.start() - len(before) + len(name)
+        for value in _values(text[end : end + _LONGEST_STATEMENT]):
+            yield name.decode(), value
+
+
+def _values(rest: bytes) -> Iterator[bytes]:
+    """The values in the text that follows a name."""
+    bare = _BARE.match(rest)
+    if bare:
+        yield bare.group(1)
+    annotation = _TYPE.match(rest)
+    if annotation:
+        rest = rest[annotation.end() :]
+    elif _ONLY_USED.match(rest):
+        return
+    elif rest[:1] in (b'"', b"'"):  # which closes the name
+        rest = rest[1:]
+    # In a list of words, "password" is followed by many strings that have nothing to do with it.
+    strings_left = 1 if rest.startswith(b",") else 2
+    statement = _STATEMENT.match(rest)
+    for part in _PART.finditer(statement.group() if statement else b""):
+        value = part.group("quoted") or part.group("in_xml")
+        if part.group("name"):
+            strings_left = 1 if re.fullmatch(_NEUTRAL, part.group("name").lower()) else 0
+        elif value and strings_left:
+            strings_left -= 1
+            yield value
