@@ -46,7 +46,7 @@ def stack(python_range, wheels):
 class HorovodStack:
     """TensorFlow 2.12 and torch 2.0, with Horovod compiled for both. Needs Open MPI, CMake and minutes."""
 
-    frameworks = stack("==3.10.*", "tensorflow==2.12.1 torch==2.0.1 numpy==1.24.3 setuptools==69.5.1 wheel")
+    frameworks = stack("==3.10.*", "tensorflow==2.12.1 torch==2.0.1 numpy==1.24.3 setuptools==69.5.1 wheel pip")
 
     def python(self):
         folder = user_cache_path("dlmatrix-frameworks", ensure_exists=True) / f"horovod-{HOROVOD}"
