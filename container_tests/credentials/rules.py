@@ -281,7 +281,8 @@ def _generated(pairs: Iterable[Tuple[str, bytes]]) -> Iterator[Match]:
     """The names whose value is a key, a token or a password from a generator."""
     found = set()
     for name, value in pairs:
-        if value in found or not _ONE_WORD.fullmatch(value) or _RECORD_ID.fullmatch(f"{name} {value.decode('latin-1')}"):
+        is_an_id = _RECORD_ID.fullmatch(f"{name} {value.decode('latin-1')}")
+        if value in found or is_an_id or not _ONE_WORD.fullmatch(value):
             continue
         role = "password" if _LOGIN_NAME.search(name) else name
         is_a_key = _KEY.fullmatch(value) and _is_a_generated_secret(role, value)

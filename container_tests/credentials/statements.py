@@ -14,9 +14,8 @@ _LONGEST_STATEMENT = 2400
 # These name no value of their own: `Field(default="...")`, or a `value:` under Kubernetes's `name:`.
 _NEUTRAL = rb"(?:default\w*|fallback|value|string|key)"
 # A line goes on if it ends in the middle of something, or if the next one only gives the value.
-_STATEMENT = re.compile(
-    rb"""(?i)(?:"[^"\n]*"|[^\n;]|(?<=[(\[{,=\\])\n|(?<=:)\n(?=[ \t-]*["'])|\n(?=[ \t]*["<]?%s\b["]?[:=>]))*""" % _NEUTRAL
-)
+_GOES_ON = rb"""(?<=[(\[{,=\\])\n|(?<=:)\n(?=[ \t-]*["'])|\n(?=[ \t]*["<]?%s"?[:=>])""" % _NEUTRAL
+_STATEMENT = re.compile(rb"""(?i)(?:"[^"\n]*"|[^\n;]|%s)*""" % _GOES_ON)
 # `token: Optional[str] =`, or Go's `token string =`.
 _TYPE = re.compile(rb"(?::(?:[\w\[\]|.,&' ]|\([^\n()]*\)){1,80}| +string *)(?==)")
 # As an argument, as an index, or as a word in a sentence, a name is only being used.
