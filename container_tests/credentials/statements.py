@@ -7,7 +7,7 @@ import re
 from typing import Iterator, Tuple
 
 _HINT = re.compile(rb"token|secret|pass|pat\b|key|pwd|auth|login|credential")
-_NAME_SO_FAR = re.compile(rb"[\w.-]{0,60}\Z")
+_NAME_SO_FAR = re.compile(rb"(?:checksum/)?[\w.-]{0,60}\Z")  # Helm's annotations begin so
 _REST_OF_A_NAME = re.compile(rb"[\w.-]{0,60}")
 _LONGEST_STATEMENT = 2400
 

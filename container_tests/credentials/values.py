@@ -5,8 +5,10 @@ from typing import Tuple
 
 # Where a value is to go, or where it is kept.
 _TEMPLATE = re.compile(rb"^[$%<{\[(`@~]|^\.{0,2}/[\w.-]+(/|$)|\$[{(]|\{\{|\{\w*\}|%\(|\.\.\.|\*\*\*|^\w+://|^arn:")
-# By SOPS, Jasypt, dotenvx or Vault. Or a password's hash, as Jupyter, Django and crypt write it.
-_ENCRYPTED = re.compile(rb"ENC[\[(]|encrypted:|vault:|(argon2|sha\d+|scrypt|pbkdf2\w*)[:$]|\$(\w{1,2}|argon2\w*)\$")
+_ENCRYPTED = re.compile(
+    rb"ENC[\[(]|encrypted:|vault:|Ag[A-D][\w+/]{500}"  # by SOPS, Jasypt, dotenvx, Vault or Sealed Secrets
+    rb"|(argon2|sha\d+|scrypt|pbkdf2\w*)[:$]|\$(\w{1,2}|argon2\w*)\$"  # a hash, from Jupyter, Django or crypt
+)
 _SETTING = re.compile(rb"(?i)[\d.]{0,7}|true|false|yes|no|on|off|none|null|unset|auto|x-oauth-basic|\W*")
 MADE_UP = re.compile(
     rb"(?i)example|dummy|placeholder|change.?(me|it)|redacted|not.?a.?(real|key|token)|xxxxx|123456|abcdef|000000"
@@ -61,7 +63,14 @@ def has_no_words(value: bytes) -> bool:
     in_words = sum(map(len, _WORD.findall(value)))
     # Names with acronyms, such as AWSAccessKeyId, have few words too, but no digit or symbol.
     most = 0.75 if re.search(rb"[^A-Za-z_./:\[\]-]", value) else 0.45
-    return min(_count_cases(value)) >= 2 and in_words < most * len(re.findall(rb"[A-Za-z0-9]", value))
+    has_few_words = in_words < most * len(re.findall(rb"[A-Za-z0-9]", value))
+    return min(_count_cases(value)) >= 2 and (has_few_words or (value.isalnum() and _is_unlike_english(value)))
+
+
+def _is_unlike_english(value: bytes) -> bool:
+    """Random letters have more capitals and rare letters than names have, and fewer vowels."""
+    rare, vowels = (len(re.findall(letters, value.lower())) for letters in (rb"[bfghjkqvwxyz]", rb"[aeiou]"))
+    return min(_count_cases(value)) + rare - vowels > 0.4 * len(value)
 
 
 def _count_cases(value: bytes) -> Tuple[int, int]:

@@ -21,7 +21,6 @@ from dlmatrix.runners.support.likely_secrets import shown_command
 TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not run the command, is a server's
 _LINGERING_SECONDS = 5  # for an entrypoint to end after its command has
 _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
-_USAGE = re.compile(r"^usage:", re.IGNORECASE | re.MULTILINE)
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _KEPT_OUTPUT_BYTES = 2**16
@@ -50,7 +49,8 @@ class Trial(NamedTuple):
     def failure(self, where: str) -> str:
         """The end of a sentence about the program that was tried."""
         output = self.output.replace("\r\n", "\n").replace("\r", "\\r")  # as a script from Windows leaves in names
-        last_words = explain("\n".join(start_failure.last_words(output)))
+        lines = start_failure.last_words(output)
+        last_words = explain("\n".join([*lines[:2], *lines[2:][-1:]]))  # an error's first lines say the most
         if self.ending.why == "timeout":
             return f"keeps running {where}, but its workers die: {last_words}"
         if self.ending.succeeded:
@@ -161,12 +161,13 @@ def _judge_program(
     name = name_of(image)
     if default.has_worked:
         return _bypassed(f"{name} starts with the image's own arguments, and runs no other command.")
-    has_wrong_arguments = image.command and (_USAGE.search(default.output) or _unexpanded_variable(image, default))
-    may_want_input = default.ending.why == "exited" and not has_wrong_arguments and _wanted_from_outside(image, default)
+    wanted = _wanted_from_outside(image, default)
+    has_wrong_arguments = image.command and (wanted == start_failure.ARGUMENTS or _unexpanded_variable(image, default))
+    may_want_input = default.ending.why == "exited" and not has_wrong_arguments and wanted
     # A script that fails before it gets to its arguments has no help to give.
     if may_want_input and try_with(["--help"]).ending.succeeded:
         note = f"{name} is a program with options of its own, and runs no command."
-        return _bypassed(note if _USAGE.search(default.output) else f"{note} By itself it {default.failure(where)}")
+        return _bypassed(note if wanted == start_failure.ARGUMENTS else f"{note} By itself it {default.failure(where)}")
     return _bypassed(f"{name} {default.failure(where)}", is_broken=True)
 
 

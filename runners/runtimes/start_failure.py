@@ -32,6 +32,9 @@ _WORKER_HAS_DIED = _any_of(
 
 GPU = "a GPU"
 _VARIABLE = r"(?-i:\b(?!LD_|PYTHON|PATH\b)[A-Z][A-Z\d_]{2,}\b)"
+ARGUMENTS = "arguments"
+_PATH = r"(\B/\w|\w/\w|\.(pth?|ckpt|safetensors|bin|onnx|gguf|pkl|json|ya?ml|toml|csv|txt|parquet)\b)"
+_LACK = r"(\b(no|not|missing|empty|cannot|unable)\b|n't\b)"
 _REQUESTS = {
     GPU: _any_of(
         r"libcuda\.so|libnvidia-|NVML|(cuda|nvidia) driver|failed to infer device type",
@@ -42,13 +45,15 @@ _REQUESTS = {
         rf"(KeyError:|\bset|missing|export|\bno) \W?{_VARIABLE}",
         rf"{_VARIABLE}\W? .{{0,30}}(not set|unset|required|must be|missing|not defined|unbound variable)",
         r"env(ironment)? var(iable)?s?\b(?! \W?(LD_|PYTHON|HYDRA_))",
-        r"validation errors? for \w*(Settings|Config)|Missing mandatory value",  # pydantic's, and Hydra's
+        r"validation errors? for \w*(Settings|Config)|^Field required",  # pydantic's
+        r"Missing mandatory value",  # Hydra's
         r"TypeError: ((int|float)\(\)|.*PathLike|str expected).*NoneType",  # of what os.getenv gave
     ),
-    "arguments": _any_of(r"arguments are required|is required$|Missing (argument|option|command)", r"^usage: .*\Z"),
+    ARGUMENTS: _any_of(r"(are|is) required(:|$)|required (argument|flag)|Missing (argument|option|command)"),
     "a file": _any_of(
-        r"no such file|not ?found|(does not|doesn't) exist|not a (valid |local )?(directory|folder|file)",
+        rf"FileNotFoundError|no such file|: .*({_LACK}.*{_PATH}|{_PATH}.*{_LACK})|^[^:]*{_LACK}[^:]* /\w",
         r"\b(mount|provide|specify)\b|\bno (model|checkpoint|data|input|config)",
+        r"\b(model|checkpoint|dataset|weights)\b.* (not found|does not exist|missing)",
         r"repo id must",  # Hugging Face's words for a folder that is not there
     ),
     "a service or a login": _any_of(
@@ -66,6 +71,9 @@ _ABOUT_CODE = _any_of(
     r"command( \S+)? not found|sh: .*: not found$",
 )
 _STARTS_A_PROGRAM = "in _execute_child"  # a frame of Python's subprocess
+_READS_A_VARIABLE = _any_of(r"environ\b|<frozen os>|/os\.py")
+_USAGE = _any_of(r"^\W*usage:")
+_COMPLAINT = _any_of(r"^(\W*|\S+: )error\b")
 
 
 def has_dead_workers(output: str) -> bool:
@@ -94,8 +102,15 @@ def wanted_from_outside(output: str, program: str) -> str | None:
     # The driver is a library too, but the host's.
     if _REQUESTS[GPU].search("\n".join(lines)):
         return GPU
-    if _STARTS_A_PROGRAM in output.rpartition(_TRACEBACK)[2]:
+    if _USAGE.search(output) and _TRACEBACK not in output:
+        # Help alone asks for arguments, however long it is. With a complaint, it depends on the complaint.
+        if _REQUESTS[ARGUMENTS].search(output) or not _COMPLAINT.search(output):
+            return ARGUMENTS
+    traceback = output.rpartition(_TRACEBACK)[2]
+    if _STARTS_A_PROGRAM in traceback:
         return None
+    if not _READS_A_VARIABLE.search(traceback):
+        lines = [line for line in lines if "KeyError" not in line]  # which any dictionary raises
     is_missing = _any_of(rf"{re.escape(program)}['\"]?: (no such file|not found)")
     requests = "\n".join(line for line in lines if not (_ABOUT_CODE.search(line) or is_missing.search(line)))
     return next((wanted for wanted, request in _REQUESTS.items() if request.search(requests)), None)

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import string
 import subprocess
 import sysconfig
 import tarfile
@@ -183,6 +184,9 @@ INNOCENT_FILES = {
     "app/fetch.py": lambda plant: f'fetch(token, "{plant.text(64, HEX)}")\nload(token=token, revision="{"f3" * 20}")',
     "app/lock.json": lambda plant: f'{{"api_key": null, "commits": ["main", "{plant.text(40, HEX)}"]}}',
     "app/notes.py": lambda plant: f'# The password check came with "{plant.text(40, HEX)}"\n',
+    "app/deploy.yaml": lambda plant: f"annotations:\n  checksum/secret: {plant.text(64, HEX)}\n",
+    "app/sealed.yaml": lambda plant: f"encryptedData:\n  password: AgB{plant.text(700)}==\n",
+    "app/index.html": lambda plant: f'<input type="hidden" name="csrf_token" value="{plant.text(40)}">',
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
 }
@@ -240,6 +244,15 @@ def test_nearly_every_password_from_a_generator_is_found_whatever_its_symbols(pa
     missed = [password for password in passwords if not report_on({path: line.format(password)}).failures]
 
     assert len(missed) <= (10 if length == 16 else 4), missed
+
+
+@pytest.mark.parametrize(("symbols", "most_missed"), [(string.ascii_letters, 14), (ALPHANUMERIC, 2)])
+def test_nearly_every_password_with_no_symbols_is_found(symbols, most_missed):
+    passwords = [Planter(seed).text(20, symbols) for seed in range(200)]
+
+    missed = [password for password in passwords if not report_on({"a.yaml": f"password: {password}"}).failures]
+
+    assert len(missed) <= most_missed, missed
 
 
 @pytest.mark.parametrize("path", DOUBTFUL_FILES)

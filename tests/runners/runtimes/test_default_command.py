@@ -15,6 +15,8 @@ from dlmatrix.runners.runtimes.entrypoint import (
 )
 
 NO_STREAMLIT_SCRIPT = "Usage: streamlit run [OPTIONS] TARGET\n\nError: Invalid value: File does not exist: app.py"
+NO_TOKEN = """  File "<frozen os>", line 679, in __getitem__\nKeyError: 'HF_TOKEN'"""
+HELP = "Usage: a.py [OPTIONS] COMMAND\n\nOptions:\n  --on-error TEXT\n\nCommands:\n  serve\n  test\n  train"
 NO_FFMPEG = """Traceback (most recent call last):
   File "/usr/lib/python3.11/subprocess.py", line 1901, in _execute_child
 FileNotFoundError: [Errno 2] No such file or directory: 'ffmpeg'"""
@@ -86,6 +88,11 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, "importlib.metadata.PackageNotFoundError: No package metadata was found for app"),
         ("python a.py", 1, "FileNotFoundError: No such file or directory: '/usr/lib/python3/dist-packages/a/b.json'"),
         ("python a.py", 1, NO_FFMPEG),
+        ("celery worker", 1, "zoneinfo._common.ZoneInfoNotFoundError: 'No time zone found with key UTC'"),
+        ("python a.py", 1, "botocore.exceptions.DataNotFoundError: Unable to load data for: endpoints"),
+        ("python a.py", 1, "    print(settings['BATCH_SIZE'])\nKeyError: 'BATCH_SIZE'"),
+        ("python a.py", 1, "ValueError: numpy.dtype size changed, and does not match"),
+        ("python a.py trian", 2, "Usage: a.py COMMAND\n╭─ Error ─╮\n│ No such command 'trian'. │\n╰─╯"),
         ("python a.py --epoch 3", 2, "usage: a.py [--model MODEL]\na.py: error: unrecognized arguments: --epoch 3"),
         ("jupyter lab", 1, "Jupyter command `jupyter-lab` not found."),
         ("jupyter lab", 1, "[C ServerApp] Running as root is not recommended. Use --allow-root to bypass."),
@@ -102,9 +109,9 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
     ("command", "code", "output"),
     [
         ("python app.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/data/train.csv'"),
-        ("python app.py", 1, "No module named 'apex', so going on without it\nKeyError: 'HF_TOKEN'"),
+        ("python app.py", 1, "No module named 'apex', so going on without it\n" + NO_TOKEN),
         ("python app.py", 1, "ImportError: libcuda.so.1: cannot open shared object file"),
-        ("python app.py", 1, "ImportError: no apex\n\nDuring handling of that:\n\nKeyError: 'HF_TOKEN'"),
+        ("python app.py", 1, "ImportError: no apex\n\nDuring handling of that:\n\n" + NO_TOKEN),
         ("serve", 2, "usage: serve --model MODEL"),
         ("serve", 2, "W dso_loader.cc] libnvinfer.so.7: cannot open shared object file\nusage: serve --model MODEL"),
         ("python a.py", 1, importing("myapp", "RuntimeError: Set HF_TOKEN first")),
@@ -124,6 +131,11 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, "TypeError: int() argument must be a string or a real number, not 'NoneType'"),
         ("python a.py", 1, "redis.exceptions.ConnectionError: Error -2 connecting to redis:6379"),
         ("python a.py", 1, "botocore.exceptions.NoCredentialsError: Unable to locate credentials"),
+        ("python a.py", 2, HELP),
+        ("python a.py", 2, "ERROR: The function received no value for the required argument: data\n" + HELP),
+        ("python a.py", 1, "pydantic_core.ValidationError: 1 validation error for S\nmodel_uri\n  Field required"),
+        ("python a.py", 1, "AssertionError: No images found in /data"),
+        ("python a.py", 1, "ValueError: weights.pt is missing"),
         ("python a.py", 1, "EOFError: EOF when reading a line"),
         ("python a.py", 2, "usage: a.py --model MODEL\na.py: error: the following arguments are required: --model"),
         ("serve", 127, "serve: error while loading shared libraries: libcuda.so.1: cannot open shared object file"),
@@ -133,7 +145,7 @@ def test_what_a_user_or_a_host_gives_is_a_warning(command, code, output):
     outcome = judged(command, code, output)
 
     assert not outcome.is_broken
-    assert output.splitlines()[-1] in outcome.default_warning
+    assert output.splitlines()[-1].strip() in outcome.default_warning
 
 
 @pytest.mark.parametrize(
@@ -144,6 +156,7 @@ def test_what_a_user_or_a_host_gives_is_a_warning(command, code, output):
         ("--inptu a.csv", "usage: a\na: error: unrecognized arguments", True),
         ("--bind :$PORT", "Error: '$PORT' is not a valid port number.", True),
         ("", "Usage: streamlit COMMAND", False),
+        ("", HELP, False),
         ("", "omegaconf.errors.MissingMandatoryValue: Missing mandatory value: data_dir", False),
         ("--input /data/a.csv", "FileNotFoundError: [Errno 2] No such file or directory: '/data/a.csv'", False),
     ],
