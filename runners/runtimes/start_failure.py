@@ -102,10 +102,8 @@ def wanted_from_outside(output: str, program: str) -> str | None:
     # The driver is a library too, but the host's.
     if _REQUESTS[GPU].search("\n".join(lines)):
         return GPU
-    if _USAGE.search(output) and _TRACEBACK not in output:
-        # Help alone asks for arguments, however long it is. With a complaint, it depends on the complaint.
-        if _REQUESTS[ARGUMENTS].search(output) or not _COMPLAINT.search(output):
-            return ARGUMENTS
+    if _is_help(output):
+        return ARGUMENTS
     traceback = output.rpartition(_TRACEBACK)[2]
     if _STARTS_A_PROGRAM in traceback:
         return None
@@ -114,6 +112,13 @@ def wanted_from_outside(output: str, program: str) -> str | None:
     is_missing = _any_of(rf"{re.escape(program)}['\"]?: (no such file|not found)")
     requests = "\n".join(line for line in lines if not (_ABOUT_CODE.search(line) or is_missing.search(line)))
     return next((wanted for wanted, request in _REQUESTS.items() if request.search(requests)), None)
+
+
+def _is_help(output: str) -> bool:
+    """Whether the output is the program's help, with no complaint but that it has been given too few arguments."""
+    if _TRACEBACK in output or not _USAGE.search(output):
+        return False
+    return bool(_REQUESTS[ARGUMENTS].search(output)) or not _COMPLAINT.search(output)
 
 
 def _is_an_error(line: str) -> bool:
