@@ -10,6 +10,8 @@ _HINT = re.compile(rb"token|secret|pass|pat\b|key|pwd|auth|login|credential")
 _NAME_SO_FAR = re.compile(rb"(?:checksum/)?[\w.-]{0,60}\Z")  # Helm's annotations begin so
 _REST_OF_A_NAME = re.compile(rb"[\w.-]{0,60}")
 _LONGEST_STATEMENT = 2400
+# Minified code has few ends of statements, so there a value has to be close to its name.
+_MINIFIED_LINE, _CLOSE = 300, 10
 
 # These name no value of their own: `Field(default="...")`, or a `value:` under Kubernetes's `name:`.
 _NEUTRAL = rb"(?:default\w*|fallback|value|string|key)"
@@ -55,12 +57,15 @@ def _values(rest: bytes) -> Iterator[bytes]:
         rest = rest[annotation.end() :]
     elif _ONLY_USED.match(rest):
         return
-    elif rest[:1] in (b'"', b"'"):  # which closes the name
+    elif rest[:1] in b"\"'`":  # which closes the name
         rest = rest[1:]
     # In a list of words, "password" is followed by many strings that have nothing to do with it.
     strings_left = 1 if rest.startswith(b",") else 2
+    is_minified = len(rest.partition(b"\n")[0]) > _MINIFIED_LINE
     statement = _STATEMENT.match(rest)
     for part in _PART.finditer(statement.group() if statement else b""):
+        if is_minified and part.start() > _CLOSE:
+            return
         value = part.group("quoted") or part.group("in_xml")
         if part.group("name"):
             strings_left = 1 if re.fullmatch(_NEUTRAL, part.group("name").lower()) else 0

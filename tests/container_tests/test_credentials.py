@@ -131,6 +131,7 @@ PLAIN_FILES = {
     "app/config.php": lambda plant: f"['db_password' => '{plant.text(32)}']\n",
     "app/Db.java": lambda plant: f'source.setPassword("{plant.text(32)}");\n',
     "app/guard.py": lambda plant: f'if api_key != "{plant.text(40)}":\n',
+    "app/main.min.js": lambda plant: f'f({{apiKey:e.KEY||"{plant.text(40)}"}}),' + "g(1)," * 99,
     "app/wandb_key.txt": lambda plant: plant.text(40, HEX) + "\n",
     "app/secrets/db_password": lambda plant: plant.text(32),
     "app/explore.ipynb": lambda plant: json.dumps({"source": [f'COMET_API_KEY = "{plant.text(32)}"\n']}),
@@ -187,6 +188,8 @@ INNOCENT_FILES = {
     "app/deploy.yaml": lambda plant: f"annotations:\n  checksum/secret: {plant.text(64, HEX)}\n",
     "app/sealed.yaml": lambda plant: f"encryptedData:\n  password: AgB{plant.text(700)}==\n",
     "app/index.html": lambda plant: f'<input type="hidden" name="csrf_token" value="{plant.text(40)}">',
+    "app/bundle.js": lambda plant: 'e.emitToken=function(e){return e.a?"+":e.Km(0)==t.b9?t.Qm(n)+"+"},' * 9,
+    "app/kinds.js": lambda plant: "P(p).kind===`auth`?e(Se,2):P(_).L===0?e(J,3):j(Q),`a`," * 9,
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
 }
