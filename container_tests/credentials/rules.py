@@ -50,14 +50,14 @@ _PEM = re.compile(rb"-----BEGIN ((?:[A-Z]+ )?PRIVATE KEY(?: BLOCK)?)-----([^-]*(
 _SHORTEST_KEY_BYTES = 48  # Ed25519's
 
 _SECRET_NAME = re.compile(
-    r"(?i)(^|[_.-])(token|secret|password|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?keys?)$"
-    r"|^PGPASSWORD$|_PWD$|(?-i:[a-z](Token|Secret|Password|ApiKey))$"
+    r"(?i)(^|[_.-])(token|secret|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?keys?)$"
+    r"|(password|requirepass|_pwd)$|(?-i:[a-z](Token|Secret|ApiKey))$"
 )
 # Many keys are no secret, nor is all that is named after one. So these count only with a generated value.
 _KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-]key$|(^|[_.-])(secret|password|token|api_?key)[_.-]")
 _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|publishable|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
-    r"|[cx]srf|^checksum"
+    r"|[cx]srf|^checksum|(^|[_.-])hashed[_.-]"
     r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
 )
 # What a program logs in with: `login("...")`, `auth=("me", "...")`, `setPassword("...")`.
@@ -67,6 +67,7 @@ _CODE = re.compile(r"(\.(py|ipynb|[jt]s|go|R|sh)|Makefile|Dockerfile)$")
 _SMALL_FILE_BYTES = 2**14  # may be settings or code under any name, whereas a large file is likely to be data
 # In code, what has no quotes is an expression.
 _BARE_SETTING = re.compile(rb"""(?m)^[ \t-]*([\w.-]{3,60})[ \t]*[=:][ \t]*([^\s"'\\]{12,2000})[ \t\r]*(?: #.*)?$""")
+_PUBLIC = re.compile(rb"(phc|pk_live|pk_test)_\w+|0x[0-9a-fA-F]{40}")  # PostHog's and Stripe's, or Ethereum's address
 _ONE_WORD = re.compile(rb"[^\s\"'\\<]{12,}")
 _KEY = re.compile(rb"[\w+/=-]{20,300}")
 _LOGINS = [
@@ -283,7 +284,7 @@ def _generated(pairs: Iterable[Tuple[str, bytes]]) -> Iterator[Match]:
     found = set()
     for name, value in pairs:
         is_an_id = _RECORD_ID.fullmatch(f"{name} {value.decode('latin-1')}")
-        if value in found or is_an_id or not _ONE_WORD.fullmatch(value):
+        if value in found or is_an_id or _PUBLIC.fullmatch(value) or not _ONE_WORD.fullmatch(value):
             continue
         role = "password" if _LOGIN_NAME.search(name) else name
         is_a_key = _KEY.fullmatch(value) and _is_a_generated_secret(role, value)

@@ -4,4 +4,7 @@ if [ -n "$DLMATRIX_JOB_ENTRYPOINT_FAULT" ]; then
     echo "FAILED: $DLMATRIX_JOB_ENTRYPOINT_FAULT"
     exit 1
 fi
+if [ -n "$DLMATRIX_JOB_ENTRYPOINT_WARNING" ]; then
+    printf '%s\n' "$DLMATRIX_JOB_ENTRYPOINT_WARNING" >>"$DLMATRIX_JOB_OUTPUT/warnings.txt"
+fi
 echo "${DLMATRIX_JOB_ENTRYPOINT_NOTE:?no entrypoint was tried}"

@@ -40,11 +40,10 @@ class Trial(NamedTuple):
     @property
     def has_worked(self) -> bool:
         """Whether it ended well, or was still running when its time was up."""
-        if start_failure.has_dead_workers(self.output):
+        # `python train.py | tee log` exits with 0, and Django's reloader stays, whatever becomes of the program.
+        if start_failure.has_dead_workers(self.output) or start_failure.ends_in_an_error(self.output):
             return False
-        # `python train.py | tee log` exits with 0 whatever becomes of Python.
-        has_ended_well = self.ending.succeeded and not start_failure.ends_in_an_error(self.output)
-        return has_ended_well or self.ending.why == "timeout"
+        return self.ending.succeeded or self.ending.why == "timeout"
 
     def failure(self, where: str) -> str:
         """The end of a sentence about the program that was tried."""
@@ -52,7 +51,8 @@ class Trial(NamedTuple):
         lines = start_failure.last_words(output)
         last_words = explain("\n".join([*lines[:2], *lines[2:][-1:]]))  # an error's first lines say the most
         if self.ending.why == "timeout":
-            return f"keeps running {where}, but its workers die: {last_words}"
+            flaw = "its workers die" if start_failure.has_dead_workers(output) else "its output ends in an error"
+            return f"keeps running {where}, but {flaw}: {last_words}"
         if self.ending.succeeded:
             return f"exits with code 0 {where}, but ends in an error: {last_words}"
         return f"exits with code {self.ending.code} {where}: {last_words}"
@@ -67,13 +67,11 @@ class Entrypoint(NamedTuple):
     wraps_checks: bool = False  # it also ends with the command, and hands on its output and exit code
     warning: str | None = None  # of how checks are started
     has_tried_default: bool = False  # the image was also started with no arguments
-    default_warning: str | None = None
+    default_warning: str | None = None  # for the `entrypoint` check to give
     starts: bool | None = None  # whether the image works with no arguments, if that is known
 
     def warnings_for(self, checks: Sequence[Check]) -> list[str]:
-        if none_starts_through_it(checks):
-            return []
-        return [warning for warning in (self.warning, self.default_warning) if warning]
+        return [self.warning] if self.warning and not none_starts_through_it(checks) else []
 
 
 NO_ENTRYPOINT = Entrypoint("The image has no entrypoint, and runs a command directly.")
@@ -162,12 +160,14 @@ def _judge_program(
     if default.has_worked:
         return _bypassed(f"{name} starts with the image's own arguments, and runs no other command.")
     wanted = _wanted_from_outside(image, default)
-    has_wrong_arguments = image.command and (wanted == start_failure.ARGUMENTS or _unexpanded_variable(image, default))
-    may_want_input = default.ending.why == "exited" and not has_wrong_arguments and wanted
-    # A script that fails before it gets to its arguments has no help to give.
-    if may_want_input and try_with(["--help"]).ending.succeeded:
-        note = f"{name} is a program with options of its own, and runs no command."
-        return _bypassed(note if wanted == start_failure.ARGUMENTS else f"{note} By itself it {default.failure(where)}")
+    has_wrong_arguments = wanted == start_failure.ARGUMENTS and image.command
+    if wanted and not has_wrong_arguments and default.ending.why == "exited":
+        # A script that fails before it gets to its arguments has no help to give. absl gives help, and exits with 1.
+        asked = try_with(["--help"])
+        if asked.ending.succeeded or (asked.output != default.output and "--help" in asked.output):
+            note = f"{name} is a program with options of its own, and runs no command."
+            doubt = "" if wanted == start_failure.ARGUMENTS else f" By itself it {default.failure(where)}"
+            return _bypassed(note + doubt)
     return _bypassed(f"{name} {default.failure(where)}", is_broken=True)
 
 
@@ -190,10 +190,7 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     name = f"The default command `{shlex.join(shown_command(image.command, image.variables))}`"
     entrypoint = entrypoint._replace(starts=trial.has_worked)
     if trial.has_worked:
-        doubt = None
-        if start_failure.ends_in_an_error(trial.output):  # which a server may have caught and printed
-            doubt = f"{name} keeps running, but its output ends in an error: {explain(trial.output)}"
-        return entrypoint._replace(note=f"{entrypoint.note} {name} starts.", default_warning=doubt)
+        return entrypoint._replace(note=f"{entrypoint.note} {name} starts.")
     failure = f"{name} {trial.failure(where)}"
     if variable := _unexpanded_variable(image, trial):
         remedy = f"Only a shell fills in {variable}, so write CMD without brackets, or through `sh -c`."
@@ -207,7 +204,7 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
 
 def _unexpanded_variable(image: StoredImage, trial: Trial) -> str | None:
     """A variable in the exec form of CMD that the program has received as text, and complains of."""
-    if posixpath.basename(image.command[0]) in _SHELLS:
+    if not image.command or posixpath.basename(image.command[0]) in _SHELLS:
         return None
     variables = re.findall(r"\$\{?[A-Z_]\w*\}?", " ".join(image.command))
     return next((variable for variable in variables if variable in explain(trial.output)), None)
@@ -215,6 +212,8 @@ def _unexpanded_variable(image: StoredImage, trial: Trial) -> str | None:
 
 def _wanted_from_outside(image: StoredImage, trial: Trial) -> str | None:
     """What the image has failed for want of, if that is something that its users or its host give it."""
+    if _unexpanded_variable(image, trial):
+        return None
     program = (image.command or image.entrypoint or [""])[0]
     wanted = start_failure.wanted_from_outside(trial.output, program)
     if trial.ending.code in _CANNOT_EXECUTE and wanted != start_failure.GPU:

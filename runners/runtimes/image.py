@@ -111,6 +111,8 @@ class ImageRuntime(Runtime):
             return self._server_script(shared, command)
         finding = "DLMATRIX_JOB_ENTRYPOINT_FAULT" if self._entrypoint.is_broken else "DLMATRIX_JOB_ENTRYPOINT_NOTE"
         variables = {finding: self._entrypoint.note}
+        if self._entrypoint.default_warning:
+            variables["DLMATRIX_JOB_ENTRYPOINT_WARNING"] = self._entrypoint.default_warning
         if python := python_in(self._image.entrypoint):
             variables["DLMATRIX_JOB_ENTRYPOINT_PYTHON"] = python
         inside = self._inside(shared, command, variables, _USABLE_TMPDIR)

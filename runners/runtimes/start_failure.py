@@ -43,13 +43,15 @@ _REQUESTS = {
     ),
     "a variable": _any_of(
         rf"(KeyError:|\bset|missing|export|\bno) \W?{_VARIABLE}",
-        rf"{_VARIABLE}\W? .{{0,30}}(not set|unset|required|must be|missing|not defined|unbound variable)",
-        r"env(ironment)? var(iable)?s?\b(?! \W?(LD_|PYTHON|HYDRA_))",
+        rf"{_VARIABLE}\W? .{{0,30}}(not set|unset|required|must be|missing|not defined|not found|unbound variable)",
+        r"env(ironment)? ?var(iable)?s?\b(?! \W?(LD_|PYTHON|HYDRA_))",
         r"validation errors? for \w*(Settings|Config)|^Field required",  # pydantic's
         r"Missing mandatory value",  # Hydra's
         r"TypeError: ((int|float)\(\)|.*PathLike|str expected).*NoneType",  # of what os.getenv gave
     ),
-    ARGUMENTS: _any_of(r"(are|is) required(:|$)|required (argument|flag)|Missing (argument|option|command)"),
+    ARGUMENTS: _any_of(
+        r"(are|is) required(:|$)|required (argument|flag|option)|must have a value|Missing (argument|option|command)"
+    ),
     "a file": _any_of(
         rf"FileNotFoundError|no such file|: .*({_LACK}.*{_PATH}|{_PATH}.*{_LACK})|^[^:]*{_LACK}[^:]* /\w",
         r"\b(mount|provide|specify)\b|\bno (model|checkpoint|data|input|config)",
@@ -57,8 +59,8 @@ _REQUESTS = {
         r"repo id must",  # Hugging Face's words for a folder that is not there
     ),
     "a service or a login": _any_of(
-        r"connection ?(refused|error)|(could not|couldn't|cannot|can't|failed to) connect|network is unreachable",
-        r"name resolution|name or service not known|could not (resolve|translate) host",
+        r"connection ?(refused|error)|(could not|couldn't|cannot|can't|failed to) connect|connecting to",
+        r"network is unreachable|name resolution|name or service not known|could not (resolve|translate) host",
         r"credentials|api.key|\blog ?in\b|unauthorized",
     ),
     "a terminal": _any_of(r"^EOFError|not a (tty|terminal)"),
@@ -73,7 +75,7 @@ _ABOUT_CODE = _any_of(
 _STARTS_A_PROGRAM = "in _execute_child"  # a frame of Python's subprocess
 _READS_A_VARIABLE = _any_of(r"environ\b|<frozen os>|/os\.py")
 _USAGE = _any_of(r"^\W*usage:")
-_COMPLAINT = _any_of(r"^(\W*|\S+: )error\b")
+_COMPLAINT = _any_of(r"^(\S+: )?error:|─ Error ─")  # of a program's arguments
 
 
 def has_dead_workers(output: str) -> bool:
@@ -81,13 +83,15 @@ def has_dead_workers(output: str) -> bool:
 
 
 def ends_in_an_error(output: str) -> bool:
-    """Whether the last line is that of a Python that has failed, or of a shell that has not found a command."""
-    return _is_an_error(output.strip().rpartition("\n")[2].strip())
+    """Whether it ends as a failed Python's does, with a command that was not found, or with refused arguments."""
+    return bool(_complaint(output)) or _is_an_error(output.strip().rpartition("\n")[2].strip())
 
 
 def last_words(output: str) -> list[str]:
     """The lines that say why the program failed: its last error and what follows, or else its last few lines."""
-    lines = [line.strip() for line in output.split("\n") if line.strip()]
+    if complaint := _complaint(output):
+        return complaint
+    lines = _lines(output)
     errors = [number for number, line in enumerate(lines) if _is_an_error(line)]
     if not errors:
         return lines[-_LAST_WORDS_LINES:]
@@ -115,10 +119,25 @@ def wanted_from_outside(output: str, program: str) -> str | None:
 
 
 def _is_help(output: str) -> bool:
-    """Whether the output is the program's help, with no complaint but that it has been given too few arguments."""
-    if _TRACEBACK in output or not _USAGE.search(output):
+    """Whether the program only tells how to use it, and has no fault to find with its arguments."""
+    if _TRACEBACK in output or _complaint(output):
         return False
-    return bool(_REQUESTS[ARGUMENTS].search(output)) or not _COMPLAINT.search(output)
+    return bool(_USAGE.search(output) or ("--help" in output and _REQUESTS[ARGUMENTS].search(output)))
+
+
+def _complaint(output: str) -> list[str]:
+    """What a program says is wrong with its arguments. The help around that could have any words."""
+    found = _COMPLAINT.search(output)
+    if not (found and _USAGE.search(output)) or _TRACEBACK in output:
+        return []
+    complaint = _USAGE.split(output[found.start() :])[0]
+    return _lines(complaint)[:_LAST_WORDS_LINES]
+
+
+def _lines(output: str) -> list[str]:
+    """The lines that have words, without the boxes that some programs draw around them."""
+    lines = (line.strip(" \t\r│╭╮╰╯─") for line in output.split("\n"))
+    return [line for line in lines if line]
 
 
 def _is_an_error(line: str) -> bool:

@@ -132,6 +132,8 @@ PLAIN_FILES = {
     "app/Db.java": lambda plant: f'source.setPassword("{plant.text(32)}");\n',
     "app/guard.py": lambda plant: f'if api_key != "{plant.text(40)}":\n',
     "app/main.min.js": lambda plant: f'f({{apiKey:e.KEY||"{plant.text(40)}"}}),' + "g(1)," * 99,
+    "etc/redis.conf": lambda plant: f"requirepass {plant.text(32)}\n",
+    "app/joined.py": lambda plant: f'dbpassword = "{plant.text(32)}"\n',
     "app/wandb_key.txt": lambda plant: plant.text(40, HEX) + "\n",
     "app/secrets/db_password": lambda plant: plant.text(32),
     "app/explore.ipynb": lambda plant: json.dumps({"source": [f'COMET_API_KEY = "{plant.text(32)}"\n']}),
@@ -190,6 +192,8 @@ INNOCENT_FILES = {
     "app/index.html": lambda plant: f'<input type="hidden" name="csrf_token" value="{plant.text(40)}">',
     "app/bundle.js": lambda plant: 'e.emitToken=function(e){return e.a?"+":e.Km(0)==t.b9?t.Qm(n)+"+"},' * 9,
     "app/kinds.js": lambda plant: "P(p).kind===`auth`?e(Se,2):P(_).L===0?e(J,3):j(Q),`a`," * 9,
+    "app/.secrets.baseline": lambda plant: f'{{"hashed_secret": "{plant.text(40, HEX)}"}}',
+    "app/public.py": lambda plant: f'api_key = "phc_{plant.text(43)}"\nUSDC_TOKEN = "0x{plant.text(40, HEX)}"\n',
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
 }

@@ -41,8 +41,8 @@ def differences(project, engine, uri, recipe):
     if outcome["status"] != ("passed" if code in (0, WANTS_A_MOUNT) else "failed"):
         yield f"`docker run` exits with {code}, and the check has {outcome['status']}: {outcome['reason']}"
 
-    warnings = project.result()["warnings"]
-    if len(warnings) != recipe.holds_output + (code == WANTS_A_MOUNT):
+    warnings = project.result()["warnings"], outcome["warnings"]
+    if list(map(len, warnings)) != [recipe.holds_output, code == WANTS_A_MOUNT]:
         yield f"the warnings are {warnings}"
 
 

@@ -17,6 +17,7 @@ from dlmatrix.runners.runtimes.entrypoint import (
 NO_STREAMLIT_SCRIPT = "Usage: streamlit run [OPTIONS] TARGET\n\nError: Invalid value: File does not exist: app.py"
 NO_TOKEN = """  File "<frozen os>", line 679, in __getitem__\nKeyError: 'HF_TOKEN'"""
 HELP = "Usage: a.py [OPTIONS] COMMAND\n\nOptions:\n  --on-error TEXT\n\nCommands:\n  serve\n  test\n  train"
+WORDY_HELP = "Usage: a\n  --socket PATH  Specify no file under /tmp. A mode is required:\n  --mode"
 NO_FFMPEG = """Traceback (most recent call last):
   File "/usr/lib/python3.11/subprocess.py", line 1901, in _execute_child
 FileNotFoundError: [Errno 2] No such file or directory: 'ffmpeg'"""
@@ -88,6 +89,8 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, "importlib.metadata.PackageNotFoundError: No package metadata was found for app"),
         ("python a.py", 1, "FileNotFoundError: No such file or directory: '/usr/lib/python3/dist-packages/a/b.json'"),
         ("python a.py", 1, NO_FFMPEG),
+        ("waitress-serve a:b", 1, "Error: option --prot not recognized\n" + WORDY_HELP),
+        ("python -m waitress a:b", 0, "Error: Bad object name 'b'\n" + WORDY_HELP),
         ("celery worker", 1, "zoneinfo._common.ZoneInfoNotFoundError: 'No time zone found with key UTC'"),
         ("python a.py", 1, "botocore.exceptions.DataNotFoundError: Unable to load data for: endpoints"),
         ("python a.py", 1, "    print(settings['BATCH_SIZE'])\nKeyError: 'BATCH_SIZE'"),
@@ -131,6 +134,8 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, "TypeError: int() argument must be a string or a real number, not 'NoneType'"),
         ("python a.py", 1, "redis.exceptions.ConnectionError: Error -2 connecting to redis:6379"),
         ("python a.py", 1, "botocore.exceptions.NoCredentialsError: Unable to locate credentials"),
+        ("python a.py", 1, "decouple.UndefinedValueError: MODEL_NAME not found. Declare it as envvar"),
+        ("rq worker", 1, "ERROR:root:Error 99 connecting to localhost:6379. Cannot assign requested address"),
         ("python a.py", 2, HELP),
         ("python a.py", 2, "ERROR: The function received no value for the required argument: data\n" + HELP),
         ("python a.py", 1, "pydantic_core.ValidationError: 1 validation error for S\nmodel_uri\n  Field required"),
@@ -145,7 +150,8 @@ def test_what_a_user_or_a_host_gives_is_a_warning(command, code, output):
     outcome = judged(command, code, output)
 
     assert not outcome.is_broken
-    assert output.splitlines()[-1].strip() in outcome.default_warning
+    lines = [line.strip() for line in output.splitlines()]
+    assert lines[-1] in outcome.default_warning or lines[0] in outcome.default_warning
 
 
 @pytest.mark.parametrize(
@@ -157,6 +163,9 @@ def test_what_a_user_or_a_host_gives_is_a_warning(command, code, output):
         ("--bind :$PORT", "Error: '$PORT' is not a valid port number.", True),
         ("", "Usage: streamlit COMMAND", False),
         ("", HELP, False),
+        ("", "FATAL Flags parsing error: Flag --data must have a value other than None.\nPass --helpshort", False),
+        ("", "╭─ Required options ─╮\n│ --data STR │\n│ For full helptext, run: │\n│ a.py --help │\n╰─╯", False),
+        ("a:b", "Error: Bad object name 'b'\n" + WORDY_HELP, True),
         ("", "omegaconf.errors.MissingMandatoryValue: Missing mandatory value: data_dir", False),
         ("--input /data/a.csv", "FileNotFoundError: [Errno 2] No such file or directory: '/data/a.csv'", False),
     ],
@@ -206,9 +215,9 @@ def test_a_supervisor_that_outlives_its_worker_has_not_started(notice, times, is
 
 
 @pytest.mark.parametrize("error", ["ImportError: libGL.so.1", "sh: 1: jupyter: not found", "can't open file a.py"])
-def test_an_error_that_a_program_outlives_gets_a_warning_only_if_nothing_follows_it(error):
-    assert error in judged("start", 137, f"starting\n{error}\n", why="timeout").default_warning
-    assert judged("start", 0, f"{error}\ngoing on without it\n").default_warning is None
+def test_an_error_that_a_program_outlives_is_a_fault_only_if_nothing_follows_it(error):
+    assert judged("start", 137, f"starting\n{error}\n", why="timeout").is_broken
+    assert judged("start", 137, f"{error}\ngoing on without it\n", why="timeout").starts
 
 
 def test_the_reason_shows_a_launchers_child_and_a_carriage_return():
