@@ -122,3 +122,9 @@ def test_bad_usage_is_explained(project, arguments, saying):
     reply = ask(project, "compare", *arguments)
     assert reply.returncode == 1
     assert saying in reply.stderr
+
+
+def test_a_slower_scan_for_credentials_is_not_the_images_regression():
+    before, after = ([result_file(check("credentials", "passed", seconds=seconds))] for seconds in (45, 90))
+
+    assert compared(before, after, strict=True) == ([], True)
