@@ -50,6 +50,15 @@ _OTHER_INTERFACE = re.compile(
     r"|FileNotFoundError: .*/(site|dist)-packages/"  # a file of its own, which a clean-up step has deleted
     r"|SyntaxError: |ModuleNotFoundError: No module named '(pkg_resources|distutils|imp)'"
 )
+# A package can break in more ways than can be listed. These are the ways in which a sound one stops.
+_WANTS_SOMETHING = re.compile(
+    r"^(ModuleNotFound|Name)Error|NoneType|\b(pip|conda|please) install|(not|be|it) installed"  # an optional package
+    r"|^(SystemExit|EOFError)|^KeyError: '[A-Z\d_]+'|environment variable|not configured|must be set"  # a setting
+    r"|^(FileNotFound|Permission)Error|read-only file system"  # a home folder
+    r"|^\w*(Connection|URL|gai|Timeout)\w*Error|credentials"  # a network
+    r"|\b(win32|windows|mac ?os|darwin|cuda|gpu)\b",  # another host
+    re.IGNORECASE,
+)
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 _REFUSAL = re.compile(r"requir|\bneeds?\b|compatib|support|upgrade|downgrade|at least|too old", re.IGNORECASE)
 _NAME_AND_VERSION = re.compile(r"(?=\b([A-Za-z][\w-]*)['\"`]?(?:[ <>=!~:(]|version|is|of)+v?\d)")
@@ -82,6 +91,11 @@ def wants_hardware(errors: Sequence[str], output: str = "") -> bool:
         last_words = output.partition("Fatal Python error")[0].strip().rpartition("\n")[2]
         return bool(_NO_HARDWARE.search(last_words))
     return any(_NO_HARDWARE.search(error) or _looked_for_the_driver(error) for error in errors)
+
+
+def wants_something(errors: Sequence[str]) -> bool:
+    """Whether an import has stopped for want of something that its users may give it."""
+    return ended_python(errors) or any(map(_WANTS_SOMETHING.search, errors))
 
 
 def never_innocent(errors: Sequence[str]) -> Optional[str]:

@@ -6,7 +6,7 @@ from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
 from container_tests.any_framework import causes
 from container_tests.any_framework.importing import Outcome
 from container_tests.any_framework.installed import Conflict, Package
-from container_tests.any_framework.modules import is_extension
+from container_tests.any_framework.modules import is_extension, module_for_another_python
 from container_tests.harness.distributions import canonical
 
 _LONGEST_ERROR = 400
@@ -122,7 +122,9 @@ def _why_it_should_import(package: Package, errors: List[str], stack: Stack) -> 
         return misfit
     if package.name in stack.conflicts and not causes.ended_python(errors):
         return errors[0]
-    if canonical(package.name) in stack.shipped:
+    if canonical(package.name) in stack.shipped or module_for_another_python(package):
+        return errors[0]
+    if canonical(package.name) not in stack.brought and not causes.wants_something(errors):
         return errors[0]
     return None
 

@@ -160,3 +160,11 @@ def _subpackages(name: str, compiled: List[str]) -> List[str]:
         if public.startswith(f"{name}."):
             found.add(public)
     return sorted(found)
+
+
+def module_for_another_python(package: Package) -> Optional[str]:
+    """One of the package's compiled modules, if none of them is for this Python."""
+    tagged = [file for file in package.files if re.fullmatch(r"[\w/]+\.cpython-[^/]+\.so", file)]
+    if package.site.match("python3/dist-packages") or any(file.endswith(EXTENSION_SUFFIXES[0]) for file in tagged):
+        return None
+    return next(iter(tagged), None)

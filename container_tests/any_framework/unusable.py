@@ -5,14 +5,13 @@ import json
 import os
 import re
 import sys
-from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Dict, Iterator, Optional
 from urllib.parse import unquote, urlsplit
 
 from container_tests.any_framework.findings import Finding
 from container_tests.any_framework.installed import Package
-from container_tests.any_framework.modules import importable
+from container_tests.any_framework.modules import importable, module_for_another_python
 
 
 def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
@@ -22,7 +21,7 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
             what = f"user {os.getuid()} may not read {', '.join(closed[:5])} in {site}. Run `chmod -R a+rX` on that"
             yield Finding(Package(site.name, "", [], site, []), True, what)
     for package in present.values():
-        foreign = _module_for_another_python(package)
+        foreign = module_for_another_python(package)
         if foreign:
             # Many a package does without its compiled modules. One that cannot has an import that fails.
             has_nothing_else = not importable(package)
@@ -55,14 +54,6 @@ def _is_closed(path: Path) -> bool:
     if path.name.startswith((".", "__")) or not os.path.exists(str(path)):  # noqa: PTH110
         return False
     return not os.access(str(path), os.R_OK | os.X_OK if path.is_dir() else os.R_OK)
-
-
-def _module_for_another_python(package: Package) -> Optional[str]:
-    """One of the package's compiled modules, if none of them is for this Python."""
-    tagged = [file for file in package.files if re.fullmatch(r"[\w/]+\.cpython-[^/]+\.so", file)]
-    if package.site.match("python3/dist-packages") or any(file.endswith(EXTENSION_SUFFIXES[0]) for file in tagged):
-        return None
-    return next(iter(tagged), None)
 
 
 def _emptied_module(package: Package, present: Dict[str, Package]) -> Optional[str]:

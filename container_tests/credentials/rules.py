@@ -141,8 +141,8 @@ _LISTS_ADDRESSES = re.compile(
     r"|requirements[^/]*\.txt|apt/.*|yum\.repos\.d/.*)$"
 )
 
-# A regular expression, a format, another name, or what Django marks as only for development.
-_NO_PASSWORD = re.compile(rb"\[\^?\w-\w|\(\?|\{.*\}|(?i:password|token|api_?key)|insecure")
+# A regular expression, a format, another name, a molecule in SMILES, or what Django marks as only for development.
+_NO_PASSWORD = re.compile(rb"\[\^?\w-\w|\(\?|\{.*\}|(?i:password|token|api_?key)|^[CNOSFHcnos\d()=#@\[\]]+$|insecure")
 _IS_MADE_UP = "its value looks made up"
 _IS_SIMPLE = "its value is simple enough to be a default"
 

@@ -11,19 +11,19 @@ _NAME_SO_FAR = re.compile(rb"(?:checksum/)?[\w.-]{0,60}\Z")  # Helm's annotation
 _REST_OF_A_NAME = re.compile(rb"[\w.-]{0,60}")
 _LONGEST_STATEMENT = 2400
 # Minified code has few ends of statements, so there a value has to be close to its name.
-_MINIFIED_LINE, _CLOSE = 300, 10
+_MOST_CLAUSES_IN_A_LINE, _CLOSE = 20, 10
 
 # These name no value of their own: `Field(default="...")`, or a `value:` under Kubernetes's `name:`.
 _NEUTRAL = rb"(?:default\w*|fallback|value|string|key)"
 # A line goes on if it ends in the middle of something, or if the next one only gives the value.
 _GOES_ON = rb"""(?<=[(\[{,=\\])\n|(?<=:)\n(?=[ \t-]*["'])|\n(?=[ \t]*["<]?%s"?[:=>])""" % _NEUTRAL
-_STATEMENT = re.compile(rb"""(?i)(?:"[^"\n]*"|[^\n;]|%s)*""" % _GOES_ON)
+_STATEMENT = re.compile(rb"""(?i)(?:"[^"\n]*"|'[^'\n]*'|>[^\s<]*<|[^\n;]|%s)*""" % _GOES_ON)
 # `token: Optional[str] =`, or Go's `token string =`.
-_TYPE = re.compile(rb"(?::(?:[\w\[\]|.,&' ]|\([^\n()]*\)){1,80}| +string *)(?==)")
+_TYPE = re.compile(rb"(?::(?:[\w\[\]|., ]|\([^\n()]*\)){1,80}| +string *)(?==)")
 # As an argument, as an index, or as a word in a sentence, a name is only being used.
 _ONLY_USED = re.compile(rb"[,)\]]|[ \t]+(?!or\b|value\b)[A-Za-z]+\b(?![\"'])")
 _PART = re.compile(
-    rb"""["']?(?P<name>[\w.-]+)["']?[ \t]*(?:=(?![=>])|:(?![:/])(?!(?<=["']:)$))"""
+    rb"""(?P<around>["']?)(?P<name>[\w.-]+)(?P=around)[ \t]*(?:=(?![=>])|:(?![:/])(?!(?<=["']:)$))"""
     rb"""|(?P<quote>"{3}|'{3}|["'`])(?P<quoted>[^\n]*?)(?P=quote)"""
     rb"""|>(?P<in_xml>[^\s<>]+)<|[\w.-]+"""
 )
@@ -61,7 +61,7 @@ def _values(rest: bytes) -> Iterator[bytes]:
         rest = rest[1:]
     # In a list of words, "password" is followed by many strings that have nothing to do with it.
     strings_left = 1 if rest.startswith(b",") else 2
-    is_minified = len(rest.partition(b"\n")[0]) > _MINIFIED_LINE
+    is_minified = len(re.findall(rb"[,;(]", rest.partition(b"\n")[0])) > _MOST_CLAUSES_IN_A_LINE
     statement = _STATEMENT.match(rest)
     for part in _PART.finditer(statement.group() if statement else b""):
         if is_minified and part.start() > _CLOSE:

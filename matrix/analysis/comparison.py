@@ -247,7 +247,7 @@ def _kind_of_change(before: MergedCheck | None, after: MergedCheck | None) -> Ch
 def _is_slower(before: MergedCheck, after: MergedCheck) -> bool:
     if any(change.is_past_tolerance for change in metric_changes_of(before, after)):
         return True
-    if after.check.name == "credentials":  # whose time is the scanner's, and says nothing of the image
+    if after.check.name in ("health", "credentials"):  # which take longer the more an image holds
         return False
     old, new = before.check.seconds, after.check.seconds
     if new < max(old * SLOWER_BY_RATIO, old + SLOWER_BY_SECONDS):

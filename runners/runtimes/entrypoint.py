@@ -6,7 +6,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,11 +27,15 @@ _KEPT_OUTPUT_BYTES = 2**16
 _CANNOT_EXECUTE = (126, 127)  # from a shell or an engine
 
 
-class Trial(NamedTuple):
+@dataclass
+class Trial:
     """How one container that was started through its entrypoint ended. `ending.started`: the command ran."""
 
     ending: Exit
     output: str
+
+    def __post_init__(self) -> None:
+        self.output = start_failure.plain(self.output)
 
     @property
     def is_serving(self) -> bool:
@@ -47,11 +51,10 @@ class Trial(NamedTuple):
 
     def failure(self, where: str) -> str:
         """The end of a sentence about the program that was tried."""
-        output = self.output.replace("\r\n", "\n").replace("\r", "\\r")  # as a script from Windows leaves in names
-        lines = start_failure.last_words(output)
-        last_words = explain("\n".join([*lines[:2], *lines[2:][-1:]]))  # an error's first lines say the most
+        lines = start_failure.last_words(self.output)
+        last_words = explain("\n".join(lines[:3]))  # an error's first lines say the most
         if self.ending.why == "timeout":
-            flaw = "its workers die" if start_failure.has_dead_workers(output) else "its output ends in an error"
+            flaw = "its workers die" if start_failure.has_dead_workers(self.output) else "its output ends in an error"
             return f"keeps running {where}, but {flaw}: {last_words}"
         if self.ending.succeeded:
             return f"exits with code 0 {where}, but ends in an error: {last_words}"

@@ -14,6 +14,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 _TRACEBACK = "Traceback (most recent call last):"
+_TRACEBACK_IN_JSON = re.compile(re.escape(_TRACEBACK) + r'(\\.|[^"\\])*')
 _PYTHON_ERROR = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: ")
 _CANNOT_LOAD = _any_of("can't open file", "No module named", "Error loading ASGI app", r"sh: .*: (command )?not found$")
 _NOTICE = _any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
@@ -45,7 +46,7 @@ _REQUESTS = {
         rf"(KeyError:|\bset|missing|export|\bno) \W?{_VARIABLE}",
         rf"{_VARIABLE}\W? .{{0,30}}(not set|unset|required|must be|missing|not defined|not found|unbound variable)",
         r"env(ironment)? ?var(iable)?s?\b(?! \W?(LD_|PYTHON|HYDRA_))",
-        r"validation errors? for \w*(Settings|Config)|^Field required",  # pydantic's
+        r"validation errors? for",  # pydantic's
         r"Missing mandatory value",  # Hydra's
         r"TypeError: ((int|float)\(\)|.*PathLike|str expected).*NoneType",  # of what os.getenv gave
     ),
@@ -69,13 +70,23 @@ _REQUESTS = {
 _ABOUT_CODE = _any_of(
     r"^[\w.]*(Import|(Module|Package)NotFound|Syntax|Name|Attribute)Error: ",
     r"^(?!FileNotFoundError|usage:)(?!\S+\.(py|sh): (line |\d|error)).*(\.(py|sh|js|so)|/activate)\b",
-    r"-packages/|\b(module|library|executable|package|attribute|install(ed)?)\b",
+    r"\.ipynb\b|\binvalid:|-packages/|\b(module|library|executable|package|attribute|install(ed)?)\b",
     r"command( \S+)? not found|sh: .*: not found$",
 )
 _STARTS_A_PROGRAM = "in _execute_child"  # a frame of Python's subprocess
-_READS_A_VARIABLE = _any_of(r"environ\b|<frozen os>|/os\.py")
+_READS_A_VARIABLE = _any_of(r"environ\b|<frozen os>|/os\.py|(pydantic|env)_settings")
+_OF_ANY_LOOKUP = _any_of("KeyError", "ValidationError")
 _USAGE = _any_of(r"^\W*usage:")
 _COMPLAINT = _any_of(r"^(\S+: )?error:|─ Error ─")  # of a program's arguments
+
+
+def plain(output: str) -> str:
+    """The output with ordinary ends of lines, and with each traceback in a line of JSON written out."""
+    lines = output.replace("\r\n", "\n").replace("\r", "\\r").split("\n")  # a script from Windows leaves \r in names
+    for number, line in enumerate(lines):
+        if line.startswith("{") and (found := _TRACEBACK_IN_JSON.search(line)):
+            lines[number] = found.group().replace("\\n", "\n").replace('\\"', '"')
+    return "\n".join(lines)
 
 
 def has_dead_workers(output: str) -> bool:
@@ -112,7 +123,7 @@ def wanted_from_outside(output: str, program: str) -> str | None:
     if _STARTS_A_PROGRAM in traceback:
         return None
     if not _READS_A_VARIABLE.search(traceback):
-        lines = [line for line in lines if "KeyError" not in line]  # which any dictionary raises
+        lines = [line for line in lines if not _OF_ANY_LOOKUP.search(line)]
     is_missing = _any_of(rf"{re.escape(program)}['\"]?: (no such file|not found)")
     requests = "\n".join(line for line in lines if not (_ABOUT_CODE.search(line) or is_missing.search(line)))
     return next((wanted for wanted, request in _REQUESTS.items() if request.search(requests)), None)

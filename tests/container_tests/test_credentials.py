@@ -1,8 +1,11 @@
 """What the `credentials` check takes for a credential, and how it reads a saved image."""
 
+import base64
+import binascii
 import gzip
 import io
 import json
+import random
 import string
 import subprocess
 import sysconfig
@@ -194,6 +197,7 @@ INNOCENT_FILES = {
     "app/kinds.js": lambda plant: "P(p).kind===`auth`?e(Se,2):P(_).L===0?e(J,3):j(Q),`a`," * 9,
     "app/.secrets.baseline": lambda plant: f'{{"hashed_secret": "{plant.text(40, HEX)}"}}',
     "app/public.py": lambda plant: f'api_key = "phc_{plant.text(43)}"\nUSDC_TOKEN = "0x{plant.text(40, HEX)}"\n',
+    "app/smiles.py": lambda plant: 'token = "CC(C)Cc1ccc(cc1)C(C)C(=O)O"\n',
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
 }
@@ -260,6 +264,19 @@ def test_nearly_every_password_with_no_symbols_is_found(symbols, most_missed):
     missed = [password for password in passwords if not report_on({"a.yaml": f"password: {password}"}).failures]
 
     assert len(missed) <= most_missed, missed
+
+
+@pytest.mark.parametrize(
+    "line",
+    ['API_KEY = "{}"', "API_KEY={}", '{{"api_key": "{}"}}', "api_key: '{}'", "getenv('API_KEY', '{}')", "--api-key {}"],
+)
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, binascii.hexlify])
+def test_nearly_every_key_is_found_whatever_its_encoding_and_its_syntax(line, encode):
+    keys = [encode(random.Random(seed).randbytes(30 + seed % 3)).decode() for seed in range(60)]
+
+    missed = [key for key in keys if not report_on({"a.yaml": line.format(key)}).failures]
+
+    assert len(missed) <= 2, missed
 
 
 @pytest.mark.parametrize("path", DOUBTFUL_FILES)

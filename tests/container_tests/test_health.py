@@ -206,6 +206,7 @@ BROKEN = {
     "import core.functional_tensor": "No module named 'core.functional_tensor'",
     "issubclass(1, int)": "issubclass() arg 1 must be a class",
     "import os; os.abort()": "SIGABRT",
+    "raise LookupError('http://json-schema.org/draft-03/schema#')": "draft-03",
 }
 
 
@@ -372,6 +373,14 @@ def test_a_package_for_another_python_fails_unless_it_is_the_systems(site, folde
     last_line, _ = run_health(site, PYTHONPATH=os.pathsep.join(map(str, [ROOT, site, other])))
 
     assert last_line.startswith("FAILED: PyGObject 1.0: `import gi` fails" if fails else GOT_TO_THE_FRAMEWORK)
+
+
+def test_a_package_for_another_platform_that_does_not_import_fails_whatever_it_says(site):
+    says = "raise ImportError('Please install me again')"
+    add_files(site, "zmq", {"zmq/__init__.py": says, "zmq/_zmq.cpython-35m-darwin.so": "compiled"})
+    add_package(site, "notebook", "1.0", "", requires=["zmq"])
+
+    assert run_health(site)[0].startswith("FAILED: zmq 1.0: `import zmq` fails")
 
 
 def test_a_package_for_another_python_is_named_although_its_first_import_works(site):

@@ -124,7 +124,8 @@ def test_bad_usage_is_explained(project, arguments, saying):
     assert saying in reply.stderr
 
 
-def test_a_slower_scan_for_credentials_is_not_the_images_regression():
-    before, after = ([result_file(check("credentials", "passed", seconds=seconds))] for seconds in (45, 90))
+@pytest.mark.parametrize("name", ["health", "credentials"])
+def test_a_longer_look_at_all_that_an_image_holds_is_no_regression(name):
+    before, after = ([result_file(check(name, "passed", seconds=seconds))] for seconds in (45, 90))
 
     assert compared(before, after, strict=True) == ([], True)

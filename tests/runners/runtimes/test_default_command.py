@@ -1,5 +1,7 @@
 """A default command that fails also fails the `entrypoint` check, unless it asks for what its users give it."""
 
+import json
+
 import pytest
 
 from dlmatrix import Check
@@ -18,6 +20,7 @@ NO_STREAMLIT_SCRIPT = "Usage: streamlit run [OPTIONS] TARGET\n\nError: Invalid v
 NO_TOKEN = """  File "<frozen os>", line 679, in __getitem__\nKeyError: 'HF_TOKEN'"""
 HELP = "Usage: a.py [OPTIONS] COMMAND\n\nOptions:\n  --on-error TEXT\n\nCommands:\n  serve\n  test\n  train"
 WORDY_HELP = "Usage: a\n  --socket PATH  Specify no file under /tmp. A mode is required:\n  --mode"
+NO_FIELD = "pydantic_core.ValidationError: 1 validation error for Config\nmodel_uri\n  Field required"
 NO_FFMPEG = """Traceback (most recent call last):
   File "/usr/lib/python3.11/subprocess.py", line 1901, in _execute_child
 FileNotFoundError: [Errno 2] No such file or directory: 'ffmpeg'"""
@@ -89,6 +92,9 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, "importlib.metadata.PackageNotFoundError: No package metadata was found for app"),
         ("python a.py", 1, "FileNotFoundError: No such file or directory: '/usr/lib/python3/dist-packages/a/b.json'"),
         ("python a.py", 1, NO_FFMPEG),
+        ("python a.py", 1, NO_FIELD),
+        ("papermill a.ipynb", 1, "FileNotFoundError: [Errno 2] No such file or directory: 'a.ipynb'"),
+        ("python a.py", 1, 'environs.EnvError: Environment variable "PORT" invalid: Not a valid integer.'),
         ("waitress-serve a:b", 1, "Error: option --prot not recognized\n" + WORDY_HELP),
         ("python -m waitress a:b", 0, "Error: Bad object name 'b'\n" + WORDY_HELP),
         ("celery worker", 1, "zoneinfo._common.ZoneInfoNotFoundError: 'No time zone found with key UTC'"),
@@ -130,7 +136,6 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, "RuntimeError: Found no NVIDIA driver on your system."),
         ("python a.py", 1, "RuntimeError: No CUDA GPUs are available"),
         ("python a.py", 1, "ValueError: env:// rendezvous: environment variable RANK expected, but not set"),
-        ("python a.py", 1, "pydantic_core._pydantic_core.ValidationError: 1 validation error for Settings"),
         ("python a.py", 1, "TypeError: int() argument must be a string or a real number, not 'NoneType'"),
         ("python a.py", 1, "redis.exceptions.ConnectionError: Error -2 connecting to redis:6379"),
         ("python a.py", 1, "botocore.exceptions.NoCredentialsError: Unable to locate credentials"),
@@ -138,7 +143,7 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("rq worker", 1, "ERROR:root:Error 99 connecting to localhost:6379. Cannot assign requested address"),
         ("python a.py", 2, HELP),
         ("python a.py", 2, "ERROR: The function received no value for the required argument: data\n" + HELP),
-        ("python a.py", 1, "pydantic_core.ValidationError: 1 validation error for S\nmodel_uri\n  Field required"),
+        ("python a.py", 1, f'  File "/lib/pydantic_settings/main.py", line 1\n{NO_FIELD}'),
         ("python a.py", 1, "AssertionError: No images found in /data"),
         ("python a.py", 1, "ValueError: weights.pt is missing"),
         ("python a.py", 1, "EOFError: EOF when reading a line"),
@@ -180,6 +185,15 @@ def test_an_entrypoint_that_has_help_to_give_may_want_arguments_but_needs_its_co
     image = StoredImage("id", "digest", entrypoint=("program",), command=tuple(command.split()))
 
     assert judge_entrypoint(image, try_with(["sh"]), try_with, "on `docker run`").is_broken == is_broken
+
+
+@pytest.mark.parametrize(("error", "is_broken"), [(NO_TOKEN, False), ("ImportError: no cv2", True)])
+def test_a_traceback_in_a_line_of_json_is_judged_as_any_other(error, is_broken):
+    line = json.dumps({"exception": f"Traceback (most recent call last):\n{error}", "file": "/app/a.py"})
+    outcome = judged("python a.py", 1, line)
+
+    assert outcome.is_broken == is_broken
+    assert f"`docker run`: {error.splitlines()[-1]}." in outcome.note
 
 
 def test_a_command_that_keeps_running_has_started():
