@@ -38,7 +38,7 @@ _BUILT_FOR_ANOTHER = re.compile(
     r"|_ARRAY_API not found|module compiled against (API|ABI) version|No module named 'numpy\._core"
     r"|Descriptors cannot (not )?be created directly|Protobuf Gencode/Runtime|name '\w+' from 'google\.protobuf"
     r"|operator \w+::\w+ does not exist|compiled with different CUDA"
-    r"|invalid ELF header|file too short|wrong ELF class"
+    r"|invalid ELF header|file too short|wrong ELF class|libc\.musl-"
 )
 # NumPy says this, and the import goes on without NumPy. torch's does.
 _SURVIVED = re.compile(

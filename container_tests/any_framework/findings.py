@@ -153,7 +153,7 @@ def _of_files(outcomes: Sequence[Outcome]) -> List[Finding]:
         error = in_one_line(errors[0])
         if causes.wants_its_host(file, error):
             continue
-        if causes.lacks_library(error):
+        if causes.lacks_library(error) and not (file in extensions and causes.is_built_for_another(error)):
             lacking[file] = error
         elif file in extensions and causes.never_innocent(errors):
             return [Finding(package, True, f"{package}: {file} does not load", error)]

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from typing import get_args
 
 from dlmatrix.matrix.analysis.version_order import is_downgrade
 from dlmatrix.matrix.results.merged import MergedCell
-from dlmatrix.matrix.results.result import CellResult, ImageContents, Tested
+from dlmatrix.matrix.results.result import CellResult, ImageContents, Start, Tested
 from dlmatrix.matrix.results.text import some
 
 MOST_GROWTH_PERCENT = 20
 PYTHON = "python"
 _MOST_NAMES = 10
+_STARTS: tuple[Start, ...] = get_args(Start)
 
 Value = str | int | bool | tuple[str, ...] | None
 BuildPair = tuple[MergedCell, MergedCell]
@@ -103,7 +105,7 @@ def _compare(pairs: Sequence[BuildPair]) -> ContentsComparison:
     elif not comparison.is_of_one_image:
         _compare_size(comparison, old, new)
         _compare_configuration(comparison, old, new)
-        _compare_start(comparison, _starts(earlier), _starts(later))
+        _compare_start(comparison, _start_of(earlier), _start_of(later))
         _compare_python_packages(comparison, old, new)
         _compare_imports(comparison, pairs, old, new)
         _compare_system(comparison, old, new)
@@ -168,20 +170,24 @@ def _compare_configuration(comparison: ContentsComparison, old: ImageContents, n
         found += _between(Part.LABEL, old.labels or {}, new.labels or {})
 
 
-def _starts(builds: Sequence[MergedCell]) -> bool | None:
-    """Whether the image started by itself in every run that tried it."""
-    tried = [_contents_of(file.result).starts for merged in builds for file in merged.files]
-    known = [starts for starts in tried if starts is not None]
-    return all(known) if known else None
+def _start_of(builds: Sequence[MergedCell]) -> Start | None:
+    """The worst that the image did by itself, in any run that tried it."""
+    starts = set()
+    for merged in builds:
+        for file in merged.files:
+            contents = _contents_of(file.result)
+            has_nothing_to_start = contents.command == contents.entrypoint == ()
+            starts.add("fails" if has_nothing_to_start else contents.start)
+    return next((start for start in _STARTS if start in starts), None)
 
 
-def _compare_start(comparison: ContentsComparison, started: bool | None, starts: bool | None) -> None:
-    """`entrypoint` excuses a command that asks for a file. Only the last release shows that it used to have one."""
-    if started and starts is None:
-        comparison.not_compared[Part.START] = "the later results did not try the default command"
-    elif None not in (started, starts) and started != starts:
-        allow = None if starts else Part.START.value
-        comparison.differences.append(Difference(Part.START, None, "changed", started, starts, allow))
+def _compare_start(comparison: ContentsComparison, before: Start | None, after: Start | None) -> None:
+    """`entrypoint` passes a command that ends at once or asks for a file. The last release shows if that is right."""
+    if before not in (None, "fails") and after is None:
+        comparison.not_compared[Part.START] = "`entrypoint` did not run on the later image"
+    elif before and after and before != after:
+        allow = Part.START.value if _STARTS.index(after) < _STARTS.index(before) else None
+        comparison.differences.append(Difference(Part.START, None, "changed", before, after, allow))
 
 
 def _user_of(contents: ImageContents) -> str | None:

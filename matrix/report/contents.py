@@ -61,7 +61,7 @@ def describe(difference: Difference) -> str:
     if part in (Part.ENTRYPOINT, Part.COMMAND):
         return f"{part.value.capitalize()}: {_command(before)} -> {_command(after)}"
     if part is Part.START:
-        return "The image starts by itself now" if after else "The image no longer starts by itself"
+        return f"Started with no arguments: {before} -> {after}"
     if part is Part.CA_BUNDLE:
         return f"CA bundle {difference.change}"
     if part is Part.MODULE:

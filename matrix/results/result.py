@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from dlmatrix.matrix.model.cell import Cell
 from dlmatrix.matrix.model.metric import Metric
@@ -114,6 +114,9 @@ class Tested:
         return Kind(bool(self.image or self.digest), bool(self.added))
 
 
+Start = Literal["fails", "ends", "stays up"]  # from the worst to the best
+
+
 @dataclass(frozen=True, slots=True)
 class ImageContents:
     """What an image is and holds, with nothing on top. None always means that the runner could not see it."""
@@ -125,7 +128,7 @@ class ImageContents:
     is_root: bool | None = None
     entrypoint: tuple[str, ...] | None = None
     command: tuple[str, ...] | None = None
-    starts: bool | None = None  # with no arguments, variables or mounts
+    start: Start | None = None  # with no arguments, variables or mounts
     ports: tuple[str, ...] | None = None
     labels: dict[str, str] | None = None
     variables: tuple[str, ...] | None = None  # their names alone

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check
+from dlmatrix.matrix.results.result import Start
+from dlmatrix.matrix.results.text import shortened
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Exit, Scripts
 from dlmatrix.runners.images.engine import StoredImage
@@ -24,6 +26,7 @@ _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _KEPT_OUTPUT_BYTES = 2**16
+_QUOTED_CHARACTERS = 190  # of each line
 _CANNOT_EXECUTE = (126, 127)  # from a shell or an engine
 
 
@@ -49,10 +52,17 @@ class Trial:
             return False
         return self.ending.succeeded or self.ending.why == "timeout"
 
+    @property
+    def start(self) -> Start:
+        if not self.has_worked:
+            return "fails"
+        return "stays up" if self.is_serving else "ends"
+
     def failure(self, where: str) -> str:
         """The end of a sentence about the program that was tried."""
         lines = start_failure.last_words(self.output)
-        last_words = explain("\n".join(lines[:3]))  # an error's first lines say the most
+        # An error says the most at its beginning.
+        last_words = explain("\n".join(shortened(line, _QUOTED_CHARACTERS) for line in lines[:3]))
         if self.ending.why == "timeout":
             flaw = "its workers die" if start_failure.has_dead_workers(self.output) else "its output ends in an error"
             return f"keeps running {where}, but {flaw}: {last_words}"
@@ -71,7 +81,7 @@ class Entrypoint(NamedTuple):
     warning: str | None = None  # of how checks are started
     has_tried_default: bool = False  # the image was also started with no arguments
     default_warning: str | None = None  # for the `entrypoint` check to give
-    starts: bool | None = None  # whether the image works with no arguments, if that is known
+    start: Start | None = None  # what the image does with no arguments, if that is known
 
     def warnings_for(self, checks: Sequence[Check]) -> list[str]:
         return [self.warning] if self.warning and not none_starts_through_it(checks) else []
@@ -147,12 +157,12 @@ def judge_entrypoint(
         return Entrypoint(note, runs_commands=True, warning=warning)
     if trial.is_serving:
         note = f"{name} kept running for {TRIAL_SECONDS} s without running a command, as a server's does."
-        return _bypassed(note)._replace(starts=True)
+        return _bypassed(note)._replace(start=trial.start)
     if ending.succeeded:
         remedy = 'End it with `exec "$@"`, or if it is a job that takes no command, use --skip-check entrypoint.'
         return _bypassed(f"{name} ends without running its command. {remedy}", is_broken=True)
     default = try_with([])
-    return _judge_program(image, default, try_with, where)._replace(has_tried_default=True, starts=default.has_worked)
+    return _judge_program(image, default, try_with, where)._replace(has_tried_default=True, start=default.start)
 
 
 def _judge_program(
@@ -176,7 +186,9 @@ def _judge_program(
 
 def needs_default_trial(image: StoredImage, entrypoint: Entrypoint, checks: Sequence[Check]) -> bool:
     """Whether to run the default command. That may be a long job, so it is left alone unless a check reports on it."""
-    if not image.command or entrypoint.is_broken or entrypoint.has_tried_default:
+    if entrypoint.is_broken or entrypoint.has_tried_default:
+        return False
+    if not image.command and (entrypoint.start or not image.entrypoint):
         return False
     return any(map(reports_on_entrypoint, checks))
 
@@ -191,7 +203,9 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     A command that fails is excused only if it asks for something that its users give it, such as a model or a login.
     """
     name = f"The default command `{shlex.join(shown_command(image.command, image.variables))}`"
-    entrypoint = entrypoint._replace(starts=trial.has_worked)
+    entrypoint = entrypoint._replace(start=trial.start)
+    if not image.command:  # it makes no promise, so this is only for `compare`
+        return entrypoint
     if trial.has_worked:
         return entrypoint._replace(note=f"{entrypoint.note} {name} starts.")
     failure = f"{name} {trial.failure(where)}"

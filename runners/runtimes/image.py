@@ -89,8 +89,8 @@ class ImageRuntime(Runtime):
         return self._conclude_trials(checks)
 
     def _conclude_trials(self, checks: Sequence[Check]) -> list[str]:
-        """Records whether the image starts by itself, and gives the trials' warnings."""
-        self.configured = replace(self.configured or self._image.contents, starts=self._entrypoint.starts)
+        """Records what the image does by itself, and gives the trials' warnings."""
+        self.configured = replace(self.configured or self._image.contents, start=self._entrypoint.start)
         return self._entrypoint.warnings_for(checks)
 
     def _learn_from(self, trial: DetachedProcess) -> None:

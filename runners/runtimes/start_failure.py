@@ -34,7 +34,7 @@ _WORKER_HAS_DIED = _any_of(
 GPU = "a GPU"
 _VARIABLE = r"(?-i:\b(?!LD_|PYTHON|PATH\b)[A-Z][A-Z\d_]{2,}\b)"
 ARGUMENTS = "arguments"
-_PATH = r"(\B/\w|\w/\w|\.(pth?|ckpt|safetensors|bin|onnx|gguf|pkl|json|ya?ml|toml|csv|txt|parquet)\b)"
+_PATH = r"((?<![\w/:])/\w|['\"][\w.]+/\w|\.(pth?|ckpt|safetensors|bin|onnx|gguf|pkl|json|ya?ml|toml|csv|txt|parquet)\b)"
 _LACK = r"(\b(no|not|missing|empty|cannot|unable)\b|n't\b)"
 _REQUESTS = {
     GPU: _any_of(
@@ -54,8 +54,9 @@ _REQUESTS = {
         r"(are|is) required(:|$)|required (argument|flag|option)|must have a value|Missing (argument|option|command)"
     ),
     "a file": _any_of(
-        rf"FileNotFoundError|no such file|: .*({_LACK}.*{_PATH}|{_PATH}.*{_LACK})|^[^:]*{_LACK}[^:]* /\w",
-        r"\b(mount|provide|specify)\b|\bno (model|checkpoint|data|input|config)",
+        rf"FileNotFoundError|no such file|{_LACK}.{{0,50}}{_PATH}|{_PATH}\S* .{{0,20}}{_LACK}",
+        r"\b(mount|provide|specify) .{0,30}(model|file|path|dir|folder|data|checkpoint|volume|weights|config)",
+        r"\bno (model|checkpoint|data|input|config)",
         r"\b(model|checkpoint|dataset|weights)\b.* (not found|does not exist|missing)",
         r"repo id must",  # Hugging Face's words for a folder that is not there
     ),
@@ -70,12 +71,12 @@ _REQUESTS = {
 _ABOUT_CODE = _any_of(
     r"^[\w.]*(Import|(Module|Package)NotFound|Syntax|Name|Attribute)Error: ",
     r"^(?!FileNotFoundError|usage:)(?!\S+\.(py|sh): (line |\d|error)).*(\.(py|sh|js|so)|/activate)\b",
-    r"\.ipynb\b|\binvalid:|-packages/|\b(module|library|executable|package|attribute|install(ed)?)\b",
+    r"\.ipynb\b|\binvalid:(?!.*not set)|-packages/|\b(module|library|executable|package|attribute|install(ed)?)\b",
     r"command( \S+)? not found|sh: .*: not found$",
 )
 _STARTS_A_PROGRAM = "in _execute_child"  # a frame of Python's subprocess
 _READS_A_VARIABLE = _any_of(r"environ\b|<frozen os>|/os\.py|(pydantic|env)_settings")
-_OF_ANY_LOOKUP = _any_of("KeyError", "ValidationError")
+_OF_ANY_LOOKUP = _any_of("KeyError", "validation errors? for")
 _USAGE = _any_of(r"^\W*usage:")
 _COMPLAINT = _any_of(r"^(\S+: )?error:|─ Error ─")  # of a program's arguments
 

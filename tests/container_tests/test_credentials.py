@@ -198,6 +198,7 @@ INNOCENT_FILES = {
     "app/.secrets.baseline": lambda plant: f'{{"hashed_secret": "{plant.text(40, HEX)}"}}',
     "app/public.py": lambda plant: f'api_key = "phc_{plant.text(43)}"\nUSDC_TOKEN = "0x{plant.text(40, HEX)}"\n',
     "app/smiles.py": lambda plant: 'token = "CC(C)Cc1ccc(cc1)C(C)C(=O)O"\n',
+    "app/reply.json": lambda plant: f'{{"ClientRequestToken": "{plant.text(32)}"}}',
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
 }

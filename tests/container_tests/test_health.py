@@ -174,6 +174,8 @@ def test_compiled_files_that_cannot_work_fail_even_where_no_import_reaches_them(
     }
     add_files(site, "pillow", {"PIL/__init__.py": "", "PIL/Image.py": "from . import _imaging", **imaging})
     add_files(site, "addons", {"addons/__init__.py": "", "addons/_image_ops.so": library(OPERATOR)})
+    alpine = {"Crypto/_aes.abi3.so": extension("_aes", needs="libc.musl-x86_64.so.1"), "Crypto/_ecb.abi3.so": library()}
+    add_files(site, "Crypto", {"Crypto/__init__.py": "", **alpine})
     below = {"science/__init__.py": "", "science/fft/__init__.py": "from . import _fft"}
     add_files(site, "science", {**below, f"science/fft/_fft{EXTENSION}": extension("_fft", needs="libfftw.so.9")})
 
@@ -185,6 +187,7 @@ def test_compiled_files_that_cannot_work_fail_even_where_no_import_reaches_them(
     assert "pillow 1.0: `import PIL.Image` fails: ImportError: libjpeg.so.9: cannot open" in failure
     assert "addons/_image_ops.so: undefined symbol: _ZN4absl" in failure
     assert "file too short" in failure
+    assert "Crypto/_aes.abi3.so does not load: libc.musl" in failure
     assert "boost 1.0: boost/lib/libboost.so does not load: libgomp.so.9: cannot open" in failure
     assert "science 1.0: `import science.fft` fails: ImportError: libfftw.so.9: cannot open" in failure
 

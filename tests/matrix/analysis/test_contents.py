@@ -187,14 +187,21 @@ def test_an_allowance_that_does_nothing_gets_a_warning():
 @pytest.mark.parametrize(
     ("started", "starts", "regressions", "note"),
     [
-        (True, False, ["start"], "The image no longer starts by itself"),
-        (False, True, [], "The image starts by itself now"),
-        (True, None, [], "How it starts: the later results did not try the default command"),
+        ("ends", "fails", ["start"], "Started with no arguments: ends -> fails"),
+        ("stays up", "ends", ["start"], "stays up -> ends"),
+        ("fails", "stays up", [], "fails -> stays up"),
+        ("ends", None, [], "How it starts: `entrypoint` did not run on the later image"),
     ],
 )
 def test_an_image_that_has_stopped_starting_is_a_regression(started, starts, regressions, note):
     untried = side(IMAGE, at=1)
-    comparison = compare(side(IMAGE, starts=starts), untried, before=side(OLD_IMAGE, starts=started))
+    comparison = compare(side(IMAGE, start=starts), untried, before=side(OLD_IMAGE, start=started))
 
     assert [one.allow for one in comparison.regressions] == regressions
     assert note in text_of(comparison)
+
+
+def test_an_image_that_has_lost_all_its_commands_fails_to_start():
+    comparison = compare(side(IMAGE, entrypoint=()), before=side(OLD_IMAGE, start="stays up"))
+
+    assert [one.allow for one in comparison.regressions] == ["start"]

@@ -93,6 +93,8 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, "FileNotFoundError: No such file or directory: '/usr/lib/python3/dist-packages/a/b.json'"),
         ("python a.py", 1, NO_FFMPEG),
         ("python a.py", 1, NO_FIELD),
+        ("python a.py", 1, "_pickle.UnpicklingError: A class/function is not allowed. Do not see https://a.org/b/c"),
+        ("python a.py", 1, "ValueError: The layers differ in size. You can specify `ignore_mismatched_sizes`"),
         ("papermill a.ipynb", 1, "FileNotFoundError: [Errno 2] No such file or directory: 'a.ipynb'"),
         ("python a.py", 1, 'environs.EnvError: Environment variable "PORT" invalid: Not a valid integer.'),
         ("waitress-serve a:b", 1, "Error: option --prot not recognized\n" + WORDY_HELP),
@@ -141,6 +143,8 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, "botocore.exceptions.NoCredentialsError: Unable to locate credentials"),
         ("python a.py", 1, "decouple.UndefinedValueError: MODEL_NAME not found. Declare it as envvar"),
         ("rq worker", 1, "ERROR:root:Error 99 connecting to localhost:6379. Cannot assign requested address"),
+        ("python a.py", 1, "environs.EnvValidationError: Environment variables invalid: {'PORT': ['not set.']}"),
+        ("python a.py", 1, "dynaconf.validator.ValidationError: MODEL_NAME is required in env main"),
         ("python a.py", 2, HELP),
         ("python a.py", 2, "ERROR: The function received no value for the required argument: data\n" + HELP),
         ("python a.py", 1, f'  File "/lib/pydantic_settings/main.py", line 1\n{NO_FIELD}'),
@@ -231,13 +235,21 @@ def test_a_supervisor_that_outlives_its_worker_has_not_started(notice, times, is
 @pytest.mark.parametrize("error", ["ImportError: libGL.so.1", "sh: 1: jupyter: not found", "can't open file a.py"])
 def test_an_error_that_a_program_outlives_is_a_fault_only_if_nothing_follows_it(error):
     assert judged("start", 137, f"starting\n{error}\n", why="timeout").is_broken
-    assert judged("start", 137, f"{error}\ngoing on without it\n", why="timeout").starts
+    assert judged("start", 137, f"{error}\ngoing on without it\n", why="timeout").start == "stays up"
 
 
 def test_the_reason_shows_a_launchers_child_and_a_carriage_return():
     output = "python: can't open file '/a.py\r': [Errno 2]\ntorch.errors.ChildFailedError: \n=====\nFailures:\n====="
 
     assert "python: can't open file '/a.py\\r': [Errno 2]. Correct CMD" in judged("torchrun a.py", 1, output).note
+
+
+def test_an_entrypoint_with_no_command_is_tried_only_for_the_record():
+    image = StoredImage("id", "digest", entrypoint=("tini", "--"))
+    trial = Trial(Exit(1, "exited", started=False, has_files=False, disk_full=False), "Nothing to run")
+
+    assert needs_default_trial(image, NO_ENTRYPOINT, [entrypoint("pytorch", ["cpu"])])
+    assert judge_default_command(image, NO_ENTRYPOINT, trial, "") == NO_ENTRYPOINT._replace(start="fails")
 
 
 def test_it_is_run_only_for_the_check_that_reports_on_it():
