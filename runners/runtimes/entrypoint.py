@@ -231,8 +231,7 @@ def _wanted_from_outside(image: StoredImage, trial: Trial) -> str | None:
     """What the image has failed for want of, if that is something that its users or its host give it."""
     if _unexpanded_variable(image, trial):
         return None
-    program = (image.command or image.entrypoint or [""])[0]
-    wanted = start_failure.wanted_from_outside(trial.output, program)
+    wanted = start_failure.wanted_from_outside(trial.output, image.command or image.entrypoint)
     if trial.ending.code in _CANNOT_EXECUTE and wanted != start_failure.GPU:
         return None
     return wanted

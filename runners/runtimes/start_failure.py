@@ -7,6 +7,7 @@ or a host gives them, and any other failure is the image's fault.
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -15,9 +16,11 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 _TRACEBACK = "Traceback (most recent call last):"
 _TRACEBACK_IN_JSON = re.compile(re.escape(_TRACEBACK) + r'(\\.|[^"\\])*')
-_PYTHON_ERROR = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: ")
+_PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: ")
+_BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
 _CANNOT_LOAD = _any_of("can't open file", "No module named", "Error loading ASGI app", r"sh: .*: (command )?not found$")
 _NOTICE = _any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
+_CAUGHT = _any_of(r"\bwarning\b.*(falling back|not (available|installed)|continuing|optional|without|disabled)")
 _LAST_WORDS_LINES = 3
 
 # A launcher gives its own account of a child's failure, after the child's last words.
@@ -34,7 +37,8 @@ _WORKER_HAS_DIED = _any_of(
 GPU = "a GPU"
 _VARIABLE = r"(?-i:\b(?!LD_|PYTHON|PATH\b)[A-Z][A-Z\d_]{2,}\b)"
 ARGUMENTS = "arguments"
-_PATH = r"((?<![\w/:])/\w|['\"][\w.]+/\w|\.(pth?|ckpt|safetensors|bin|onnx|gguf|pkl|json|ya?ml|toml|csv|txt|parquet)\b)"
+_OF_DATA = r"\.(pth?|ckpt|safetensors|bin|onnx|gguf|h5|np[yz]|pkl|jsonl?|ya?ml|toml|csv|txt|parquet|jpg|png|wav)\b"
+_PATH = rf"((?<![\w/:])/\w|['\"][\w.]+/\w|{_OF_DATA})"
 _LACK = r"(\b(no|not|missing|empty|cannot|unable)\b|n't\b)"
 _REQUESTS = {
     GPU: _any_of(
@@ -67,11 +71,12 @@ _REQUESTS = {
     ),
     "a terminal": _any_of(r"^EOFError|not a (tty|terminal)"),
 }
-# A line about code asks for nothing, whatever words it has: "File does not exist: app.py".
+# A line about the image's code or its system asks for nothing, whatever words it has: "File does not exist: app.py".
 _ABOUT_CODE = _any_of(
     r"^[\w.]*(Import|(Module|Package)NotFound|Syntax|Name|Attribute)Error: ",
     r"^(?!FileNotFoundError|usage:)(?!\S+\.(py|sh): (line |\d|error)).*(\.(py|sh|js|so)|/activate)\b",
     r"\.ipynb\b|\binvalid:(?!.*not set)|-packages/|\b(module|library|executable|package|attribute|install(ed)?)\b",
+    r"(?<![\w/])/(var/log|(var/)?run)/(?!secrets)",
     r"command( \S+)? not found|sh: .*: not found$",
 )
 _STARTS_A_PROGRAM = "in _execute_child"  # a frame of Python's subprocess
@@ -82,11 +87,13 @@ _COMPLAINT = _any_of(r"^(\S+: )?error:|─ Error ─")  # of a program's argumen
 
 
 def plain(output: str) -> str:
-    """The output with ordinary ends of lines, and with each traceback in a line of JSON written out."""
+    """The output with ordinary ends of lines, and with Python's errors as Python itself would print them."""
     lines = output.replace("\r\n", "\n").replace("\r", "\\r").split("\n")  # a script from Windows leaves \r in names
     for number, line in enumerate(lines):
         if line.startswith("{") and (found := _TRACEBACK_IN_JSON.search(line)):
             lines[number] = found.group().replace("\\n", "\n").replace('\\"', '"')
+        elif (prefix := _BEFORE_AN_ERROR.match(line)) and not _NOTICE.search(prefix.group()):
+            lines[number] = line[prefix.end() :]
     return "\n".join(lines)
 
 
@@ -96,7 +103,9 @@ def has_dead_workers(output: str) -> bool:
 
 def ends_in_an_error(output: str) -> bool:
     """Whether it ends as a failed Python's does, with a command that was not found, or with refused arguments."""
-    return bool(_complaint(output)) or _is_an_error(output.strip().rpartition("\n")[2].strip())
+    if _CAUGHT.search(_last_line(output.rpartition(_TRACEBACK)[0])):
+        return False
+    return bool(_complaint(output)) or _is_an_error(_last_line(output))
 
 
 def last_words(output: str) -> list[str]:
@@ -112,7 +121,7 @@ def last_words(output: str) -> list[str]:
     return lines[errors[-1] :]
 
 
-def wanted_from_outside(output: str, program: str) -> str | None:
+def wanted_from_outside(output: str, command: Sequence[str]) -> str | None:
     """What a failed program asks its user or its host for, such as "a variable". None if it asks for nothing."""
     lines = [line for line in last_words(output) if _is_an_error(line) or not _NOTICE.search(line)]
     # The driver is a library too, but the host's.
@@ -125,9 +134,16 @@ def wanted_from_outside(output: str, program: str) -> str | None:
         return None
     if not _READS_A_VARIABLE.search(traceback):
         lines = [line for line in lines if not _OF_ANY_LOOKUP.search(line)]
-    is_missing = _any_of(rf"{re.escape(program)}['\"]?: (no such file|not found)")
-    requests = "\n".join(line for line in lines if not (_ABOUT_CODE.search(line) or is_missing.search(line)))
+    requests = "\n".join(line for line in lines if not (_ABOUT_CODE.search(line) or _misses_a_part_of(command, line)))
     return next((wanted for wanted, request in _REQUESTS.items() if request.search(requests)), None)
+
+
+def _misses_a_part_of(command: Sequence[str], line: str) -> bool:
+    """Whether the line says that the command's program is not there, or a script of any kind that the command names."""
+    if command and re.search(rf"(?i){re.escape(command[0])}['\"]?: (no such file|not found)", line):
+        return True
+    files = re.findall(r"(?<!\S)\w[\w/-]*\.[a-z]{1,5}(?!\S)", " ".join(command[1:]))
+    return "No such file" in line and any(f"'{file}'" in line and not re.search(_OF_DATA, file) for file in files)
 
 
 def _is_help(output: str) -> bool:
@@ -150,6 +166,10 @@ def _lines(output: str) -> list[str]:
     """The lines that have words, without the boxes that some programs draw around them."""
     lines = (line.strip(" \t\r│╭╮╰╯─") for line in output.split("\n"))
     return [line for line in lines if line]
+
+
+def _last_line(output: str) -> str:
+    return output.strip().rpartition("\n")[2].strip()
 
 
 def _is_an_error(line: str) -> bool:

@@ -93,6 +93,9 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, "FileNotFoundError: No such file or directory: '/usr/lib/python3/dist-packages/a/b.json'"),
         ("python a.py", 1, NO_FFMPEG),
         ("python a.py", 1, NO_FIELD),
+        ("twistd web", 1, "builtins.FileNotFoundError: '/a/b'\n12:00 [stderr#error] PermissionError: '/a/b'"),
+        ("twistd -y server.tac", 1, "Failed to load application: [Errno 2] No such file or directory: 'server.tac'"),
+        ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/var/log/app/app.log'"),
         ("python a.py", 1, "_pickle.UnpicklingError: A class/function is not allowed. Do not see https://a.org/b/c"),
         ("python a.py", 1, "ValueError: The layers differ in size. You can specify `ignore_mismatched_sizes`"),
         ("papermill a.ipynb", 1, "FileNotFoundError: [Errno 2] No such file or directory: 'a.ipynb'"),
@@ -145,6 +148,8 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("rq worker", 1, "ERROR:root:Error 99 connecting to localhost:6379. Cannot assign requested address"),
         ("python a.py", 1, "environs.EnvValidationError: Environment variables invalid: {'PORT': ['not set.']}"),
         ("python a.py", 1, "dynaconf.validator.ValidationError: MODEL_NAME is required in env main"),
+        ("python a.py a.csv", 1, "FileNotFoundError: [Errno 2] No such file or directory: 'a.csv'"),
+        ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/run/secrets/token'"),
         ("python a.py", 2, HELP),
         ("python a.py", 2, "ERROR: The function received no value for the required argument: data\n" + HELP),
         ("python a.py", 1, f'  File "/lib/pydantic_settings/main.py", line 1\n{NO_FIELD}'),
@@ -198,6 +203,15 @@ def test_a_traceback_in_a_line_of_json_is_judged_as_any_other(error, is_broken):
 
     assert outcome.is_broken == is_broken
     assert f"`docker run`: {error.splitlines()[-1]}." in outcome.note
+
+
+@pytest.mark.parametrize(
+    ("before", "start"), [("WARNING:root:no apex, falling back", "stays up"), ("WARNING:root:old driver", "fails")]
+)
+def test_a_quiet_server_may_end_on_an_error_that_it_says_it_has_caught(before, start):
+    output = f"{before}\n{importing('apex', 'ImportError: no apex')}"
+
+    assert judged("serve", 137, output, why="timeout").start == start
 
 
 def test_a_command_that_keeps_running_has_started():
