@@ -101,7 +101,7 @@ def coverage(session: nox.Session) -> None:
     _install_system(session, "lab", "report-tools")
     _install(session, "test")
     data = f"--data-file={Path(session.create_tmp()).resolve() / 'lines'}"
-    selection = "-m", "not (slow or frameworks or clusters or projects)", "-n", "3", "--dist", "loadfile"
+    selection = "-m", "not (slow or frameworks or clusters or projects or gpu)", "-n", "3", "--dist", "loadfile"
     session.run("coverage", "erase", data)
     session.run("coverage", "run", data, "--module", "pytest", *selection, *session.posargs)
     session.run("coverage", "combine", "--quiet", data)
@@ -113,7 +113,14 @@ def frameworks(session: nox.Session) -> None:
     """Run and sabotage the checks on every real framework. Needs root, on Debian, and many gigabytes."""
     _install_system(session, "frameworks")
     _install(session, "test")
-    session.run("pytest", "-m", "frameworks or not frameworks", "-k", "frameworks", *session.posargs)
+    session.run("pytest", "-m", "not gpu", "-k", "frameworks", *session.posargs)
+
+
+@nox.session(default=False)
+def gpu(session: nox.Session) -> None:
+    """Run and sabotage the checks on this machine's GPU. Give --gpu-python, with torch and JAX for CUDA."""
+    _install(session, "test")
+    session.run("pytest", "-m", "gpu", "tests/frameworks/test_on_gpu.py", *session.posargs)
 
 
 @nox.session(default=False)

@@ -11,6 +11,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--examples", type=int, help="how many examples the long property tests try")
+    parser.addoption("--gpu-python", help="the interpreter on which the tests of a real GPU run the checks")
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
 
 
