@@ -128,6 +128,7 @@ _STORES = [
             re.compile(rb"(?i)extraheader *= *authorization: *\w+ +(\S+)")),
         ("a GitHub token", r"gh/hosts\.yml", _setting("oauth_token")),
         ("a Hugging Face token", r"\.?huggingface/token", re.compile(rb"(\S+)")),
+        ("an age key", r"age/keys?\.txt", re.compile(rb"AGE-SECRET-KEY-(\w+)")),
         ("a Vault token", r"\.vault-token", re.compile(rb"(\S+)")),
         ("a Kaggle key", r"kaggle\.json", _setting("key")),
         ("a Kubernetes login", r"\.kube/config|[^/]*kubeconfig", _setting("token|password|client-key-data")),

@@ -48,7 +48,7 @@ class Trial:
     def has_worked(self) -> bool:
         """Whether it ended well, or was still running when its time was up."""
         # `python train.py | tee log` exits with 0, and Django's reloader stays, whatever becomes of the program.
-        if start_failure.has_dead_workers(self.output) or start_failure.ends_in_an_error(self.output):
+        if start_failure.has_dead_workers(self.output) or start_failure.shows_a_failure(self.output):
             return False
         return self.ending.succeeded or self.ending.why == "timeout"
 
@@ -64,10 +64,10 @@ class Trial:
         # An error says the most at its beginning.
         last_words = explain("\n".join(shortened(line, _QUOTED_CHARACTERS) for line in lines[:3]))
         if self.ending.why == "timeout":
-            flaw = "its workers die" if start_failure.has_dead_workers(self.output) else "its output ends in an error"
+            flaw = "its workers die" if start_failure.has_dead_workers(self.output) else "its output shows a failure"
             return f"keeps running {where}, but {flaw}: {last_words}"
         if self.ending.succeeded:
-            return f"exits with code 0 {where}, but ends in an error: {last_words}"
+            return f"exits with code 0 {where}, but its output shows a failure: {last_words}"
         return f"exits with code {self.ending.code} {where}: {last_words}"
 
 
@@ -173,15 +173,16 @@ def _judge_program(
     if default.has_worked:
         return _bypassed(f"{name} starts with the image's own arguments, and runs no other command.")
     wanted = _wanted_from_outside(image, default)
-    has_wrong_arguments = wanted == start_failure.ARGUMENTS and image.command
-    if wanted and not has_wrong_arguments and default.ending.why == "exited":
+    if wanted and default.ending.why == "exited":
         # A script that fails before it gets to its arguments has no help to give. absl gives help, and exits with 1.
         asked = try_with(["--help"])
         if asked.ending.succeeded or (asked.output != default.output and "--help" in asked.output):
             note = f"{name} is a program with options of its own, and runs no command."
-            doubt = "" if wanted == start_failure.ARGUMENTS else f" By itself it {default.failure(where)}"
-            return _bypassed(note + doubt)
-    return _bypassed(f"{name} {default.failure(where)}", is_broken=True)
+            if image.command or wanted != start_failure.ARGUMENTS:
+                note += f" By itself it {default.failure(where)}"
+            return _bypassed(note)
+    remedy = "If it needs something that its users give it, use --skip-check entrypoint."
+    return _bypassed(f"{name} {default.failure(where)} {remedy}", is_broken=True)
 
 
 def needs_default_trial(image: StoredImage, entrypoint: Entrypoint, checks: Sequence[Check]) -> bool:

@@ -20,7 +20,11 @@ _PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: ")
 _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
 _CANNOT_LOAD = _any_of("can't open file", "No module named", "Error loading ASGI app", r"sh: .*: (command )?not found$")
 _NOTICE = _any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
-_CAUGHT = _any_of(r"\bwarning\b.*(falling back|not (available|installed)|continuing|optional|without|disabled)")
+_CAUGHT = _any_of(
+    "falling back|continuing|going on|optional|retrying", r"\bwarning\b.*(not (available|installed)|without)"
+)
+# A traceback that nothing has caught begins in the main program.
+_FROM_THE_TOP = re.compile(r'\n +File "(?!.*-packages/.*<module>).*", line \d+, in (<module>|_run_module_as_main)\n')
 _LAST_WORDS_LINES = 3
 
 # A launcher gives its own account of a child's failure, after the child's last words.
@@ -55,17 +59,18 @@ _REQUESTS = {
         r"TypeError: ((int|float)\(\)|.*PathLike|str expected).*NoneType",  # of what os.getenv gave
     ),
     ARGUMENTS: _any_of(
-        r"(are|is) required(:|$)|required (argument|flag|option)|must have a value|Missing (argument|option|command)"
+        r"(are|is) required(:|$)|required (argument|flag|option)|must have a value|Missing (argument|option|command)",
+        r"requires an argument|(not enough|too few) arguments",
     ),
     "a file": _any_of(
         rf"FileNotFoundError|no such file|{_LACK}.{{0,50}}{_PATH}|{_PATH}\S* .{{0,20}}{_LACK}",
         r"\b(mount|provide|specify) .{0,30}(model|file|path|dir|folder|data|checkpoint|volume|weights|config)",
-        r"\bno (model|checkpoint|data|input|config)",
+        r"\bno (model|checkpoint|data|input|config)|unable to open database file",
         r"\b(model|checkpoint|dataset|weights)\b.* (not found|does not exist|missing)",
         r"repo id must",  # Hugging Face's words for a folder that is not there
     ),
     "a service or a login": _any_of(
-        r"connection ?(refused|error)|(could not|couldn't|cannot|can't|failed to) connect|connecting to",
+        r"connection ?(refused|error)|(could not|couldn't|cannot|can't|failed to) connect|connect(ing|ion) to",
         r"network is unreachable|name resolution|name or service not known|could not (resolve|translate) host",
         r"credentials|api.key|\blog ?in\b|unauthorized",
     ),
@@ -76,7 +81,7 @@ _ABOUT_CODE = _any_of(
     r"^[\w.]*(Import|(Module|Package)NotFound|Syntax|Name|Attribute)Error: ",
     r"^(?!FileNotFoundError|usage:)(?!\S+\.(py|sh): (line |\d|error)).*(\.(py|sh|js|so)|/activate)\b",
     r"\.ipynb\b|\binvalid:(?!.*not set)|-packages/|\b(module|library|executable|package|attribute|install(ed)?)\b",
-    r"(?<![\w/])/(var/log|(var/)?run)/(?!secrets)",
+    r"(?<![\w/])/(var|run)/.*(\.log|pid(file)?)\b",
     r"command( \S+)? not found|sh: .*: not found$",
 )
 _STARTS_A_PROGRAM = "in _execute_child"  # a frame of Python's subprocess
@@ -101,11 +106,17 @@ def has_dead_workers(output: str) -> bool:
     return bool(_WORKER_HAS_DIED.search(output))
 
 
-def ends_in_an_error(output: str) -> bool:
-    """Whether it ends as a failed Python's does, with a command that was not found, or with refused arguments."""
-    if _CAUGHT.search(_last_line(output.rpartition(_TRACEBACK)[0])):
-        return False
-    return bool(_complaint(output)) or _is_an_error(_last_line(output))
+def shows_a_failure(output: str) -> bool:
+    """Whether the output tells of a failure that the exit code does not, as when a script goes on after a crash."""
+    before, _, traceback = output.rpartition(_TRACEBACK)
+    if _TRACEBACK in output:
+        if _CAUGHT.search("\n".join([_last_line(before), *last_words(output)[1:2]])):
+            return False
+        if _FROM_THE_TOP.match(traceback):
+            return True
+    last_line = _last_line(output)
+    is_printed_by_a_handler = last_line.startswith("No module named")  # Python's own has its name in front
+    return bool(_complaint(output)) or (_is_an_error(last_line) and not is_printed_by_a_handler)
 
 
 def last_words(output: str) -> list[str]:

@@ -137,6 +137,7 @@ PLAIN_FILES = {
     "app/main.min.js": lambda plant: f'f({{apiKey:e.KEY||"{plant.text(40)}"}}),' + "g(1)," * 99,
     "etc/redis.conf": lambda plant: f"requirepass {plant.text(32)}\n",
     "app/joined.py": lambda plant: f'dbpassword = "{plant.text(32)}"\n',
+    "root/.config/sops/age/keys.txt": lambda plant: f"AGE-SECRET-KEY-1{plant.text(58, 'QPZRY9X8GF2TVDW0S3JN54KHCE')}",
     "app/wandb_key.txt": lambda plant: plant.text(40, HEX) + "\n",
     "app/secrets/db_password": lambda plant: plant.text(32),
     "app/explore.ipynb": lambda plant: json.dumps({"source": [f'COMET_API_KEY = "{plant.text(32)}"\n']}),

@@ -93,6 +93,7 @@ def judged(command, code, output, why="exited"):
         ("python a.py", 1, "FileNotFoundError: No such file or directory: '/usr/lib/python3/dist-packages/a/b.json'"),
         ("python a.py", 1, NO_FFMPEG),
         ("python a.py", 1, NO_FIELD),
+        ("sh start.sh", 0, importing("a", "ModuleNotFoundError: No module named 'b'") + "\nTraining finished"),
         ("twistd web", 1, "builtins.FileNotFoundError: '/a/b'\n12:00 [stderr#error] PermissionError: '/a/b'"),
         ("twistd -y server.tac", 1, "Failed to load application: [Errno 2] No such file or directory: 'server.tac'"),
         ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/var/log/app/app.log'"),
@@ -150,6 +151,9 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, "dynaconf.validator.ValidationError: MODEL_NAME is required in env main"),
         ("python a.py a.csv", 1, "FileNotFoundError: [Errno 2] No such file or directory: 'a.csv'"),
         ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/run/secrets/token'"),
+        ("python a.py", 2, "Parameter --data requires an argument."),
+        ("python a.py", 1, 'psycopg2.OperationalError: connection to server on socket "/var/run/postgresql/.s" failed'),
+        ("python a.py", 1, "sqlite3.OperationalError: unable to open database file"),
         ("python a.py", 2, HELP),
         ("python a.py", 2, "ERROR: The function received no value for the required argument: data\n" + HELP),
         ("python a.py", 1, f'  File "/lib/pydantic_settings/main.py", line 1\n{NO_FIELD}'),
@@ -177,6 +181,7 @@ def test_what_a_user_or_a_host_gives_is_a_warning(command, code, output):
         ("--bind :$PORT", "Error: '$PORT' is not a valid port number.", True),
         ("", "Usage: streamlit COMMAND", False),
         ("", HELP, False),
+        ("train", 'Not enough arguments (missing: "data")', False),
         ("", "FATAL Flags parsing error: Flag --data must have a value other than None.\nPass --helpshort", False),
         ("", "╭─ Required options ─╮\n│ --data STR │\n│ For full helptext, run: │\n│ a.py --help │\n╰─╯", False),
         ("a:b", "Error: Bad object name 'b'\n" + WORDY_HELP, True),
@@ -212,6 +217,19 @@ def test_a_quiet_server_may_end_on_an_error_that_it_says_it_has_caught(before, s
     output = f"{before}\n{importing('apex', 'ImportError: no apex')}"
 
     assert judged("serve", 137, output, why="timeout").start == start
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "No module named 'ujson'",
+        importing("apex", "ImportError: no apex") + "\nContinuing with torch's own",
+        importing("apex", "ImportError: no apex").replace("in <module>", "in load", 1) + "\nListening",
+        importing("apex", "ImportError: no apex").replace("/app/", "/lib/site-packages/") + "\nListening",
+    ],
+)
+def test_an_error_that_a_server_has_caught_is_no_failure(output):
+    assert judged("serve", 137, output, why="timeout").start == "stays up"
 
 
 def test_a_command_that_keeps_running_has_started():
