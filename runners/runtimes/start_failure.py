@@ -21,7 +21,9 @@ _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exceptio
 _CANNOT_LOAD = _any_of("can't open file", "No module named", "Error loading ASGI app", r"sh: .*: (command )?not found$")
 _NOTICE = _any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
 _CAUGHT = _any_of(
-    "falling back|continuing|going on|optional|retrying", r"\bwarning\b.*(not (available|installed)|without)"
+    "falling back|continuing|going on|optional|retrying",
+    r"\bwarning\b.*(not (available|installed)|without)",
+    r"; not expected\)",  # supervisord, which then tries again
 )
 # A traceback that nothing has caught begins in the main program.
 _FROM_THE_TOP = re.compile(r'\n +File "(?!.*-packages/.*<module>).*", line \d+, in (<module>|_run_module_as_main)\n')
