@@ -6,7 +6,7 @@ from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
 from container_tests.any_framework import causes
 from container_tests.any_framework.importing import Outcome
 from container_tests.any_framework.installed import Conflict, Package
-from container_tests.any_framework.modules import is_extension, module_for_another_python
+from container_tests.any_framework.modules import deleted_extensions, is_extension, module_for_another_python
 from container_tests.harness.distributions import canonical
 
 _LONGEST_ERROR = 400
@@ -87,7 +87,7 @@ def _of_imports(outcomes: Sequence[Outcome], stack: Stack) -> List[Finding]:
                 continue
             cause = None
             if not causes.wants_hardware(errors, outcome.output):
-                cause = causes.never_innocent(errors)
+                cause = causes.never_innocent(errors) or _lost_its_extension(package, name, errors)
                 if name in needed:
                     cause = cause or _why_it_should_import(package, errors, stack)
             if cause:
@@ -114,6 +114,15 @@ def _failures_that_leave_nothing(outcomes: Sequence[Outcome]) -> List[str]:
             return []
         failed += names
     return failed
+
+
+def _lost_its_extension(package: Package, name: str, errors: List[str]) -> Optional[str]:
+    folder = name.replace(".", "/")
+    for file in deleted_extensions(package):
+        stem = file.rpartition("/")[2].partition(".")[0]
+        if file.startswith(f"{folder}/") and any(stem in error for error in errors):
+            return f"{file} has been deleted. Install {package.name} again"
+    return None
 
 
 def _why_it_should_import(package: Package, errors: List[str], stack: Stack) -> Optional[str]:

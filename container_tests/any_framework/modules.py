@@ -61,7 +61,8 @@ def modules_of(present: Dict[str, Package]) -> List[Module]:
             holders = [name for name in names[key] if file.replace("/", ".").startswith(f"{name}.")]
             compiled.setdefault([*holders, *names[key], ""][0], []).append(file)
         for name, files in compiled.items():
-            found.append(Module(package, name, _on_use(package, name, every_name), _subpackages(name, files), files))
+            subpackages = _subpackages(name, [*files, *deleted_extensions(package)])
+            found.append(Module(package, name, _on_use(package, name, every_name), subpackages, files))
     return found
 
 
@@ -96,10 +97,37 @@ def compiled_files(package: Package) -> List[str]:
     return found
 
 
+def deleted_extensions(package: Package) -> List[str]:
+    """The compiled modules that the package lists, and that have gone from a folder that is still there."""
+    found = []
+    for file in package.files:
+        if file.endswith(".so") and is_extension(file) and not _TESTS.search(file) and _has_gone(package.site / file):
+            found.append(file)
+    return found
+
+
+def deleted_subpackages(package: Package) -> List[str]:
+    """The outermost public subpackages that the package lists, and whose folders have gone."""
+    found = []
+    for file in package.files:
+        parts = _module_path(file) if file.endswith("/__init__.py") else None
+        if parts is None or len(parts) == 1 or _TESTS.search(file) or not _STRAYS.isdisjoint(parts):
+            continue
+        name = ".".join(parts)
+        if not _is_private(name) and _has_gone(package.site.joinpath(*parts)):
+            found.append(name)
+    return sorted(found)
+
+
 def is_extension(file: str) -> bool:
     """Whether a compiled file is named as Python's and torch's extensions are, and not as a library."""
     parts = _module_path(file)
     return parts is not None and not re.fullmatch(r"lib\w*\.so", file.rpartition("/")[2])
+
+
+def _has_gone(path: Path) -> bool:
+    """Whether it is missing from a folder that is there, and open to us."""
+    return os.access(str(path.parent), os.X_OK) and not os.access(str(path), os.F_OK)
 
 
 def _folders_of_another_python(packages: Collection[Package]) -> Set[Path]:

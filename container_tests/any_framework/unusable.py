@@ -1,4 +1,4 @@
-"""Packages of which nothing can be imported, although no import of theirs fails."""
+"""Packages that cannot be used, in whole or in part, although no import of theirs fails."""
 
 import importlib.util
 import json
@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from container_tests.any_framework.findings import Finding
 from container_tests.any_framework.installed import Package
-from container_tests.any_framework.modules import importable, module_for_another_python
+from container_tests.any_framework.modules import deleted_subpackages, importable, module_for_another_python
 
 
 def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
@@ -31,6 +31,9 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
         emptied = _emptied_module(package, present)
         if emptied:
             yield Finding(package, True, f"{package} has lost {emptied}, and so imports as if empty. Install it again")
+        deleted = deleted_subpackages(package)
+        if deleted:  # which may be meant, to make the image smaller
+            yield Finding(package, False, f"{package} has lost {', '.join(deleted[:5])}")
         if _has_lost_its_bundle(package):
             yield Finding(package, True, f"{package} has lost cacert.pem, so HTTPS fails in requests. Install it again")
         folder = _missing_sources(package)
@@ -40,6 +43,8 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
 
 def deleted_modules(present: Dict[str, Package]) -> Iterator[str]:
     """The modules that some package says that it has, and that Python does not find. No verdict rests on them."""
+    for package in present.values():
+        yield from deleted_subpackages(package)
     for site in {package.site for package in present.values()}:
         for metadata in site.glob("*-info"):
             listing = metadata / "top_level.txt"

@@ -261,7 +261,8 @@ def _compare_imports(
         if not (imported and imports) or before.tested.added_from != after.tested.added_from:
             continue
         is_compared = True
-        for difference in _between(Part.MODULE, imported, imports):
+        deleted = [module for module in imports if _has_left_its_package(module, imported, imports, old, new)]
+        for difference in _between(Part.MODULE, imported | dict.fromkeys(deleted, True), imports):
             module = str(difference.name)
             if difference.after is None and _nearest(module, imports):
                 continue  # which parts of a package are tried depends on its layout, and on whether it imports at all
@@ -278,6 +279,16 @@ def _compare_imports(
 
 def _imports_of(merged: MergedCell) -> dict[str, bool] | None:
     return next((check.check.imports for check in merged.checks if check.check.imports is not None), None)
+
+
+def _has_left_its_package(
+    module: str, imported: dict[str, bool], imports: dict[str, bool], old: ImageContents, new: ImageContents
+) -> bool:
+    """`health` records most subpackages only once they are deleted. The same version, when whole, had them."""
+    package = _package_of(module, old)
+    if package is None or imports[module] or module in imported or not imported.get(_nearest(module, imported)):
+        return False
+    return (old.python_packages or {}).get(package) == (new.python_packages or {}).get(package)
 
 
 def _is_news(difference: Difference, old: ImageContents, new: ImageContents, *, has_additions: bool) -> bool:

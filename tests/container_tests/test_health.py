@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sysconfig
 import venv
@@ -342,6 +343,26 @@ def test_a_package_whose_code_was_deleted_fails_although_its_folder_imports(site
 
     (site / "cli/__init__.py").unlink()
     assert run_health(site)[0].startswith("FAILED: cli 1.0 has lost cli/__init__.py")
+
+
+def test_a_subpackage_whose_compiled_module_was_deleted_fails(site):
+    compiled = f"codec/frame/_frame{EXTENSION}"
+    files = {"codec/__init__.py": "", "codec/frame/__init__.py": "from . import _frame", compiled: extension("_frame")}
+    add_files(site, "codec", files)
+    (site / compiled).unlink()
+
+    assert f"`import codec.frame` fails: {compiled} has been deleted" in run_health(site)[0]
+    assert imports_of(site)["codec.frame"] is False
+
+
+def test_a_deleted_subpackage_is_a_warning_and_is_recorded(site):
+    folders = ["", "/frame", "/frame/inner", "/tests", "/examples", "/_vendor"]
+    add_files(site, "codec", {f"codec{folder}/__init__.py": "" for folder in folders})
+    for folder in ("frame", "tests", "examples", "_vendor"):
+        shutil.rmtree(site / "codec" / folder)
+
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, ["codec 1.0 has lost codec.frame."])
+    assert imports_of(site)["codec.frame"] is False
 
 
 def test_one_import_does_not_mend_or_break_another(site):

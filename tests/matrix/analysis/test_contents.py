@@ -103,6 +103,15 @@ def test_a_module_that_an_upgrade_has_dropped_no_longer_imports():
     assert [one.allow for one in compare(candidate).regressions] == ["module:pkg_resources"]
 
 
+def test_a_subpackage_that_was_deleted_no_longer_imports_unless_it_is_of_another_version():
+    imports = IMPORTS | {"yaml.parser": False}
+    upgraded = {**RELEASE.python_packages, "pyyaml": "7.0"}
+
+    assert [one.allow for one in compare(side(IMAGE, imports)).regressions] == ["module:yaml.parser"]
+    assert compare(side(IMAGE, imports), before=side(OLD_IMAGE, imports)).passed
+    assert compare(side(IMAGE, imports, python_packages=upgraded)).passed
+
+
 def test_what_went_on_top_is_not_taken_for_the_image():
     before = side(with_library("a", OLD_IMAGE), IMPORTS | {"mylib": True, "its_dependency": True})
 
