@@ -25,8 +25,12 @@ _CAUGHT = _any_of(
     r"\bwarning\b.*(not (available|installed)|without)",
     r"; not expected\)",  # supervisord, which then tries again
 )
+# As in a handler's `logging.exception("apex is unavailable")`, above the error of that very module.
+_ABSENT_OPTION = _any_of(r"\b(\w+)( is)? (unavailable|not available|not installed).*\n.*No module named '\1'")
 # A traceback that nothing has caught begins in the main program.
 _FROM_THE_TOP = re.compile(r'\n +File "(?!.*-packages/.*<module>).*", line \d+, in (<module>|_run_module_as_main)\n')
+# Python prints no traceback if the main program has not even begun.
+_NEVER_BEGAN = _any_of(r"\^\n(Syntax|Indentation|Tab)Error: |^\S*python[\d.]*: (can't open file|No module named)")
 _LAST_WORDS_LINES = 3
 
 # A launcher gives its own account of a child's failure, after the child's last words.
@@ -81,11 +85,12 @@ _REQUESTS = {
 # A line about the image's code or its system asks for nothing, whatever words it has: "File does not exist: app.py".
 _ABOUT_CODE = _any_of(
     r"^[\w.]*(Import|(Module|Package)NotFound|Syntax|Name|Attribute)Error: ",
-    r"^(?!FileNotFoundError|usage:)(?!\S+\.(py|sh): (line |\d|error)).*(\.(py|sh|js|so)|/activate)\b",
     r"\.ipynb\b|\binvalid:(?!.*not set)|-packages/|\b(module|library|executable|package|attribute|install(ed)?)\b",
     r"(?<![\w/])/(var|run)/.*(\.log|pid(file)?)\b",
     r"command( \S+)? not found|sh: .*: not found$",
 )
+_NAMES_CODE = _any_of(r"^(?!FileNotFoundError|usage:).*(\.(py|sh|js|so)|/activate)\b")
+_SPEAKER = _any_of(r"^\S+\.(py|sh): (?=line |\d|error)")  # a script begins its own complaints with its name
 _STARTS_A_PROGRAM = "in _execute_child"  # a frame of Python's subprocess
 _READS_A_VARIABLE = _any_of(r"environ\b|<frozen os>|/os\.py|(pydantic|env)_settings")
 _OF_ANY_LOOKUP = _any_of("KeyError", "validation errors? for")
@@ -112,10 +117,14 @@ def shows_a_failure(output: str) -> bool:
     """Whether the output tells of a failure that the exit code does not, as when a script goes on after a crash."""
     before, _, traceback = output.rpartition(_TRACEBACK)
     if _TRACEBACK in output:
-        if _CAUGHT.search("\n".join([_last_line(before), *last_words(output)[1:2]])):
+        error, *after = last_words(output)
+        if _CAUGHT.search("\n".join([_last_line(before), *after[:1]])):
             return False
-        if _FROM_THE_TOP.match(traceback):
+        is_an_absent_option = _ABSENT_OPTION.search(f"{_last_line(before)}\n{error}")
+        if _FROM_THE_TOP.match(traceback) and not is_an_absent_option:
             return True
+    elif _NEVER_BEGAN.search(output):
+        return True
     last_line = _last_line(output)
     is_printed_by_a_handler = last_line.startswith("No module named")  # Python's own has its name in front
     return bool(_complaint(output)) or (_is_an_error(last_line) and not is_printed_by_a_handler)
@@ -141,14 +150,27 @@ def wanted_from_outside(output: str, command: Sequence[str]) -> str | None:
     if _REQUESTS[GPU].search("\n".join(lines)):
         return GPU
     if _is_help(output):
-        return ARGUMENTS
+        return None if _has_unknown_option(command, output) else ARGUMENTS
     traceback = output.rpartition(_TRACEBACK)[2]
     if _STARTS_A_PROGRAM in traceback:
         return None
     if not _READS_A_VARIABLE.search(traceback):
         lines = [line for line in lines if not _OF_ANY_LOOKUP.search(line)]
-    requests = "\n".join(line for line in lines if not (_ABOUT_CODE.search(line) or _misses_a_part_of(command, line)))
+    requests = "\n".join(line for line in lines if not (_is_about_code(line) or _misses_a_part_of(command, line)))
     return next((wanted for wanted, request in _REQUESTS.items() if request.search(requests)), None)
+
+
+def _is_about_code(line: str) -> bool:
+    return bool(_ABOUT_CODE.search(line) or _NAMES_CODE.search(_SPEAKER.sub("", line)))
+
+
+def _has_unknown_option(command: Sequence[str], usage: str) -> bool:
+    """Whether the command gives the program an option that its usage lacks. docopt says no more than the usage."""
+    program = re.search(r"(?i)usage:\s+(?:python[\d.]* (?:-m )?)?(\S+)", usage)
+    if program is None or re.search(r"(?i)(option|flag|arg)\w*[>\]. ]|\.\.\.", usage.partition("\n\n")[0]):
+        return False  # it does not list them all
+    arguments = " ".join(command).partition(program.group(1))[2]
+    return any(option not in usage for option in re.findall(r"(?<!\S)--(?!help)\w[\w-]*", arguments))
 
 
 def _misses_a_part_of(command: Sequence[str], line: str) -> bool:
