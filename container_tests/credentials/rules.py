@@ -70,10 +70,12 @@ _BARE_SETTING = re.compile(rb"""(?m)^[ \t-]*([\w.-]{3,60})[ \t]*[=:][ \t]*([^\s"
 _PUBLIC = re.compile(rb"(phc|pk_live|pk_test)_\w+|0x[0-9a-fA-F]{40}")  # PostHog's and Stripe's, or Ethereum's address
 _ONE_WORD = re.compile(rb"[^\s\"'\\<]{12,}")
 _KEY = re.compile(rb"[\w+/=-]{20,300}")
+_SQL_PASSWORD = re.compile(rb"""(?i)\bidentified +(?:with +\w+ +)?by +["']([^\s"']+)""")
 _LOGINS = [
     re.compile(rb"(?i);PWD=([\w+/-]{20,300})"),  # ODBC's
     re.compile(rb"""["']Bearer ([\w+/=-]{20,300})["'.]"""),
     re.compile(rb"\bwandb +login +(?:--\w+ +)*(\w+)"),
+    _SQL_PASSWORD,
 ]
 # Datasets such as nuScenes call the id of each record a token.
 _RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f-]{32,36}")
@@ -92,6 +94,7 @@ _PASSWORD_IN_A_COMMAND = [
         rb"""(?i)(?:authorization: *(?:bearer|basic|token)|private-token:|x-api-key:|x-jfrog-art-api:) *([^\s"']+)"""
     ),
     re.compile(rb"\b(?:mysql\w*|mariadb)\b[^\n;&|]{0,200}? -p" + _VALUE),
+    _SQL_PASSWORD,
     re.compile(rb"\bmc +alias +set(?: +\S+){3} +" + _VALUE),
     re.compile(rb"\b(?:wandb|comet|neptune) +login +(?:--\w+ +)*" + _VALUE),
     re.compile(rb"\bpoetry +config +(?:--local +)?(?:http-basic\.\S+ +\S+|pypi-token\.\S+) +" + _VALUE),
