@@ -410,9 +410,10 @@ def test_no_cell_is_dropped_or_doubled_and_no_limit_is_passed(backends, per_host
             assert sum(len({cell.version for cell in shard.cells}) for shard in shards) == len(backends)
 
 
-def test_every_session_of_our_own_runs_in_ci_or_each_week():
+def test_every_session_that_needs_no_gpu_runs_in_ci_or_each_week():
     sessions = re.findall(r"@nox.session.*\ndef (\w+)", (REPOSITORY / "noxfile.py").read_text())
     in_ci = re.findall(r"^nox -s (\w+)", (REPOSITORY / ".ci/run").read_text(), re.MULTILINE)
     weekly = yaml.safe_load((REPOSITORY / ".github/workflows/weekly.yml").read_text())
+    each_week = [*weekly["jobs"]["session"]["strategy"]["matrix"]["session"], "refresh"]
 
-    assert sorted(sessions) == sorted([*in_ci, *weekly["jobs"]["session"]["strategy"]["matrix"]["session"], "refresh"])
+    assert sorted(sessions) == sorted([*in_ci, *each_week, "gpu"])
