@@ -91,7 +91,7 @@ def judged(command, code, output, why="exited"):
         (
             "start.sh",
             0,
-            "ERROR: GPU not available\n" + importing("a", "ModuleNotFoundError: No module named 'a'") + "\ndone",
+            "GPU unavailable\n" + importing("a", "ImportError: No module named 'a'") + "\ndone",
         ),
         ("serve", 139, ""),
         ("serve", 1, "something that nobody has seen before"),
