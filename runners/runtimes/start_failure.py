@@ -7,6 +7,7 @@ or a host gives them, and any other failure is the image's fault.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 
@@ -21,7 +22,7 @@ _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exceptio
 _CANNOT_LOAD = _any_of("can't open file", "No module named", "Error loading ASGI app", r"sh: .*: (command )?not found$")
 _NOTICE = _any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
 _CAUGHT = _any_of(
-    "falling back|continuing|going on|optional|retrying",
+    "falling back|continuing|going on|optional|retrying|^Exception ignored",
     r"\bwarning\b.*(not (available|installed)|without)",
     r"; not expected\)",  # supervisord, which then tries again
 )
@@ -29,8 +30,21 @@ _CAUGHT = _any_of(
 _ABSENT_OPTION = _any_of(r"\b(\w+)( is)? (unavailable|not available|not installed).*\n.*No module named '\1'")
 # A traceback that nothing has caught begins in the main program.
 _FROM_THE_TOP = re.compile(r'\n +File "(?!.*-packages/.*<module>).*", line \d+, in (<module>|_run_module_as_main)\n')
-# Python prints no traceback if the main program has not even begun.
-_NEVER_BEGAN = _any_of(r"\^\n(Syntax|Indentation|Tab)Error: |^\S*python[\d.]*: (can't open file|No module named)")
+_DOES_NOT_COMPILE = _any_of(r"\^\n(Syntax|Indentation|Tab)Error: ")  # a main program's has no traceback
+_CRASH = _any_of(
+    r"^(\S+: line \d+: +\d+ )?(Segmentation fault|Illegal instruction|Bus error|Floating point exception)",
+    r"^(\S+: line \d+: +\d+ Aborted|Aborted( \(core dumped\))?$)",
+    r"^Fatal Python error: ",
+)
+# No program goes on after these.
+_HAS_DIED = _any_of(
+    _CRASH.pattern,
+    r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)",
+    r"^Error executing job with overrides",  # Hydra, which cuts the top off a traceback
+)
+# A loop that waits for a program to succeed never ends if the image lacks that. The host brings NVIDIA's.
+_NO_PROGRAM = re.compile(r"^.*sh: .*: (?!nvidia-)(\S+): (?:command )?not found$", re.MULTILINE)
+_TIMES_IN_A_LOOP = 3
 _LAST_WORDS_LINES = 3
 
 # A launcher gives its own account of a child's failure, after the child's last words.
@@ -73,12 +87,13 @@ _REQUESTS = {
         r"\b(mount|provide|specify) .{0,30}(model|file|path|dir|folder|data|checkpoint|volume|weights|config)",
         r"\bno (model|checkpoint|data|input|config)|unable to open database file",
         r"\b(model|checkpoint|dataset|weights)\b.* (not found|does not exist|missing)",
+        r"but got num_samples=0",  # torch's words for a folder with no data
         r"repo id must",  # Hugging Face's words for a folder that is not there
     ),
     "a service or a login": _any_of(
         r"connection ?(refused|error)|(could not|couldn't|cannot|can't|failed to) connect|connect(ing|ion) to",
         r"network is unreachable|name resolution|name or service not known|could not (resolve|translate) host",
-        r"credentials|api.key|\blog ?in\b|unauthorized",
+        r"credentials|specify a region|api.key|\blog ?in\b|unauthorized",
     ),
     "a terminal": _any_of(r"^EOFError|not a (tty|terminal)"),
 }
@@ -92,6 +107,7 @@ _ABOUT_CODE = _any_of(
 _NAMES_CODE = _any_of(r"^(?!FileNotFoundError|usage:).*(\.(py|sh|js|so)|/activate)\b")
 _SPEAKER = _any_of(r"^\S+\.(py|sh): (?=line |\d|error)")  # a script begins its own complaints with its name
 _STARTS_A_PROGRAM = "in _execute_child"  # a frame of Python's subprocess
+_READS_AN_ARGUMENT = _any_of(r"\bargv\[\d\].*\n([ ~^]+\n)?IndexError: ")
 _READS_A_VARIABLE = _any_of(r"environ\b|<frozen os>|/os\.py|(pydantic|env)_settings")
 _OF_ANY_LOOKUP = _any_of("KeyError", "validation errors? for")
 _USAGE = _any_of(r"^\W*usage:")
@@ -115,6 +131,8 @@ def has_dead_workers(output: str) -> bool:
 
 def shows_a_failure(output: str) -> bool:
     """Whether the output tells of a failure that the exit code does not, as when a script goes on after a crash."""
+    if _HAS_DIED.search(output) or _keeps_missing_a_program(output):
+        return True
     before, _, traceback = output.rpartition(_TRACEBACK)
     if _TRACEBACK in output:
         error, *after = last_words(output)
@@ -123,7 +141,7 @@ def shows_a_failure(output: str) -> bool:
         is_an_absent_option = _ABSENT_OPTION.search(f"{_last_line(before)}\n{error}")
         if _FROM_THE_TOP.match(traceback) and not is_an_absent_option:
             return True
-    elif _NEVER_BEGAN.search(output):
+    elif _DOES_NOT_COMPILE.search(output):
         return True
     last_line = _last_line(output)
     is_printed_by_a_handler = last_line.startswith("No module named")  # Python's own has its name in front
@@ -154,10 +172,16 @@ def wanted_from_outside(output: str, command: Sequence[str]) -> str | None:
     traceback = output.rpartition(_TRACEBACK)[2]
     if _STARTS_A_PROGRAM in traceback:
         return None
+    if _READS_AN_ARGUMENT.search(traceback):
+        return ARGUMENTS
     if not _READS_A_VARIABLE.search(traceback):
         lines = [line for line in lines if not _OF_ANY_LOOKUP.search(line)]
     requests = "\n".join(line for line in lines if not (_is_about_code(line) or _misses_a_part_of(command, line)))
     return next((wanted for wanted, request in _REQUESTS.items() if request.search(requests)), None)
+
+
+def _keeps_missing_a_program(output: str) -> bool:
+    return any(times >= _TIMES_IN_A_LOOP for times in Counter(_NO_PROGRAM.findall(output)).values())
 
 
 def _is_about_code(line: str) -> bool:
@@ -210,4 +234,6 @@ def _last_line(output: str) -> str:
 def _is_an_error(line: str) -> bool:
     if _OF_A_LAUNCHER.search(line):
         return False
-    return bool(_PYTHON_ERROR.match(line) or (_CANNOT_LOAD.search(line) and not _NOTICE.search(line)))
+    if _PYTHON_ERROR.match(line) or _CRASH.match(line):
+        return True
+    return bool(_CANNOT_LOAD.search(line) and not _NOTICE.search(line))

@@ -24,6 +24,12 @@ NO_FIELD = "pydantic_core.ValidationError: 1 validation error for Config\nmodel_
 NO_FFMPEG = """Traceback (most recent call last):
   File "/usr/lib/python3.11/subprocess.py", line 1901, in _execute_child
 FileNotFoundError: [Errno 2] No such file or directory: 'ffmpeg'"""
+FROM_HYDRA = """Error executing job with overrides: []
+Traceback (most recent call last):
+  File "/app/train.py", line 4, in main
+ModuleNotFoundError: No module named 'pandas'
+
+Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace."""
 
 
 def importing(package, error):
@@ -93,6 +99,11 @@ def judged(command, code, output, why="exited"):
             0,
             "GPU unavailable\n" + importing("a", "ImportError: No module named 'a'") + "\ndone",
         ),
+        ("start.sh", 0, "/usr/bin/python: Error while finding module specification for 'a.b' (No module)\ndone"),
+        ("start.sh", 0, "No config.yaml, so using the defaults\nSegmentation fault"),
+        ("start.sh", 0, "start.sh: line 2:     7 Illegal instruction     (core dumped) python a.py\ndone"),
+        ("start.sh", 0, "terminate called without an active exception\nAborted (core dumped)\ndone"),
+        ("start.sh", 0, FROM_HYDRA),
         ("serve", 139, ""),
         ("serve", 1, "something that nobody has seen before"),
         ("python a.py", 132, "No config was given, so using the defaults\nIllegal instruction (core dumped)"),
@@ -166,6 +177,9 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, 'psycopg2.OperationalError: connection to server on socket "/var/run/postgresql/.s" failed'),
         ("python a.py", 1, "sqlite3.OperationalError: unable to open database file"),
         ("python a.py", 2, HELP),
+        ("python a.py", 1, "    path = sys.argv[1]\n           ~~~~~~~~^^^\nIndexError: list index out of range"),
+        ("python a.py", 1, "botocore.exceptions.NoRegionError: You must specify a region."),
+        ("python a.py", 1, "ValueError: num_samples should be a positive integer value, but got num_samples=0"),
         ("python a.py --steps 3", 1, "Usage:\n  a.py --steps=N DATA"),
         ("python a.py --steps 3", 1, "Usage:\n  a.py [options] DATA"),
         ("uv run --no-sync a.py", 1, "Usage:\n  a.py DATA"),
@@ -237,6 +251,8 @@ def test_a_quiet_server_may_end_on_an_error_that_it_says_it_has_caught(before, s
     "output",
     [
         "No module named 'ujson'",
+        "Exception ignored in: <function Pool.__del__>\n" + importing("a", "OSError: Bad file descriptor"),
+        "start.sh: line 2: nvidia-smi: command not found\nwaiting\n" * 9,
         "ERROR:root:apex unavailable\n" + importing("apex", "ModuleNotFoundError: No module named 'apex'") + "\nReady",
         importing("apex", "ImportError: no apex") + "\nContinuing with torch's own",
         importing("apex", "ImportError: no apex").replace("in <module>", "in load", 1) + "\nListening",
@@ -245,6 +261,13 @@ def test_a_quiet_server_may_end_on_an_error_that_it_says_it_has_caught(before, s
 )
 def test_an_error_that_a_server_has_caught_is_no_failure(output):
     assert judged("serve", 137, output, why="timeout").start == "stays up"
+
+
+def test_a_loop_that_waits_on_a_missing_program_has_not_started():
+    outcome = judged("start.sh", 137, "start.sh: line 2: pg_isready: command not found\nwaiting\n" * 3, why="timeout")
+
+    assert outcome.is_broken
+    assert "pg_isready: command not found" in outcome.note
 
 
 def test_a_command_that_keeps_running_has_started():
