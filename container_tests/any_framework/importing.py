@@ -24,6 +24,7 @@ _LONGEST_OUTPUT = 20_000
 # A library that finds these may wait for other ranks.
 _OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _OF_A_FRAMEWORK = re.compile(r"lib(torch|c10|caffe2|shm|tensorflow|cu(?!rl|ps|da\.)|nv(?!idia)|nccl)")  # with its CUDA
+_ASKS_FOR_AN_ORDER = re.compile(r"(?i)\bimport(ed)?\b.{0,40}\b(before|after|first)\b")
 
 
 class Outcome(NamedTuple):
@@ -63,7 +64,8 @@ class _Importer:
     def __init__(self, modules: Sequence[Module], framework: str, scratch: Path, seconds: float) -> None:
         self._scratch = scratch
         self._seconds = seconds
-        self._frameworks = sorted({module.name for module in modules} & {framework, "torch"})
+        self._names = {module.name for module in modules}
+        self._frameworks = sorted(self._names & {framework, "torch"})
         self._libraries: Dict[str, str] = {}
         for module in modules:
             for file in module.compiled:
@@ -84,7 +86,10 @@ class _Importer:
         # An extension such as apex's is meant to be imported after its framework, whose libraries it then finds.
         if first and module.name not in self._frameworks and any(map(_needs_its_framework, errors)):
             return self._examine_after(first, module)
-        return outcome
+        # psycopg_binary says that psycopg has to be imported before it.
+        named = {word for error in errors if _ASKS_FOR_AN_ORDER.search(error) for word in re.findall(r"\w+", error)}
+        first = sorted((named & self._names) - {module.name})
+        return self._examine_after(first, module) if first else outcome
 
     def end_daemons(self) -> None:
         command = ["/bin/sh", str(_HERE.parent / "harness" / "sweep.sh"), self._mark]

@@ -305,6 +305,16 @@ def test_an_extension_may_need_its_framework_imported_first(site, name):
     assert imports_of(site)["fused"] is True
 
 
+def test_a_module_that_asks_for_another_to_be_imported_first_is_tried_that_way(site):
+    refusal = "raise ImportError('the driver package should be imported before driver_binary')"
+    add_package(site, "driver", "1.0", "")
+    add_package(site, "driver_binary", "1.0", f"import sys\nif 'driver' not in sys.modules: {refusal}")
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [])
+
+    (site / "driver_binary.py").write_text(refusal)
+    assert run_health(site)[0].startswith("FAILED: driver_binary 1.0")
+
+
 def test_a_library_that_only_the_framework_holds_does_not_mend_another_package(site):
     loads = "import ctypes; ctypes.CDLL(__path__[0] + '/lib/libomp99.so')"
     add_files(site, "torch", {"torch/__init__.py": loads, "torch/lib/libomp99.so": library(name="libomp99.so")})
