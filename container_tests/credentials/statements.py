@@ -30,7 +30,7 @@ _PART = re.compile(
 # With no quotes, only punctuation may stand between the two. `&anchor` is YAML's, and `:-` a shell's.
 _BARE = re.compile(
     rb"""(?i)(?:[ \t]+|(?:["'\]]*[ \t]*(?:[?:]?=|:-?|,(?=[\w+/=-]+\}))[ \t]*)(?:&\w+ +|[|>]-?\s+|\n\s*- )?"""
-    rb"""|["',:{\s]+value"?:[ \t]*)([\w+/=-]{20,300})(?![\w+/=.(-])"""
+    rb"""|["',:{\s]+value"?:[ \t]*)([\w+/-]{20,300}={0,2})(?![\w+/=.(-])"""
 )
 
 

@@ -310,6 +310,7 @@ def test_a_credential_in_the_configuration_fails(place, settings):
 def test_the_variables_and_steps_of_public_images_are_not_mentioned():
     steps = [
         *(f"ENV {variable}" for variable in INNOCENT_VARIABLES),
+        "ENV HF_TOKEN_PATH=/run/secrets/hf_token MODEL_REVISION=5e1f9c07b3a84d62e0c7f1a9b8d35c4e6f207a91",
         "RUN --mount=type=secret,id=hf HF_TOKEN=$(cat /run/secrets/hf) python download.py",
         "RUN sed -i 's/#PasswordAuthentication yes/PasswordAuthentication no/' /etc/ssh/sshd_config",
         "ARG GITHUB_TOKEN",
