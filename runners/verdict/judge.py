@@ -22,6 +22,7 @@ from dlmatrix.runners.verdict.final_errors import errors_anywhere, final_errors,
 from dlmatrix.runners.verdict.pytest_records import Suite
 
 _MORE_MEMORY = "Raise the check's memory_gib, or use a larger machine."
+_OWN_VERDICT = "FAILED: "  # a check that has said why it fails has no more to tell by its exit code
 _OUR_THREADS = (
     "Its log speaks of NUM_THREADS, and dlmatrix sets OMP_NUM_THREADS unless an image does. "
     'To run without that, give the check env={"OMP_NUM_THREADS": None}.'
@@ -196,6 +197,8 @@ def failed_process(ending: Exit, log: Path, timeout: int) -> Verdict:
     if fatal_signal is signal.SIGKILL:
         reason = f"was killed (exit code {code}), most often for want of memory. {_MORE_MEMORY}"
         return Verdict(Status.FAILED, reason, Failure("memory", code))
+    if error and error.startswith(_OWN_VERDICT) and not fatal_signal:
+        return Verdict(Status.FAILED, error.removeprefix(_OWN_VERDICT), Failure("exit", code, error))
     reason = f"exited with code {code}"
     if fatal_signal:
         reason += f" ({fatal_signal.name})"

@@ -48,6 +48,13 @@ def test_every_status(project):
     assert f"Rerun: nox -s {CELL} -- --on local --python {sys.executable} --check bad" in run.stdout
 
 
+def test_a_check_that_says_why_it_fails_has_that_as_its_reason(project):
+    project.check("bad", "echo 'FAILED: the sum is wrong'; exit 1")
+    project.run()
+
+    assert project.outcome("bad")["reason"] == "the sum is wrong"
+
+
 def test_a_known_issue_never_shows_as_working_but_does_not_fail_the_session(project):
     project.check("good", "true")
     project.check("known", "echo broken; false", known_issue="broken")
