@@ -136,7 +136,12 @@ class Comparison:
 
     @property
     def shared_cells(self) -> set[Cell]:
-        return {after.cell for before, after in self.pairs if before and after}
+        """The cells in which something ran on each side."""
+        return {after.cell for before, after in self.pairs if before and after and _has_run(before) and _has_run(after)}
+
+
+def _has_run(merged: MergedCell) -> bool:
+    return any(check.status not in (Status.NOT_RUN, Status.SKIPPED) for check in merged.checks)
 
 
 def _is_allowed(name: str, globs: Sequence[str]) -> bool:

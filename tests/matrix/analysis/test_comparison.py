@@ -60,6 +60,12 @@ def test_an_old_failure_of_the_image_does_not_hide_a_new_one_on_wheels():
     assert compared(before, [result_file(a="passed", tested=WHEELS)], strict=True) == (["vanished"], False)
 
 
+def test_a_cell_in_which_nothing_ran_is_not_counted_as_compared():
+    sides = ResultSet.of([result_file(a="passed")]), ResultSet.of([result_file(a="skipped")])
+
+    assert "with 0 cells on both sides" in changes.conclusion(Comparison.of(*sides))
+
+
 def test_a_pass_on_another_model_fixes_nothing_and_both_models_are_named():
     before, after = [on_gpu("T4", "failed")], [on_gpu("A100", "passed")]
     assert compared(before, after) == (["appeared"], True)
