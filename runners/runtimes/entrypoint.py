@@ -48,9 +48,10 @@ class Trial:
     def has_worked(self) -> bool:
         """Whether it ended well, or was still running when its time was up."""
         # `python train.py | tee log` exits with 0, and Django's reloader stays, whatever becomes of the program.
-        if start_failure.has_dead_workers(self.output) or start_failure.shows_a_failure(self.output):
+        has_ended = self.ending.why != "timeout"
+        if start_failure.has_dead_workers(self.output) or start_failure.shows_a_failure(self.output, has_ended):
             return False
-        return self.ending.succeeded or self.ending.why == "timeout"
+        return self.ending.succeeded or not has_ended
 
     @property
     def start(self) -> Start:

@@ -15,21 +15,22 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE | re.MULTILINE)
 
 
-_TRACEBACK = "Traceback (most recent call last):"
+_TRACEBACK = "Traceback (most recent call last)"
 _TRACEBACK_IN_JSON = re.compile(re.escape(_TRACEBACK) + r'(\\.|[^"\\])*')
+_IGNORED_BY_PYTHON = re.compile(rf"^Exception ignored.*\n{re.escape(_TRACEBACK)}:\n( .*\n)*.*", re.MULTILINE)
 _PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: ")
 _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
 _CANNOT_LOAD = _any_of("can't open file", "No module named", "Error loading ASGI app", r"sh: .*: (command )?not found$")
 _NOTICE = _any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
 _CAUGHT = _any_of(
-    "falling back|continuing|going on|optional|retrying|^Exception ignored",
+    "falling back|continuing|going on|optional|retrying",
     r"\bwarning\b.*(not (available|installed)|without)",
     r"; not expected\)",  # supervisord, which then tries again
 )
 # As in a handler's `logging.exception("apex is unavailable")`, above the error of that very module.
 _ABSENT_OPTION = _any_of(r"\b(\w+)( is)? (unavailable|not available|not installed).*\n.*No module named '\1'")
 # A traceback that nothing has caught begins in the main program.
-_FROM_THE_TOP = re.compile(r'\n +File "(?!.*-packages/.*<module>).*", line \d+, in (<module>|_run_module_as_main)\n')
+_FROM_THE_TOP = re.compile(r':\n +File "(?!.*-packages/.*<module>).*", line \d+, in (<module>|_run_module_as_main)\n')
 _DOES_NOT_COMPILE = _any_of(r"\^\n(Syntax|Indentation|Tab)Error: ")  # a main program's has no traceback
 _CRASH = _any_of(
     r"^(\S+: line \d+: +\d+ )?(Segmentation fault|Illegal instruction|Bus error|Floating point exception)",
@@ -40,7 +41,6 @@ _CRASH = _any_of(
 _HAS_DIED = _any_of(
     _CRASH.pattern,
     r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)",
-    r"^Error executing job with overrides",  # Hydra, which cuts the top off a traceback
 )
 # A loop that waits for a program to succeed never ends if the image lacks that. The host brings NVIDIA's.
 _NO_PROGRAM = re.compile(r"^.*sh: .*: (?!nvidia-)(\S+): (?:command )?not found$", re.MULTILINE)
@@ -122,24 +122,28 @@ def plain(output: str) -> str:
             lines[number] = found.group().replace("\\n", "\n").replace('\\"', '"')
         elif (prefix := _BEFORE_AN_ERROR.match(line)) and not _NOTICE.search(prefix.group()):
             lines[number] = line[prefix.end() :]
-    return "\n".join(lines)
+    return _IGNORED_BY_PYTHON.sub("", "\n".join(lines))
 
 
 def has_dead_workers(output: str) -> bool:
     return bool(_WORKER_HAS_DIED.search(output))
 
 
-def shows_a_failure(output: str) -> bool:
-    """Whether the output tells of a failure that the exit code does not, as when a script goes on after a crash."""
+def shows_a_failure(output: str, has_ended: bool) -> bool:
+    """Whether the output tells of a failure that the exit code does not, as when a script goes on after a crash.
+
+    Once the program has ended, any traceback counts. A server that is still up may have logged one that it caught.
+    """
     if _HAS_DIED.search(output) or _keeps_missing_a_program(output):
         return True
     before, _, traceback = output.rpartition(_TRACEBACK)
     if _TRACEBACK in output:
         error, *after = last_words(output)
-        if _CAUGHT.search("\n".join([_last_line(before), *after[:1]])):
+        introduction = "".join(_lines(before)[-1:])
+        if _CAUGHT.search("\n".join([introduction, *after[:1]])):
             return False
-        is_an_absent_option = _ABSENT_OPTION.search(f"{_last_line(before)}\n{error}")
-        if _FROM_THE_TOP.match(traceback) and not is_an_absent_option:
+        is_an_absent_option = _ABSENT_OPTION.search(f"{introduction}\n{error}")
+        if (has_ended or _FROM_THE_TOP.match(traceback)) and not is_an_absent_option:
             return True
     elif _DOES_NOT_COMPILE.search(output):
         return True

@@ -30,6 +30,19 @@ Traceback (most recent call last):
 ModuleNotFoundError: No module named 'pandas'
 
 Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace."""
+FROM_TYPER = """╭──── Traceback (most recent call last) ────╮
+│ /app/train.py:6 in main                   │
+╰───────────────────────────────────────────╯
+RuntimeError: Error(s) in loading state_dict for Linear:
+        size mismatch for weight"""
+FROM_A_TASK_GROUP = """  + Exception Group Traceback (most recent call last):
+  |   File "/app/main.py", line 9, in <module>
+  | ExceptionGroup: unhandled errors in a TaskGroup (1 sub-exception)
+  +-+---------------- 1 ----------------
+    | Traceback (most recent call last):
+    |   File "/app/main.py", line 3, in load
+    | ModuleNotFoundError: No module named 'pandas'
+    +------------------------------------"""
 
 
 def importing(package, error):
@@ -104,6 +117,9 @@ def judged(command, code, output, why="exited"):
         ("start.sh", 0, "start.sh: line 2:     7 Illegal instruction     (core dumped) python a.py\ndone"),
         ("start.sh", 0, "terminate called without an active exception\nAborted (core dumped)\ndone"),
         ("start.sh", 0, FROM_HYDRA),
+        ("start.sh", 0, FROM_TYPER),
+        ("start.sh", 0, FROM_A_TASK_GROUP),
+        ("start.sh", 0, importing("a", "ValueError: no") + "\nException ignored in: a\n" + importing("a", "OSError: ")),
         ("serve", 139, ""),
         ("serve", 1, "something that nobody has seen before"),
         ("python a.py", 132, "No config was given, so using the defaults\nIllegal instruction (core dumped)"),
@@ -261,6 +277,11 @@ def test_a_quiet_server_may_end_on_an_error_that_it_says_it_has_caught(before, s
 )
 def test_an_error_that_a_server_has_caught_is_no_failure(output):
     assert judged("serve", 137, output, why="timeout").start == "stays up"
+
+
+@pytest.mark.parametrize("before", ["WARNING  falling back to the defaults", "Exception ignored in: <function close>"])
+def test_a_job_may_end_well_after_an_error_that_did_not_stop_it(before):
+    assert judged("python a.py", 0, f"{before}\n{importing('a', 'OSError: closed')}").start == "ends"
 
 
 def test_a_loop_that_waits_on_a_missing_program_has_not_started():
