@@ -59,6 +59,7 @@ _WANTS_SOMETHING = re.compile(
     r"|\b(win32|windows|mac ?os|darwin|cuda|gpu)\b",  # another host
     re.IGNORECASE,
 )
+_FOR_ANOTHER_SYSTEM = re.compile(r"(only (\w+ )?(on|for|supports)|requires) (windows|mac ?os)", re.IGNORECASE)
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 _REFUSAL = re.compile(r"requir|\bneeds?\b|compatib|support|upgrade|downgrade|at least|too old", re.IGNORECASE)
 _NAME_AND_VERSION = re.compile(r"(?=\b([A-Za-z][\w-]*)['\"`]?(?:[ <>=!~:(]|version|is|of)+v?\d)")
@@ -130,6 +131,8 @@ def misfit(errors: Sequence[str], modules: Collection[str], others: Collection[s
     """
     # An earlier error may have been handled, so the search ends at a package that is simply not there.
     for error in errors:
+        if _FOR_ANOTHER_SYSTEM.search(error):
+            return None
         if _OTHER_INTERFACE.match(error) or _LOOKED_IN_VAIN.search(error) or _refuses_a_version(error, others):
             return error
         absent = _NO_MODULE.match(error)

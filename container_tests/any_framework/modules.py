@@ -100,10 +100,16 @@ def compiled_files(package: Package) -> List[str]:
 def deleted_extensions(package: Package) -> List[str]:
     """The compiled modules that the package lists, and that have gone from a folder that is still there."""
     found = []
-    for file in package.files:
-        if file.endswith(".so") and is_extension(file) and not _TESTS.search(file) and _has_gone(package.site / file):
+    for file in extensions_of(package):
+        path = package.site / file
+        # A distribution may have given the file another tag.
+        if _has_gone(path) and not any(path.parent.glob(f"{path.name.partition('.')[0]}.*so")):
             found.append(file)
     return found
+
+
+def extensions_of(package: Package) -> List[str]:
+    return [file for file in package.files if file.endswith(".so") and is_extension(file) and not _TESTS.search(file)]
 
 
 def deleted_subpackages(package: Package) -> List[str]:

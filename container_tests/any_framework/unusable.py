@@ -6,12 +6,18 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Dict, Iterator, Optional
+from typing import Dict, Iterator, List, Optional
 from urllib.parse import unquote, urlsplit
 
 from container_tests.any_framework.findings import Finding
 from container_tests.any_framework.installed import Package
-from container_tests.any_framework.modules import deleted_subpackages, importable, module_for_another_python
+from container_tests.any_framework.modules import (
+    deleted_extensions,
+    deleted_subpackages,
+    extensions_of,
+    importable,
+    module_for_another_python,
+)
 
 
 def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
@@ -31,8 +37,10 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
         emptied = _emptied_module(package, present)
         if emptied:
             yield Finding(package, True, f"{package} has lost {emptied}, and so imports as if empty. Install it again")
-        deleted = deleted_subpackages(package)
-        if deleted:  # which may be meant, to make the image smaller
+        deleted = _deleted_parts(package)
+        if extensions_of(package) and deleted_extensions(package) == extensions_of(package):
+            yield Finding(package, True, f"{package} has lost all of its compiled modules. Install it again")
+        elif deleted:  # which may be meant, to make the image smaller
             yield Finding(package, False, f"{package} has lost {', '.join(deleted[:5])}")
         if _has_lost_its_bundle(package):
             yield Finding(package, True, f"{package} has lost cacert.pem, so HTTPS fails in requests. Install it again")
@@ -44,7 +52,7 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
 def deleted_modules(present: Dict[str, Package]) -> Iterator[str]:
     """The modules that some package says that it has, and that Python does not find. No verdict rests on them."""
     for package in present.values():
-        yield from deleted_subpackages(package)
+        yield from _deleted_parts(package)
     for site in {package.site for package in present.values()}:
         for metadata in site.glob("*-info"):
             listing = metadata / "top_level.txt"
@@ -52,6 +60,11 @@ def deleted_modules(present: Dict[str, Package]) -> Iterator[str]:
                 for name in listing.read_text(encoding="utf-8", errors="replace").split():
                     if name.isidentifier() and name not in sys.modules and not importlib.util.find_spec(name):
                         yield name
+
+
+def _deleted_parts(package: Package) -> List[str]:
+    compiled = [file.partition(".")[0].replace("/", ".") for file in deleted_extensions(package)]
+    return [*deleted_subpackages(package), *compiled]
 
 
 def _is_closed(path: Path) -> bool:

@@ -365,6 +365,27 @@ def test_a_subpackage_whose_compiled_module_was_deleted_fails(site):
     assert imports_of(site)["codec.frame"] is False
 
 
+def test_deleted_compiled_modules_are_found_although_no_import_needs_them(site):
+    first, second = f"cipher/_aes{EXTENSION}", f"cipher/_des{EXTENSION}"
+    add_files(site, "cipher", {"cipher/__init__.py": "", first: extension("_aes"), second: extension("_des")})
+    (site / second).rename(site / "cipher/_des.abi3.so")
+    (site / first).unlink()
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, ["cipher 1.0 has lost cipher._aes."])
+    assert imports_of(site)["cipher._aes"] is False
+
+    (site / "cipher/_des.abi3.so").unlink()
+    assert run_health(site)[0] == "FAILED: cipher 1.0 has lost all of its compiled modules. Install it again."
+
+
+def test_a_package_for_windows_is_a_warning_whatever_it_tried_first(site):
+    code = "try: from _ctypes import COMError\nexcept ImportError: raise ImportError('only supported on Windows')"
+    add_package(site, "com", "1.0", code)
+    failure, [warning] = run_health(site)
+
+    assert failure == GOT_TO_THE_FRAMEWORK
+    assert "only supported on Windows" in warning
+
+
 def test_a_deleted_subpackage_is_a_warning_and_is_recorded(site):
     folders = ["", "/frame", "/frame/inner", "/tests", "/examples", "/_vendor"]
     add_files(site, "codec", {f"codec{folder}/__init__.py": "" for folder in folders})
