@@ -51,10 +51,10 @@ _SHORTEST_KEY_BYTES = 48  # Ed25519's
 
 _SECRET_NAME = re.compile(
     r"(?i)(^|[_.-])(token|secret|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?keys?)$"
-    r"|(password|requirepass|_pwd)$|(?-i:[a-z](Token|Secret|ApiKey))$"
+    r"|(password|requirepass|_pwd?)$|(?-i:[a-z](Token|Secret|ApiKey))$"
 )
 # Many keys are no secret, nor is all that is named after one. So these count only with a generated value.
-_KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-]key$|(^|[_.-])(secret|password|token|api_?key)[_.-]")
+_KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-](key|auth)$|(^|[_.-])(secret|password|token|api_?key)[_.-]")
 _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|publishable|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
     r"|[cx]srf|idempotency|request[_.-]?token|^checksum|(^|[_.-])hashed[_.-]"

@@ -137,6 +137,8 @@ PLAIN_FILES = {
     "app/main.min.js": lambda plant: f'f({{apiKey:e.KEY||"{plant.text(40)}"}}),' + "g(1)," * 99,
     "etc/redis.conf": lambda plant: f"requirepass {plant.text(32)}\n",
     "app/init.sql": lambda plant: f"CREATE USER 'app'@'%' IDENTIFIED BY '{plant.text(32)}';\n",
+    "app/short.env": lambda plant: f"DB_PW={plant.text(16)}\n",
+    "app/redis.env": lambda plant: f"REDISCLI_AUTH={plant.text(32)}\n",
     "app/joined.py": lambda plant: f'dbpassword = "{plant.text(32)}"\n',
     "root/.config/sops/age/keys.txt": lambda plant: f"AGE-SECRET-KEY-1{plant.text(58, 'QPZRY9X8GF2TVDW0S3JN54KHCE')}",
     "app/wandb_key.txt": lambda plant: plant.text(40, HEX) + "\n",
