@@ -128,7 +128,7 @@ def _last_stated(lines: Sequence[str]) -> _Error | None:
 
 def _takes_over(line: str, earlier: _Error | None) -> bool:
     """Whether a line that looks like an error outranks the one before. A fatal traceback yields only to a verdict."""
-    if _GOES_ON.search(line):
+    if _GOES_ON.search(line) and not line.startswith("FAILED: "):
         return False
     if earlier and earlier.ends_a_traceback and not earlier.was_caught:
         return line.startswith("FAILED")

@@ -49,10 +49,10 @@ def test_every_status(project):
 
 
 def test_a_check_that_says_why_it_fails_has_that_as_its_reason(project):
-    project.check("bad", "echo 'FAILED: the sum is wrong'; exit 1")
+    project.check("bad", "echo 'FAILED: it skipped the sum'; exit 1")
     project.run()
 
-    assert project.outcome("bad")["reason"] == "the sum is wrong"
+    assert project.outcome("bad")["reason"] == "it skipped the sum"
 
 
 def test_a_known_issue_never_shows_as_working_but_does_not_fail_the_session(project):
