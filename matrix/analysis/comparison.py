@@ -141,7 +141,7 @@ class Comparison:
 
 
 def _has_run(merged: MergedCell) -> bool:
-    return any(check.status not in (Status.NOT_RUN, Status.SKIPPED) for check in merged.checks)
+    return any(check.status.was_tried for check in merged.checks)
 
 
 def _is_allowed(name: str, globs: Sequence[str]) -> bool:
