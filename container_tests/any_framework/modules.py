@@ -60,8 +60,9 @@ def modules_of(present: Dict[str, Package]) -> List[Module]:
         for file in compiled_files(package):
             holders = [name for name in names[key] if file.replace("/", ".").startswith(f"{name}.")]
             compiled.setdefault([*holders, *names[key], ""][0], []).append(file)
+        deleted = deleted_extensions(package)
         for name, files in compiled.items():
-            subpackages = _subpackages(name, [*files, *deleted_extensions(package)])
+            subpackages = _subpackages(name, [*files, *deleted])
             found.append(Module(package, name, _on_use(package, name, every_name), subpackages, files))
     return found
 

@@ -38,7 +38,7 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
         if emptied:
             yield Finding(package, True, f"{package} has lost {emptied}, and so imports as if empty. Install it again")
         deleted = _deleted_parts(package)
-        if extensions_of(package) and deleted_extensions(package) == extensions_of(package):
+        if deleted and _has_lost_every_extension(package):
             yield Finding(package, True, f"{package} has lost all of its compiled modules. Install it again")
         elif deleted:  # which may be meant, to make the image smaller
             yield Finding(package, False, f"{package} has lost {', '.join(deleted[:5])}")
@@ -65,6 +65,11 @@ def deleted_modules(present: Dict[str, Package]) -> Iterator[str]:
 def _deleted_parts(package: Package) -> List[str]:
     compiled = [file.partition(".")[0].replace("/", ".") for file in deleted_extensions(package)]
     return [*deleted_subpackages(package), *compiled]
+
+
+def _has_lost_every_extension(package: Package) -> bool:
+    extensions = extensions_of(package)
+    return bool(extensions) and deleted_extensions(package) == extensions
 
 
 def _is_closed(path: Path) -> bool:
