@@ -48,7 +48,8 @@ def checks_in_turn(lab):
         arguments = lab.instances[0].address, key, project.uri, str(count)
         return float(passing(lab.run(sys.executable, HERE / "bare_docker.py", *arguments)).stdout)
 
-    yield "20 trivial checks in turn, against bare docker run", Comparison(*in_rounds(7, ours, bare)).at_most(1.1)
+    # Docker's own start varies by more than the target allows, so this takes more rounds than the others.
+    yield "20 trivial checks in turn, against bare docker run", Comparison(*in_rounds(21, ours, bare)).at_most(1.1)
 
 
 def torch_cell(lab):
