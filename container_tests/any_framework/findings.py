@@ -6,7 +6,7 @@ from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
 from container_tests.any_framework import causes
 from container_tests.any_framework.importing import Outcome
 from container_tests.any_framework.installed import Conflict, Package
-from container_tests.any_framework.modules import deleted_extensions, is_extension, module_for_another_python
+from container_tests.any_framework.modules import for_another_python, is_extension, missing_extensions
 from container_tests.harness.distributions import canonical
 
 _LONGEST_ERROR = 400
@@ -87,7 +87,7 @@ def _of_imports(outcomes: Sequence[Outcome], stack: Stack) -> List[Finding]:
                 continue
             cause = None
             if not causes.wants_hardware(errors, outcome.output):
-                cause = causes.never_innocent(errors) or _lost_its_extension(package, name, errors)
+                cause = causes.never_innocent(errors) or _wants_a_missing_extension(package, errors)
                 if name in needed:
                     cause = cause or _why_it_should_import(package, errors, stack)
             if cause:
@@ -116,12 +116,13 @@ def _failures_that_leave_nothing(outcomes: Sequence[Outcome]) -> List[str]:
     return failed
 
 
-def _lost_its_extension(package: Package, name: str, errors: List[str]) -> Optional[str]:
-    folder = name.replace(".", "/")
-    for file in deleted_extensions(package):
-        stem = file.rpartition("/")[2].partition(".")[0]
-        if file.startswith(f"{folder}/") and any(stem in error for error in errors):
-            return f"{file} has been deleted. Install {package.name} again"
+def _wants_a_missing_extension(package: Package, errors: List[str]) -> Optional[str]:
+    words = set(re.findall(r"\w+", " ".join(errors)))
+    for file in missing_extensions(package):
+        if file.rpartition("/")[2].partition(".")[0] in words:
+            if file in package.deleted:
+                return f"{file} has been deleted. Install {package.name} again"
+            return f"{file} is for another Python or platform. Install {package.name} with this Python"
     return None
 
 
@@ -131,7 +132,7 @@ def _why_it_should_import(package: Package, errors: List[str], stack: Stack) -> 
         return misfit
     if package.name in stack.conflicts and not causes.ended_python(errors):
         return errors[0]
-    if canonical(package.name) in stack.shipped or module_for_another_python(package):
+    if canonical(package.name) in stack.shipped or for_another_python(package):
         return errors[0]
     if canonical(package.name) not in stack.brought and not causes.wants_something(errors):
         return errors[0]

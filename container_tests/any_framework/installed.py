@@ -8,15 +8,16 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Set
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Set
 
+from container_tests.any_framework.deleted import deleted_paths
 from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import metadata_files
 
 # Many images lack packaging itself, and those that uv builds lack pip too.
 # pip's comes last, as setuptools no longer imports once pip has been looked for.
 _COPIES_OF_PACKAGING = ("packaging", "setuptools._vendor.packaging", "pip._vendor.packaging")
-_CODE = re.compile(r"\.(py|so(\.\d+)*)$")
+_CODE = re.compile(r"\.(py|pyd|so(\.\d+)*)$")
 
 
 class CannotCompare(Exception):
@@ -31,6 +32,7 @@ class Package(NamedTuple):
     requirements: List[str]
     site: Path  # the folder on sys.path that holds it
     files: List[str]  # its Python files and its compiled ones, from that folder
+    deleted: Sequence[str] = ()  # the files and folders that it lists, and that have gone
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -132,12 +134,14 @@ def _package_at(metadata: Path) -> Optional[Package]:
     # An egg lists its unconditional requirements first, and the others in [sections].
     of_egg = itertools.takewhile(lambda line: not line.startswith("["), _read(path / "requires.txt").splitlines())
     requirements = fields.get_all("Requires-Dist") or list(filter(None, of_egg))
-    return Package(fields["Name"], fields["Version"], requirements, path.parent, _files_listed(path, fields["Name"]))
+    listed = [row[0] for row in csv.reader(filter(None, _read(path / "RECORD").splitlines()))]
+    code = _code_of(path, fields["Name"], listed)
+    deleted = deleted_paths(path.parent, listed)
+    return Package(fields["Name"], fields["Version"], requirements, path.parent, code, deleted)
 
 
-def _files_listed(metadata: Path, name: str) -> List[str]:
-    """A package's code, by its RECORD. An egg has none, nor has much of conda and Debian."""
-    listed = [row[0] for row in csv.reader(filter(None, _read(metadata / "RECORD").splitlines()))]
+def _code_of(metadata: Path, name: str, listed: List[str]) -> List[str]:
+    """A package's code, among the files of its RECORD. An egg has no RECORD, nor has much of conda and Debian."""
     files = [file for file in listed if _CODE.search(file) and not file.startswith(("..", "/", "__editable__"))]
     is_editable = not files and any(file.endswith(".pth") for file in listed)
     if listed and not is_editable:

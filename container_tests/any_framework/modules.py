@@ -36,12 +36,12 @@ class Module(NamedTuple):
     package: Package
     name: str  # empty for a package that holds only libraries
     on_use: List[str]  # the modules below it without which it is of no use
-    subpackages: List[str]  # those that hold compiled modules, as SciPy imports none of them by itself
+    parts: List[str]  # those that hold or may want compiled modules, as SciPy imports none of them by itself
     compiled: List[str]  # from the package's folder
 
     @property
     def imports(self) -> List[str]:
-        return [self.name, *self.on_use, *self.subpackages] if self.name else []
+        return [self.name, *self.on_use, *self.parts] if self.name else []
 
     @property
     def is_namesake(self) -> bool:
@@ -60,10 +60,13 @@ def modules_of(present: Dict[str, Package]) -> List[Module]:
         for file in compiled_files(package):
             holders = [name for name in names[key] if file.replace("/", ".").startswith(f"{name}.")]
             compiled.setdefault([*holders, *names[key], ""][0], []).append(file)
-        deleted = deleted_extensions(package)
+        missing = missing_extensions(package)
         for name, files in compiled.items():
-            subpackages = _subpackages(name, [*files, *deleted])
-            found.append(Module(package, name, _on_use(package, name, every_name), subpackages, files))
+            parts = _subpackages(name, [*files, *missing])
+            if name and missing:  # to see whether the package does without them
+                parts |= _submodules(package, name)
+            on_use = _on_use(package, name, every_name)
+            found.append(Module(package, name, on_use, sorted(parts - set(on_use)), files))
     return found
 
 
@@ -91,20 +94,9 @@ def compiled_files(package: Package) -> List[str]:
     """The package's libraries and compiled modules, but for its tests', and those that are for another Python."""
     found = []
     for file in package.files:
-        if file.endswith(".py") or _TESTS.search(file) or not os.access(str(package.site / file), os.R_OK):
+        if file.endswith((".py", ".pyd")) or _TESTS.search(file) or not os.access(str(package.site / file), os.R_OK):
             continue
         if ".cpython-" not in file or file.endswith(EXTENSION_SUFFIXES[0]):
-            found.append(file)
-    return found
-
-
-def deleted_extensions(package: Package) -> List[str]:
-    """The compiled modules that the package lists, and that have gone from a folder that is still there."""
-    found = []
-    for file in extensions_of(package):
-        path = package.site / file
-        # A distribution may have given the file another tag.
-        if _has_gone(path) and not any(path.parent.glob(f"{path.name.partition('.')[0]}.*so")):
             found.append(file)
     return found
 
@@ -113,28 +105,24 @@ def extensions_of(package: Package) -> List[str]:
     return [file for file in package.files if file.endswith(".so") and is_extension(file) and not _TESTS.search(file)]
 
 
-def deleted_subpackages(package: Package) -> List[str]:
-    """The outermost public subpackages that the package lists, and whose folders have gone."""
-    found = []
-    for file in package.files:
-        parts = _module_path(file) if file.endswith("/__init__.py") else None
-        if parts is None or len(parts) == 1 or _TESTS.search(file) or not _STRAYS.isdisjoint(parts):
-            continue
-        name = ".".join(parts)
-        if not _is_private(name) and _has_gone(package.site.joinpath(*parts)):
-            found.append(name)
-    return sorted(found)
+def missing_extensions(package: Package) -> List[str]:
+    """The package's compiled modules that this Python cannot find, as they were deleted or are for another."""
+    return [file for file in extensions_of(package) if file in package.deleted] + for_another_python(package)
+
+
+def for_another_python(package: Package) -> List[str]:
+    """The package's compiled modules, if none of them is for this Python and this platform."""
+    tagged = [file for file in package.files if re.fullmatch(r"[\w/]+\.cpython-[^/]+\.so", file)]
+    if package.site.match("python3/dist-packages") or any(file.endswith(EXTENSION_SUFFIXES[0]) for file in tagged):
+        return []
+    is_for_windows = not any(file.endswith(".so") for file in package.files)
+    return [file for file in package.files if file.endswith(".pyd")] if is_for_windows else tagged
 
 
 def is_extension(file: str) -> bool:
     """Whether a compiled file is named as Python's and torch's extensions are, and not as a library."""
     parts = _module_path(file)
     return parts is not None and not re.fullmatch(r"lib\w*\.so", file.rpartition("/")[2])
-
-
-def _has_gone(path: Path) -> bool:
-    """Whether it is missing from a folder that is there, and open to us."""
-    return os.access(str(path.parent), os.X_OK) and not os.access(str(path), os.F_OK)
 
 
 def _folders_of_another_python(packages: Collection[Package]) -> Set[Path]:
@@ -187,19 +175,22 @@ def _on_use(package: Package, name: str, every_name: Set[str]) -> List[str]:
     return found
 
 
-def _subpackages(name: str, compiled: List[str]) -> List[str]:
+def _subpackages(name: str, compiled: List[str]) -> Set[str]:
     found = set()
     for file in filter(is_extension, compiled):
         folder = file.rpartition("/")[0].replace("/", ".")
         public = folder.partition("._")[0]
         if public.startswith(f"{name}."):
             found.add(public)
-    return sorted(found)
+    return found
 
 
-def module_for_another_python(package: Package) -> Optional[str]:
-    """One of the package's compiled modules, if none of them is for this Python."""
-    tagged = [file for file in package.files if re.fullmatch(r"[\w/]+\.cpython-[^/]+\.so", file)]
-    if package.site.match("python3/dist-packages") or any(file.endswith(EXTENSION_SUFFIXES[0]) for file in tagged):
-        return None
-    return next(iter(tagged), None)
+def _submodules(package: Package, name: str) -> Set[str]:
+    """The public modules one level below this one, also those that are compiled for another Python."""
+    folder = name.replace(".", "/")
+    found = set()
+    for file in package.files:
+        inner = re.fullmatch(rf"{folder}/([A-Za-z]\w*)(/__init__\.py|\.py|\.(cp|abi3).*)", file)
+        if inner and inner.group(1) not in _STRAYS and not _TESTS.search(file):
+            found.add(f"{name}.{inner.group(1)}")
+    return found

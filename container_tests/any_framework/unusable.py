@@ -6,18 +6,12 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Dict, Iterator, List, Optional
+from typing import Dict, Iterator, Optional
 from urllib.parse import unquote, urlsplit
 
 from container_tests.any_framework.findings import Finding
 from container_tests.any_framework.installed import Package
-from container_tests.any_framework.modules import (
-    deleted_extensions,
-    deleted_subpackages,
-    extensions_of,
-    importable,
-    module_for_another_python,
-)
+from container_tests.any_framework.modules import extensions_of, for_another_python, importable
 
 
 def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
@@ -27,23 +21,19 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
             what = f"user {os.getuid()} may not read {', '.join(closed[:5])} in {site}. Run `chmod -R a+rX` on that"
             yield Finding(Package(site.name, "", [], site, []), True, what)
     for package in present.values():
-        foreign = module_for_another_python(package)
+        foreign = next(iter(for_another_python(package)), None)
         if foreign:
             # Many a package does without its compiled modules. One that cannot has an import that fails.
             has_nothing_else = not importable(package)
             has = f"has only {foreign}, which is" if has_nothing_else else f"has compiled modules, such as {foreign},"
             what = f"{package} {has} for another Python or platform. Install it with this Python"
             yield Finding(package, has_nothing_else, what)
-        emptied = _emptied_module(package, present)
-        if emptied:
-            yield Finding(package, True, f"{package} has lost {emptied}, and so imports as if empty. Install it again")
-        deleted = _deleted_parts(package)
-        if deleted and _has_lost_every_extension(package):
-            yield Finding(package, True, f"{package} has lost all of its compiled modules. Install it again")
-        elif deleted:  # which may be meant, to make the image smaller
-            yield Finding(package, False, f"{package} has lost {', '.join(deleted[:5])}")
-        if _has_lost_its_bundle(package):
-            yield Finding(package, True, f"{package} has lost cacert.pem, so HTTPS fails in requests. Install it again")
+        loss = _fatal_loss(package, present)
+        if loss:
+            yield Finding(package, True, f"{package} has lost {loss}. Install it again")
+        elif package.deleted:  # which may be meant, to make the image smaller
+            more = f" and {len(package.deleted) - 3} more" if len(package.deleted) > 3 else ""
+            yield Finding(package, False, f"{package} has lost {', '.join(package.deleted[:3])}{more}")
         folder = _missing_sources(package)
         if folder:  # which its users may mount
             yield Finding(package, False, f"{package} is an editable install of {folder}, and there is no such folder")
@@ -51,8 +41,6 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
 
 def deleted_modules(present: Dict[str, Package]) -> Iterator[str]:
     """The modules that some package says that it has, and that Python does not find. No verdict rests on them."""
-    for package in present.values():
-        yield from _deleted_parts(package)
     for site in {package.site for package in present.values()}:
         for metadata in site.glob("*-info"):
             listing = metadata / "top_level.txt"
@@ -62,14 +50,25 @@ def deleted_modules(present: Dict[str, Package]) -> Iterator[str]:
                         yield name
 
 
-def _deleted_parts(package: Package) -> List[str]:
-    compiled = [file.partition(".")[0].replace("/", ".") for file in deleted_extensions(package)]
-    return [*deleted_subpackages(package), *compiled]
-
-
-def _has_lost_every_extension(package: Package) -> bool:
+def _fatal_loss(package: Package, present: Dict[str, Package]) -> Optional[str]:
+    """What the package has lost that nobody deletes on purpose."""
+    emptied = _emptied_module(package, present)
+    if emptied:
+        return f"{emptied}, and so imports as if empty"
     extensions = extensions_of(package)
-    return bool(extensions) and deleted_extensions(package) == extensions
+    if extensions and set(extensions) <= set(package.deleted):
+        return "all of its compiled modules"
+    if _has_lost_its_bundle(package):
+        return "cacert.pem, so HTTPS fails in requests"
+    return None
+
+
+def _has_lost_its_bundle(package: Package) -> bool:
+    """A step that deletes every *.pem takes certifi's too. Some Linux distributions' certifi never had one."""
+    core = package.site / "certifi/core.py"
+    if package.name != "certifi" or not os.access(str(core), os.R_OK):
+        return False
+    return b"cacert.pem" in core.read_bytes() and not core.with_name("cacert.pem").exists()
 
 
 def _is_closed(path: Path) -> bool:
@@ -84,20 +83,11 @@ def _emptied_module(package: Package, present: Dict[str, Package]) -> Optional[s
     for name in importable(package):
         folder = name.replace(".", "/")
         first = f"{folder}/__init__.py"
-        is_listed = first in package.files and os.access(str(package.site / folder), os.R_OK | os.X_OK)
-        if is_listed and not any((package.site / folder).glob("__init__.*")):
+        if first in package.deleted:
             holders = [one for one in present.values() if any(file.startswith(f"{folder}/") for file in one.files)]
             if len(holders) == 1:
                 return first
     return None
-
-
-def _has_lost_its_bundle(package: Package) -> bool:
-    """A step that deletes every *.pem takes certifi's too. Some Linux distributions' certifi never had one."""
-    core = package.site / "certifi/core.py"
-    if package.name != "certifi" or not os.access(str(core), os.R_OK):
-        return False
-    return b"cacert.pem" in core.read_bytes() and not core.with_name("cacert.pem").exists()
 
 
 def _missing_sources(package: Package) -> Optional[str]:

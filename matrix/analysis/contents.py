@@ -35,6 +35,7 @@ class Part(str, Enum):
     LABEL = "label"
     PYTHON_PACKAGE = "python-package"
     MODULE = "module"
+    FILES = "files"
     SYSTEM_PACKAGE = "system-package"
     LIBRARY = "library"
 
@@ -108,6 +109,7 @@ def _compare(pairs: Sequence[BuildPair]) -> ContentsComparison:
         _compare_start(comparison, _start_of(earlier), _start_of(later))
         _compare_python_packages(comparison, old, new)
         _compare_imports(comparison, pairs, old, new)
+        _compare_deleted_files(comparison, _deleted_in(earlier), _deleted_in(later))
         _compare_system(comparison, old, new)
     comparison.differences.sort(key=lambda difference: list(Part).index(difference.part))
     return comparison
@@ -261,8 +263,7 @@ def _compare_imports(
         if not (imported and imports) or before.tested.added_from != after.tested.added_from:
             continue
         is_compared = True
-        deleted = [module for module in imports if _has_left_its_package(module, imported, imports, old, new)]
-        for difference in _between(Part.MODULE, imported | dict.fromkeys(deleted, True), imports):
+        for difference in _between(Part.MODULE, imported, imports):
             module = str(difference.name)
             if difference.after is None and _nearest(module, imports):
                 continue  # which parts of a package are tried depends on its layout, and on whether it imports at all
@@ -279,16 +280,6 @@ def _compare_imports(
 
 def _imports_of(merged: MergedCell) -> dict[str, bool] | None:
     return next((check.check.imports for check in merged.checks if check.check.imports is not None), None)
-
-
-def _has_left_its_package(
-    module: str, imported: dict[str, bool], imports: dict[str, bool], old: ImageContents, new: ImageContents
-) -> bool:
-    """`health` records most subpackages only once they are deleted. The same version, when whole, had them."""
-    package = _package_of(module, old)
-    if package is None or imports[module] or module in imported or not imported.get(_nearest(module, imported)):
-        return False
-    return (old.python_packages or {}).get(package) == (new.python_packages or {}).get(package)
 
 
 def _is_news(difference: Difference, old: ImageContents, new: ImageContents, *, has_additions: bool) -> bool:
@@ -313,3 +304,29 @@ def _nearest(module: str, among: Container[str]) -> str:
     while module and module not in among:
         module = module.rpartition(".")[0]
     return module
+
+
+def _deleted_in(builds: Sequence[MergedCell]) -> dict[str, set[str]] | None:
+    """The paths that each package has lost, as far as `health` has looked."""
+    records = [one.check.deleted for merged in builds for one in merged.checks if one.check.deleted is not None]
+    deleted: dict[str, set[str]] = {}
+    for record in records:
+        for package, paths in record.items():
+            deleted.setdefault(package, set()).update(paths)
+    return deleted if records else None
+
+
+def _compare_deleted_files(
+    comparison: ContentsComparison, before: Mapping[str, set[str]] | None, after: Mapping[str, set[str]] | None
+) -> None:
+    """A step that has always trimmed a package finds other files in another version, so that is no news."""
+    if not _is_known(comparison, Part.FILES, before, after):
+        return
+    assert before is not None
+    assert after is not None
+    old, new = (_contents_of(result).python_packages or {} for result in (comparison.before, comparison.after))
+    for package, paths in sorted(after.items()):
+        lost = tuple(sorted(paths - before.get(package, set())))
+        was_trimmed_otherwise = package in before and old.get(package) != new.get(package)
+        if lost and package in old and not was_trimmed_otherwise:
+            comparison.differences.append(Difference(Part.FILES, package, "removed", lost, None, f"files:{package}"))

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from dlmatrix.matrix.analysis.comparison import Comparison
 from dlmatrix.matrix.analysis.contents import ContentsComparison, Difference, Part, Value
-from dlmatrix.matrix.results.text import what_was_tested
+from dlmatrix.matrix.results.text import some, what_was_tested
 
 _PARTS = {
     Part.SIZE: "the size",
@@ -22,6 +22,7 @@ _PARTS = {
     Part.LABEL: "labels",
     Part.PYTHON_PACKAGE: "Python packages",
     Part.MODULE: "modules",
+    Part.FILES: "packages' files",
     Part.SYSTEM_PACKAGE: "system packages",
     Part.LIBRARY: "shared libraries",
 }
@@ -66,6 +67,9 @@ def describe(difference: Difference) -> str:
         return f"CA bundle {difference.change}"
     if part is Part.MODULE:
         return f"{name} imports now" if after else f"{name} no longer imports"
+    if part is Part.FILES:
+        assert isinstance(before, tuple)
+        return f"{name} has lost {some(before, 3)}"
     if part in (Part.PORT, Part.VARIABLE, Part.LIBRARY):
         return f"{name} {difference.change}"
     subject = f"{name}:" if part is Part.LABEL else name

@@ -261,6 +261,7 @@ class CheckResult:
     deprecations: tuple[Deprecation, ...] | None = None  # None unless pytest was watched for them
     found: tuple[str, ...] = ()  # what --expect named and the runtime held, besides what the cell's checks need
     imports: dict[str, bool] | None = None  # of `health`: each module that it tried, and whether that imported
+    deleted: dict[str, tuple[str, ...]] | None = None  # of `health`: the paths that each package lists, and has lost
 
     @property
     def is_ruled_out(self) -> bool:

@@ -285,4 +285,5 @@ def _redacted(check: CheckResult, redact: Callable[[str], str]) -> CheckResult:
         metrics=metrics,
         cases=tuple(cases),
         imports=check.imports and {redact(module): works for module, works in check.imports.items()},
+        deleted=check.deleted and {redact(name): tuple(map(redact, paths)) for name, paths in check.deleted.items()},
     )

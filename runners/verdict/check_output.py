@@ -13,7 +13,7 @@ from dlmatrix.matrix.model.metric import Metric
 from dlmatrix.matrix.results.text import some
 
 _RECORD = re.compile(
-    r"(rank-\d+/)?(metrics\.json|warnings\.txt)|imports\.json|(cases|whole)-\d+\.jsonl|rank-\d+\.(exit|error)"
+    r"(rank-\d+/)?(metrics\.json|warnings\.txt)|(imports|deleted)\.json|(cases|whole)-\d+\.jsonl|rank-\d+\.(exit|error)"
 )
 _MOST_METRICS = 10_000
 _MOST_WARNINGS = 50
@@ -74,6 +74,13 @@ class CheckOutput:
         try:
             return {module: works is True for module, works in json.loads(self.text("imports.json")).items()}
         except (ValueError, RecursionError, AttributeError):
+            return None
+
+    def deleted(self) -> dict[str, tuple[str, ...]] | None:
+        """The files that `health` has found deleted from each package."""
+        try:
+            return {name: tuple(map(str, paths)) for name, paths in json.loads(self.text("deleted.json")).items()}
+        except (ValueError, RecursionError, AttributeError, TypeError):
             return None
 
     def own_warnings(self) -> list[str]:

@@ -370,8 +370,7 @@ def test_deleted_compiled_modules_are_found_although_no_import_needs_them(site):
     add_files(site, "cipher", {"cipher/__init__.py": "", first: extension("_aes"), second: extension("_des")})
     (site / second).rename(site / "cipher/_des.abi3.so")
     (site / first).unlink()
-    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, ["cipher 1.0 has lost cipher._aes."])
-    assert imports_of(site)["cipher._aes"] is False
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [f"cipher 1.0 has lost {first}."])
 
     (site / "cipher/_des.abi3.so").unlink()
     assert run_health(site)[0] == "FAILED: cipher 1.0 has lost all of its compiled modules. Install it again."
@@ -386,14 +385,32 @@ def test_a_package_for_windows_is_a_warning_whatever_it_tried_first(site):
     assert "only supported on Windows" in warning
 
 
-def test_a_deleted_subpackage_is_a_warning_and_is_recorded(site):
-    folders = ["", "/frame", "/frame/inner", "/tests", "/examples", "/_vendor"]
-    add_files(site, "codec", {f"codec{folder}/__init__.py": "" for folder in folders})
-    for folder in ("frame", "tests", "examples", "_vendor"):
-        shutil.rmtree(site / "codec" / folder)
+def test_deleted_code_and_data_are_a_warning_and_are_recorded(site):
+    needed = ["codec/data/a.json", "codec/frame/__init__.py", "codec/frame/inner/__init__.py", "codec/late.py"]
+    spare = ["codec/tests/a.json", "codec/examples/a.py", "codec/a.pyi", "codec/README.md", "codec/include/a.inc"]
+    add_files(site, "codec", dict.fromkeys(["codec/__init__.py", "codec/data/b.json", *needed, *spare], ""))
+    for file in spare:
+        (site / file).unlink()
+    (site / "codec/late.py").rename(site / "codec/late.pyc")
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [])
 
-    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, ["codec 1.0 has lost codec.frame."])
-    assert imports_of(site)["codec.frame"] is False
+    shutil.rmtree(site / "codec/frame")
+    (site / "codec/data/a.json").unlink()
+    (site / "codec/late.pyc").unlink()
+
+    lost = ["codec/data/a.json", "codec/frame", "codec/late.py"]
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [f"codec 1.0 has lost {', '.join(lost)}."])
+    assert json.loads(site.with_name("deleted.json").read_text()) == {"codec": lost}
+
+
+@pytest.mark.parametrize("suffix", [".pyd", ".cp311-win_amd64.pyd", ".cpython-35m-darwin.so"])
+def test_a_package_for_another_platform_fails_if_a_submodule_wants_its_compiled_module(site, suffix):
+    files = {"salt/__init__.py": "", "salt/secret.py": "import salt._sodium", f"salt/_sodium{suffix}": "compiled"}
+    add_files(site, "pysalt", files)
+
+    failure, _ = run_health(site)
+
+    assert f"`import salt.secret` fails: salt/_sodium{suffix} is for another Python or platform" in failure
 
 
 def test_one_import_does_not_mend_or_break_another(site):
@@ -444,7 +461,7 @@ def test_a_package_for_another_python_is_named_although_its_first_import_works(s
 
     failure, warnings = run_health(site)
 
-    assert failure == "FAILED: lxml 1.0: `import lxml.etree` fails: ModuleNotFoundError: No module named 'lxml.etree'."
+    assert "`import lxml.etree` fails: lxml/etree.cpython-35m-darwin.so is for another Python or platform" in failure
     assert any(warning.startswith("quick 1.0 has compiled modules, such as quick/_speedups") for warning in warnings)
 
 

@@ -30,9 +30,9 @@ IMPORTS = {"_ssl": True, "yaml": True, "yaml.cyaml": True, "setuptools": True, "
 RENDERERS = [formats.table, formats.in_markdown, formats.in_json]
 
 
-def side(tested, imports=IMPORTS, contents=RELEASE, cell=CELL, at=0, **changes):
+def side(tested, imports=IMPORTS, contents=RELEASE, cell=CELL, at=0, deleted=(), **changes):
     contents = contents and replace(contents, **changes)
-    health = check("health", "passed", at, imports=imports)
+    health = check("health", "passed", at, imports=imports, deleted=imports and dict(deleted))
     return result_file(health, tested=tested, cell=cell, at=at, fields={"contents": contents})
 
 
@@ -67,6 +67,7 @@ def without(mapping, *names):
         ({"system_packages": {"dpkg": {"libgl1": "1.6.0~rc1-1"}}}, "package:libgl1", "(downgraded)"),
         ({"system_packages": {"dpkg": {"libgl1": "1:1.0-1"}}}, None, "libgl1 1.6.0-1 -> 1:1.0-1"),
         ({"python_packages": {"pyyaml": "6.0", "setuptools": "9.0"}}, "package:setuptools", "80.0 -> 9.0"),
+        ({"deleted": {"pyyaml": ("yaml/data",)}}, "files:pyyaml", "pyyaml has lost yaml/data"),
         ({"imports": IMPORTS | {"_ssl": False}}, "module:_ssl", "_ssl no longer imports"),
         ({"imports": without(IMPORTS, "yaml.cyaml") | {"yaml": False}}, "module:yaml", "yaml no longer imports"),
     ],
@@ -103,13 +104,21 @@ def test_a_module_that_an_upgrade_has_dropped_no_longer_imports():
     assert [one.allow for one in compare(candidate).regressions] == ["module:pkg_resources"]
 
 
-def test_a_subpackage_that_was_deleted_no_longer_imports_unless_it_is_of_another_version():
-    imports = IMPORTS | {"yaml.parser": False}
-    upgraded = {**RELEASE.python_packages, "pyyaml": "7.0"}
+@pytest.mark.parametrize(
+    ("lost_before", "lost_now", "version", "passes"),
+    [
+        ((), ("yaml/a",), "7.0", False),
+        (("yaml/a",), ("yaml/a",), "6.0", True),
+        (("yaml/a",), ("yaml/a", "yaml/b"), "6.0", False),
+        (("yaml/a",), ("yaml/a", "yaml/b"), "7.0", True),
+    ],
+)
+def test_deleted_files_are_a_regression_unless_the_package_was_always_trimmed(lost_before, lost_now, version, passes):
+    before = side(OLD_IMAGE, deleted={"pyyaml": lost_before} if lost_before else {})
+    after = side(IMAGE, deleted={"pyyaml": lost_now}, python_packages={**RELEASE.python_packages, "pyyaml": version})
 
-    assert [one.allow for one in compare(side(IMAGE, imports)).regressions] == ["module:yaml.parser"]
-    assert compare(side(IMAGE, imports), before=side(OLD_IMAGE, imports)).passed
-    assert compare(side(IMAGE, imports, python_packages=upgraded)).passed
+    assert compare(after, before=before).passed is passes
+    assert loads(dumps(after.result)).checks[0].deleted == {"pyyaml": lost_now}
 
 
 def test_what_went_on_top_is_not_taken_for_the_image():

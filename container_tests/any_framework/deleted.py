@@ -1,0 +1,35 @@
+"""Which of the files that a package lists have been deleted, as by a step that makes an image smaller."""
+
+import os
+import re
+from pathlib import Path
+from typing import Iterable, List
+
+_NOT_NEEDED = re.compile(
+    r"^(\.\.|/)|\.(dist-info|egg-info|data)/"  # scripts and metadata, which installers move and rewrite
+    r"|(^|/)(__pycache__|tests?|testing|test_\w+|\w+_tests?|conftest|docs?|examples?|samples|benchmarks?|include)[/.]"
+    r"|(^|/)(py\.typed$|(LICEN[CS]E|COPYING|NOTICE|README|AUTHORS|CHANGE(S|LOG))[^/]*$|\.[^/]*$)"
+    r"|\.(py[cio]|pyx|pxd|pxi|[ch]|cc|[ch]pp|cu|cuh|a|cmake|md|rst|map|exe)$"  # for building, reading or another system
+)
+
+
+def deleted_paths(site: Path, listed: Iterable[str]) -> List[str]:
+    """The files that have gone and may be needed. A folder that has gone stands for all that it held."""
+    found = set()
+    for file in listed:
+        if os.access(f"{site}/{file}", os.F_OK) or _NOT_NEEDED.search(file):
+            continue
+        path = site / file
+        while not os.access(str(path.parent), os.F_OK):
+            path = path.parent
+        # What lies in a folder that is closed to us may well be there.
+        if os.access(str(path.parent), os.X_OK) and not _has_a_substitute(path):
+            found.add(str(path.relative_to(site)))
+    return sorted(found)
+
+
+def _has_a_substitute(path: Path) -> bool:
+    """Whether a module is there in another form: as bytecode alone, or with the tag that a distribution gave it."""
+    stem = path.name.partition(".")[0]
+    is_a_module = path.suffix in (".py", ".so")
+    return is_a_module and any(other.suffix in (".pyc", ".so") for other in path.parent.glob(f"{stem}.*"))
