@@ -15,6 +15,8 @@ _NOT_NEEDED = re.compile(
 
 def deleted_paths(site: Path, listed: Iterable[str]) -> List[str]:
     """The files that have gone and may be needed. A folder that has gone stands for all that it held."""
+    if site.match("python3/dist-packages"):
+        return []  # Debian moves files after it has listed them
     found = set()
     for file in listed:
         if os.access(f"{site}/{file}", os.F_OK) or _NOT_NEEDED.search(file):

@@ -53,13 +53,15 @@ def is_hard_to_guess(value: bytes) -> bool:
     is_evenly_mixed = 3 * min(capitals, small) >= capitals + small and len(re.findall(rb"[a-z][A-Z]", value)) >= 2
     if len(value) >= 12 and (has_no_words(value) or (value.isalnum() and is_evenly_mixed)):
         return True
-    # The places where letters turn into digits, or back. A word with a number on its end has one.
-    turns = len(re.findall(rb"(?=[A-Za-z]\d|\d[A-Za-z])", value))
+    turns = _count_turns(value)
     return turns >= 3 or (turns >= 2 and value not in (value.lower(), value.upper()))
 
 
 def has_no_words(value: bytes) -> bool:
-    """Whether it is a jumble of both cases. By chance, about a quarter of such a value reads as words."""
+    """Whether it is a jumble of both cases, or of one case and digits. By chance, a quarter of it reads as words."""
+    if re.fullmatch(rb"[a-z\d]+|[A-Z\d]+", value):
+        is_hexadecimal = re.fullmatch(rb"(?i)[a-f\d]+", value)  # which is more often an id
+        return _count_turns(value) >= max(4, len(value) // 5) and not is_hexadecimal
     in_words = sum(map(len, _WORD.findall(value)))
     # Names with acronyms, such as AWSAccessKeyId, have few words too, but no digit or symbol.
     most = 0.75 if re.search(rb"[^A-Za-z_./:\[\]-]", value) else 0.45
@@ -71,6 +73,11 @@ def _is_unlike_english(value: bytes) -> bool:
     """Random letters have more capitals and rare letters than names have, and fewer vowels."""
     rare, vowels = (len(re.findall(letters, value.lower())) for letters in (rb"[bfghjkqvwxyz]", rb"[aeiou]"))
     return min(_count_cases(value)) + rare - vowels > 0.4 * len(value)
+
+
+def _count_turns(value: bytes) -> int:
+    """How often letters turn into digits, or back. A word with a number on its end has one turn."""
+    return len(re.findall(rb"(?=[A-Za-z]\d|\d[A-Za-z])", value))
 
 
 def _count_cases(value: bytes) -> Tuple[int, int]:

@@ -111,16 +111,20 @@ class ImageResolver:
         return self._memo(("here", uri), lambda: engine.find(uri, self._cancel)) if engine else None
 
     def unpushed(self, uri: str) -> StoredImage | None:
-        """An image that was built on this machine is what its name means, whatever a registry has by that name."""
+        """An image that was built on this machine is what its name means, whatever a registry has by that name.
+
+        So is an image that was given a tag here which the registry does not have.
+        """
         image = self.on_this_machine(uri)
         if not (image and image.pushed):
             return image
         # Docker's containerd store does not tell what was built here from what was pulled. Only the registry can.
-        if image.id == image.digest:
-            try:
-                self._published_digest(f"{without_tag(uri)}@{image.digest}")
-            except NoVerdict:
-                return image
+        names = [uri, f"{without_tag(uri)}@{image.digest}"] if image.id == image.digest else [uri]
+        try:
+            for name in names:
+                self._published_digest(name)
+        except NoVerdict:
+            return image
         return None
 
     def saved(self, image: StoredImage) -> Path:

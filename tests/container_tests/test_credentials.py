@@ -284,6 +284,15 @@ def test_nearly_every_key_is_found_whatever_its_encoding_and_its_syntax(line, en
     assert len(missed) <= 2, missed
 
 
+@pytest.mark.parametrize("letters", [string.ascii_lowercase, string.ascii_uppercase])
+def test_most_passwords_of_one_case_and_digits_are_found(letters):
+    passwords = ["".join(random.Random(seed).choices(letters + string.digits, k=20)) for seed in range(200)]
+
+    missed = [one for one in passwords if not report_on({"db.py": f'password = "{one}"'}).failures]
+
+    assert len(missed) <= 20, missed
+
+
 @pytest.mark.parametrize("path", DOUBTFUL_FILES)
 def test_what_may_be_innocent_is_a_warning(path):
     report = report_on({path: DOUBTFUL_FILES[path](Planter())})

@@ -65,6 +65,20 @@ def test_an_image_is_the_same_after_its_push(lab, project, engine):
     assert gate(project, "--image", f"{OPEN_REGISTRY}/released:7")["images"] == [pushed]
 
 
+def test_a_tag_that_only_this_machine_has_means_the_image_that_it_was_put_on(lab, project, engine):
+    lab.publish("busybox", "team/toy:1")
+    lab.publish(busybox().with_files(lab.home / "other", {"other": ""}), "team/toy:2")
+    candidate, here = f"{OPEN_REGISTRY}/team/toy:candidate", {"DOCKER_HOST": engine.docker_host}
+    assert run_here(project, engine).returncode == 0
+    engine.run(f"docker tag {TAG} {candidate}")
+    assert gate(project, "--image", candidate, env=here)["passed"]
+    assert run_here(project, engine, candidate).returncode == 0
+
+    engine.run(f"docker pull {OPEN_REGISTRY}/team/toy:2 && docker tag {OPEN_REGISTRY}/team/toy:2 {candidate}")
+
+    assert not gate(project, "--image", candidate, env=here)["passed"]
+
+
 def test_every_platform_has_to_have_run_unless_cells_leave_it_out(lab, project, engine):
     other = busybox().with_files(lab.home / "arm", {"for-arm": ""})
     index = lab.publish_index({"amd64": busybox(), "arm64": other}, "team/toy:1")
