@@ -34,6 +34,7 @@ class WithPackage:
     extras: str = ""
     group: str = ""
     requirements_file: Path | None = None
+    is_a_project: bool = False  # it declares all that the user's own code needs
     constraints: Sequence[str] = ()
     overrides: Sequence[str] = ()  # versions that hold whatever any package requires
     files: Mapping[str, StoredFile] = field(default_factory=dict)  # all that uv may read, by name in the workspace
@@ -68,7 +69,7 @@ def read_with_packages(settings: RunSettings, root: Path, store: FileStore) -> l
     for path in settings.with_requirements:
         mirror, name = Mirror(root, settings.results, store), os.path.relpath(path, root)
         mirror.add_requirements(path)
-        file = WithPackage(name, name, requirements_file=path, digest=mirror.digest(root))
+        file = WithPackage(name, name, requirements_file=path, is_a_project=True, digest=mirror.digest(root))
         found.append(_with_files(file, mirror, path))
     return found
 
@@ -98,7 +99,8 @@ def with_package(given: str | Path, root: Path, results: Path, store: FileStore)
     path, mirror = Path(location), Mirror(root, results, store)
     mirror.add(path)
     digest = mirror.digest(path if path.is_dir() else path.parent)
-    return _with_files(WithPackage(path.name + extras, origin, path=path, extras=extras, digest=digest), mirror, path)
+    package = WithPackage(path.name + extras, origin, path=path, extras=extras, is_a_project=True, digest=digest)
+    return _with_files(package, mirror, path)
 
 
 def _with_files(package: WithPackage, mirror: Mirror, path: Path) -> WithPackage:

@@ -106,7 +106,7 @@ class LeaseInstaller:
     @property
     def _is_as_by_hand(self) -> bool:
         """Whether a project's own tests are all that runs here, so that they get only what the project declares."""
-        is_a_project = any(package.path or package.requirements_file for package in self._with_packages)
+        is_a_project = any(package.is_a_project for package in self._with_packages)
         return is_a_project and self._jobs[0].has_only_own_tests
 
     def _projects(self, installed: Installed) -> dict[str, str]:

@@ -111,8 +111,8 @@ class CellStacks(StackBuilder):
         if self.is_built_from_wheels:
             with suppress(NoVerdict, CannotExist):  # that it does not resolve today may be the very fault to find
                 resolved.only_binary = environment_spec(job.image, self.index.resolver).only_binary
-            is_a_project = self._settings.with_requirements or any(package.path for package in self._with_packages)
-            resolved.hides_unrequired = job.has_only_own_tests and bool(is_a_project)
+            is_a_project = any(package.is_a_project for package in self._with_packages)
+            resolved.hides_unrequired = job.has_only_own_tests and is_a_project
             return resolved
         moving = {*self.resolver_input.named, self.package} - set(self.framework)
         held = {*executor.look(bare=True).packages, *self.framework} - moving | self.from_elsewhere

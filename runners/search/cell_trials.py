@@ -212,7 +212,8 @@ class CellTrials(TrialExecutor):
             # The release that is being tried holds, whatever the other packages require.
             listed, overrides = stack.requirements, [f"{name}=={pins[name]}" for name in pins if name in self.freed]
         if listed or (kept and overrides):
-            kept.append(WithPackage("the pins", "the pins", listed, overrides=overrides))
+            is_a_project = any(package.is_a_project for package in with_packages)  # whose lines they may have replaced
+            kept.append(WithPackage("the pins", "the pins", listed, is_a_project=is_a_project, overrides=overrides))
         return kept
 
     def _check_in(self, result: CellResult) -> CheckResult:

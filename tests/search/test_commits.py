@@ -50,6 +50,23 @@ def test_commits_from_before_the_noxfile_are_run_with_todays(commits, ask):
     assert found["reproduce"].startswith(f"nox -s {CELL} --")
 
 
+def test_a_commit_is_not_helped_by_a_wheel_of_the_cell_that_its_requirements_lack(project, index, ask):
+    index.add("numeric", "1.0")
+    index.add("dep", "1.0")
+    index.add_pytest()
+    project.images = ['Image("toy", "1.0.0", "cpu", wheels=["toy==1.0.0", "numeric"], is_built_in=True)']
+    project.checks = ['Check("tests", ".", pytest=True)']
+    git(project.folder, "init", "--quiet")
+    project.write(".gitignore", "results\nnoxfile.py\n__pycache__")
+    project.write("requirements.txt", "dep")
+    good = commit(project, "Use dep", **{"test_a.py": "def test_a(): import dep"})
+    bad = commit(project, "Use numeric", **{"test_a.py": "def test_a(): import numeric"})
+    found = ask("bisect", "--good", good, "--bad", bad, "--with-requirements", "requirements.txt")
+
+    assert found["commit"], found["verdict"]
+    assert found["commit"]["bad"] == bad
+
+
 @slow
 def test_a_check_that_is_newer_than_a_commit_is_taken_from_today(project, commits, ask):
     project.check("new", WORKS, ".py", files=["state"])
