@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Iterable, List
 
 _NOT_NEEDED = re.compile(
-    r"^(\.\.|/)|\.(dist-info|egg-info|data)/"  # scripts and metadata, which installers move and rewrite
-    r"|(^|/)(__pycache__|tests?|testing|test_\w+|\w+_tests?|conftest|docs?|examples?|samples|benchmarks?|include)[/.]"
+    r"^(\.\.|/|bin/)|\.(dist-info|egg-info|data)/"  # commands and metadata, which installers move and rewrite
+    r"|(^|/)(__pycache__|tests?|test_\w+|\w+_tests?|conftest|docs?|examples?|samples|benchmarks?|include)[/.]"
     r"|(^|/)(py\.typed$|(LICEN[CS]E|COPYING|NOTICE|README|AUTHORS|CHANGE(S|LOG))[^/]*$|\.[^/]*$)"
     r"|\.(py[cio]|pyx|pxd|pxi|[ch]|cc|[ch]pp|cu|cuh|a|cmake|md|rst|map|exe)$"  # for building, reading or another system
 )
@@ -15,8 +15,6 @@ _NOT_NEEDED = re.compile(
 
 def deleted_paths(site: Path, listed: Iterable[str]) -> List[str]:
     """The files that have gone and may be needed. A folder that has gone stands for all that it held."""
-    if site.match("python3/dist-packages"):
-        return []  # Debian moves files after it has listed them
     found = set()
     for file in listed:
         if os.access(f"{site}/{file}", os.F_OK) or _NOT_NEEDED.search(file):

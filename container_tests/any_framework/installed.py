@@ -8,9 +8,10 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Set
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set
 
 from container_tests.any_framework.deleted import deleted_paths
+from container_tests.any_framework.programs import broken_programs
 from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import metadata_files
 
@@ -33,6 +34,7 @@ class Package(NamedTuple):
     site: Path  # the folder on sys.path that holds it
     files: List[str]  # its Python files and its compiled ones, from that folder
     deleted: Sequence[str] = ()  # the files and folders that it lists, and that have gone
+    broken_programs: Mapping[str, str] = {}  # why each cannot start
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -136,8 +138,13 @@ def _package_at(metadata: Path) -> Optional[Package]:
     requirements = fields.get_all("Requires-Dist") or list(filter(None, of_egg))
     listed = [row[0] for row in csv.reader(filter(None, _read(path / "RECORD").splitlines()))]
     code = _code_of(path, fields["Name"], listed)
-    deleted = deleted_paths(path.parent, listed)
-    return Package(fields["Name"], fields["Version"], requirements, path.parent, code, deleted)
+    package = Package(fields["Name"], fields["Version"], requirements, path.parent, code)
+    if package.site.match("python3/dist-packages"):
+        return package  # Debian moves files after it has listed them
+    return package._replace(
+        deleted=deleted_paths(package.site, listed),
+        broken_programs=broken_programs(package.site, listed, _read(path / "WHEEL")),
+    )
 
 
 def _code_of(metadata: Path, name: str, listed: List[str]) -> List[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Dict, Iterator, Optional
 from urllib.parse import unquote, urlsplit
 
+from container_tests.any_framework import programs
 from container_tests.any_framework.findings import Finding
 from container_tests.any_framework.installed import Package
 from container_tests.any_framework.modules import extensions_of, for_another_python, importable
@@ -34,6 +35,7 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
         elif package.deleted:  # which may be meant, to make the image smaller
             more = f" and {len(package.deleted) - 3} more" if len(package.deleted) > 3 else ""
             yield Finding(package, False, f"{package} has lost {', '.join(package.deleted[:3])}{more}")
+        yield from _of_programs(package)
         folder = _missing_sources(package)
         if folder:  # which its users may mount
             yield Finding(package, False, f"{package} is an editable install of {folder}, and there is no such folder")
@@ -48,6 +50,13 @@ def deleted_modules(present: Dict[str, Package]) -> Iterator[str]:
                 for name in listing.read_text(encoding="utf-8", errors="replace").split():
                     if name.isidentifier() and name not in sys.modules and not importlib.util.find_spec(name):
                         yield name
+
+
+def _of_programs(package: Package) -> Iterator[Finding]:
+    """Many images copy a package from another stage only to import it, so a command that is broken may do no harm."""
+    for reason in sorted(set(package.broken_programs.values())):
+        name = min(name for name, its_reason in package.broken_programs.items() if its_reason == reason)
+        yield Finding(package, reason == programs.FOREIGN, f"{package}: its program {name} cannot start", reason)
 
 
 def _fatal_loss(package: Package, present: Dict[str, Package]) -> Optional[str]:

@@ -16,7 +16,7 @@ _PACKAGE = re.compile(
     r"/(site-packages|dist-packages|node_modules|third[_-]?party|_?vendor(ed)?|gems|pkg/mod|\.cargo/registry"
     r"|\.rustup|nix/store|\.?cache/(uv|pip|bazel|yarn)|pkgs/[^/]+|lib/(python|pypy)[\d.]+t?)/"
     r"|^/(usr/(local/)?|opt/[^/]*(conda|forge|mamba)[^/]*/(envs/[^/]+/)?)?(lib|lib64|libexec|share|include)/"
-    r"(?!nginx/html/|jupyter/kernels/|systemd/system/)"  # where people put files of their own
+    r"(?!nginx/html/|jupyter/kernels/|systemd/system/|app/|[^/]+/\.env)"  # where people put files of their own
     r"|^/usr/local/(go|cuda[^/]*|aws-cli)/"
 )
 _EXAMPLE = re.compile(

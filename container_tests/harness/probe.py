@@ -96,6 +96,19 @@ def is_shadowed(module: str, origin: Path) -> bool:
     return os.access(str(here), os.R_OK) and here.resolve() != origin.resolve()
 
 
+def finds_ca_bundle() -> Optional[bool]:
+    """Whether there is a certificate where this Python's OpenSSL looks for one. None if it has no OpenSSL."""
+    try:
+        import ssl
+    except ImportError:
+        return None
+    paths = ssl.get_default_verify_paths()
+    files = [Path(paths.cafile)] if paths.cafile else []
+    if paths.capath and os.access(paths.capath, os.R_OK):
+        files += Path(paths.capath).glob("*.0")
+    return any(map(text_of, files))
+
+
 def main() -> None:
     installed = list(distributions())
     packages = {name: version for name, version, _ in reversed(installed)}
@@ -114,9 +127,10 @@ def main() -> None:
         "built_with": cuda,
         "toolkit": toolkit_cuda(packages),
         "shadowed": [module for module, origin in origins.items() if is_shadowed(module, origin)],
-    }
+    }  # type: Dict[str, object]
     if os.environ.get("DLMATRIX_JOB_WHOLE_IMAGE"):
         found["modules"] = {module: name for name, _, path in reversed(installed) for module in modules_of(path)}
+        found["finds_ca_bundle"] = finds_ca_bundle()
     print("dlmatrix python", json.dumps(found))
 
 

@@ -205,6 +205,9 @@ def _compare_python_packages(comparison: ContentsComparison, old: ImageContents,
 
 def _compare_system(comparison: ContentsComparison, old: ImageContents, new: ImageContents) -> None:
     had, has = old.has_ca_bundle, new.has_ca_bundle
+    # A bundle that is still there is of no use once the links that lead Python to it have gone.
+    if old.python_finds_ca_bundle and new.python_finds_ca_bundle is False:
+        had, has = True, False
     if _is_known(comparison, Part.CA_BUNDLE, had, has) and had != has:
         change, allow = ("added", None) if has else ("removed", Part.CA_BUNDLE.value)
         comparison.differences.append(Difference(Part.CA_BUNDLE, None, change, had, has, allow))

@@ -32,7 +32,8 @@ class Gate:
     doubts: Sequence[str] = ()  # sentences on what it could not ask
 
     @classmethod
-    def of(cls, results: ResultSet, unasked: int = 0) -> Gate:
+    def of(cls, results: ResultSet, unasked: int = 0, untruths: Sequence[str] = ()) -> Gate:
+        """`untruths` are sentences on what the image's name says, and the image does not bear out."""
         statuses = Counter(check.status for check in results.checks())
         # A check that passed on one model may have been required on another.
         statuses[Status.NOT_RUN] = len(results.outcomes(Status.NOT_RUN))
@@ -45,6 +46,7 @@ class Gate:
         if results.unreadable:
             # Any of them may have held a failure.
             obstacles.append(f"{count(len(results.unreadable), 'result file')} could not be read")
+        obstacles += [untruth[0].lower() + untruth[1:].rstrip(".") for untruth in untruths]
         if not obstacles and not any(status.is_verdict for status in statuses):
             obstacles.append("no check ran")
         let_through = results.checks(Status.XFAILED, Status.FLAKY)

@@ -118,6 +118,17 @@ Start = Literal["fails", "ends", "stays up"]  # from the worst to the best
 
 
 @dataclass(frozen=True, slots=True)
+class Versions:
+    """What an image holds, of the things that its tag may name."""
+
+    framework: str | None = None
+    python: str | None = None
+    cuda: str | None = None  # the framework's
+    toolkit: str | None = None  # the CUDA that is installed
+    built_without_cuda: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class ImageContents:
     """What an image is and holds, with nothing on top. None always means that the runner could not see it."""
 
@@ -135,6 +146,8 @@ class ImageContents:
     system_packages: dict[str, dict[str, str] | None] | None = None  # for each package manager that it has
     libraries: tuple[str, ...] | None = None  # the shared ones in the system's folders
     has_ca_bundle: bool | None = None
+    python_finds_ca_bundle: bool | None = None
+    versions: Versions | None = None
     python_packages: dict[str, str] | None = None
     modules: dict[str, str] | None = None  # the Python package that each belongs to
 

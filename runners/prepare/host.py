@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dlmatrix.container_tests.harness.driver import cuda_among, why_too_old
 from dlmatrix.matrix.model.axis import LATEST
@@ -131,8 +131,9 @@ def _record(runtime: Runtime, before: ProbeResult, probed: ProbeResult, lease_lo
     """Names what is tested: the packages that were there `before` --with, at the versions that it has left."""
     held = {name: probed.packages.get(name, version) for name, version in before.packages.items()}
     tested = runtime.tested(probed.python_version, held)
+    contents = before.contents and replace(before.contents, versions=before.versions)
     lease_log.found(
-        tested, probed.version, probed.packages, probed.driver, probed.cuda, probed.python_version, before.contents
+        tested, probed.version, probed.packages, probed.driver, probed.cuda, probed.python_version, contents
     )
 
 
@@ -191,7 +192,7 @@ def _require_true_name(job: Job, runtime: Runtime, probed: ProbeResult, lease_lo
     # The user cannot rename a published image, and what it holds is still worth testing.
     is_published = job.image.registry is not None and not job.facts.is_replaced
     untruths = []
-    for mismatch in mismatches(runtime.name, job.image, probed):
+    for mismatch in mismatches(runtime.name, job.image, probed.versions, probed.packages):
         if mismatch.is_certain and not is_published:
             untruths.append(mismatch.sentence)
         else:

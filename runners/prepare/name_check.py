@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from dlmatrix.matrix.catalog import FRAMEWORKS
 from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.model.image_name import Claims, claims_of
+from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.model.processor import PROCESSORS
-from dlmatrix.runners.prepare.probe import ProbeResult
+from dlmatrix.matrix.results.result import Versions
+from dlmatrix.matrix.results.result_set import ResultSet
 
 
 class Mismatch(NamedTuple):
@@ -28,33 +30,44 @@ def claims_about(uri: str, image: Image) -> Claims:
     return claims_of(uri, names, image.variant)
 
 
-def mismatches(uri: str, image: Image, probed: ProbeResult) -> Iterator[Mismatch]:
+def mismatches(uri: str, image: Image, found: Versions, packages: Collection[str]) -> Iterator[Mismatch]:
     claims = claims_about(uri, image)
     if _is_named_for_another(uri, image):  # as with a JAX for the CPU in pytorch:2.13-gpu
         claims = Claims(python=claims.python)
     name = f"The name {uri} says"
-    if claims.version and probed.version and not _is_release_of(claims.version, probed.version):
+    if claims.version and found.framework and not _is_release_of(claims.version, found.framework):
         # Another major version is more likely the image's own numbering, as NVIDIA's 24.05 is.
-        is_certain = claims.is_plain and _is_release_of(claims.version.partition(".")[0], probed.version)
+        is_certain = claims.is_plain and _is_release_of(claims.version.partition(".")[0], found.framework)
         # With `package`, the version found is that package's, which need not be the one that the name means.
         is_certain = is_certain and not (image.package and image.package != image.framework)
-        yield Mismatch(f"{name} {claims.version}, but it holds {image.framework} {probed.version}.", is_certain)
-    if claims.python and probed.python_version and not _is_release_of(claims.python, probed.python_version):
-        yield Mismatch(f"{name} Python {claims.python}, but it holds Python {probed.python_version}.")
-    if probed.python is None:
-        return
-    if claims.processor == "gpu" and probed.built_without_cuda:
+        yield Mismatch(f"{name} {claims.version}, but it holds {image.framework} {found.framework}.", is_certain)
+    if claims.python and found.python and not _is_release_of(claims.python, found.python):
+        yield Mismatch(f"{name} Python {claims.python}, but it holds Python {found.python}.")
+    if claims.processor == "gpu" and found.built_without_cuda:
         yield Mismatch(f"{name} that it is for GPUs, but its {image.framework} was built without CUDA.")
-    elif claims.cuda and probed.cuda:
+    elif claims.cuda and found.cuda:
         # A framework may bring its own CUDA to an image that has another, and the name may mean either.
-        held = list(dict.fromkeys(filter(None, [probed.cuda, probed.python.toolkit])))
+        held = list(dict.fromkeys(filter(None, [found.cuda, found.toolkit])))
         if not any(_is_release_of(claims.cuda, version) for version in held):
             yield Mismatch(f"{name} CUDA {claims.cuda}, but it holds CUDA {' and '.join(held)}.")
-    if claims.processor == "cpu" and probed.cuda:
-        yield Mismatch(f"{name} cpu, but its {image.framework} was built for CUDA {probed.cuda}.", is_certain=False)
+    if claims.processor == "cpu" and found.cuda:
+        yield Mismatch(f"{name} cpu, but its {image.framework} was built for CUDA {found.cuda}.", is_certain=False)
     word = PROCESSORS[claims.processor or "cpu"].package_word
-    if word and not any(word in package for package in probed.packages):
+    if word and packages and not any(word in package for package in packages):
         yield Mismatch(f"{name} {claims.processor}, but it holds no {word} package.", is_certain=False)
+
+
+def untruths_of(uri: str, results: ResultSet, specs: Mapping[str, CellSpec]) -> list[str]:
+    """What is plainly false in a name that the image was given after it had run."""
+    untruths = []
+    for merged in results.merged:
+        cell = merged.cell
+        image = specs[cell.name].image if cell.name in specs else Image(cell.framework, cell.version, cell.processor)
+        for result in (file.result for file in merged.files):
+            if result.contents and result.contents.versions and result.tested.image != uri:
+                found = mismatches(uri, image, result.contents.versions, result.contents.python_packages or {})
+                untruths += [mismatch.sentence for mismatch in found if mismatch.is_certain]
+    return list(dict.fromkeys(untruths))
 
 
 def _is_named_for_another(uri: str, image: Image) -> bool:

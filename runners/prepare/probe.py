@@ -15,7 +15,7 @@ from dlmatrix.matrix.model.axis import Axis
 from dlmatrix.matrix.model.contents import OLDEST_PYTHON, has_package, is_too_old
 from dlmatrix.matrix.model.facts import Facts
 from dlmatrix.matrix.model.image import Image
-from dlmatrix.matrix.results.result import ImageContents
+from dlmatrix.matrix.results.result import ImageContents, Versions
 from dlmatrix.runners.hosts.detached import DetachedProcess
 from dlmatrix.runners.prepare.system import with_system
 from dlmatrix.runners.runtimes.base import Command, Runtime
@@ -37,6 +37,7 @@ class Interpreter:
     toolkit: str | None = None  # the CUDA that is installed
     shadowed: Sequence[str] = ()  # modules that the working folder has too
     modules: Mapping[str, str] = field(default_factory=dict)  # the package of each, if the whole image was asked for
+    finds_ca_bundle: bool | None = None  # likewise
 
     def framework_of(self, image: Image) -> dict[str, str]:
         """The package that is the image's framework here, with its version. Empty if there is none."""
@@ -75,6 +76,11 @@ class ProbeResult:
     @property
     def python_version(self) -> str | None:
         return self.python.version if self.python else self.old_python
+
+    @property
+    def versions(self) -> Versions:
+        toolkit = self.python.toolkit if self.python else None
+        return Versions(self.version, self.python_version, self.cuda, toolkit, self.built_without_cuda)
 
     def lacks(self, name: str) -> bool:
         """Whether the name is neither a package nor a program here."""
@@ -149,7 +155,12 @@ class Contents:
             return self.image
         if python is None:
             return replace(self.image, python_packages={}, modules={})
-        return replace(self.image, python_packages=dict(python.packages), modules=dict(sorted(python.modules.items())))
+        return replace(
+            self.image,
+            python_packages=dict(python.packages),
+            modules=dict(sorted(python.modules.items())),
+            python_finds_ca_bundle=python.finds_ca_bundle,
+        )
 
 
 def look_inside(

@@ -218,6 +218,8 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
         warning = f"{failure} That fails no check, as it seems to want {wanted}, which its users may give it."
         return entrypoint._replace(note=f"{entrypoint.note} {failure}", default_warning=warning)
     remedy = "Correct CMD, or add what it needs to the image. If its users give it that, use --skip-check entrypoint."
+    if "Permission denied" in failure:
+        remedy = "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
     return entrypoint._replace(note=f"{failure} {remedy}", is_broken=True)
 
 

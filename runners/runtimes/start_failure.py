@@ -20,7 +20,10 @@ _TRACEBACK_IN_JSON = re.compile(re.escape(_TRACEBACK) + r'(\\.|[^"\\])*')
 _IGNORED_BY_PYTHON = re.compile(rf"^Exception ignored.*\n{re.escape(_TRACEBACK)}:\n( .*\n)*.*", re.MULTILINE)
 _PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: ")
 _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
-_CANNOT_LOAD = _any_of("can't open file", "No module named", "Error loading ASGI app", r"sh: .*: (command )?not found$")
+_NO_INTERPRETER = r": (cannot execute: required file not found|bad interpreter: No such file)"  # in bash's words
+_CANNOT_LOAD = _any_of(
+    "can't open file", "No module named", "Error loading ASGI app", r"sh: .*: (command )?not found$", _NO_INTERPRETER
+)
 _NOTICE = _any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
 _CAUGHT = _any_of(
     "falling back|continuing|going on|optional|retrying",
@@ -41,9 +44,11 @@ _CRASH = _any_of(
 _HAS_DIED = _any_of(
     _CRASH.pattern,
     r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)",
+    _NO_INTERPRETER,
 )
-# A loop that waits for a program to succeed never ends if the image lacks that. The host brings NVIDIA's.
-_NO_PROGRAM = re.compile(r"^.*sh: .*: (?!nvidia-)(\S+): (?:command )?not found$", re.MULTILINE)
+# Scripts call these only to describe the machine, or to dress their output. The host brings NVIDIA's.
+_NOT_NEEDED = r"nvidia-\S+|\S+-smi|nvcc|ls\w+|git|hostname|free|which|tput|clear"
+_NO_PROGRAM = re.compile(rf"^.*sh: .*: (?!(?:{_NOT_NEEDED}):)(\S+): (?:command )?not found$", re.MULTILINE)
 _TIMES_IN_A_LOOP = 3
 _LAST_WORDS_LINES = 3
 
@@ -103,6 +108,7 @@ _ABOUT_CODE = _any_of(
     r"\.ipynb\b|\binvalid:(?!.*not set)|-packages/|\b(module|library|executable|package|attribute|install(ed)?)\b",
     r"(?<![\w/])/(var|run)/.*(\.log|pid(file)?)\b",
     r"command( \S+)? not found|sh: .*: not found$",
+    _NO_INTERPRETER,
 )
 _NAMES_CODE = _any_of(r"^(?!FileNotFoundError|usage:).*(\.(py|sh|js|so)|/activate)\b")
 _SPEAKER = _any_of(r"^\S+\.(py|sh): (?=line |\d|error)")  # a script begins its own complaints with its name
@@ -136,6 +142,9 @@ def shows_a_failure(output: str, has_ended: bool) -> bool:
     """
     if _HAS_DIED.search(output) or _keeps_missing_a_program(output):
         return True
+    closing = "\n".join(_lines(output)[-_LAST_WORDS_LINES:])
+    if has_ended and _NO_PROGRAM.search(closing) and not _CAUGHT.search(closing):
+        return True  # as with `pyhton train.py; echo done`
     before, _, traceback = output.rpartition(_TRACEBACK)
     if _TRACEBACK in output:
         error, *after = last_words(output)
@@ -185,6 +194,7 @@ def wanted_from_outside(output: str, command: Sequence[str]) -> str | None:
 
 
 def _keeps_missing_a_program(output: str) -> bool:
+    """A loop that waits for a program to succeed never ends if the image lacks that."""
     return any(times >= _TIMES_IN_A_LOOP for times in Counter(_NO_PROGRAM.findall(output)).values())
 
 

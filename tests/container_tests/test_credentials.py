@@ -106,6 +106,8 @@ PLAIN_FILES = {
     "app/azure.py": lambda plant: f'CLIENT_SECRET = "{plant.text(3)}8Q~{plant.text(34)}"\n',
     "app/client.js": lambda plant: f'const options = {{clientSecret: "{plant.text(32)}"}}\n',
     "app/.streamlit/secrets.toml": lambda plant: f'password = "{plant.text(16)}"\n',
+    "usr/share/mine/.env": lambda plant: f"DB_PASSWORD={plant.text(24)}\n",
+    "usr/share/app/main.py": lambda plant: plant.github_token(),
     "usr/share/nginx/html/app.js": lambda plant: plant.github_token(),
     "root/.mlflow/credentials": lambda plant: f"[mlflow]\nmlflow_tracking_password = {plant.text(20)}\n",
     "app/notes.txt": lambda plant: f"for the run\nWANDB_API_KEY: {plant.text(40, HEX)}\n",

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 import venv
 from pathlib import Path
@@ -401,6 +402,62 @@ def test_deleted_code_and_data_are_a_warning_and_are_recorded(site):
     lost = ["codec/data/a.json", "codec/frame", "codec/late.py"]
     assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [f"codec 1.0 has lost {', '.join(lost)}."])
     assert json.loads(site.with_name("deleted.json").read_text()) == {"codec": lost}
+
+
+def test_a_deleted_testing_module_is_no_test(site):
+    add_files(site, "arrays", {"arrays/__init__.py": "", "arrays/testing/__init__.py": ""})
+    shutil.rmtree(site / "arrays/testing")
+
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, ["arrays 1.0 has lost arrays/testing."])
+
+
+def add_programs(site, programs, tag="py3-none-linux_x86_64"):
+    add_files(site, "tool", {"tool/__init__.py": "", **programs})
+    (site / "tool-1.0.dist-info/WHEEL").write_text(f"Tag: {tag}\n")
+    for file in programs:
+        (site / file).chmod(0o755)
+
+
+NATIVE = Path(shutil.which("true")).read_bytes()
+FOR_S390 = NATIVE[:18] + b"\x16\x00" + NATIVE[20:]
+
+
+@pytest.mark.parametrize(
+    ("program", "damage", "reason"),
+    [
+        ("bin/a-tool", Path.unlink, "there is no such file"),
+        ("bin/a-tool", lambda path: path.write_text("#!/gone/python3\n"), "its first line names /gone/python3"),
+        ("bin/a-tool", lambda path: path.chmod(0o644), "it is not executable"),
+        ("tool/bin/helper", lambda path: path.chmod(0o644), "it is not executable"),
+    ],
+)
+def test_a_program_that_cannot_start_is_a_warning_and_is_recorded(site, program, damage, reason):
+    add_programs(site, {"../bin/a-tool": f"#!{sys.executable}\n", "tool/bin/helper": NATIVE, "tool/bin/module.py": ""})
+    (site / "tool/bin/module.py").chmod(0o644)
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [])
+
+    damage((site.parent if program.startswith("bin/") else site) / program)
+    failure, [warning] = run_health(site)
+
+    assert failure == GOT_TO_THE_FRAMEWORK
+    assert warning.startswith(f"tool 1.0: its program {program} cannot start: {reason}")
+    assert json.loads(site.with_name("deleted.json").read_text()) == {"tool": [program]}
+
+
+@pytest.mark.parametrize("program", [FOR_S390, b"\xcf\xfa\xed\xfe", b"MZ"], ids=["cpu", "macos", "windows"])
+def test_a_wheel_whose_programs_are_for_another_platform_fails(site, program):
+    add_programs(site, {"../bin/a-tool": program})
+
+    assert "tool 1.0: its program bin/a-tool cannot start: it is for another platform" in run_health(site)[0]
+
+
+@pytest.mark.parametrize(
+    ("others", "tag"), [({"tool/bin/native": NATIVE}, "py3-none-linux_x86_64"), ({}, "py3-none-any")]
+)
+def test_a_wheel_may_bring_a_spare_program_for_another_platform(site, others, tag):
+    add_programs(site, {"tool/bin/s390": FOR_S390, **others}, tag)
+
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [])
 
 
 @pytest.mark.parametrize("suffix", [".pyd", ".cp311-win_amd64.pyd", ".cpython-35m-darwin.so"])

@@ -79,6 +79,21 @@ def test_a_tag_that_only_this_machine_has_means_the_image_that_it_was_put_on(lab
     assert not gate(project, "--image", candidate, env=here)["passed"]
 
 
+def test_a_tag_that_is_given_after_the_run_has_to_be_true(lab, project, engine):
+    project.images = ['Image("pytorch", "2.13.0", "cpu")']
+    candidate, here = lab.publish("torch", "team/candidate:1", ecr=False), {"DOCKER_HOST": engine.docker_host}
+    arguments = "pytorch-2.13-cpu-single", "--check", "whole"
+    assert project.dlmatrix("run", *arguments, "--on", "local", "--image", candidate, env=here).returncode == 0
+
+    def obstacles(tag):
+        return " ".join(gate(project, *arguments, "--image", lab.publish("torch", tag, ecr=False))["obstacles"])
+
+    assert obstacles("team/pytorch:2.13.0-cpu-py311") == ""
+    assert "says 2.12.0, but it holds pytorch 2.13.0" in obstacles("team/pytorch:2.12.0-cpu")
+    assert "says Python 3.12, but it holds Python 3.11" in obstacles("team/pytorch:2.13.0-py312")
+    assert "built without CUDA" in obstacles("team/pytorch:2.13.0-gpu")
+
+
 def test_every_platform_has_to_have_run_unless_cells_leave_it_out(lab, project, engine):
     other = busybox().with_files(lab.home / "arm", {"for-arm": ""})
     index = lab.publish_index({"amd64": busybox(), "arm64": other}, "team/toy:1")

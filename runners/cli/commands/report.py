@@ -28,6 +28,7 @@ from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.output import chosen_format, remove_output, wants_colour, write_output
 from dlmatrix.runners.cli.request import gates_request, request_of
 from dlmatrix.runners.cli.select_runner import planned_cells
+from dlmatrix.runners.prepare.name_check import untruths_of
 from dlmatrix.runners.store.reader import ResultFolder
 
 _FORMATS = {
@@ -117,7 +118,9 @@ def _report(invocation: Invocation) -> Report:
         doubts.append(f"It left out {some(dropped, 5)}, which the noxfile no longer has.")
     gate = None
     if settings.strict:
-        gate = replace(Gate.of(results, unasked), images=request.images.references(results.merged), doubts=doubts)
+        untruths = untruths_of(settings.image, results, invocation.specs) if settings.image else []
+        gate = Gate.of(results, unasked, untruths)
+        gate = replace(gate, images=request.images.references(results.merged), doubts=doubts)
     return Report(results, folder.log_tail, gate, now, declared, unasked)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from dlmatrix.matrix.analysis.comparison import Comparison
 from dlmatrix.matrix.report import comparison as formats
-from dlmatrix.matrix.results.result import ImageContents
+from dlmatrix.matrix.results.result import ImageContents, Versions
 from dlmatrix.matrix.results.result_set import ResultSet
 from dlmatrix.matrix.results.serialize import dumps, loads
 from tests.matrix.samples import CELL, IMAGE, OLD_IMAGE, WHEELS, check, result_file, with_library
@@ -23,6 +23,8 @@ RELEASE = ImageContents(
     system_packages={"dpkg": {"libgl1": "1.6.0-1"}},
     libraries=("libGL.so.1",),
     has_ca_bundle=True,
+    python_finds_ca_bundle=True,
+    versions=Versions("1.0.0", "3.11.2"),
     python_packages={"pyyaml": "6.0", "setuptools": "80.0"},
     modules={"yaml": "pyyaml", "setuptools": "setuptools", "pkg_resources": "setuptools"},
 )
@@ -58,6 +60,7 @@ def without(mapping, *names):
         ({"is_root": True}, "user", "User: trainer -> trainer, which is root"),
         ({"user": "1000"}, None, "User: trainer -> 1000"),
         ({"has_ca_bundle": False}, "ca-bundle", "CA bundle removed"),
+        ({"python_finds_ca_bundle": False}, "ca-bundle", "CA bundle removed"),
         ({"command": ("serve", "a b")}, None, "Command: none -> serve 'a b'"),
         ({"ports": ()}, None, "6006/tcp removed"),
         ({"labels": {"version": "53"}}, None, "version: 52 -> 53"),

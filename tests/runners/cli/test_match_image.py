@@ -49,7 +49,7 @@ def test_a_name_for_one_framework_claims_only_the_python_of_another():
     [torch] = (image for image in by_contents_and_name(IMAGES, "train:7", contents) if image.framework == "pytorch")
 
     def sentences(uri):
-        return [mismatch.sentence for mismatch in mismatches(uri, torch, contents.seen_as(torch))]
+        return [mismatch.sentence for mismatch in mismatches(uri, torch, contents.seen_as(torch).versions, TORCH | JAX)]
 
     assert sentences("jax:0.10-gpu-cu130-py311") == []
     assert "Python 3.12" in sentences("jax:0.10-gpu-py312")[0]

@@ -15,7 +15,7 @@ def found(uri, version="2.13.0+cpu", cuda="", toolkit=None):
     image = Image("pytorch", "2.13.0", "gpu" if cuda else "cpu")
     python = Interpreter("python", "3.11.2", {"torch": version}, built_with={"torch": cuda}, toolkit=toolkit)
     probed = Contents([python], [], frozenset(), None).seen_as(image)
-    return [(mismatch.is_certain, mismatch.sentence) for mismatch in mismatches(uri, image, probed)]
+    return [(one.is_certain, one.sentence) for one in mismatches(uri, image, probed.versions, probed.packages)]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,14 @@
 import os
 import subprocess
+import sys
+from dataclasses import replace
 
 import pytest
 
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS
+from dlmatrix.matrix.model.image import Image
 from dlmatrix.matrix.results.result import ImageContents
+from dlmatrix.runners.prepare.probe import Contents
 from dlmatrix.runners.prepare.system import with_system
 from tests.matrix.report.tools import tool
 from tests.project import REPOSITORY
@@ -68,3 +72,18 @@ def test_only_the_bundle_that_both_variables_name_counts(tmp_path, exists):
     output = subprocess.check_output(["sh", BUILT_IN_SCRIPTS / "harness/probe_system.sh"], env=env, text=True)
 
     assert with_system(ImageContents(), output).has_ca_bundle is exists
+
+
+def test_python_finds_a_bundle_only_by_a_link_that_leads_to_one(tmp_path):
+    def finds_one():
+        env = {"SSL_CERT_FILE": str(tmp_path / "gone.pem"), "SSL_CERT_DIR": str(tmp_path)}
+        env |= {"PYTHONPATH": str(REPOSITORY), "DLMATRIX_JOB_WHOLE_IMAGE": "yes"}
+        output = subprocess.check_output([sys.executable, BUILT_IN_SCRIPTS / "harness/probe.py"], env=env, text=True)
+        contents = replace(Contents.parse(output), image=ImageContents())
+        return contents.seen_as(Image("toy", "1.0.0", "cpu")).contents.python_finds_ca_bundle
+
+    (tmp_path / "1a2b3c4d.0").symlink_to("authority.crt")
+    assert finds_one() is False
+
+    (tmp_path / "authority.crt").write_text("a certificate")
+    assert finds_one() is True

@@ -151,6 +151,7 @@ def judged(command, code, output, why="exited"):
         ("jupyter lab", 1, "[C ServerApp] Running as root is not recommended. Use --allow-root to bypass."),
         ("start.sh", 0, "starting\nImportError: libGL.so.1"),
         ("start.sh", 0, "starting\nsh: 1: jupyter: not found"),
+        ("start.sh", 0, "/start.sh: line 2: pyhton: command not found\nTraining finished"),
         ("start.sh", 0, "python: can't open file 'a.py': [Errno 2] No such file or directory"),
     ],
 )
@@ -289,6 +290,33 @@ def test_a_loop_that_waits_on_a_missing_program_has_not_started():
 
     assert outcome.is_broken
     assert "pg_isready: command not found" in outcome.note
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "/start.sh: line 2: git: command not found\ndone",
+        "/start.sh: line 2: aws: command not found\ncontinuing with local data\ndone",
+        "/start.sh: line 2: sudo: command not found\nepoch 1\nepoch 2\ndone",
+    ],
+)
+def test_a_job_may_end_well_without_a_program_that_it_does_not_need(output):
+    assert judged("start.sh", 0, output).start == "ends"
+
+
+@pytest.mark.parametrize(
+    "error", ["cannot execute: required file not found", "/gone/python: bad interpreter: No such file or directory"]
+)
+def test_a_server_does_not_hide_a_worker_whose_interpreter_has_gone(error):
+    output = f"/start.sh: line 2: /usr/bin/worker: {error}\n" + "Serving\n" * 5
+    outcome = judged("start.sh", 137, output, why="timeout")
+
+    assert outcome.is_broken
+    assert "/usr/bin/worker" in outcome.note
+
+
+def test_a_file_that_is_closed_to_the_user_has_its_own_remedy():
+    assert "COPY --chown" in judged("python a.py", 1, "PermissionError: [Errno 13] Permission denied: 'a.log'").note
 
 
 def test_a_command_that_keeps_running_has_started():

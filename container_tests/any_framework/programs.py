@@ -1,0 +1,67 @@
+"""Which of a package's programs cannot start. They are only read, as running one might do anything."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Dict, List, Optional
+
+MISSING = "there is no such file"
+FOREIGN = "it is for another platform"
+_IN_BIN = re.compile(r"(^|/)(bin|Scripts)/[^/]+$")
+_OF_THE_ENVIRONMENT = ("../", "bin/")  # the second is what `uv pip install --target` lists
+_LIBRARY = re.compile(r"\.(so(\.\d+)*|o|dylib|dll)$")
+_PYTHON_OF_A_SCRIPT = re.compile(rb"#! *(?:/usr/bin/env +)?(\S*python[\d.]*)\s")
+
+
+def broken_programs(site: Path, listed: List[str], wheel: str) -> Dict[str, str]:
+    """Each program that cannot start, with the reason. `wheel` is the text of the package's WHEEL file."""
+    broken: Dict[str, Optional[str]] = {}
+    platforms = {}
+    for file in filter(_IN_BIN.search, listed):
+        is_a_command = file.startswith(_OF_THE_ENVIRONMENT)
+        name = f"bin/{Path(file).name}" if is_a_command else file
+        path = _command_at(site, file) if is_a_command else site / file
+        start = _start_of(path) if path else b""
+        if _platform_of(start) and not _LIBRARY.search(file):
+            platforms[name] = _platform_of(start)
+        if is_a_command or name in platforms:
+            broken[name] = _why_it_cannot_start(path, start) if path else MISSING
+    # Some wheels bring a program for each platform, and one for any platform may bring an optional helper.
+    is_for_one_platform = re.search(r"(?m)^Tag: .*(?<!-any)$", wheel)
+    if is_for_one_platform and _platform_of(_start_of(Path(sys.executable))) not in platforms.values():
+        broken.update(dict.fromkeys(platforms, FOREIGN))
+    return {name: reason for name, reason in broken.items() if reason}
+
+
+def _command_at(site: Path, file: str) -> Optional[Path]:
+    """Where the command is now. `pip install --target` and a copy between stages move it from its listed place."""
+    name = Path(file).name
+    places = [f"{site}/{file}", f"{site}/bin/{name}", shutil.which(name)]
+    return next((Path(place) for place in places if place and os.access(place, os.F_OK)), None)
+
+
+def _why_it_cannot_start(path: Path, start: bytes) -> Optional[str]:
+    script = _PYTHON_OF_A_SCRIPT.match(start)
+    if script and not shutil.which(os.fsdecode(script.group(1))):
+        return f"its first line names {os.fsdecode(script.group(1))}, which is not there"
+    if (script or _platform_of(start)) and not os.access(str(path), os.X_OK):
+        return "it is not executable"
+    return None
+
+
+def _platform_of(start: bytes) -> Optional[bytes]:
+    """What is the same for all compiled programs of one system and CPU. None for any other file."""
+    if start.startswith(b"\x7fELF"):
+        return start[18:20]
+    if start.startswith((b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")):
+        return b"macOS"
+    return b"Windows" if start.startswith(b"MZ") else None
+
+
+def _start_of(path: Path) -> bytes:
+    if not (os.access(str(path), os.R_OK) and path.is_file()):
+        return b""
+    with path.open("rb") as file:
+        return file.read(256)
