@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 from typing import Dict, List, Optional
 
-MISSING = "there is no such file"
 FOREIGN = "it is for another platform"
+_NOT_ON_PATH = "it is not on PATH"
 _IN_BIN = re.compile(r"(^|/)(bin|Scripts)/[^/]+$")
 _OF_THE_ENVIRONMENT = ("../", "bin/")  # the second is what `uv pip install --target` lists
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|o|dylib|dll)$")
@@ -24,10 +24,13 @@ def broken_programs(site: Path, listed: List[str], wheel: str) -> Dict[str, str]
         name = f"bin/{Path(file).name}" if is_a_command else file
         path = _command_at(site, file) if is_a_command else site / file
         start = _start_of(path) if path else b""
-        if _platform_of(start) and not _LIBRARY.search(file):
+        if path is None:
+            broken[name] = _NOT_ON_PATH
+        elif _platform_of(start) and not _LIBRARY.search(file):
             platforms[name] = _platform_of(start)
-        if is_a_command or name in platforms:
-            broken[name] = _why_it_cannot_start(path, start) if path else MISSING
+            broken[name] = _why_it_cannot_start(path, is_a_command)
+        elif is_a_command and start.startswith(b"#!"):
+            broken[name] = _why_it_cannot_start(path, is_a_command)
     # Some wheels bring a program for each platform, and one for any platform may bring an optional helper.
     is_for_one_platform = re.search(r"(?m)^Tag: .*(?<!-any)$", wheel)
     if is_for_one_platform and _platform_of(_start_of(Path(sys.executable))) not in platforms.values():
@@ -42,13 +45,13 @@ def _command_at(site: Path, file: str) -> Optional[Path]:
     return next((Path(place) for place in places if place and os.access(place, os.F_OK)), None)
 
 
-def _why_it_cannot_start(path: Path, start: bytes) -> Optional[str]:
-    script = _PYTHON_OF_A_SCRIPT.match(start)
+def _why_it_cannot_start(path: Path, is_a_command: bool) -> Optional[str]:
+    script = _PYTHON_OF_A_SCRIPT.match(_start_of(path))
     if script and not shutil.which(os.fsdecode(script.group(1))):
         return f"its first line names {os.fsdecode(script.group(1))}, which is not there"
-    if (script or _platform_of(start)) and not os.access(str(path), os.X_OK):
+    if not os.access(str(path), os.X_OK):
         return "it is not executable"
-    return None
+    return _NOT_ON_PATH if is_a_command and not shutil.which(path.name) else None
 
 
 def _platform_of(start: bytes) -> Optional[bytes]:

@@ -102,6 +102,10 @@ def finds_ca_bundle() -> Optional[bool]:
         import ssl
     except ImportError:
         return None
+    # With these, httpx, requests and pip look nowhere else.
+    named = map(os.environ.get, ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
+    if not all(os.access(path, os.R_OK) for path in named if path):
+        return False
     paths = ssl.get_default_verify_paths()
     files = [Path(paths.cafile)] if paths.cafile else []
     if paths.capath and os.access(paths.capath, os.R_OK):

@@ -65,6 +65,8 @@ def _status(report: Report, is_complete: bool) -> Status:
         return Status.ERROR
     if not is_complete or report.partial_cells or Status.NOT_RUN in {merged.status for merged in report.results.merged}:
         return Status.NOT_RUN
+    if report.gate and not report.gate.passed:
+        return Status.NOT_RUN
     if worst is Status.XFAILED:
         return worst
     return Status.PASSED

@@ -218,7 +218,7 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
         warning = f"{failure} That fails no check, as it seems to want {wanted}, which its users may give it."
         return entrypoint._replace(note=f"{entrypoint.note} {failure}", default_warning=warning)
     remedy = "Correct CMD, or add what it needs to the image. If its users give it that, use --skip-check entrypoint."
-    if "Permission denied" in failure:
+    if _may_lack_permission(image, trial):
         remedy = "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
     return entrypoint._replace(note=f"{failure} {remedy}", is_broken=True)
 
@@ -231,9 +231,16 @@ def _unexpanded_variable(image: StoredImage, trial: Trial) -> str | None:
     return next((variable for variable in variables if variable in explain(trial.output)), None)
 
 
+def _may_lack_permission(image: StoredImage, trial: Trial) -> bool:
+    """SQLite has the same words for a folder that is closed and for one that is missing. None is closed to root."""
+    last_words = "\n".join(start_failure.last_words(trial.output))
+    is_root = (image.contents.user or "").partition(":")[0] in ("", "root", "0")
+    return "Permission denied" in last_words or ("unable to open database file" in last_words and not is_root)
+
+
 def _wanted_from_outside(image: StoredImage, trial: Trial) -> str | None:
     """What the image has failed for want of, if that is something that its users or its host give it."""
-    if _unexpanded_variable(image, trial):
+    if _unexpanded_variable(image, trial) or _may_lack_permission(image, trial):
         return None
     wanted = start_failure.wanted_from_outside(trial.output, image.command or image.entrypoint)
     if trial.ending.code in _CANNOT_EXECUTE and wanted != start_failure.GPU:

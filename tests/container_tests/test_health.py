@@ -425,7 +425,7 @@ FOR_S390 = NATIVE[:18] + b"\x16\x00" + NATIVE[20:]
 @pytest.mark.parametrize(
     ("program", "damage", "reason"),
     [
-        ("bin/a-tool", Path.unlink, "there is no such file"),
+        ("bin/a-tool", Path.unlink, "it is not on PATH"),
         ("bin/a-tool", lambda path: path.write_text("#!/gone/python3\n"), "its first line names /gone/python3"),
         ("bin/a-tool", lambda path: path.chmod(0o644), "it is not executable"),
         ("tool/bin/helper", lambda path: path.chmod(0o644), "it is not executable"),
@@ -434,14 +434,22 @@ FOR_S390 = NATIVE[:18] + b"\x16\x00" + NATIVE[20:]
 def test_a_program_that_cannot_start_is_a_warning_and_is_recorded(site, program, damage, reason):
     add_programs(site, {"../bin/a-tool": f"#!{sys.executable}\n", "tool/bin/helper": NATIVE, "tool/bin/module.py": ""})
     (site / "tool/bin/module.py").chmod(0o644)
-    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [])
+    search_path = f"{site.parent}/bin:{os.environ['PATH']}"
+    assert run_health(site, PATH=search_path) == (GOT_TO_THE_FRAMEWORK, [])
 
     damage((site.parent if program.startswith("bin/") else site) / program)
-    failure, [warning] = run_health(site)
+    failure, [warning] = run_health(site, PATH=search_path)
 
     assert failure == GOT_TO_THE_FRAMEWORK
     assert warning.startswith(f"tool 1.0: its program {program} cannot start: {reason}")
     assert json.loads(site.with_name("deleted.json").read_text()) == {"tool": [program]}
+
+
+def test_a_command_that_is_installed_off_the_path_is_a_warning(site):
+    add_programs(site, {"../bin/a-tool": f"#!{sys.executable}\n", "bin/__init__.py": ""})
+
+    assert run_health(site)[1] == ["tool 1.0: its program bin/a-tool cannot start: it is not on PATH."]
+    assert json.loads(site.with_name("deleted.json").read_text()) == {"tool": ["bin/a-tool"]}
 
 
 @pytest.mark.parametrize("program", [FOR_S390, b"\xcf\xfa\xed\xfe", b"MZ"], ids=["cpu", "macos", "windows"])

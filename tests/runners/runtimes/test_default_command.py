@@ -6,6 +6,7 @@ import pytest
 
 from dlmatrix import Check
 from dlmatrix.matrix.catalog.common import entrypoint
+from dlmatrix.matrix.results.result import ImageContents
 from dlmatrix.runners.hosts.detached import Exit
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes.entrypoint import (
@@ -51,8 +52,8 @@ def importing(package, error):
     return f"Traceback (most recent call last):\n{own}{installed}{error}"
 
 
-def judged(command, code, output, why="exited"):
-    image = StoredImage("id", "digest", command=tuple(command.split()))
+def judged(command, code, output, why="exited", user=""):
+    image = StoredImage("id", "digest", command=tuple(command.split()), contents=ImageContents(user=user))
     trial = Trial(Exit(code, why, started=False, has_files=False, disk_full=False), output)
     return judge_default_command(image, NO_ENTRYPOINT, trial, "on `docker run`")
 
@@ -315,8 +316,18 @@ def test_a_server_does_not_hide_a_worker_whose_interpreter_has_gone(error):
     assert "/usr/bin/worker" in outcome.note
 
 
-def test_a_file_that_is_closed_to_the_user_has_its_own_remedy():
-    assert "COPY --chown" in judged("python a.py", 1, "PermissionError: [Errno 13] Permission denied: 'a.log'").note
+@pytest.mark.parametrize(
+    "error",
+    [
+        "PermissionError: [Errno 13] Permission denied: 'a.log'",
+        "sqlite3.OperationalError: unable to open database file",
+    ],
+)
+def test_a_file_that_is_closed_to_the_user_is_a_fault_with_its_own_remedy(error):
+    outcome = judged("python a.py", 1, error, user="app")
+
+    assert outcome.is_broken
+    assert "COPY --chown" in outcome.note
 
 
 def test_a_command_that_keeps_running_has_started():
