@@ -10,7 +10,7 @@ from typing import Dict, List, Optional
 FOREIGN = "it is for another platform"
 _NOT_ON_PATH = "it is not on PATH"
 _IN_BIN = re.compile(r"(^|/)(bin|Scripts)/[^/]+$")
-_OF_THE_ENVIRONMENT = ("../", "bin/")  # the second is what `uv pip install --target` lists
+_COMMAND = re.compile(r"(\.\./)*(bin|Scripts)/[^/]+")  # `uv pip install --target` lists them with no dots
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|o|dylib|dll)$")
 _PYTHON_OF_A_SCRIPT = re.compile(rb"#! *(?:/usr/bin/env +)?(\S*python[\d.]*)\s")
 
@@ -20,7 +20,7 @@ def broken_programs(site: Path, listed: List[str], wheel: str) -> Dict[str, str]
     broken: Dict[str, Optional[str]] = {}
     platforms = {}
     for file in filter(_IN_BIN.search, listed):
-        is_a_command = file.startswith(_OF_THE_ENVIRONMENT)
+        is_a_command = bool(_COMMAND.fullmatch(file))
         name = f"bin/{Path(file).name}" if is_a_command else file
         path = _command_at(site, file) if is_a_command else site / file
         start = _start_of(path) if path else b""

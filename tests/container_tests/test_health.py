@@ -446,7 +446,8 @@ def test_a_program_that_cannot_start_is_a_warning_and_is_recorded(site, program,
 
 
 def test_a_command_that_is_installed_off_the_path_is_a_warning(site):
-    add_programs(site, {"../bin/a-tool": f"#!{sys.executable}\n", "bin/__init__.py": ""})
+    no_commands = {"bin/__init__.py": "", "../share/tool/bin/r.js": "#!/usr/bin/env node\n"}
+    add_programs(site, {"../bin/a-tool": f"#!{sys.executable}\n", **no_commands})
 
     assert run_health(site)[1] == ["tool 1.0: its program bin/a-tool cannot start: it is not on PATH."]
     assert json.loads(site.with_name("deleted.json").read_text()) == {"tool": ["bin/a-tool"]}
