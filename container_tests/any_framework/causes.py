@@ -2,6 +2,7 @@
 
 import re
 import signal
+from pathlib import Path
 from typing import Collection, Optional, Sequence
 
 from container_tests.harness.distributions import canonical
@@ -109,12 +110,15 @@ def never_innocent(errors: Sequence[str]) -> Optional[str]:
     return None
 
 
-def wants_its_host(file: str, error: str) -> bool:
+def wants_its_host(file: Path, error: str) -> bool:
     """Whether a file is a plug-in, which takes C functions from the program that loads it.
 
     A compiled module has Python's tag in its name, and what a framework's operators take from it is C++.
+    But torch has a C interface too, which a module that is not linked to torch uses only once torch is loaded.
     """
-    is_bare = file.rpartition("/")[2].count(".") == 1
+    if re.search(r"undefined symbol: (aoti_)?torch_", error):
+        return not re.search(rb"libtorch\w*\.so", file.read_bytes())
+    is_bare = file.name.count(".") == 1
     return is_bare and bool(re.search(r"undefined symbol: (?!_Z|_?Py)", error))
 
 

@@ -161,7 +161,7 @@ def _of_files(outcomes: Sequence[Outcome]) -> List[Finding]:
         if _without_version(file) in working or causes.wants_hardware(errors):
             continue
         error = in_one_line(errors[0])
-        if causes.wants_its_host(file, error):
+        if causes.wants_its_host(package.site / file, error):
             continue
         if causes.lacks_library(error) and not (file in extensions and causes.is_built_for_another(error)):
             lacking[file] = error

@@ -306,6 +306,17 @@ def test_an_extension_may_need_its_framework_imported_first(site, name):
     assert imports_of(site)["fused"] is True
 
 
+@pytest.mark.parametrize(("linked_to", "is_fault"), [(None, False), ("libtorch_cpu.so", True)])
+def test_only_a_module_that_is_linked_to_torch_has_to_find_its_c_functions(site, linked_to, is_fault):
+    bridge = extension("_bridge", "int aoti_torch_new(void); aoti_torch_new()", needs=linked_to)
+    add_files(site, "held", {"held/libtorch_cpu.so": library(name="libtorch_cpu.so")})
+    add_files(site, "core", {"core/__init__.py": "", f"core/_bridge{EXTENSION}": bridge})
+
+    failure, _ = run_health(site)
+
+    assert ("undefined symbol: aoti_torch_new" in failure) if is_fault else (failure == GOT_TO_THE_FRAMEWORK)
+
+
 def test_a_module_that_asks_for_another_to_be_imported_first_is_tried_that_way(site):
     refusal = "raise ImportError('the driver package should be imported before driver_binary')"
     add_package(site, "driver", "1.0", "")
