@@ -13,11 +13,15 @@ _NOT_NEEDED = re.compile(
 )
 
 
+def may_be_needed(file: str) -> bool:
+    return not _NOT_NEEDED.search(file)
+
+
 def deleted_paths(site: Path, listed: Iterable[str]) -> List[str]:
     """The files that have gone and may be needed. A folder that has gone stands for all that it held."""
     found = set()
     for file in listed:
-        if os.access(f"{site}/{file}", os.F_OK) or _NOT_NEEDED.search(file):
+        if os.access(f"{site}/{file}", os.F_OK) or not may_be_needed(file):
             continue
         path = site / file
         while not os.access(str(path.parent), os.F_OK):

@@ -99,9 +99,7 @@ def main() -> None:
             if not any(error.startswith(causes.STOPPED) for error in errors):
                 imports[module] = not errors
     (job.OUTPUT / "imports.json").write_text(json.dumps(imports, sort_keys=True))
-    losses = {name: [*package.deleted, *package.broken_programs] for name, package in present.items()}
-    deleted = {name: paths for name, paths in losses.items() if paths}
-    (job.OUTPUT / "deleted.json").write_text(json.dumps(deleted, sort_keys=True))
+    (job.OUTPUT / "deleted.json").write_text(json.dumps(unusable.lost_files(present), sort_keys=True))
     log_steps(outcomes)
     # Never both, as a known issue of the Python would then excuse the packages too.
     faults = faults_of_packages(outcomes, present, conflicts) or faults_of_python(imports)

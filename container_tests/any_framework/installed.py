@@ -35,6 +35,7 @@ class Package(NamedTuple):
     files: List[str]  # its Python files and its compiled ones, from that folder
     deleted: Sequence[str] = ()  # the files and folders that it lists, and that have gone
     broken_programs: Mapping[str, str] = {}  # why each cannot start
+    hashes: Mapping[str, str] = {}  # of its code, as it was installed
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -136,7 +137,8 @@ def _package_at(metadata: Path) -> Optional[Package]:
     # An egg lists its unconditional requirements first, and the others in [sections].
     of_egg = itertools.takewhile(lambda line: not line.startswith("["), _read(path / "requires.txt").splitlines())
     requirements = fields.get_all("Requires-Dist") or list(filter(None, of_egg))
-    listed = [row[0] for row in csv.reader(filter(None, _read(path / "RECORD").splitlines()))]
+    rows = list(csv.reader(filter(None, _read(path / "RECORD").splitlines())))
+    listed = [row[0] for row in rows]
     code = _code_of(path, fields["Name"], listed)
     package = Package(fields["Name"], fields["Version"], requirements, path.parent, code)
     if package.site.match("python3/dist-packages"):
@@ -144,6 +146,7 @@ def _package_at(metadata: Path) -> Optional[Package]:
     return package._replace(
         deleted=deleted_paths(package.site, listed),
         broken_programs=broken_programs(package.site, listed, _read(path / "WHEEL")),
+        hashes={row[0]: row[1] for row in rows if len(row) > 1 and _CODE.search(row[0])},
     )
 
 

@@ -159,11 +159,17 @@ def judge_entrypoint(
     if trial.is_serving:
         note = f"{name} kept running for {TRIAL_SECONDS} s without running a command, as a server's does."
         return _bypassed(note)._replace(start=trial.start)
-    if ending.succeeded:
+    # A program that takes as many arguments as our command has words may well accept them.
+    if ending.succeeded and not _has_a_parser(trial, try_with):
         remedy = 'End it with `exec "$@"`, or if it is a job that takes no command, use --skip-check entrypoint.'
         return _bypassed(f"{name} ends without running its command. {remedy}", is_broken=True)
     default = try_with([])
     return _judge_program(image, default, try_with, where)._replace(has_tried_default=True, start=default.start)
+
+
+def _has_a_parser(trial: Trial, try_with: Callable[[Sequence[str]], Trial]) -> bool:
+    """Whether it tells how to use it when it is asked to, and only then."""
+    return not start_failure.shows_usage(trial.output) and start_failure.shows_usage(try_with(["--help"]).output)
 
 
 def _judge_program(
@@ -183,6 +189,8 @@ def _judge_program(
                 note += f" By itself it {default.failure(where)}"
             return _bypassed(note)
     remedy = "If it needs something that its users give it, use --skip-check entrypoint."
+    if wanted == start_failure.ARGUMENTS and tuple(image.entrypoint[:2]) == ("/bin/sh", "-c"):
+        remedy = "An ENTRYPOINT without brackets is given no arguments, so write it with them."
     return _bypassed(f"{name} {default.failure(where)} {remedy}", is_broken=True)
 
 

@@ -131,6 +131,10 @@ def plain(output: str) -> str:
     return _IGNORED_BY_PYTHON.sub("", "\n".join(lines))
 
 
+def shows_usage(output: str) -> bool:
+    return bool(_USAGE.search(output)) or "SYNOPSIS" in output  # which is Fire's word
+
+
 def has_dead_workers(output: str) -> bool:
     return bool(_WORKER_HAS_DIED.search(output))
 

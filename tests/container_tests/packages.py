@@ -2,6 +2,8 @@
 
 import subprocess
 import tempfile
+from base64 import urlsafe_b64encode
+from hashlib import sha256
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
@@ -25,7 +27,10 @@ def add_files(site, name, contents, requires=()):
     for file, content in contents.items():
         (site / file).parent.mkdir(parents=True, exist_ok=True)
         (site / file).write_bytes(content if isinstance(content, bytes) else content.encode())
-    add_package(site, name, "1.0", requires=requires, files=contents)
+    add_package(site, name, "1.0", requires=requires)
+    hashes = {file: urlsafe_b64encode(sha256((site / file).read_bytes()).digest()).decode() for file in contents}
+    rows = [f"{file},sha256={digest.rstrip('=')},\n" for file, digest in hashes.items()]
+    (site / f"{name}-1.0.dist-info/RECORD").write_text("".join(rows))
 
 
 def library(code="int helper(void) { return 1; }", name=None, needs=None):

@@ -422,6 +422,19 @@ def test_a_deleted_testing_module_is_no_test(site):
     assert run_health(site) == (GOT_TO_THE_FRAMEWORK, ["arrays 1.0 has lost arrays/testing."])
 
 
+def test_code_that_another_package_has_written_over_is_a_warning_and_is_recorded(site):
+    namespace = "__path__ = __import__('pkgutil').extend_path(__path__, __name__)"
+    add_files(site, "pyjwt", {"jwt/__init__.py": "encode = 1", "tests/a.py": "1", "cloud/__init__.py": "# ours"})
+    add_files(site, "other", {"tests/a.py": "2", "cloud/__init__.py": namespace})
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [])
+
+    add_files(site, "jwt", {"jwt/__init__.py": "JWT = 1"})
+
+    warning = "jwt 1.0 has written over jwt/__init__.py of pyjwt 1.0. Install only one of the two."
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [warning])
+    assert json.loads(site.with_name("deleted.json").read_text()) == {"pyjwt": ["jwt/__init__.py"]}
+
+
 def add_programs(site, programs, tag="py3-none-linux_x86_64"):
     add_files(site, "tool", {"tool/__init__.py": "", **programs})
     (site / "tool-1.0.dist-info/WHEEL").write_text(f"Tag: {tag}\n")

@@ -247,6 +247,27 @@ def test_an_entrypoint_that_has_help_to_give_may_want_arguments_but_needs_its_co
     assert judge_entrypoint(image, try_with(["sh"]), try_with, "on `docker run`").is_broken == is_broken
 
 
+def exited(code, output):
+    return Trial(Exit(code, "exited", started=False, has_files=False, disk_full=False), output)
+
+
+@pytest.mark.parametrize(("on_help", "is_broken"), [("usage: a MODEL DATA OUT", False), ("given --help", True)])
+def test_an_entrypoint_that_accepts_our_command_as_its_arguments_is_sound_if_it_has_a_parser(on_help, is_broken):
+    def try_with(arguments):
+        return exited(0, on_help) if arguments else exited(2, "usage: a\na: error: these arguments are required: out")
+
+    image = StoredImage("id", "digest", entrypoint=("program",))
+
+    assert judge_entrypoint(image, exited(0, "ok"), try_with, "on `docker run`").is_broken == is_broken
+
+
+def test_the_shell_form_of_an_entrypoint_is_named_when_it_drops_the_arguments():
+    refusal = exited(2, "Usage: t.py\nError: Missing option '--epochs'.")
+    image = StoredImage("id", "digest", entrypoint=("/bin/sh", "-c", "python t.py"))
+
+    assert "without brackets" in judge_entrypoint(image, refusal, lambda _: refusal, "on `docker run`").note
+
+
 @pytest.mark.parametrize(("error", "is_broken"), [(NO_TOKEN, False), ("ImportError: no cv2", True)])
 def test_a_traceback_in_a_line_of_json_is_judged_as_any_other(error, is_broken):
     line = json.dumps({"exception": f"Traceback (most recent call last):\n{error}", "file": "/app/a.py"})
