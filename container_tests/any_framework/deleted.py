@@ -3,25 +3,28 @@
 import os
 import re
 from pathlib import Path
-from typing import Iterable, List
+from typing import List, Sequence
 
 _NOT_NEEDED = re.compile(
     r"^(\.\.|/|bin/)|\.(dist-info|egg-info|data)/"  # commands and metadata, which installers move and rewrite
-    r"|(^|/)(__pycache__|tests?|test_\w+|\w+_tests?|conftest|docs?|examples?|samples|benchmarks?|include)[/.]"
+    r"|^test/|(^|/)(__pycache__|tests|test_\w+|\w+_tests?|conftest|docs?|examples?|samples|benchmarks?|include)[/.]"
     r"|(^|/)(py\.typed$|(LICEN[CS]E|COPYING|NOTICE|README|AUTHORS|CHANGE(S|LOG))[^/]*$|\.[^/]*$)"
     r"|\.(py[cio]|pyx|pxd|pxi|[ch]|cc|[ch]pp|cu|cuh|a|cmake|md|rst|map|exe)$"  # for building, reading or another system
 )
+_IN_A_TEST_FOLDER = re.compile(r"((?:.*/)?test/)(.*/)?(test_\w+|\w+_test)\.py$")
 
 
 def may_be_needed(file: str) -> bool:
     return not _NOT_NEEDED.search(file)
 
 
-def deleted_paths(site: Path, listed: Iterable[str]) -> List[str]:
+def deleted_paths(site: Path, listed: Sequence[str]) -> List[str]:
     """The files that have gone and may be needed. A folder that has gone stands for all that it held."""
+    # A folder named `test` that holds no tests is a library, as django.test is.
+    test_folders = tuple({match.group(1) for match in map(_IN_A_TEST_FOLDER.match, listed) if match})
     found = set()
     for file in listed:
-        if os.access(f"{site}/{file}", os.F_OK) or not may_be_needed(file):
+        if os.access(f"{site}/{file}", os.F_OK) or not may_be_needed(file) or file.startswith(test_folders):
             continue
         path = site / file
         while not os.access(str(path.parent), os.F_OK):

@@ -45,7 +45,9 @@ class Module(NamedTuple):
 
     @property
     def is_namesake(self) -> bool:
-        return canonical(self.name) == canonical(self.package.name)
+        """Whether it has its package's name, or that name without the "py", as jnius has pyjnius's."""
+        name = canonical(self.package.name)
+        return canonical(self.name) in (name, re.sub(r"^py(thon)?-?|-py(thon)?$", "", name))
 
 
 def modules_of(present: Dict[str, Package]) -> List[Module]:

@@ -81,7 +81,10 @@ _LOGINS = [
 _RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f-]{32,36}")
 # With a vendor's prefix or checksum. Under any name but a secret's, it is an id.
 _UUID_OR_HEX = re.compile(rb"[\w-]{0,12}([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32,128})[\w-]{0,12}")
-_TOKEN_IN_AN_ADDRESS = re.compile(rb"://([\w-]{20,300})(?::|:x-oauth-basic)?@|/t/(\w\w-[0-9a-f-]{36})/")
+# Sentry's addresses end in a project's number, and their key is public.
+_TOKEN_IN_AN_ADDRESS = re.compile(
+    rb"://([\w-]{20,300})(?::|:x-oauth-basic)?@(?![\w.:-]+/\d+(?![\w/.-]))|/t/(\w\w-[0-9a-f-]{36})/"
+)
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
 _ASSIGNMENT = re.compile(rb"(?<![\w.-])([\w.-]{1,100})=" + _VALUE)
 _SHELL_DEFAULT = re.compile(rb"""\$\{(\w+):?[-=]["']?([\w+/=-]+)""")

@@ -93,6 +93,7 @@ _REQUESTS = {
         r"\bno (model|checkpoint|data|input|config)|unable to open database file",
         r"\b(model|checkpoint|dataset|weights)\b.* (not found|does not exist|missing)",
         r"but got num_samples=0",  # torch's words for a folder with no data
+        r"no tests ran",  # pytest's
         r"repo id must",  # Hugging Face's words for a folder that is not there
     ),
     "a service or a login": _any_of(
@@ -100,7 +101,7 @@ _REQUESTS = {
         r"network is unreachable|name resolution|name or service not known|could not (resolve|translate) host",
         r"credentials|specify a region|api.key|\blog ?in\b|unauthorized",
     ),
-    "a terminal": _any_of(r"^EOFError|not a (tty|terminal)"),
+    "a terminal": _any_of(r"^EOFError|not a (tty|terminal)|: Aborted!$"),  # the last is how Click ends a prompt
 }
 # A line about the image's code or its system asks for nothing, whatever words it has: "File does not exist: app.py".
 _ABOUT_CODE = _any_of(

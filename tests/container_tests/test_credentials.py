@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from container_tests.credentials import rules
 from container_tests.credentials.file_system import foreign_mounts, read_folder
 from container_tests.credentials.findings import MOST_MIB, in_files, with_history
 from container_tests.credentials.layers import Unreadable, read_layer, read_saved_image
@@ -439,3 +440,10 @@ def test_what_pip_has_installed_into_any_folder_is_a_package():
         ("/task/oauth/a.py", "it came with a package"),
         ("/task/mine.py", ""),
     ]
+
+
+def test_the_key_in_a_sentry_address_is_public():
+    key = "9f2c41d7b05e48a3c6d1e7f08b3a5c24"
+
+    assert rules.in_variable("SENTRY_DSN", f"https://{key}@o123.ingest.sentry.io/456") == []
+    assert rules.in_variable("SOURCE", f"https://{key}@git.acme.io/456/code.git") != []

@@ -415,11 +415,20 @@ def test_deleted_code_and_data_are_a_warning_and_are_recorded(site):
     assert json.loads(site.with_name("deleted.json").read_text()) == {"codec": lost}
 
 
-def test_a_deleted_testing_module_is_no_test(site):
-    add_files(site, "arrays", {"arrays/__init__.py": "", "arrays/testing/__init__.py": ""})
-    shutil.rmtree(site / "arrays/testing")
+@pytest.mark.parametrize("name", ["test", "testing"])
+def test_a_deleted_library_for_testing_is_no_test(site, name):
+    files = ["web/__init__.py", f"web/{name}/client.py", "web/db/test/test_rows.py", "web/db/test/rows.json"]
+    add_files(site, "web", dict.fromkeys(files, ""))
+    shutil.rmtree(site / "web" / name)
+    shutil.rmtree(site / "web/db/test")
 
-    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, ["arrays 1.0 has lost arrays/testing."])
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [f"web 1.0 has lost web/{name}."])
+
+
+def test_the_main_module_may_lack_the_py_of_its_packages_name(site):
+    add_files(site, "pyjava", {"java/__init__.py": "raise Exception('Unable to find javac')", "java_config.py": ""})
+
+    assert run_health(site)[0].startswith("FAILED: pyjava 1.0: `import java` fails")
 
 
 def test_code_that_another_package_has_written_over_is_a_warning_and_is_recorded(site):

@@ -194,6 +194,8 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 2, "Parameter --data requires an argument."),
         ("python a.py", 1, 'psycopg2.OperationalError: connection to server on socket "/var/run/postgresql/.s" failed'),
         ("python a.py", 1, "sqlite3.OperationalError: unable to open database file"),
+        ("pytest", 5, "collected 0 items\n===== no tests ran in 0.00s ====="),
+        ("python a.py", 1, "Run name: Aborted!"),
         ("python a.py", 2, HELP),
         ("python a.py", 1, "    path = sys.argv[1]\n           ~~~~~~~~^^^\nIndexError: list index out of range"),
         ("python a.py", 1, "botocore.exceptions.NoRegionError: You must specify a region."),
