@@ -62,8 +62,9 @@ class Registry:
             hexdigest = digest.removeprefix("sha256:")
             blob = self._storage / "blobs/sha256" / hexdigest[:2] / hexdigest
             layer = self._storage / "repositories" / repository / "_layers/sha256" / hexdigest
-            if not blob.exists():
-                blob.mkdir(parents=True)
+            if not (blob / "data").exists():
+                blob.mkdir(parents=True, exist_ok=True)
+                (blob / "data").unlink(missing_ok=True)  # an earlier test's link, whose file has gone with that test
                 (blob / "data").symlink_to(file)
             layer.mkdir(parents=True, exist_ok=True)
             (layer / "link").write_text(digest)

@@ -28,6 +28,8 @@ IMPORTS = """
 
     with open(os.environ["DLMATRIX_JOB_OUTPUT"] + "/imports.json", "w") as file:
         json.dump({module: imports(module) for module in ("jsonpatch", "sqlite3", "yaml")}, file)
+    with open(os.environ["DLMATRIX_JOB_OUTPUT"] + "/deleted.json", "w") as file:
+        json.dump({}, file)
 """
 DAMAGE = """
 dpkg --purge --force-depends python3-jsonpatch python3-jinja2
