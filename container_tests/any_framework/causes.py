@@ -30,7 +30,7 @@ _OF_THE_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]
 _NO_HARDWARE = re.compile(
     r"\bno (\w+ ){0,2}(driver|gpu|device|accelerator|display)s?\b|\bno CUDA-capable|driver version is insufficient"
     r"|\b(driver|gpu|device)s? (\w+ ){0,2}not (found|loaded|available|detected)|0 active drivers"
-    r"|NVML Shared Library Not Found|(connect to|open) (X )?display",
+    r"|NVML Shared Library Not Found|(connect to|open) (X )?display|Bad display name",
     re.IGNORECASE,
 )
 # Compiled or generated code has met another library than it was made for.

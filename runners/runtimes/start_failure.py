@@ -82,6 +82,7 @@ _REQUESTS = {
         r"validation errors? for",  # pydantic's
         r"Missing mandatory value",  # Hydra's
         r"TypeError: ((int|float)\(\)|.*PathLike|str expected).*NoneType",  # of what os.getenv gave
+        r"URL object, got None",  # SQLAlchemy's, likewise
     ),
     ARGUMENTS: _any_of(
         r"(are|is) required(:|$)|required (argument|flag|option)|must have a value|Missing (argument|option|command)",
@@ -114,6 +115,7 @@ _ABOUT_CODE = _any_of(
 _NAMES_CODE = _any_of(r"^(?!FileNotFoundError|usage:).*(\.(py|sh|js|so)|/activate)\b")
 _SPEAKER = _any_of(r"^\S+\.(py|sh): (?=line |\d|error)")  # a script begins its own complaints with its name
 _STARTS_A_PROGRAM = "in _execute_child"  # a frame of Python's subprocess
+_AFTER_ITS_CAUSE = _any_of(rf"(the following exception|another exception occurred):\s+{re.escape(_TRACEBACK)}")
 _READS_AN_ARGUMENT = _any_of(r"\bargv\[\d\].*\n([ ~^]+\n)?IndexError: ")
 _READS_A_VARIABLE = _any_of(r"environ\b|<frozen os>|/os\.py|(pydantic|env)_settings")
 _OF_ANY_LOOKUP = _any_of("KeyError", "validation errors? for")
@@ -188,7 +190,8 @@ def wanted_from_outside(output: str, command: Sequence[str]) -> str | None:
     if _is_help(output):
         return None if _has_unknown_option(command, output) else ARGUMENTS
     traceback = output.rpartition(_TRACEBACK)[2]
-    if _STARTS_A_PROGRAM in traceback:
+    with_its_causes = _AFTER_ITS_CAUSE.sub("", output).rpartition(_TRACEBACK)[2]
+    if _STARTS_A_PROGRAM in with_its_causes:
         return None
     if _READS_AN_ARGUMENT.search(traceback):
         return ARGUMENTS

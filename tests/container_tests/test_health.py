@@ -425,6 +425,14 @@ def test_a_deleted_library_for_testing_is_no_test(site, name):
     assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [f"web 1.0 has lost web/{name}."])
 
 
+def test_a_package_that_wants_a_display_is_a_warning(site):
+    add_package(site, "tray", "1.0", "raise Exception('Bad display name')")
+    failure, [warning] = run_health(site)
+
+    assert failure == GOT_TO_THE_FRAMEWORK
+    assert "Bad display name" in warning
+
+
 def test_the_main_module_may_lack_the_py_of_its_packages_name(site):
     add_files(site, "pyjava", {"java/__init__.py": "raise Exception('Unable to find javac')", "java_config.py": ""})
 

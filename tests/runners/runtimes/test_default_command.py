@@ -196,6 +196,7 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, "sqlite3.OperationalError: unable to open database file"),
         ("pytest", 5, "collected 0 items\n===== no tests ran in 0.00s ====="),
         ("python a.py", 1, "Run name: Aborted!"),
+        ("python a.py", 1, "sqlalchemy.exc.ArgumentError: Expected string or URL object, got None"),
         ("python a.py", 2, HELP),
         ("python a.py", 1, "    path = sys.argv[1]\n           ~~~~~~~~^^^\nIndexError: list index out of range"),
         ("python a.py", 1, "botocore.exceptions.NoRegionError: You must specify a region."),
@@ -410,3 +411,11 @@ def test_it_is_run_only_for_the_check_that_reports_on_it():
 
     assert needs_default_trial(image, NO_ENTRYPOINT, [entrypoint("pytorch", ["cpu"])])
     assert not needs_default_trial(image, NO_ENTRYPOINT, [Check("other", "other.sh")])
+
+
+def test_a_missing_program_is_a_fault_behind_the_error_that_it_causes():
+    wrapper = "Traceback (most recent call last):\ntenacity.RetryError: RetryError[<Future raised FileNotFoundError>]"
+    output = f"{NO_FFMPEG}\n\nThe above exception was the direct cause of the following exception:\n\n{wrapper}"
+
+    assert judged("python a.py", 1, output).is_broken
+    assert not judged("python a.py", 1, f"{NO_FFMPEG}\nno sound\n{wrapper}").is_broken
