@@ -85,7 +85,8 @@ def test_files_that_root_closed_to_others_still_arrive(lab, project):
 
 
 def test_200_mb_of_binary_output_arrives_exactly_in_flat_memory(lab, project):
-    flood = "head -c 2000000 /dev/urandom > block; for n in $(seq 100); do cat block; done"
+    # With no colon, as random bytes may look like a URL with a login, which is hidden.
+    flood = "head -c 2000000 /dev/urandom | tr : x > block; for n in $(seq 100); do cat block; done"
     project.check("flood", f'cd "$DLMATRIX_JOB_OUTPUT"; {flood}')
     # Not getrusage, whose peak includes that of the process which started nox.
     project.extra = """
