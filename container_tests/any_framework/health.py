@@ -7,6 +7,7 @@ import sys
 from typing import Dict, List, Sequence
 
 from container_tests.any_framework import causes, findings, importing, installed, modules, unusable
+from container_tests.any_framework.overwritten import Overwritten, overwritten_files
 from container_tests.common import job
 from container_tests.harness.distributions import canonical
 
@@ -75,10 +76,11 @@ def faults_of_packages(
     outcomes: Sequence[importing.Outcome],
     present: Dict[str, installed.Package],
     conflicts: Sequence[installed.Conflict],
+    overwritten: Sequence[Overwritten],
 ) -> List[str]:
     """A sentence for each fault. What is less than a fault gets a warning."""
     shipped = set(map(canonical, os.environ.get("DLMATRIX_JOB_UNCHECKED", "").split()))
-    found = [*unusable.findings_of(present), *findings.findings_of(outcomes, conflicts, shipped)]
+    found = [*unusable.findings_of(present, overwritten), *findings.findings_of(outcomes, conflicts, shipped)]
     for sentence in findings.sentences([finding for finding in found if not finding.is_fault]):
         job.warn(sentence)
     faults = [finding for finding in found if finding.is_fault]
@@ -99,10 +101,11 @@ def main() -> None:
             if not any(error.startswith(causes.STOPPED) for error in errors):
                 imports[module] = not errors
     (job.OUTPUT / "imports.json").write_text(json.dumps(imports, sort_keys=True))
-    (job.OUTPUT / "deleted.json").write_text(json.dumps(unusable.lost_files(present), sort_keys=True))
+    overwritten = list(overwritten_files(present.values()))
+    (job.OUTPUT / "deleted.json").write_text(json.dumps(unusable.lost_files(present, overwritten), sort_keys=True))
     log_steps(outcomes)
     # Never both, as a known issue of the Python would then excuse the packages too.
-    faults = faults_of_packages(outcomes, present, conflicts) or faults_of_python(imports)
+    faults = faults_of_packages(outcomes, present, conflicts, overwritten) or faults_of_python(imports)
     if faults:
         sys.stdout.flush()
         sys.exit("FAILED: " + " Also, ".join(faults))  # not through `verdict`, whose NumPy may be what is broken

@@ -6,25 +6,25 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Dict, Iterator, List, Optional
+from typing import Dict, Iterator, List, Optional, Sequence
 from urllib.parse import unquote, urlsplit
 
 from container_tests.any_framework import programs
 from container_tests.any_framework.findings import Finding
 from container_tests.any_framework.installed import Package
 from container_tests.any_framework.modules import extensions_of, for_another_python, importable
-from container_tests.any_framework.overwritten import overwritten_files
+from container_tests.any_framework.overwritten import Overwritten
 from container_tests.harness.distributions import canonical
 
 
-def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
+def findings_of(present: Dict[str, Package], overwritten: Sequence[Overwritten]) -> Iterator[Finding]:
     for site in sorted({package.site for package in present.values()}):
         closed = [path.name for path in sorted(site.iterdir()) if _is_closed(path)]
         if closed:
             what = f"user {os.getuid()} may not read {', '.join(closed[:5])} in {site}. Run `chmod -R a+rX` on that"
             yield Finding(Package(site.name, "", [], site, []), True, what)
     # Often two builds of one library, as of OpenCV, either of which will do.
-    for package, file, other in {one.package.name: one for one in overwritten_files(present.values())}.values():
+    for package, file, other in {one.package.name: one for one in overwritten}.values():
         yield Finding(package, False, f"{other} has written over {file} of {package}. Install only one of the two")
     for package in present.values():
         foreign = next(iter(for_another_python(package)), None)
@@ -46,11 +46,11 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
             yield Finding(package, False, f"{package} is an editable install of {folder}, and there is no such folder")
 
 
-def lost_files(present: Dict[str, Package]) -> Dict[str, List[str]]:
+def lost_files(present: Dict[str, Package], overwritten: Sequence[Overwritten]) -> Dict[str, List[str]]:
     """What each package has lost, if anything: files that were deleted or written over, and working programs."""
     lost = {name: [*package.deleted, *package.broken_programs] for name, package in present.items()}
-    for overwritten in overwritten_files(present.values()):
-        lost[canonical(overwritten.package.name)].append(overwritten.file)
+    for package, file, _ in overwritten:
+        lost[canonical(package.name)].append(file)
     return {name: paths for name, paths in lost.items() if paths}
 
 
