@@ -46,9 +46,10 @@ _HAS_DIED = _any_of(
     r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)",
     _NO_INTERPRETER,
 )
-# Scripts call these only to describe the machine, or to dress their output. The host brings NVIDIA's.
-_NOT_NEEDED = r"nvidia-\S+|\S+-smi|nvcc|ls\w+|git|hostname|free|which|tput|clear"
-_NO_PROGRAM = re.compile(rf"^.*sh: .*: (?!(?:{_NOT_NEEDED}):)(\S+): (?:command )?not found$", re.MULTILINE)
+# The host brings NVIDIA's programs.
+_NO_PROGRAM = re.compile(r"^.*sh: .*: (?!nvidia-)(\S+): (?:command )?not found$", re.MULTILINE)
+# Outside a loop, scripts call these only to describe the machine, or to dress their output.
+_NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|which|tput|clear")
 _TIMES_IN_A_LOOP = 3
 _LAST_WORDS_LINES = 3
 
@@ -150,7 +151,8 @@ def shows_a_failure(output: str, has_ended: bool) -> bool:
     if _HAS_DIED.search(output) or _keeps_missing_a_program(output):
         return True
     closing = "\n".join(_lines(output)[-_LAST_WORDS_LINES:])
-    if has_ended and _NO_PROGRAM.search(closing) and not _CAUGHT.search(closing):
+    misses_a_program = not all(map(_NOT_NEEDED.fullmatch, _NO_PROGRAM.findall(closing)))
+    if has_ended and misses_a_program and not _CAUGHT.search(closing):
         return True  # as with `pyhton train.py; echo done`
     before, _, traceback = output.rpartition(_TRACEBACK)
     if _TRACEBACK in output:

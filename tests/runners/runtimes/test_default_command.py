@@ -354,6 +354,10 @@ def test_a_file_that_is_closed_to_the_user_is_a_fault_with_its_own_remedy(error)
     assert "COPY --chown" in outcome.note
 
 
+def test_a_loop_needs_even_a_program_that_a_job_can_do_without():
+    assert judged("start.sh", 137, "start.sh: line 2: git: command not found\nwaiting\n" * 3, why="timeout").is_broken
+
+
 def test_a_command_that_keeps_running_has_started():
     outcome = judged("jupyter lab", 137, "", why="timeout")
 
