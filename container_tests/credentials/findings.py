@@ -23,6 +23,8 @@ _EXAMPLE = re.compile(
     r"(?i)/([^/]*[_.-])?(tests?|testing|test_?data|testsuite|fixtures?|examples?|samples?|docs?)([_.-][^/]*)?(/|$)"
     r"|\.(md|rst|template|dist)$"
 )
+# Libraries keep tokens that open nothing in such folders and helpers. A lone test.py or README is somebody's own.
+_HELPS_TESTS = re.compile(r"/testing[_.][^/]*$")
 _HOME = re.compile(r"^/home/[^/]+")
 # A tool's own folder, wherever that is. /opt/sample/.aws/credentials is no example.
 _TOOLS_FOLDER = re.compile(r"/\.(aws|ssh|docker|kube|git|config)/[^/]+$|/\.(netrc|git-credentials|pypirc)$")
@@ -100,7 +102,8 @@ class Layer:
         self.files += 1
         # The installer writes this file, with the address that it was given.
         in_package = bool(_PACKAGE.search(path)) and not path.endswith(".dist-info/direct_url.json")
-        is_example = bool(_EXAMPLE.search(_HOME.sub("", path)))
+        below_home = _HOME.sub("", path)
+        is_example = bool(_EXAMPLE.search(below_home))
         if in_package and is_example:
             return
         text = _text_of(file)
@@ -113,10 +116,13 @@ class Layer:
         doubt = ""
         if not _TOOLS_FOLDER.search(path) and (in_package or is_example):
             doubt = _OF_A_PACKAGE if in_package else "it lies among tests or examples"
+        may_be_a_librarys = in_package or _EXAMPLE.search(posixpath.dirname(below_home)) or _HELPS_TESTS.search(path)
         for match in rules.in_file(path, text, is_the_users=not doubt):
+            if not doubt or (match.has_a_known_shape and not may_be_a_librarys):
+                self._hits.append(_Hit(path, match))
             # Packages and examples are full of made-up passwords, which are not worth a warning.
-            if not doubt or (not match.doubt and match.kind != rules.PASSWORD_IN_AN_ADDRESS):
-                self._hits.append(_Hit(path, match._replace(doubt=match.doubt or doubt)))
+            elif not match.doubt and match.kind != rules.PASSWORD_IN_AN_ADDRESS:
+                self._hits.append(_Hit(path, match._replace(doubt=doubt)))
         for key, is_locked in rules.private_keys(text):
             match = rules.Match(rules.PRIVATE_KEY, doubt or _doubt_about_key(path, is_locked))
             self._hits.append(_Hit(path, match, key))

@@ -17,6 +17,7 @@ class Match(NamedTuple):
 
     kind: str  # as in "a GitHub token"
     doubt: str = ""  # why it is not plainly one
+    has_a_known_shape: bool = False  # so it needs no name or place to tell what it is
 
 
 # Each service's own prefix comes first, as Python finds a pattern far sooner if that begins with fixed text.
@@ -230,14 +231,14 @@ def _tokens(text: bytes) -> Iterator[Match]:
     for kind, pattern in _TOKENS:
         for found in pattern.finditer(text):
             if _stands_alone(found.start(), found.end(), text) and is_random(found.group(1)):
-                yield Match(kind)
+                yield Match(kind, has_a_known_shape=True)
     candidates = [text[slice(*found.span(1))] for found in _NAMED_AWS_SECRET.finditer(text.lower())]
     for found in _AWS_KEY_ID.finditer(text):
         if _stands_alone(found.start(), found.end(), text) and not MADE_UP.search(found.group()):
             around = text[max(0, found.start() - _AROUND_A_KEY_ID) : found.end() + _AROUND_A_KEY_ID]
             candidates += _AWS_SECRET.findall(around)
     if any(map(is_random, candidates)):
-        yield Match("an AWS secret key")
+        yield Match("an AWS secret key", has_a_known_shape=True)
 
 
 def _stands_alone(start: int, end: int, text: bytes) -> bool:

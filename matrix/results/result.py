@@ -151,6 +151,12 @@ class ImageContents:
     python_packages: dict[str, str] | None = None
     modules: dict[str, str] | None = None  # the Python package that each belongs to
 
+    @property
+    def names_root(self) -> bool:
+        """Whether its USER is root by name or by number, or it has none."""
+        name = (self.user or "").partition(":")[0]
+        return name == "root" or not name.strip("0")
+
 
 @dataclass(frozen=True, slots=True)
 class OwnLine:

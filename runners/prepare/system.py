@@ -34,7 +34,7 @@ def with_system(contents: ImageContents, output: str) -> ImageContents:
             packages[manager] = None if listing is None else dict(sorted(read(listing).items()))
     return replace(
         contents,
-        is_root=_is_root(contents.user, lines) if contents.is_root is None else contents.is_root,
+        is_root=_is_root(contents, lines) if contents.is_root is None else contents.is_root,
         system_packages=packages,
         libraries=_libraries(_listing(lines, "libraries") or ()),
         has_ca_bundle="dlmatrix has a CA bundle" in lines,
@@ -47,12 +47,11 @@ def _listing(lines: list[str], topic: str) -> list[str] | None:
     return lines[lines.index(f"dlmatrix begin {topic}") + 1 : lines.index(f"dlmatrix end {topic}")]
 
 
-def _is_root(user: str | None, lines: Sequence[str]) -> bool | None:
+def _is_root(contents: ImageContents, lines: Sequence[str]) -> bool | None:
     """Goes by the image's own USER, since some runners start it as another."""
-    if user is None:
+    if contents.user is None:
         return None
-    name = user.partition(":")[0]
-    return name == "root" or not name.strip("0") or f"dlmatrix superuser {name}" in lines
+    return contents.names_root or f"dlmatrix superuser {contents.user.partition(':')[0]}" in lines
 
 
 def _libraries(names: Sequence[str]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -159,22 +160,21 @@ def judge_entrypoint(
     if trial.is_serving:
         note = f"{name} kept running for {TRIAL_SECONDS} s without running a command, as a server's does."
         return _bypassed(note)._replace(start=trial.start)
+    ask_for_help = cache(lambda: try_with(["--help"]))
     # A program that takes as many arguments as our command has words may well accept them.
-    if ending.succeeded and not _has_a_parser(trial, try_with):
+    if ending.succeeded and not _has_a_parser(trial, ask_for_help):
         remedy = 'End it with `exec "$@"`, or if it is a job that takes no command, use --skip-check entrypoint.'
         return _bypassed(f"{name} ends without running its command. {remedy}", is_broken=True)
     default = try_with([])
-    return _judge_program(image, default, try_with, where)._replace(has_tried_default=True, start=default.start)
+    return _judge_program(image, default, ask_for_help, where)._replace(has_tried_default=True, start=default.start)
 
 
-def _has_a_parser(trial: Trial, try_with: Callable[[Sequence[str]], Trial]) -> bool:
+def _has_a_parser(trial: Trial, ask_for_help: Callable[[], Trial]) -> bool:
     """Whether it tells how to use it when it is asked to, and only then."""
-    return not start_failure.shows_usage(trial.output) and start_failure.shows_usage(try_with(["--help"]).output)
+    return not start_failure.shows_usage(trial.output) and start_failure.shows_usage(ask_for_help().output)
 
 
-def _judge_program(
-    image: StoredImage, default: Trial, try_with: Callable[[Sequence[str]], Trial], where: str
-) -> Entrypoint:
+def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[], Trial], where: str) -> Entrypoint:
     """Tells a program that has refused our command from an entrypoint that is broken."""
     name = name_of(image)
     if default.has_worked:
@@ -182,7 +182,7 @@ def _judge_program(
     wanted = _wanted_from_outside(image, default)
     if wanted and default.ending.why == "exited":
         # A script that fails before it gets to its arguments has no help to give. absl gives help, and exits with 1.
-        asked = try_with(["--help"])
+        asked = ask_for_help()
         if asked.ending.succeeded or (asked.output != default.output and "--help" in asked.output):
             note = f"{name} is a program with options of its own, and runs no command."
             if image.command or wanted != start_failure.ARGUMENTS:
@@ -242,8 +242,9 @@ def _unexpanded_variable(image: StoredImage, trial: Trial) -> str | None:
 def _may_lack_permission(image: StoredImage, trial: Trial) -> bool:
     """SQLite has the same words for a folder that is closed and for one that is missing. None is closed to root."""
     last_words = "\n".join(start_failure.last_words(trial.output))
-    is_root = (image.contents.user or "").partition(":")[0] in ("", "root", "0")
-    return "Permission denied" in last_words or ("unable to open database file" in last_words and not is_root)
+    if "unable to open database file" in last_words and not image.contents.names_root:
+        return True
+    return "Permission denied" in last_words
 
 
 def _wanted_from_outside(image: StoredImage, trial: Trial) -> str | None:

@@ -153,6 +153,9 @@ PLAIN_FILES = {
     "root/.m2/settings.xml": lambda plant: f"<password>{plant.text(40)}</password>",
     "root/.config/pip/pip.conf": lambda plant: f"[global]\nindex-url = https://{plant.text(40)}@packages.acme.io/\n",
     f"{SITE}/a-1.dist-info/direct_url.json": lambda plant: json.dumps({"url": f"https://{plant.github_token()}@a.io"}),
+    "app/README.md": lambda plant: plant.github_token(),
+    "app/test_model.py": lambda plant: f"login('{plant.hugging_face_token()}')",
+    "app/.env.example": lambda plant: f"HF_TOKEN={plant.hugging_face_token()}",
     "app/written-by-powershell.txt": lambda plant: plant.github_token().encode("utf-16"),
 }
 DOUBTFUL_FILES = {
@@ -162,7 +165,9 @@ DOUBTFUL_FILES = {
     "etc/ssl/private/ssl-cert-snakeoil.key": lambda plant: plant.tls_key(),
     "app/locked.pem": lambda plant: plant.tls_key(b"words"),
     "app/tests/server.key": lambda plant: plant.tls_key(),
-    "app/README.md": lambda plant: plant.github_token(),
+    "app/test.key": lambda plant: plant.tls_key(),
+    "app/docs/login.md": lambda plant: plant.github_token(),
+    "app/transformers/testing_utils.py": lambda plant: f"TOKEN = '{plant.hugging_face_token()}'",
     "tmp/openssl-3.0.2/apps/server.pem": lambda plant: plant.tls_key(),
     f"{SITE}/proxy/ca.key": lambda plant: plant.tls_key(),
     f"{SITE}/client/settings.py": lambda plant: f"TOKEN = '{plant.github_token()}'",
