@@ -1,9 +1,9 @@
-"""Which of the files that a package lists have been deleted, as by a step that makes an image smaller."""
+"""Which of the files that a package lists cannot be opened, as after a step that shrinks or hardens an image."""
 
 import os
 import re
 from pathlib import Path
-from typing import List, Sequence
+from typing import List, NamedTuple, Sequence
 
 _NOT_NEEDED = re.compile(
     r"^(\.\.|/|bin/)|\.(dist-info|egg-info|data)/"  # commands and metadata, which installers move and rewrite
@@ -11,28 +11,37 @@ _NOT_NEEDED = re.compile(
     r"|(^|/)(py\.typed$|(LICEN[CS]E|COPYING|NOTICE|README|AUTHORS|CHANGE(S|LOG))[^/]*$|\.[^/]*$)"
     r"|\.(py[cio]|pyx|pxd|pxi|[ch]|cc|[ch]pp|cu|cuh|a|cmake|md|rst|map|exe)$"  # for building, reading or another system
 )
-_IN_A_TEST_FOLDER = re.compile(r"((?:.*/)?test/)(.*/)?(test_\w+|\w+_test)\.py$")
+_IN_A_TEST_FOLDER = re.compile(r"((?:.*/)?test/)(.*/)?(test_\w+|\w+_test)(\.py)?$")
+
+
+class Losses(NamedTuple):
+    """Paths that a package may need. A folder stands for all that it holds."""
+
+    deleted: List[str]
+    closed: List[str]  # to this user
 
 
 def may_be_needed(file: str) -> bool:
     return not _NOT_NEEDED.search(file)
 
 
-def deleted_paths(site: Path, listed: Sequence[str]) -> List[str]:
-    """The files that have gone and may be needed. A folder that has gone stands for all that it held."""
+def losses_among(site: Path, listed: Sequence[str]) -> Losses:
     # A folder named `test` that holds no tests is a library, as django.test is.
     test_folders = tuple({match.group(1) for match in map(_IN_A_TEST_FOLDER.match, listed) if match})
-    found = set()
+    deleted, closed = set(), set()
     for file in listed:
-        if os.access(f"{site}/{file}", os.F_OK) or not may_be_needed(file) or file.startswith(test_folders):
+        if os.access(f"{site}/{file}", os.R_OK) or not may_be_needed(file) or file.startswith(test_folders):
             continue
         path = site / file
         while not os.access(str(path.parent), os.F_OK):
             path = path.parent
-        # What lies in a folder that is closed to us may well be there.
-        if os.access(str(path.parent), os.X_OK) and not _has_a_substitute(path):
-            found.add(str(path.relative_to(site)))
-    return sorted(found)
+        if not os.access(str(path.parent), os.X_OK):
+            closed.add(str(path.parent.relative_to(site)))
+        elif os.access(str(path), os.F_OK):
+            closed.add(str(path.relative_to(site)))
+        elif not _has_a_substitute(path):
+            deleted.add(str(path.relative_to(site)))
+    return Losses(sorted(deleted), sorted(closed))
 
 
 def _has_a_substitute(path: Path) -> bool:

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set
 
-from container_tests.any_framework.deleted import deleted_paths
+from container_tests.any_framework.deleted import losses_among
 from container_tests.any_framework.programs import broken_programs
 from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import metadata_files
@@ -34,6 +34,7 @@ class Package(NamedTuple):
     site: Path  # the folder on sys.path that holds it
     files: List[str]  # its Python files and its compiled ones, from that folder
     deleted: Sequence[str] = ()  # the files and folders that it lists, and that have gone
+    closed: Sequence[str] = ()  # those that this user may not read
     broken_programs: Mapping[str, str] = {}  # why each cannot start
     hashes: Mapping[str, str] = {}  # of its code, as it was installed
 
@@ -143,8 +144,10 @@ def _package_at(metadata: Path) -> Optional[Package]:
     package = Package(fields["Name"], fields["Version"], requirements, path.parent, code)
     if package.site.match("python3/dist-packages"):
         return package  # Debian moves files after it has listed them
+    losses = losses_among(package.site, listed)
     return package._replace(
-        deleted=deleted_paths(package.site, listed),
+        deleted=losses.deleted,
+        closed=losses.closed,
         broken_programs=broken_programs(package.site, listed, _read(path / "WHEEL")),
         hashes={row[0]: row[1] for row in rows if len(row) > 1 and _CODE.search(row[0])},
     )

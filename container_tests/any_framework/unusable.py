@@ -19,9 +19,11 @@ from container_tests.harness.distributions import canonical
 
 def findings_of(present: Dict[str, Package], overwritten: Sequence[Overwritten]) -> Iterator[Finding]:
     for site in sorted({package.site for package in present.values()}):
-        closed = [path.name for path in sorted(site.iterdir()) if _is_closed(path)]
+        closed = {path.name for path in site.iterdir() if _is_closed(path)}
+        closed.update(path for package in present.values() if package.site == site for path in package.closed)
         if closed:
-            what = f"user {os.getuid()} may not read {', '.join(closed[:5])} in {site}. Run `chmod -R a+rX` on that"
+            names = ", ".join(sorted(closed)[:5])
+            what = f"user {os.getuid()} may not read {names} in {site}. Run `chmod -R a+rX` on that"
             yield Finding(Package(site.name, "", [], site, []), True, what)
     # Often two builds of one library, as of OpenCV, either of which will do.
     for package, file, other in {one.package.name: one for one in overwritten}.values():

@@ -73,7 +73,7 @@ _ONE_WORD = re.compile(rb"[^\s\"'\\<]{12,}")
 _KEY = re.compile(rb"[\w+/=-]{20,300}")
 _SQL_PASSWORD = re.compile(rb"""(?i)\bidentified +(?:with +\w+ +)?by +["']([^\s"']+)""")
 _LOGINS = [
-    re.compile(rb"(?i);PWD=([\w+/-]{20,300})"),  # ODBC's
+    re.compile(rb"""(?i); ?(?:PWD|Password)=\{?([^\s;{}"']+)"""),  # ODBC's, which braces may quote
     re.compile(rb"""["']Bearer ([\w+/=-]{20,300})["'.]"""),
     re.compile(rb"\bwandb +login +(?:--\w+ +)*(\w+)"),
     _SQL_PASSWORD,
@@ -187,7 +187,7 @@ def in_command(command: str) -> List[Match]:
     if not _has_plain(matches):
         matches += _commands(text)
     if not _has_plain(matches):
-        matches += _generated(named_values(text))
+        matches += _settings(text, is_code=True)
     return _distinct(matches)
 
 

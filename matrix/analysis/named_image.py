@@ -41,7 +41,7 @@ class ImageNames:
         found = [self._as_part_of(self.meant, name, file) for file in files]
         names = {common_name(self.named), *(_name_of(file) for file in found if file)}
         if files and names.isdisjoint(map(_name_of, files)):
-            raise UsageError(f"No result is of {self.named}. {_held_by(files)} Run cells with that --image first.")
+            raise UsageError(f"No result is of {self.title}. {_held_by(files)} Run cells with that --image first.")
         for file, counted in zip(files, found, strict=True):
             if counted:
                 yield counted

@@ -16,9 +16,9 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 _TRACEBACK = "Traceback (most recent call last)"
-_TRACEBACK_IN_JSON = re.compile(re.escape(_TRACEBACK) + r'(\\.|[^"\\])*')
+_QUOTED_TRACEBACK = re.compile(re.escape(_TRACEBACK) + r':\\n(\\.|[^"\\])*')  # in a record of JSON or logfmt
 _IGNORED_BY_PYTHON = re.compile(rf"^Exception ignored.*\n{re.escape(_TRACEBACK)}:\n( .*\n)*.*", re.MULTILINE)
-_PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: ")
+_PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: |[\w.]+Error$")
 _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
 _NO_INTERPRETER = r": (cannot execute: required file not found|bad interpreter: No such file)"  # in bash's words
 _CANNOT_LOAD = _any_of(
@@ -128,8 +128,9 @@ def plain(output: str) -> str:
     """The output with ordinary ends of lines, and with Python's errors as Python itself would print them."""
     lines = output.replace("\r\n", "\n").replace("\r", "\\r").split("\n")  # a script from Windows leaves \r in names
     for number, line in enumerate(lines):
-        if line.startswith("{") and (found := _TRACEBACK_IN_JSON.search(line)):
-            lines[number] = found.group().replace("\\n", "\n").replace('\\"', '"')
+        if found := _QUOTED_TRACEBACK.search(line):
+            traceback = found.group().replace("\\n", "\n").replace('\\"', '"')
+            lines[number] = f"{line[: found.start()]}{line[found.end() :]}\n{traceback}"
         elif (prefix := _BEFORE_AN_ERROR.match(line)) and not _NOTICE.search(prefix.group()):
             lines[number] = line[prefix.end() :]
     return _IGNORED_BY_PYTHON.sub("", "\n".join(lines))

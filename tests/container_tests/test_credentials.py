@@ -153,6 +153,7 @@ PLAIN_FILES = {
     "root/.m2/settings.xml": lambda plant: f"<password>{plant.text(40)}</password>",
     "root/.config/pip/pip.conf": lambda plant: f"[global]\nindex-url = https://{plant.text(40)}@packages.acme.io/\n",
     f"{SITE}/a-1.dist-info/direct_url.json": lambda plant: json.dumps({"url": f"https://{plant.github_token()}@a.io"}),
+    "app/odbc.py": lambda plant: f'connect("DRIVER={{SQL Server}};UID=etl;PWD={{{plant.text(24)}}};Encrypt=yes")',
     "app/README.md": lambda plant: plant.github_token(),
     "app/test_model.py": lambda plant: f"login('{plant.hugging_face_token()}')",
     "app/.env.example": lambda plant: f"HF_TOKEN={plant.hugging_face_token()}",
@@ -211,10 +212,13 @@ INNOCENT_FILES = {
     "app/public.py": lambda plant: f'api_key = "phc_{plant.text(43)}"\nUSDC_TOKEN = "0x{plant.text(40, HEX)}"\n',
     "app/smiles.py": lambda plant: 'token = "CC(C)Cc1ccc(cc1)C(C)C(=O)O"\n',
     "app/reply.json": lambda plant: f'{{"ClientRequestToken": "{plant.text(32)}"}}',
+    "app/odbc.py": lambda plant: 'connect(f"UID={user};PWD={settings.DB_PW2};Password={mssqlAdminPw};")',
+    "app/host.env": lambda plant: f"SSH_HOST_KEY=SHA256:{plant.text(43)}\n",
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
 }
 PLAIN_SETTINGS = [
+    ("the variable DSN", lambda plant: {"Env": [f"DSN=DRIVER={{SQL Server}};UID=etl;PWD={{{plant.text(24)}}}"]}),
     ("the variable HF_TOKEN", lambda plant: {"Env": [f"HF_TOKEN={plant.hugging_face_token()}"]}),
     ("the variable AWS_SECRET_ACCESS_KEY", lambda plant: {"Env": [f"AWS_SECRET_ACCESS_KEY={plant.aws_keys()[1]}"]}),
     ("the variable PIP_INDEX_URL", lambda plant: {"Env": [f"PIP_INDEX_URL=https://ci:{plant.text(9)}@acme.io/"]}),

@@ -17,6 +17,8 @@ from tests.container_tests.packages import EXTENSION, add_files, add_package, ex
 
 ROOT = Path(__file__).parents[2]
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+# root reads everything, unless it gives up those two capabilities.
+AS_ANYONE = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
 
 
 @pytest.fixture
@@ -418,7 +420,8 @@ def test_deleted_code_and_data_are_a_warning_and_are_recorded(site):
 @pytest.mark.parametrize("name", ["test", "testing"])
 def test_a_deleted_library_for_testing_is_no_test(site, name):
     files = ["web/__init__.py", f"web/{name}/client.py", "web/db/test/test_rows.py", "web/db/test/rows.json"]
-    add_files(site, "web", dict.fromkeys(files, ""))
+    add_files(site, "web", dict.fromkeys([*files, "web/cpp/test/atest", "web/cpp/test/half_test"], ""))
+    shutil.rmtree(site / "web/cpp/test")
     shutil.rmtree(site / "web" / name)
     shutil.rmtree(site / "web/db/test")
 
@@ -607,12 +610,24 @@ def test_a_package_that_the_user_may_not_read_fails(site):
     add_package(site, "open", "1.0", "x = 1")
     for path in site.glob("closed*"):
         path.chmod(0)
-    # root reads everything, unless it gives up those two capabilities.
-    as_anyone = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
 
-    failure, _ = run_health(site, *as_anyone)
+    failure, _ = run_health(site, *AS_ANYONE)
 
     assert re.match(r"FAILED: user \d+ may not read closed.*closed.* in ", failure)
+
+
+@pytest.mark.parametrize(("path", "mode"), [("dates/data", 0o644), ("dates/data/de.dat", 0), ("dates/late.py", 0)])
+def test_data_that_the_user_may_not_read_fails_although_the_package_imports(site, path, mode):
+    files = ["dates/__init__.py", "dates/late.py", "dates/data/de.dat", "dates/tests/a.key"]
+    add_files(site, "dates", dict.fromkeys(files, ""))
+    (site / "dates/tests/a.key").chmod(0)
+    assert run_health(site, *AS_ANYONE) == (GOT_TO_THE_FRAMEWORK, [])
+
+    (site / path).chmod(mode)
+    failure, warnings = run_health(site, *AS_ANYONE)
+
+    assert re.match(rf"FAILED: user \d+ may not read {path} in ", failure)
+    assert warnings == []
 
 
 def test_a_module_with_no_metadata_is_examined(site):

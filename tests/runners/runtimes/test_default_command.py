@@ -281,6 +281,22 @@ def test_a_traceback_in_a_line_of_json_is_judged_as_any_other(error, is_broken):
 
 
 @pytest.mark.parametrize(
+    "layout", ['{{"event": "{0}", "error": {1}}}', '{{"error": {1}, "event": "{0}"}}', "{0} e={1}"]
+)
+@pytest.mark.parametrize(("event", "start"), [("falling back to torch", "ends"), ("training failed", "fails")])
+def test_a_record_that_quotes_a_traceback_says_whether_the_program_goes_on(layout, event, start):
+    record = layout.format(event, json.dumps(importing("apex", "ImportError: no apex")))
+
+    assert judged("python a.py", 0, f"{record}\ndone").start == start
+
+
+def test_an_error_with_no_message_is_quoted_without_its_frames():
+    outcome = judged("python a.py", 1, importing("pika", "pika.exceptions.AMQPConnectionError"))
+
+    assert "`docker run`: pika.exceptions.AMQPConnectionError. That fails no check" in outcome.default_warning
+
+
+@pytest.mark.parametrize(
     ("before", "start"), [("WARNING:root:no apex, falling back", "stays up"), ("WARNING:root:old driver", "fails")]
 )
 def test_a_quiet_server_may_end_on_an_error_that_it_says_it_has_caught(before, start):
