@@ -153,7 +153,7 @@ PLAIN_FILES = {
     "root/.m2/settings.xml": lambda plant: f"<password>{plant.text(40)}</password>",
     "root/.config/pip/pip.conf": lambda plant: f"[global]\nindex-url = https://{plant.text(40)}@packages.acme.io/\n",
     f"{SITE}/a-1.dist-info/direct_url.json": lambda plant: json.dumps({"url": f"https://{plant.github_token()}@a.io"}),
-    "app/odbc.py": lambda plant: f'connect("DRIVER={{SQL Server}};UID=etl;PWD={{{plant.text(24)}}};Encrypt=yes")',
+    "app/braces.py": lambda plant: f'connect("DRIVER={{SQL Server}};UID=etl;PWD={{{plant.text(24)}}};Encrypt=yes")',
     "app/README.md": lambda plant: plant.github_token(),
     "app/test_model.py": lambda plant: f"login('{plant.hugging_face_token()}')",
     "app/.env.example": lambda plant: f"HF_TOKEN={plant.hugging_face_token()}",
