@@ -78,6 +78,30 @@ class _Hit(NamedTuple):
     key: bytes = b""  # decoded, if it is a private key
 
 
+class _Place:
+    """What a file's path says of whose file it is."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._below_home = _HOME.sub("", path)
+        # The installer writes direct_url.json, with the address that it was given.
+        self.is_in_a_package = bool(_PACKAGE.search(path)) and not path.endswith(".dist-info/direct_url.json")
+        self.is_an_example = bool(_EXAMPLE.search(self._below_home))
+
+    @property
+    def doubt(self) -> str:
+        if _TOOLS_FOLDER.search(self.path):
+            return ""
+        if self.is_in_a_package:
+            return _OF_A_PACKAGE
+        return "it lies among tests or examples" if self.is_an_example else ""
+
+    @property
+    def may_be_a_librarys(self) -> bool:
+        folder = posixpath.dirname(self._below_home)
+        return self.is_in_a_package or bool(_EXAMPLE.search(folder) or _HELPS_TESTS.search(self.path))
+
+
 class Layer:
     """What was found in the files of one layer, or of a whole file system."""
 
@@ -100,35 +124,20 @@ class Layer:
     def add(self, path: str, file: IO[bytes]) -> None:
         """Reads one file, whose path begins with a slash."""
         self.files += 1
-        # The installer writes this file, with the address that it was given.
-        in_package = bool(_PACKAGE.search(path)) and not path.endswith(".dist-info/direct_url.json")
-        below_home = _HOME.sub("", path)
-        is_example = bool(_EXAMPLE.search(below_home))
-        if in_package and is_example:
+        place = _Place(path)
+        if place.is_in_a_package and place.is_an_example:
             return
         text = _text_of(file)
         if not text:
             return
-        if path.endswith(".dist-info/RECORD") and not in_package:
+        self._hits += _hits_in(text, place)
+        if path.endswith(".dist-info/RECORD") and not place.is_in_a_package:
             site = posixpath.dirname(posixpath.dirname(path))
             names = (line.partition(",")[0] for line in text.decode(errors="replace").splitlines())
             self._installed.update(posixpath.join(site, name) for name in names)
-        doubt = ""
-        if not _TOOLS_FOLDER.search(path) and (in_package or is_example):
-            doubt = _OF_A_PACKAGE if in_package else "it lies among tests or examples"
-        may_be_a_librarys = in_package or _EXAMPLE.search(posixpath.dirname(below_home)) or _HELPS_TESTS.search(path)
-        for match in rules.in_file(path, text, is_the_users=not doubt):
-            if not doubt or (match.has_a_known_shape and not may_be_a_librarys):
-                self._hits.append(_Hit(path, match))
-            # Packages and examples are full of made-up passwords, which are not worth a warning.
-            elif not match.doubt and match.kind != rules.PASSWORD_IN_AN_ADDRESS:
-                self._hits.append(_Hit(path, match._replace(doubt=doubt)))
-        for key, is_locked in rules.private_keys(text):
-            match = rules.Match(rules.PRIVATE_KEY, doubt or _doubt_about_key(path, is_locked))
-            self._hits.append(_Hit(path, match, key))
         if "authorized_keys" in posixpath.basename(path):
             self.authorized += rules.authorized_keys(text)
-        if not doubt and file.read(1):
+        if not place.doubt and file.read(1):
             self.cut_short.append(path)
 
     def note_deleted(self, path: str) -> None:
@@ -141,6 +150,18 @@ class Layer:
                 return False
             path = posixpath.dirname(path)
         return True
+
+
+def _hits_in(text: bytes, place: _Place) -> Iterator[_Hit]:
+    path, doubt = place.path, place.doubt
+    for match in rules.in_file(path, text, is_the_users=not doubt):
+        if not doubt or (match.has_a_known_shape and not place.may_be_a_librarys):
+            yield _Hit(path, match)
+        # Packages and examples are full of made-up passwords, which are not worth a warning.
+        elif not match.doubt and match.kind != rules.PASSWORD_IN_AN_ADDRESS:
+            yield _Hit(path, match._replace(doubt=doubt))
+    for key, is_locked in rules.private_keys(text):
+        yield _Hit(path, rules.Match(rules.PRIVATE_KEY, doubt or _doubt_about_key(path, is_locked)), key)
 
 
 def _text_of(file: IO[bytes]) -> bytes:

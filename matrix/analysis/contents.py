@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from pathlib import PurePosixPath
 from typing import get_args
 
 from dlmatrix.matrix.analysis.version_order import is_downgrade
@@ -322,14 +323,22 @@ def _deleted_in(builds: Sequence[MergedCell]) -> dict[str, set[str]] | None:
 def _compare_deleted_files(
     comparison: ContentsComparison, before: Mapping[str, set[str]] | None, after: Mapping[str, set[str]] | None
 ) -> None:
-    """A step that has always trimmed a package finds other files in another version, so that is no news."""
     if not _is_known(comparison, Part.FILES, before, after):
         return
     assert before is not None
     assert after is not None
     old, new = (_contents_of(result).python_packages or {} for result in (comparison.before, comparison.after))
     for package, paths in sorted(after.items()):
-        lost = tuple(sorted(paths - before.get(package, set())))
-        was_trimmed_otherwise = package in before and old.get(package) != new.get(package)
-        if lost and package in old and not was_trimmed_otherwise:
+        earlier = before.get(package, set())
+        lost = tuple(sorted(paths - earlier))
+        if old.get(package) != new.get(package):
+            # A step that has always trimmed the package finds other files in another version, so those are no news.
+            lost = tuple(path for path in lost if not any(_are_alike(path, other) for other in earlier))
+        if lost and package in old:
             comparison.differences.append(Difference(Part.FILES, package, "removed", lost, None, f"files:{package}"))
+
+
+def _are_alike(path: str, other: str) -> bool:
+    """Whether one pattern, such as `data/*` or `*.js`, would find both."""
+    first, second = PurePosixPath(path), PurePosixPath(other)
+    return first.parent == second.parent or (bool(first.suffix) and first.suffix == second.suffix)

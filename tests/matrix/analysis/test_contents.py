@@ -114,6 +114,9 @@ def test_a_module_that_an_upgrade_has_dropped_no_longer_imports():
         (("yaml/a",), ("yaml/a",), "6.0", True),
         (("yaml/a",), ("yaml/a", "yaml/b"), "6.0", False),
         (("yaml/a",), ("yaml/a", "yaml/b"), "7.0", True),
+        (("yaml/web/a.js",), ("yaml/static/b.js",), "7.0", True),
+        (("yaml/web/a.js",), ("yaml/web/a.js", "yaml/data/b.json"), "7.0", False),
+        (("bin/yaml",), ("bin/yaml", "yaml/data"), "7.0", False),
     ],
 )
 def test_deleted_files_are_a_regression_unless_the_package_was_always_trimmed(lost_before, lost_now, version, passes):
