@@ -100,6 +100,12 @@ def wants_something(errors: Sequence[str]) -> bool:
     return ended_python(errors) or any(map(_WANTS_SOMETHING.search, errors))
 
 
+def wants_one_of(packages: Collection[str], errors: Sequence[str]) -> bool:
+    """Whether an import lacks a module that is named for one of these packages, as yaml is for pyyaml."""
+    absent = [canonical(found.group(1).partition(".")[0]) for found in map(_NO_MODULE.match, errors) if found]
+    return any(module in package for module in absent for package in packages)
+
+
 def never_innocent(errors: Sequence[str]) -> Optional[str]:
     """The error that no module of a healthy stack ends with, if there is one. The earliest is the cause."""
     for error in reversed(errors):

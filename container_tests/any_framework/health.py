@@ -94,7 +94,7 @@ def main() -> None:
     present = installed.packages()
     conflicts = conflicts_among(present)  # before pip is looked for, after which setuptools no longer imports
     imports.update(dict.fromkeys(unusable.deleted_modules(present), False))
-    outcomes = importing.examine(modules.modules_of(present), job.FRAMEWORK)
+    outcomes = importing.examine(modules.modules_of(present, conflicts), job.FRAMEWORK)
     for outcome in outcomes:
         for module, errors in outcome.imports.items():
             # On a busy host, one that has run out of time may well import.

@@ -7,7 +7,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Collection, Dict, List, NamedTuple, Optional, Set
 
-from container_tests.any_framework.installed import Package
+from container_tests.any_framework.installed import Conflict, Package
 from container_tests.harness.distributions import canonical
 
 _TESTS = re.compile(r"(^|/)(tests?|test_\w+|conftest)[/.]")
@@ -37,11 +37,12 @@ class Module(NamedTuple):
     name: str  # empty for a package that holds only libraries
     on_use: List[str]  # the modules below it without which it is of no use
     parts: List[str]  # those that hold or may want compiled modules, as SciPy imports none of them by itself
+    members: List[str]  # all its public ones, if it imports none of them and so hides an unmet requirement
     compiled: List[str]  # from the package's folder
 
     @property
     def imports(self) -> List[str]:
-        return [self.name, *self.on_use, *self.parts] if self.name else []
+        return list(dict.fromkeys([self.name, *self.on_use, *self.parts, *self.members])) if self.name else []
 
     @property
     def is_namesake(self) -> bool:
@@ -50,12 +51,13 @@ class Module(NamedTuple):
         return canonical(self.name) in (name, re.sub(r"^py(thon)?-?|-py(thon)?$", "", name))
 
 
-def modules_of(present: Dict[str, Package]) -> List[Module]:
+def modules_of(present: Dict[str, Package], conflicts: Collection[Conflict] = ()) -> List[Module]:
     """The modules of all the packages. Each compiled file goes with the module that it lies in, or with the first."""
     foreign = _folders_of_another_python(present.values())
     present = {key: package for key, package in present.items() if package.site not in foreign}
     names = {key: importable(package) for key, package in present.items()}
     every_name = {name for some in names.values() for name in some}
+    in_conflict = {conflict.package.name for conflict in conflicts}
     found = []
     for key, package in present.items():
         compiled: Dict[str, List[str]] = {name: [] for name in names[key]}
@@ -67,8 +69,11 @@ def modules_of(present: Dict[str, Package]) -> List[Module]:
             parts = _subpackages(name, [*files, *missing])
             if name and missing:  # to see whether the package does without them
                 parts |= _submodules(package, name)
+            members: Set[str] = set()
+            if name and package.name in in_conflict and _imports_nothing_of_its_own(package, name):
+                members = _submodules(package, name)
             on_use = _on_use(package, name, every_name)
-            found.append(Module(package, name, on_use, sorted(parts - set(on_use)), files))
+            found.append(Module(package, name, on_use, sorted(parts), sorted(members), files))
     return found
 
 
@@ -175,6 +180,12 @@ def _on_use(package: Package, name: str, every_name: Set[str]) -> List[str]:
         if any(file.partition(".")[0] == module.replace(".", "/") for file in package.files):
             found.append(module)
     return found
+
+
+def _imports_nothing_of_its_own(package: Package, name: str) -> bool:
+    first = package.site / name.replace(".", "/") / "__init__.py"
+    own_import = rf"(?m)^\s*(from \.|(from|import) {re.escape(name)}\b)".encode()
+    return os.access(str(first), os.R_OK) and not re.search(own_import, first.read_bytes())
 
 
 def _subpackages(name: str, compiled: List[str]) -> Set[str]:

@@ -9,7 +9,7 @@ from typing import Dict, List, Optional
 
 FOREIGN = "it is for another platform"
 _NOT_ON_PATH = "it is not on PATH"
-_IN_BIN = re.compile(r"(^|/)(bin|Scripts)/[^/]+$")
+_MAY_BE_A_PROGRAM = re.compile(r"(^|/)(bin|Scripts)/[^/]+$|/[^/.]+(\.\d+)*$")  # such as binaries/ffmpeg-v7.0.2
 _COMMAND = re.compile(r"(\.\./)*(bin|Scripts)/[^/]+")  # `uv pip install --target` lists them with no dots
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|o|dylib|dll)$")
 _PYTHON_OF_A_SCRIPT = re.compile(rb"#! *(?:/usr/bin/env +)?(\S*python[\d.]*)\s")
@@ -19,13 +19,15 @@ def broken_programs(site: Path, listed: List[str], wheel: str) -> Dict[str, str]
     """Each program that cannot start, with the reason. `wheel` is the text of the package's WHEEL file."""
     broken: Dict[str, Optional[str]] = {}
     platforms = {}
-    for file in filter(_IN_BIN.search, listed):
+    for file in filter(_MAY_BE_A_PROGRAM.search, listed):
         is_a_command = bool(_COMMAND.fullmatch(file))
         name = f"bin/{Path(file).name}" if is_a_command else file
         path = _command_at(site, file) if is_a_command else site / file
         start = _start_of(path) if path else b""
         if path is None:
             broken[name] = _NOT_ON_PATH
+        elif is_a_command and not os.access(str(path), os.R_OK):
+            broken[name] = f"user {os.getuid()} may not read it"
         elif _platform_of(start) and not _LIBRARY.search(file):
             platforms[name] = _platform_of(start)
             broken[name] = _why_it_cannot_start(path, is_a_command)

@@ -41,7 +41,8 @@ class ImageNames:
         found = [self._as_part_of(self.meant, name, file) for file in files]
         names = {common_name(self.named), *(_name_of(file) for file in found if file)}
         if files and names.isdisjoint(map(_name_of, files)):
-            raise UsageError(f"No result is of {self.title}. {_held_by(files)} Run cells with that --image first.")
+            remedy = f"Run cells with --image {self.named} first."
+            raise UsageError(f"No result is of {self.title}. {_held_by(files)} {remedy}")
         for file, counted in zip(files, found, strict=True):
             if counted:
                 yield counted
@@ -127,7 +128,7 @@ def _name_of(file: ResultFile) -> str:
 def _held_by(files: Sequence[ResultFile]) -> str:
     tested = [file.result.tested for file in files]
     images = dict.fromkeys(f"{one.image} ({one.digest})" for one in tested if one.digest)
-    return f"They hold {some(list(images), 5)}." if images else "None of them tested an image."
+    return f"The results are of {some(list(images), 5)}." if images else "No result tested an image."
 
 
 def _moved(name: str, image: NamedImage) -> str:

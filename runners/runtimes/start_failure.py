@@ -69,7 +69,7 @@ _VARIABLE = r"(?-i:\b(?!LD_|PYTHON|PATH\b)[A-Z][A-Z\d_]{2,}\b)"
 ARGUMENTS = "arguments"
 _OF_DATA = r"\.(pth?|ckpt|safetensors|bin|onnx|gguf|h5|np[yz]|pkl|jsonl?|ya?ml|toml|csv|txt|parquet|jpg|png|wav)\b"
 _PATH = rf"((?<![\w/:])/\w|['\"][\w.]+/\w|{_OF_DATA})"
-_LACK = r"(\b(no|not|missing|empty|cannot|unable)\b|n't\b)"
+_LACK = r"(\b(no|not|missing|empty|cannot|unable|error opening|failed to open)\b|n't\b)"
 _REQUESTS = {
     GPU: _any_of(
         r"libcuda\.so|libnvidia-|NVML|(cuda|nvidia) driver|failed to infer device type",
@@ -87,7 +87,7 @@ _REQUESTS = {
     ),
     ARGUMENTS: _any_of(
         r"(are|is) required(:|$)|required (argument|flag|option)|must have a value|Missing (argument|option|command)",
-        r"requires an argument|(not enough|too few) arguments",
+        r"is mandatory|requires an argument|(not enough|too few) arguments",
     ),
     "a file": _any_of(
         rf"FileNotFoundError|no such file|{_LACK}.{{0,50}}{_PATH}|{_PATH}\S* .{{0,20}}{_LACK}",

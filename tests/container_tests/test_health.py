@@ -472,17 +472,20 @@ FOR_S390 = NATIVE[:18] + b"\x16\x00" + NATIVE[20:]
         ("bin/a-tool", Path.unlink, "it is not on PATH"),
         ("bin/a-tool", lambda path: path.write_text("#!/gone/python3\n"), "its first line names /gone/python3"),
         ("bin/a-tool", lambda path: path.chmod(0o644), "it is not executable"),
+        ("bin/a-tool", lambda path: path.chmod(0), f"user {os.getuid()} may not read it"),
         ("tool/bin/helper", lambda path: path.chmod(0o644), "it is not executable"),
+        ("tool/binaries/ffmpeg-v7.0.2", lambda path: path.chmod(0o644), "it is not executable"),
     ],
 )
 def test_a_program_that_cannot_start_is_a_warning_and_is_recorded(site, program, damage, reason):
-    add_programs(site, {"../bin/a-tool": f"#!{sys.executable}\n", "tool/bin/helper": NATIVE, "tool/bin/module.py": ""})
+    helpers = dict.fromkeys(["tool/bin/helper", "tool/binaries/ffmpeg-v7.0.2"], NATIVE)
+    add_programs(site, {"../bin/a-tool": f"#!{sys.executable}\n", "tool/bin/module.py": "", **helpers})
     (site / "tool/bin/module.py").chmod(0o644)
     search_path = f"{site.parent}/bin:{os.environ['PATH']}"
     assert run_health(site, PATH=search_path) == (GOT_TO_THE_FRAMEWORK, [])
 
     damage((site.parent if program.startswith("bin/") else site) / program)
-    failure, [warning] = run_health(site, PATH=search_path)
+    failure, [warning] = run_health(site, *AS_ANYONE, PATH=search_path)
 
     assert failure == GOT_TO_THE_FRAMEWORK
     assert warning.startswith(f"tool 1.0: its program {program} cannot start: {reason}")
@@ -521,6 +524,22 @@ def test_a_package_for_another_platform_fails_if_a_submodule_wants_its_compiled_
     failure, _ = run_health(site)
 
     assert f"`import salt.secret` fails: salt/_sodium{suffix} is for another Python or platform" in failure
+
+
+@pytest.mark.parametrize(
+    ("wanted", "by", "is_unusable"),
+    [("snake", ["api", "core"], True), ("snake", ["core"], False), ("an_option", ["api", "core"], False)],
+)
+def test_an_empty_main_module_does_not_hide_a_missing_requirement(site, wanted, by, is_unusable):
+    files = {f"rpc/{name}.py": f"import {wanted}" if name in by else "" for name in ("api", "core", "errors")}
+    add_files(site, "rpc", {"rpc/__init__.py": "", **files}, requires=["pysnake"])
+
+    failure, warnings = run_health(site)
+
+    if is_unusable:
+        assert "`import rpc.api` fails: ModuleNotFoundError: No module named 'snake'" in failure
+    else:
+        assert (failure, warnings) == (GOT_TO_THE_FRAMEWORK, ["rpc 1.0 requires pysnake, which is not installed."])
 
 
 def test_one_import_does_not_mend_or_break_another(site):

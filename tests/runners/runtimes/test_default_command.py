@@ -192,6 +192,8 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py a.csv", 1, "FileNotFoundError: [Errno 2] No such file or directory: 'a.csv'"),
         ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/run/secrets/token'"),
         ("python a.py", 2, "Parameter --data requires an argument."),
+        ("python a.py", 2, "Error: Switch --data is mandatory\nUsage:\n    a.py [SWITCHES]"),
+        ("python a.py", 1, "soundfile.LibsndfileError: Error opening '/data/input.wav': System error."),
         ("python a.py", 1, 'psycopg2.OperationalError: connection to server on socket "/var/run/postgresql/.s" failed'),
         ("python a.py", 1, "sqlite3.OperationalError: unable to open database file"),
         ("pytest", 5, "collected 0 items\n===== no tests ran in 0.00s ====="),
