@@ -136,8 +136,12 @@ def python_in(entrypoint: Sequence[str]) -> str | None:
 
 def name_of(image: StoredImage) -> str:
     """How a sentence about the image's entrypoint begins. Only a registry out of our reach leaves its words unknown."""
-    shown = shlex.join(shown_command(image.entrypoint, image.variables))
+    shown = _shown(image.entrypoint, image)
     return f"The entrypoint `{shown}`" if shown else "The image's entrypoint"
+
+
+def _shown(words: Sequence[str], image: StoredImage) -> str:
+    return shlex.join(shown_command(words, image.variables))
 
 
 def judge_entrypoint(
@@ -186,11 +190,13 @@ def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[]
         if asked.ending.succeeded or (asked.output != default.output and "--help" in asked.output):
             note = f"{name} is a program with options of its own, and runs no command."
             if image.command or wanted != start_failure.ARGUMENTS:
-                note += f" By itself it {default.failure(where)}"
+                note += f" With the image's own arguments it {default.failure(where)}"
             return _bypassed(note)
     remedy = "If it needs something that its users give it, use --skip-check entrypoint."
     if wanted == start_failure.ARGUMENTS and tuple(image.entrypoint[:2]) == ("/bin/sh", "-c"):
         remedy = "An ENTRYPOINT without brackets is given no arguments, so write it with them."
+    if image.command:
+        name += f", given CMD `{_shown(image.command, image)}`,"
     return _bypassed(f"{name} {default.failure(where)} {remedy}", is_broken=True)
 
 
@@ -212,7 +218,7 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
 
     A command that fails is excused only if it asks for something that its users give it, such as a model or a login.
     """
-    name = f"The default command `{shlex.join(shown_command(image.command, image.variables))}`"
+    name = f"The default command `{_shown(image.command, image)}`"
     entrypoint = entrypoint._replace(start=trial.start)
     if not image.command:  # it makes no promise, so this is only for `compare`
         return entrypoint

@@ -40,10 +40,11 @@ _CRASH = _any_of(
     r"^(\S+: line \d+: +\d+ Aborted|Aborted( \(core dumped\))?$)",
     r"^Fatal Python error: ",
 )
+_NO_MAIN_PROGRAM = r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)|^\S*sh: 0: can\S+ open"
 # No program goes on after these.
 _HAS_DIED = _any_of(
     _CRASH.pattern,
-    r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)",
+    _NO_MAIN_PROGRAM,
     _NO_INTERPRETER,
 )
 # The host brings NVIDIA's programs.
@@ -66,10 +67,16 @@ _WORKER_HAS_DIED = _any_of(
 
 GPU = "a GPU"
 _VARIABLE = r"(?-i:\b(?!LD_|PYTHON|PATH\b)[A-Z][A-Z\d_]{2,}\b)"
+_SURELY_A_VARIABLE = rf"(?=[A-Z\d]+_){_VARIABLE}"  # one word in capitals is as often a label or a unit
 ARGUMENTS = "arguments"
 _OF_DATA = r"\.(pth?|ckpt|safetensors|bin|onnx|gguf|h5|np[yz]|pkl|jsonl?|ya?ml|toml|csv|txt|parquet|jpg|png|wav)\b"
 _PATH = rf"((?<![\w/:])/\w|['\"][\w.]+/\w|{_OF_DATA})"
-_LACK = r"(\b(no|not|missing|empty|cannot|unable|error opening|failed to open)\b|n't\b)"
+# Only words for a file that is not there. One that is "not valid", or that a program "cannot parse", is the image's.
+_LACK = (
+    r"(\b(no|missing|empty|error opening|failed to open)\b"
+    r"|(not|n't|unable to) (be )?(found|find|locate|exist|open|access|stat|there|present|mounted|load .{0,30} for)\b"
+    r"|(not|n't) an? (existing|file|dir|folder|valid (file|dir|folder|path)\w*\W*$))"
+)
 _REQUESTS = {
     GPU: _any_of(
         r"libcuda\.so|libnvidia-|NVML|(cuda|nvidia) driver|failed to infer device type",
@@ -77,8 +84,10 @@ _REQUESTS = {
         r"(cuda|gpu)s? (is |are )?(not available|unavailable|required)|cuda\.is_available\(\) is False",
     ),
     "a variable": _any_of(
-        rf"(KeyError:|\bset|missing|export|\bno) \W?{_VARIABLE}",
-        rf"{_VARIABLE}\W? .{{0,30}}(not set|unset|required|must be|missing|not defined|not found|unbound variable)",
+        rf"(KeyError:|\bset|export) \W?{_VARIABLE}",
+        rf"{_VARIABLE}\W? .{{0,30}}(not set|unset|required|must be (set|given|provided|specified)|unbound variable)",
+        rf"(missing|\bno) \W?{_SURELY_A_VARIABLE}",
+        rf"{_SURELY_A_VARIABLE}\W? (is |was )?(missing|not defined|not found|must be defined)",
         r"env(ironment)? ?var(iable)?s?\b(?! \W?(LD_|PYTHON|HYDRA_))",
         r"validation errors? for",  # pydantic's
         r"Missing mandatory value",  # Hydra's
@@ -93,7 +102,7 @@ _REQUESTS = {
         rf"FileNotFoundError|no such file|{_LACK}.{{0,50}}{_PATH}|{_PATH}\S* .{{0,20}}{_LACK}",
         r"\b(mount|provide|specify) .{0,30}(model|file|path|dir|folder|data|checkpoint|volume|weights|config)",
         r"\bno (model|checkpoint|data|input|config)|unable to open database file",
-        r"\b(model|checkpoint|dataset|weights)\b.* (not found|does not exist|missing)",
+        r"\b(model|checkpoint|dataset|weights)\b( \S+){0,3} (not found|does not exist|missing)(?! (in|keys?|col\w+)\b)",
         r"but got num_samples=0",  # torch's words for a folder with no data
         r"no tests ran",  # pytest's
         r"repo id must",  # Hugging Face's words for a folder that is not there
@@ -108,6 +117,8 @@ _REQUESTS = {
 # A line about the image's code or its system asks for nothing, whatever words it has: "File does not exist: app.py".
 _ABOUT_CODE = _any_of(
     r"^[\w.]*(Import|(Module|Package)NotFound|Syntax|Name|Attribute)Error: ",
+    r"^TypeError: \S+\(\) (got|takes|missing) ",  # a call that does not fit, even if it names `api_key`
+    _NO_MAIN_PROGRAM,
     r"\.ipynb\b|\binvalid:(?!.*not set)|-packages/|\b(module|library|executable|package|attribute|install(ed)?)\b",
     r"(?<![\w/])/(var|run)/.*(\.log|pid(file)?)\b",
     r"command( \S+)? not found|sh: .*: not found$",
