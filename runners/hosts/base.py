@@ -79,9 +79,8 @@ def explain(output: str) -> str:
     """A failed command's last words, on one line."""
     lines = [line.strip() for line in output.splitlines() if line.strip() and "--help" not in line]
     words = " ".join(lines[-3:])[-600:].rstrip(".") or "it printed nothing"
-    if disk_is_full(output):
-        return f"{words}. {DISK_FULL}"
-    return f"{words}."
+    sentence = words if words.endswith("?") else f"{words}."
+    return f"{sentence} {DISK_FULL}" if disk_is_full(output) else sentence
 
 
 def disk_is_full(output: str) -> bool:
