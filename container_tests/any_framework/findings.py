@@ -83,7 +83,7 @@ def _of_imports(outcomes: Sequence[Outcome], stack: Stack) -> List[Finding]:
     for outcome in sorted(outcomes, key=lambda outcome: not outcome.module.is_namesake):
         package = outcome.module.package
         for name, errors in outcome.imports.items():
-            if not errors:
+            if not errors or (name in outcome.module.members and name not in needed):
                 continue
             cause = None
             if not causes.wants_hardware(errors, outcome.output):

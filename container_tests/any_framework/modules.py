@@ -37,12 +37,12 @@ class Module(NamedTuple):
     name: str  # empty for a package that holds only libraries
     on_use: List[str]  # the modules below it without which it is of no use
     parts: List[str]  # those that hold or may want compiled modules, as SciPy imports none of them by itself
-    members: List[str]  # all its public ones, if it imports none of them and so hides an unmet requirement
+    members: List[str]  # its other public ones, to see how much of it works without a package that it requires
     compiled: List[str]  # from the package's folder
 
     @property
     def imports(self) -> List[str]:
-        return list(dict.fromkeys([self.name, *self.on_use, *self.parts, *self.members])) if self.name else []
+        return [self.name, *self.on_use, *self.parts, *self.members] if self.name else []
 
     @property
     def is_namesake(self) -> bool:
@@ -57,7 +57,7 @@ def modules_of(present: Dict[str, Package], conflicts: Collection[Conflict] = ()
     present = {key: package for key, package in present.items() if package.site not in foreign}
     names = {key: importable(package) for key, package in present.items()}
     every_name = {name for some in names.values() for name in some}
-    in_conflict = {conflict.package.name for conflict in conflicts}
+    incomplete = {one.package.name for one in conflicts if not set(one.package.needs) <= set(present)}
     found = []
     for key, package in present.items():
         compiled: Dict[str, List[str]] = {name: [] for name in names[key]}
@@ -69,11 +69,10 @@ def modules_of(present: Dict[str, Package], conflicts: Collection[Conflict] = ()
             parts = _subpackages(name, [*files, *missing])
             if name and missing:  # to see whether the package does without them
                 parts |= _submodules(package, name)
-            members: Set[str] = set()
-            if name and package.name in in_conflict and _imports_nothing_of_its_own(package, name):
-                members = _submodules(package, name)
+            members = _submodules(package, name) if name and package.name in incomplete else set()
             on_use = _on_use(package, name, every_name)
-            found.append(Module(package, name, on_use, sorted(parts), sorted(members), files))
+            parts -= set(on_use)
+            found.append(Module(package, name, on_use, sorted(parts), sorted(members - parts - set(on_use)), files))
     return found
 
 
@@ -180,12 +179,6 @@ def _on_use(package: Package, name: str, every_name: Set[str]) -> List[str]:
         if any(file.partition(".")[0] == module.replace(".", "/") for file in package.files):
             found.append(module)
     return found
-
-
-def _imports_nothing_of_its_own(package: Package, name: str) -> bool:
-    first = package.site / name.replace(".", "/") / "__init__.py"
-    own_import = rf"(?m)^\s*(from \.|(from|import) {re.escape(name)}\b)".encode()
-    return os.access(str(first), os.R_OK) and not re.search(own_import, first.read_bytes())
 
 
 def _subpackages(name: str, compiled: List[str]) -> Set[str]:
