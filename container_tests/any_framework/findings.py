@@ -118,10 +118,10 @@ def _failures_that_leave_nothing(outcomes: Sequence[Outcome]) -> List[str]:
 
 
 def _members_that_lack_a_requirement(outcome: Outcome) -> List[str]:
-    """None unless they are the most, as an image may leave out on purpose what only a few of them need."""
+    """None unless they are over a third, as an image may leave out on purpose what only a few of them need."""
     members, needs = outcome.module.members, outcome.module.package.needs
     failed = [name for name in members if causes.wants_one_of(needs, outcome.imports.get(name) or [])]
-    return failed if 2 * len(failed) > len(members) else []
+    return failed if 3 * len(failed) > len(members) else []
 
 
 def _wants_a_missing_extension(package: Package, errors: List[str]) -> Optional[str]:

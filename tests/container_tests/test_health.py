@@ -530,7 +530,7 @@ def test_a_package_for_another_platform_fails_if_a_submodule_wants_its_compiled_
     ("wanted", "by", "is_unusable"),
     [("snake", ["api", "core"], True), ("snake", ["core"], False), ("an_option", ["api", "core"], False)],
 )
-def test_a_package_is_unusable_if_most_of_it_wants_a_missing_requirement(site, wanted, by, is_unusable):
+def test_a_package_is_unusable_if_much_of_it_wants_a_missing_requirement(site, wanted, by, is_unusable):
     files = {f"rpc/{name}.py": f"import {wanted}" if name in by else "" for name in ("api", "core", "errors")}
     add_files(site, "rpc", {"rpc/__init__.py": "from . import errors", **files}, requires=["pysnake"])
 
