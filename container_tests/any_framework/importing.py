@@ -15,6 +15,7 @@ from typing import Dict, List, NamedTuple, Sequence
 
 from container_tests.any_framework import causes
 from container_tests.any_framework.modules import Module
+from container_tests.harness.distributions import canonical
 
 IMPORT_SECONDS = 120
 # The job has two cores, and memory for two frameworks at once.
@@ -25,6 +26,8 @@ _LONGEST_OUTPUT = 20_000
 _OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _OF_A_FRAMEWORK = re.compile(r"lib(torch|c10|caffe2|shm|tensorflow|cu(?!rl|ps|da\.)|nv(?!idia)|nccl)")  # with its CUDA
 _ASKS_FOR_AN_ORDER = re.compile(r"(?i)\bimport(ed)?\b.{0,40}\b(before|after|first)\b")
+
+_WANTS_A_NAME = re.compile(r"ImportError: cannot import name |AttributeError: ")
 
 
 class Outcome(NamedTuple):
@@ -64,6 +67,7 @@ class _Importer:
     def __init__(self, modules: Sequence[Module], framework: str, scratch: Path, seconds: float) -> None:
         self._scratch = scratch
         self._seconds = seconds
+        self._modules = modules
         self._names = {module.name for module in modules}
         self._frameworks = sorted(self._names & {framework, "torch"})
         self._libraries: Dict[str, str] = {}
@@ -89,7 +93,14 @@ class _Importer:
         # psycopg_binary says that psycopg has to be imported before it.
         named = {word for error in errors if _ASKS_FOR_AN_ORDER.search(error) for word in re.findall(r"\w+", error)}
         first = sorted((named & self._names) - {module.name})
-        return self._examine_after(first, module) if first else outcome
+        if first:
+            return self._examine_after(first, module)
+        # defopt gives sphinxcontrib-napoleon, which it brings, a name that Python has dropped.
+        if any(map(_WANTS_A_NAME.match, outcome.imports.get(module.name, []))):
+            users = [one.name for one in self._modules if canonical(module.package.name) in one.package.needs]
+            again = self._examine_after(users, module) if len(users) == 1 else outcome
+            return outcome if again.imports[module.name] else again
+        return outcome
 
     def end_daemons(self) -> None:
         command = ["/bin/sh", str(_HERE.parent / "harness" / "sweep.sh"), self._mark]

@@ -58,6 +58,7 @@ _SECRET_NAME = re.compile(
 _KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-](key|auth)$|(^|[_.-])(secret|password|token|api_?key)[_.-]")
 _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|publishable|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
+    r"|(^|[_.-])(image|video|frame|sample|example|record|row|item|doc|document|object)[_.-]?key$"  # a dataset's ids
     r"|[cx]srf|idempotency|request[_.-]?token|^checksum|(^|[_.-])hashed[_.-]"
     r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
 )

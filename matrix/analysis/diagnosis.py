@@ -69,7 +69,7 @@ DISK_FULL = Signature(
 NO_SYMBOL = Signature(
     "a symbol is missing",
     "A compiled extension was built against another version of its library. Install matching builds.",
-    r"(undefined symbol|Symbol not found): (?P<name>[\w.@$]+)",
+    r"(undefined symbol|Symbol not found): (?P<name>[\w.@$]*[\w$])",
 )
 NO_LIBRARY = Signature(
     "a shared library is missing",

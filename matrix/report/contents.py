@@ -69,7 +69,7 @@ def describe(difference: Difference) -> str:
         return f"{name} imports now" if after else f"{name} no longer imports"
     if part is Part.FILES:
         assert isinstance(before, tuple)
-        return f"{name} has lost the use of {some(before, 3)}"
+        return f"{name} lacks or cannot use {some(before, 3)}"
     if part in (Part.PORT, Part.VARIABLE, Part.LIBRARY):
         return f"{name} {difference.change}"
     subject = f"{name}:" if part is Part.LABEL else name

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from dlmatrix.matrix.results.result import Case, CellResult, Source
 
-_ESCAPE_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
+ESCAPE_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # In a URL, all up to the last @ before the path, but for git's own user name. And all after the first question mark.
 _LOGIN = re.compile(r'(?<=://)(?<!ssh://)[^\s/"\\<>]+(?=@)|(?<=ssh://)[^\s/"\\<>:]*:[^\s/"\\<>]*(?=@)')
@@ -31,7 +31,7 @@ def printable(text: str) -> str:
     text = without_logins(text)
     if text.replace("\n", "").isprintable():
         return text
-    text = _ESCAPE_CODE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+    text = ESCAPE_CODE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
     return _UNPRINTABLE.sub("\ufffd", text)
 
 

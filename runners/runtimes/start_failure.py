@@ -10,6 +10,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from dlmatrix.matrix.results.text import ESCAPE_CODE
+
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE | re.MULTILINE)
@@ -17,8 +19,9 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 _TRACEBACK = "Traceback (most recent call last)"
 _QUOTED_TRACEBACK = re.compile(re.escape(_TRACEBACK) + r':\\n(\\.|[^"\\])*')  # in a record of JSON or logfmt
+_MAIN_FRAME = re.compile(r"^.*\.py\b.*\d.*<module>", re.MULTILINE)  # in any layout
 _IGNORED_BY_PYTHON = re.compile(rf"^Exception ignored.*\n{re.escape(_TRACEBACK)}:\n( .*\n)*.*", re.MULTILINE)
-_PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: |[\w.]+Error$")
+_PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: |[\w.]+Error:?$")
 _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
 _NO_INTERPRETER = r": (cannot execute: required file not found|bad interpreter: No such file)"  # in bash's words
 _CANNOT_LOAD = _any_of(
@@ -84,7 +87,7 @@ _REQUESTS = {
         r"(cuda|gpu)s? (is |are )?(not available|unavailable|required)|cuda\.is_available\(\) is False",
     ),
     "a variable": _any_of(
-        rf"(KeyError:|\bset|export) \W?{_VARIABLE}",
+        rf"(KeyError:|\bset|export|resolve variable) \W{{0,2}}{_VARIABLE}",
         rf"{_VARIABLE}\W? .{{0,30}}(not set|unset|required|must be (set|given|provided|specified)|unbound variable)",
         rf"(missing|\bno) \W?{_SURELY_A_VARIABLE}",
         rf"{_SURELY_A_VARIABLE}\W? (is |was )?(missing|not defined|not found|must be defined)",
@@ -98,6 +101,11 @@ _REQUESTS = {
         r"(are|is) required(:|$)|required (argument|flag|option)|must have a value|Missing (argument|option|command)",
         r"is mandatory|requires an argument|(not enough|too few) arguments",
     ),
+    "a service or a login": _any_of(
+        r"connection ?(refused|error)|(could not|couldn't|cannot|can't|failed to) connect|connect(ing|ion) to",
+        r"network is unreachable|name resolution|name or service not known|could not (resolve|translate) host",
+        r"credentials|specify a region|api.key|\blog ?in\b|unauthorized",
+    ),
     "a file": _any_of(
         rf"FileNotFoundError|no such file|{_LACK}.{{0,50}}{_PATH}|{_PATH}\S* .{{0,20}}{_LACK}",
         r"\b(mount|provide|specify) .{0,30}(model|file|path|dir|folder|data|checkpoint|volume|weights|config)",
@@ -106,11 +114,6 @@ _REQUESTS = {
         r"but got num_samples=0",  # torch's words for a folder with no data
         r"no tests ran",  # pytest's
         r"repo id must",  # Hugging Face's words for a folder that is not there
-    ),
-    "a service or a login": _any_of(
-        r"connection ?(refused|error)|(could not|couldn't|cannot|can't|failed to) connect|connect(ing|ion) to",
-        r"network is unreachable|name resolution|name or service not known|could not (resolve|translate) host",
-        r"credentials|specify a region|api.key|\blog ?in\b|unauthorized",
     ),
     "a terminal": _any_of(r"^EOFError|not a (tty|terminal)|: Aborted!$"),  # the last is how Click ends a prompt
 }
@@ -137,6 +140,7 @@ _COMPLAINT = _any_of(r"^(\S+: )?error:|─ Error ─")  # of a program's argumen
 
 def plain(output: str) -> str:
     """The output with ordinary ends of lines, and with Python's errors as Python itself would print them."""
+    output = ESCAPE_CODE.sub("", output)
     lines = output.replace("\r\n", "\n").replace("\r", "\\r").split("\n")  # a script from Windows leaves \r in names
     for number, line in enumerate(lines):
         if found := _QUOTED_TRACEBACK.search(line):
@@ -144,7 +148,15 @@ def plain(output: str) -> str:
             lines[number] = f"{line[: found.start()]}{line[found.end() :]}\n{traceback}"
         elif (prefix := _BEFORE_AN_ERROR.match(line)) and not _NOTICE.search(prefix.group()):
             lines[number] = line[prefix.end() :]
-    return _IGNORED_BY_PYTHON.sub("", "\n".join(lines))
+    return _with_a_heading(_IGNORED_BY_PYTHON.sub("", "\n".join(lines)))
+
+
+def _with_a_heading(output: str) -> str:
+    """Libraries that dress up a traceback, such as stackprinter, may leave out its first line."""
+    frame = _MAIN_FRAME.search(output)
+    if _TRACEBACK in output or not frame or not any(map(_PYTHON_ERROR.match, _lines(output[frame.end() :]))):
+        return output
+    return f"{output[: frame.start()]}{_TRACEBACK}:\n{output[frame.start() :]}"
 
 
 def shows_usage(output: str) -> bool:

@@ -213,6 +213,7 @@ INNOCENT_FILES = {
     "app/smiles.py": lambda plant: 'token = "CC(C)Cc1ccc(cc1)C(C)C(=O)O"\n',
     "app/reply.json": lambda plant: f'{{"ClientRequestToken": "{plant.text(32)}"}}',
     "app/odbc.py": lambda plant: 'connect(f"UID={user};PWD={settings.DB_PW2};Password={mssqlAdminPw};")',
+    "app/manifest.jsonl": lambda plant: f'{{"image_key": "{plant.text(32, HEX)}", "label": 0}}\n',
     "app/host.env": lambda plant: f"SSH_HOST_KEY=SHA256:{plant.text(43)}\n",
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],

@@ -542,6 +542,14 @@ def test_a_package_is_unusable_if_much_of_it_wants_a_missing_requirement(site, w
         assert (failure, warnings) == (GOT_TO_THE_FRAMEWORK, ["rpc 1.0 requires pysnake, which is not installed."])
 
 
+@pytest.mark.parametrize(("patch", "passes"), [("collections.Callable = print; import old", True), ("", False)])
+def test_a_package_may_need_the_patch_of_the_one_that_brought_it(site, patch, passes):
+    add_package(site, "old", "1.0", "from collections import Callable")
+    add_package(site, "user", "1.0", f"import collections\n{patch}", requires=["old"])
+
+    assert (run_health(site)[0] == GOT_TO_THE_FRAMEWORK) == passes
+
+
 def test_one_import_does_not_mend_or_break_another(site):
     add_package(site, "core", "1.0", "OLD = 1")
     add_package(site, "a_meddler", "1.0", "import core; core.NEW = core.OLD; del core.OLD")

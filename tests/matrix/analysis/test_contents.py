@@ -70,7 +70,7 @@ def without(mapping, *names):
         ({"system_packages": {"dpkg": {"libgl1": "1.6.0~rc1-1"}}}, "package:libgl1", "(downgraded)"),
         ({"system_packages": {"dpkg": {"libgl1": "1:1.0-1"}}}, None, "libgl1 1.6.0-1 -> 1:1.0-1"),
         ({"python_packages": {"pyyaml": "6.0", "setuptools": "9.0"}}, "package:setuptools", "80.0 -> 9.0"),
-        ({"deleted": {"pyyaml": ("yaml/data",)}}, "files:pyyaml", "pyyaml has lost the use of yaml/data"),
+        ({"deleted": {"pyyaml": ("yaml/data",)}}, "files:pyyaml", "pyyaml lacks or cannot use yaml/data"),
         ({"imports": IMPORTS | {"_ssl": False}}, "module:_ssl", "_ssl no longer imports"),
         ({"imports": without(IMPORTS, "yaml.cyaml") | {"yaml": False}}, "module:yaml", "yaml no longer imports"),
     ],
