@@ -90,7 +90,7 @@ _TOKEN_IN_AN_ADDRESS = re.compile(
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
 _ASSIGNMENT = re.compile(rb"(?<![\w.-])([\w.-]{1,100})=" + _VALUE)
 _SHELL_DEFAULT = re.compile(rb"""\$\{(\w+):?[-=]["']?([\w+/=-]+)""")
-_FROM_INPUT = rb"--(?:password-stdin|with-token)"
+_FROM_INPUT = rb"(?:--password-stdin|--with-token|\bkeyring\b[^\n;&|]{0,200} set\b)"
 _PASSWORD_IN_A_COMMAND = [
     re.compile(rb"--(?:http-|ftp-|proxy-)?(?:password|token|api-key) +" + _VALUE),
     re.compile(rb"\b(?:login|sshpass)\b[^\n;&|]{0,200}? -p +" + _VALUE),
@@ -126,6 +126,7 @@ _STORES = [
         ("an AWS secret key", r"\.aws/.*|\.boto|\.s3cfg", _setting("(?:aws_)?secret_?(?:access_?)?key")),
         ("a password", r"[._]?netrc|apt/auth\.conf(\.d/.*)?", re.compile(rb"(?m)^[^#\n]*?\bpassword\s+(\S+)")),
         ("a password", r"\.pypirc|pypoetry/auth\.toml|uv/credentials/.*\.toml", _setting("password")),
+        ("a password", r"keyring_pass\.cfg", re.compile(rb"(?m)^\t(\S+)")),  # keyrings.alt's, in Base64
         ("a storage key", r"\.?rclone\.conf", _setting("key|pass|secret_access_key|client_secret")),
         ("a storage key", r"\.?passwd-s3fs", re.compile(rb"(?m)^[^#\n]*:(\S+)")),
         ("a password", r"\.pgpass", re.compile(rb"(?m)^(?:[^#:\n]*:){4}(\S+)")),

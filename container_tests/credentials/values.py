@@ -7,7 +7,7 @@ from typing import Tuple
 _TEMPLATE = re.compile(rb"^[$%<{\[(`@~]|^\.{0,2}/[\w.-]+(/|$)|\$[{(]|\{\{|\{\w*\}|%\(|\.\.\.|\*\*\*|^\w+://|^arn:")
 _ENCRYPTED = re.compile(
     rb"ENC[\[(]|encrypted:|vault:|Ag[A-D][\w+/]{500}"  # by SOPS, Jasypt, dotenvx, Vault or Sealed Secrets
-    rb"|(argon2|(?i:sha)\d+|scrypt|pbkdf2\w*)[:$]|\$(\w{1,2}|argon2\w*)\$"  # a hash, or a key's fingerprint
+    rb"|\$?(argon2|(?i:sha)\d|[bs]crypt|pbkdf2|apr1)[\w-]*[:$]|\$\w{1,2}\$"  # a hash, or a key's fingerprint
 )
 _SETTING = re.compile(rb"(?i)[\d.]{0,7}|true|false|yes|no|on|off|none|null|unset|auto|x-oauth-basic|\W*")
 MADE_UP = re.compile(

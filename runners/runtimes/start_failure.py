@@ -61,7 +61,7 @@ _LAST_WORDS_LINES = 3
 _OF_A_LAUNCHER = _any_of("ChildFailedError", "HaltServer", "CalledProcessError", "Worker failed to boot")
 # When their workers cannot start, uvicorn and supervisord go on running, and hypercorn exits with 0.
 _WORKER_HAS_DIED = _any_of(
-    r"^Process SpawnProcess-\d+:",
+    rf"^Process \S+:\n{re.escape(_TRACEBACK)}",  # multiprocessing's
     r"Child process \[\d+\] died",
     r"Error loading ASGI app|Application startup failed",
     r"gave up: \S+ entered FATAL state",
@@ -89,7 +89,7 @@ _REQUESTS = {
     "a variable": _any_of(
         rf"(KeyError:|\bset|export|resolve variable) \W{{0,2}}{_VARIABLE}",
         rf"{_VARIABLE}\W? .{{0,30}}(not set|unset|required|must be (set|given|provided|specified)|unbound variable)",
-        rf"(missing|\bno) \W?{_SURELY_A_VARIABLE}",
+        rf"(missing(\w*Error:)?|\bno) \W?{_SURELY_A_VARIABLE}",
         rf"{_SURELY_A_VARIABLE}\W? (is |was )?(missing|not defined|not found|must be defined)",
         r"env(ironment)? ?var(iable)?s?\b(?! \W?(LD_|PYTHON|HYDRA_))",
         r"validation errors? for",  # pydantic's
@@ -107,9 +107,11 @@ _REQUESTS = {
         r"credentials|specify a region|api.key|\blog ?in\b|unauthorized",
     ),
     "a file": _any_of(
-        rf"FileNotFoundError|no such file|{_LACK}.{{0,50}}{_PATH}|{_PATH}\S* .{{0,20}}{_LACK}",
+        "FileNotFoundError|no such file",
+        # What is missing "in config.yaml" shows that the file is there.
+        rf"^(?!.*\bin (file )?\S*{_OF_DATA}).*({_LACK}.{{0,50}}{_PATH}|{_PATH}\S* .{{0,20}}{_LACK})",
         r"\b(mount|provide|specify) .{0,30}(model|file|path|dir|folder|data|checkpoint|volume|weights|config)",
-        r"\bno (model|checkpoint|data|input|config)|unable to open database file",
+        r"\bno (model|checkpoint|data(set)?|input|config(uration)?)s?\b|unable to open database file",
         r"\b(model|checkpoint|dataset|weights)\b( \S+){0,3} (not found|does not exist|missing)(?! (in|keys?|col\w+)\b)",
         r"but got num_samples=0",  # torch's words for a folder with no data
         r"no tests ran",  # pytest's

@@ -550,6 +550,14 @@ def test_a_package_may_need_the_patch_of_the_one_that_brought_it(site, patch, pa
     assert (run_health(site)[0] == GOT_TO_THE_FRAMEWORK) == passes
 
 
+def test_a_deleted_file_counts_although_its_name_begins_with_a_dot(site):
+    add_files(site, "tld", dict.fromkeys(["tld/__init__.py", "tld/.snapshot", "tld/.gitignore"], ""))
+    for path in (site / "tld").glob(".*"):
+        path.unlink()
+
+    assert run_health(site)[1] == ["tld 1.0 has lost tld/.snapshot."]
+
+
 def test_one_import_does_not_mend_or_break_another(site):
     add_package(site, "core", "1.0", "OLD = 1")
     add_package(site, "a_meddler", "1.0", "import core; core.NEW = core.OLD; del core.OLD")
