@@ -216,7 +216,7 @@ INNOCENT_FILES = {
     "app/reply.json": lambda plant: f'{{"ClientRequestToken": "{plant.text(32)}"}}',
     "app/odbc.py": lambda plant: 'connect(f"UID={user};PWD={settings.DB_PW2};Password={mssqlAdminPw};")',
     "app/manifest.jsonl": lambda plant: f'{{"image_key": "{plant.text(32, HEX)}", "label": 0}}\n',
-    "app/users.yaml": lambda plant: f'password: "$pbkdf2-sha256$29000${plant.text(22)}${plant.text(43)}"\n',
+    "app/logins.yaml": lambda plant: f'password: "$pbkdf2-sha256$29000${plant.text(22)}${plant.text(43)}"\n',
     "app/host.env": lambda plant: f"SSH_HOST_KEY=SHA256:{plant.text(43)}\n",
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
