@@ -83,9 +83,10 @@ _LOGINS = [
 _RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f-]{32,36}")
 # With a vendor's prefix or checksum. Under any name but a secret's, it is an id.
 _UUID_OR_HEX = re.compile(rb"[\w-]{0,12}([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32,128})[\w-]{0,12}")
-# Sentry's addresses end in a project's number, and their key is public.
+# Sentry's addresses end in a project's number, and their key is public. Azure's begin with a container's name.
 _TOKEN_IN_AN_ADDRESS = re.compile(
-    rb"://([\w-]{20,300})(?::|:x-oauth-basic)?@(?![\w.:-]+/\d+(?![\w/.-]))|/t/(\w\w-[0-9a-f-]{36})/"
+    rb"://(?<!abfss://|wasbs://)(?<!abfs://|wasb://)(?<!ssh://)"
+    rb"([\w-]{20,300})(?::|:x-oauth-basic)?@(?![\w.:-]+/\d+(?![\w/.-]))|/t/(\w\w-[0-9a-f-]{36})/"
 )
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
 _ASSIGNMENT = re.compile(rb"(?<![\w.-])([\w.-]{1,100})=" + _VALUE)
@@ -164,7 +165,7 @@ def in_file(path: str, text: bytes, is_the_users: bool) -> List[Match]:
         if name.search(path):
             for value in setting.findall(text):
                 matches += _password(kind, value)
-    if _LISTS_ADDRESSES.search(path) and not _has_plain(matches):
+    if (is_the_users or _LISTS_ADDRESSES.search(path)) and not _has_plain(matches):
         matches += _tokens_in_addresses(text)
     may_name_secrets = len(text) <= _SMALL_FILE_BYTES or _SETTINGS.search(path) or _CODE.search(path)
     if is_the_users and may_name_secrets and not _has_plain(matches):

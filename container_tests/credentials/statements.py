@@ -15,8 +15,12 @@ _MOST_CLAUSES_IN_A_LINE, _CLOSE = 20, 10
 
 # These name no value of their own: `Field(default="...")`, or a `value:` under Kubernetes's `name:`.
 _NEUTRAL = rb"(?:default\w*|fallback|value|string|key)"
-# A line goes on if it ends in the middle of something, or if the next one only gives the value.
-_GOES_ON = rb"""(?<=[(\[{,=\\])\n|(?<=:)\n(?=[ \t-]*["'])|\n(?=[ \t]*["<]?%s"?[:=>])""" % _NEUTRAL
+# A line goes on if it ends in the middle of something, or if the next one only gives or describes the value.
+_GOES_ON = (
+    rb"""(?<=[(\[{,=\\])\n|(?<= or| \|\|| \?\?)\n|(?<=:)\n(?=[ \t-]*["'])"""
+    rb"|\n(?=[ \t)]*(?:or |\|\||\?\?))"
+    rb"""|\n(?=[ \t]*["<]?(?:%s|type|description|sensitive)"? *[:=>])""" % _NEUTRAL
+)
 _STATEMENT = re.compile(rb"""(?i)(?:"[^"\n]*"|'[^'\n]*'|>[^\s<]*<|[^\n;]|%s)*""" % _GOES_ON)
 # `token: Optional[str] =`, or Go's `token string =`.
 _TYPE = re.compile(rb"(?::(?:[\w\[\]|., ]|\([^\n()]*\)){1,80}| +string *)(?==)")

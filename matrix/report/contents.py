@@ -64,7 +64,7 @@ def describe(difference: Difference) -> str:
     if part is Part.START:
         return f"Started with no arguments: {before} -> {after}"
     if part is Part.CA_BUNDLE:
-        return f"CA bundle {difference.change}"
+        return "CA bundle added" if after else "CA bundle removed, or Python no longer finds it"
     if part is Part.MODULE:
         return f"{name} imports now" if after else f"{name} no longer imports"
     if part is Part.FILES:

@@ -30,6 +30,7 @@ _CANNOT_LOAD = _any_of(
 _NOTICE = _any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
 _CAUGHT = _any_of(
     "falling back|continuing|going on|optional|retrying",
+    r"(skipping|ignoring) (\w+ ){0,2}(record|row|sample|line|file|batch)\b",
     r"\bwarning\b.*(not (available|installed)|without)",
     r"; not expected\)",  # supervisord, which then tries again
 )
@@ -104,6 +105,7 @@ _REQUESTS = {
     "a service or a login": _any_of(
         r"connection ?(refused|error)|(could not|couldn't|cannot|can't|failed to) connect|connect(ing|ion) to",
         r"network is unreachable|name resolution|name or service not known|could not (resolve|translate) host",
+        r"no ?(servers|brokers) ?available",
         r"credentials|specify a region|api.key|\blog ?in\b|unauthorized",
     ),
     "a file": _any_of(

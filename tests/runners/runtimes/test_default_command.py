@@ -232,6 +232,7 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, "RuntimeError: Missing HF_TOKEN"),
         ("python a.py", 1, "RuntimeError: HF_TOKEN is not defined"),
         ("python a.py", 1, "RuntimeError: PORT must be set"),
+        ("python a.py", 1, "nats.errors.NoServersError: nats: no servers available for connection"),
         ("python a.py", 1, "environ.exceptions.MissingEnvValueError: APP_BUCKET"),
         ("python a.py", 1, "pyhocon.ConfigSubstitutionException: Cannot resolve variable ${MODEL_ID} (line: 1)"),
         ("python a.py", 1, "EOFError: EOF when reading a line"),
@@ -310,7 +311,10 @@ def test_a_traceback_in_a_line_of_json_is_judged_as_any_other(error, is_broken):
 @pytest.mark.parametrize(
     "layout", ['{{"event": "{0}", "error": {1}}}', '{{"error": {1}, "event": "{0}"}}', "{0} e={1}"]
 )
-@pytest.mark.parametrize(("event", "start"), [("falling back to torch", "ends"), ("training failed", "fails")])
+@pytest.mark.parametrize(
+    ("event", "start"),
+    [("falling back to torch", "ends"), ("Skipping bad record 7", "ends"), ("failed, skipping upload", "fails")],
+)
 def test_a_record_that_quotes_a_traceback_says_whether_the_program_goes_on(layout, event, start):
     record = layout.format(event, json.dumps(importing("apex", "ImportError: no apex")))
 
