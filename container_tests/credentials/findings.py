@@ -5,7 +5,7 @@ import posixpath
 import re
 from typing import IO, Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Set
 
-from . import rules
+from . import keys, rules
 
 REPORT_MARK = "dlmatrix credentials "
 MOST_MIB = 32  # of one file
@@ -136,7 +136,7 @@ class Layer:
             names = (line.partition(",")[0] for line in text.decode(errors="replace").splitlines())
             self._installed.update(posixpath.join(site, name) for name in names)
         if "authorized_keys" in posixpath.basename(path):
-            self.authorized += rules.authorized_keys(text)
+            self.authorized += keys.authorized_keys(text)
         if not place.doubt and file.read(1):
             self.cut_short.append(path)
 
@@ -160,7 +160,7 @@ def _hits_in(text: bytes, place: _Place) -> Iterator[_Hit]:
         # Packages and examples are full of made-up passwords, which are not worth a warning.
         elif not match.doubt and match.kind != rules.PASSWORD_IN_AN_ADDRESS:
             yield _Hit(path, match._replace(doubt=doubt))
-    for key, is_locked in rules.private_keys(text):
+    for key, is_locked in keys.private_keys(text):
         yield _Hit(path, rules.Match(rules.PRIVATE_KEY, doubt or _doubt_about_key(path, is_locked)), key)
 
 

@@ -1,10 +1,9 @@
 """What a credential looks like, in a text and in a file. Nothing that leaves this module holds a credential's value."""
 
-import base64
-import binascii
 import re
 from typing import Iterable, Iterator, List, NamedTuple, Pattern, Tuple
 
+from .keys import private_keys
 from .statements import named_values
 from .values import MADE_UP, has_no_words, is_blank, is_hard_to_guess, is_random
 
@@ -47,8 +46,6 @@ _NAMED_AWS_SECRET = re.compile(rb"secret_?access_?key\W{1,8}([a-z0-9+/]{40})(?![
 _AROUND_A_KEY_ID = 200
 _ADDRESS_WITH_LOGIN = re.compile(rb"://[^\s/:@\"'<>]{0,200}:([^\s/@\"'<>]{1,2000})@([\w.-]+)")
 _NOBODYS_HOST = re.compile(rb"(?i)localhost|127\.[\d.]+|(.*\.)?(example(\.\w+)?|test|invalid)")
-_PEM = re.compile(rb"-----BEGIN ((?:[A-Z]+ )?PRIVATE KEY(?: BLOCK)?)-----([^-]*(?:-[^-]+){0,8})-----END ")
-_SHORTEST_KEY_BYTES = 48  # Ed25519's
 
 _SECRET_NAME = re.compile(
     r"(?i)(^|[_.-])(token|secret|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?keys?)$"
@@ -58,6 +55,7 @@ _SECRET_NAME = re.compile(
 _KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-](key|auth)$|(^|[_.-])(secret|password|token|api_?key)[_.-]")
 _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|publishable|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
+    r"|verif(y|ying|ication)[_.-]?key$"
     r"|(^|[_.-])(image|video|frame|sample|example|record|row|item|doc|document|object)[_.-]?key$"  # a dataset's ids
     r"|[cx]srf|idempotency|request[_.-]?token|^checksum|(^|[_.-])hashed[_.-]"
     r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
@@ -138,7 +136,6 @@ _STORES = [
             re.compile(rb"(?i)extraheader *= *authorization: *\w+ +(\S+)")),
         ("a GitHub token", r"gh/hosts\.yml", _setting("oauth_token")),
         ("a Hugging Face token", r"\.?huggingface/token", re.compile(rb"(\S+)")),
-        ("an age key", r"age/keys?\.txt", re.compile(rb"AGE-SECRET-KEY-(\w+)")),
         ("a Vault token", r"\.vault-token", re.compile(rb"(\S+)")),
         ("a Kaggle key", r"kaggle\.json", _setting("key")),
         ("a Kubernetes login", r"\.kube/config|[^/]*kubeconfig", _setting("token|password|client-key-data")),
@@ -202,24 +199,6 @@ def in_variable(name: str, value: str) -> List[Match]:
     elif _is_a_generated_secret(name, _encoded(value)) and not _has_plain(matches):
         matches.append(Match("a secret"))
     return _distinct(matches)
-
-
-def private_keys(text: bytes) -> List[Tuple[bytes, bool]]:
-    """Each private key in the text, decoded, and whether it needs a passphrase. A mere heading is no key."""
-    keys = []
-    for heading, body in _PEM.findall(text):
-        lines = re.split(rb"(?:\\+[nr]|[\r\n])+", body)
-        key = _decoded(b"".join(re.sub(rb"""[\s"',\\]""", b"", line) for line in lines if _is_key_data(line)))
-        if len(key) >= _SHORTEST_KEY_BYTES:
-            is_locked = b"ENCRYPTED" in heading + body[:40] or b"bcrypt" in key[:60]
-            keys.append((key, is_locked))
-    return keys
-
-
-def authorized_keys(text: bytes) -> List[bytes]:
-    """The last bytes of each public key in an `authorized_keys`. Its private key holds these too, in any format."""
-    blobs = [_decoded(blob) for blob in re.findall(rb"(?m)^[^#\n]*?(?:ssh|ecdsa)-[\w-]+ +(AAAA\S+)", text)]
-    return [blob[-32:] for blob in blobs if len(blob) > 32]
 
 
 def printable(name: str) -> str:
@@ -348,18 +327,6 @@ def _distinct(matches: List[Match]) -> List[Match]:
     """One match of each kind, and no doubtful one beside one that is plain."""
     plain = [match for match in matches if not match.doubt]
     return list({match.kind: match for match in plain or matches}.values())
-
-
-def _is_key_data(line: bytes) -> bool:
-    """Whether a line between a key's heading and its end is not a header, nor the checksum that PGP adds."""
-    return b":" not in line and not re.fullmatch(rb"\s*=\S{4}\s*", line)
-
-
-def _decoded(data: bytes) -> bytes:
-    try:
-        return base64.b64decode(data, validate=True)
-    except binascii.Error:
-        return b""
 
 
 def _encoded(text: str) -> bytes:

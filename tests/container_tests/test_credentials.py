@@ -24,6 +24,7 @@ HEX = "0123456789abcdef"
 A_UUID = "3f2b8c1e-9a4d-4e7b-b5c6-0d1e2f3a4b5c"
 SITE = "usr/local/lib/python3.11/site-packages"
 AWS_EXAMPLE = "aws_access_key_id=AKIAIOSFODNN7EXAMPLE\naws_secret_access_key=wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY\n"
+PUTTY = "PuTTY-User-Key-File-3: ssh-ed25519\nEncryption: {}\nPublic-Lines: 1\nAAAA\nPrivate-Lines: 1\n{}\n"
 MAKES_A_KEY = "RUN openssl req -x509 -nodes -newkey rsa:2048 -keyout /etc/ssl/notebook.pem"
 
 
@@ -143,7 +144,7 @@ PLAIN_FILES = {
     "app/short.env": lambda plant: f"DB_PW={plant.text(16)}\n",
     "app/redis.env": lambda plant: f"REDISCLI_AUTH={plant.text(32)}\n",
     "app/joined.py": lambda plant: f'dbpassword = "{plant.text(32)}"\n',
-    "root/.config/sops/age/keys.txt": lambda plant: f"AGE-SECRET-KEY-1{plant.text(58, 'QPZRY9X8GF2TVDW0S3JN54KHCE')}",
+    "app/identity.txt": lambda plant: f"AGE-SECRET-KEY-1{plant.text(58, 'QPZRY9X8GF2TVDW0S3JN54KHCE')}",
     "app/wandb_key.txt": lambda plant: plant.text(40, HEX) + "\n",
     "app/secrets/db_password": lambda plant: plant.text(32),
     "app/explore.ipynb": lambda plant: json.dumps({"source": [f'COMET_API_KEY = "{plant.text(32)}"\n']}),
@@ -160,6 +161,11 @@ PLAIN_FILES = {
     "app/wrapped.js": lambda plant: f'const x =\n  process.env.DB_PASSWORD ||\n  "{plant.text(24)}";\n',
     "app/variables.tf": lambda plant: f'variable "db_password" {{\n  type = string\n  default = "{plant.text(24)}"\n}}',
     "app/nats.py": lambda plant: f'connect("nats://{plant.text(32)}@nats.acme.io:4222")',
+    "app/jwks.json": lambda plant: json.dumps({"keys": [{"d": plant.text(43), "kty": "EC", "x": plant.text(43)}]}),
+    "app/signing.yaml": lambda plant: f"key:\n  kty: oct\n  k: {plant.text(43)}\n",
+    "app/tls.yaml": lambda plant: f"data:\n  tls.pem: {base64.b64encode(plant.tls_key().encode()).decode()}\n",
+    "app/deploy.ppk": lambda plant: PUTTY.format("none", plant.text(48)),
+    "app/signer.xml": lambda plant: f"<RSAKeyValue><Exponent>AQAB</Exponent><D>{plant.text(340)}</D></RSAKeyValue>",
     "app/README.md": lambda plant: plant.github_token(),
     "app/test_model.py": lambda plant: f"login('{plant.hugging_face_token()}')",
     "app/.env.example": lambda plant: f"HF_TOKEN={plant.hugging_face_token()}",
@@ -171,6 +177,7 @@ DOUBTFUL_FILES = {
     "etc/ssh/ssh_host_ed25519_key": lambda plant: plant.ssh_keys()[0],
     "etc/ssl/private/ssl-cert-snakeoil.key": lambda plant: plant.tls_key(),
     "app/locked.pem": lambda plant: plant.tls_key(b"words"),
+    "app/locked.ppk": lambda plant: PUTTY.format("aes256-cbc", plant.text(64)),
     "app/tests/server.key": lambda plant: plant.tls_key(),
     "app/test.key": lambda plant: plant.tls_key(),
     "app/docs/login.md": lambda plant: plant.github_token(),
@@ -222,6 +229,8 @@ INNOCENT_FILES = {
     "app/manifest.jsonl": lambda plant: f'{{"image_key": "{plant.text(32, HEX)}", "label": 0}}\n',
     "app/logins.yaml": lambda plant: f'password: "$pbkdf2-sha256$29000${plant.text(22)}${plant.text(43)}"\n',
     "app/lake.py": lambda plant: f'DATA = "abfss://blobstore-{plant.text(32, HEX)}@acme.dfs.core.windows.net/a"\n',
+    "app/jwks.json": lambda plant: json.dumps({"kty": "EC", "kid": plant.text(43), "x": plant.text(43)}),
+    "app/minisign.env": lambda plant: f"MINISIGN_VERIFY_KEY=RW{plant.text(54)}\n",
     "app/host.env": lambda plant: f"SSH_HOST_KEY=SHA256:{plant.text(43)}\n",
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
