@@ -28,9 +28,10 @@ _CANNOT_LOAD = _any_of(
     "can't open file", "No module named", "Error loading ASGI app", r"sh: .*: (command )?not found$", _NO_INTERPRETER
 )
 _NOTICE = _any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
+_ITEM = r"\b(record|row|sample|line|file|batch|item|entry|message)\b"
 _CAUGHT = _any_of(
     "falling back|continuing|going on|optional|retrying",
-    r"(skipping|ignoring) (\w+ ){0,2}(record|row|sample|line|file|batch)\b",
+    rf"(skipping|ignoring) (\w+ ){{0,2}}{_ITEM}|{_ITEM}.{{0,30}}\b(skipp(ing|ed)|ignor(ing|ed))( it)?\b(?! \w+\b(?!=))",
     r"\bwarning\b.*(not (available|installed)|without)",
     r"; not expected\)",  # supervisord, which then tries again
 )
@@ -123,10 +124,11 @@ _REQUESTS = {
 }
 # A line about the image's code or its system asks for nothing, whatever words it has: "File does not exist: app.py".
 _ABOUT_CODE = _any_of(
-    r"^[\w.]*(Import|(Module|Package)NotFound|Syntax|Name|Attribute)Error: ",
+    r"^[\w.]*(Import|ModuleNotFound|Syntax|Name|Attribute)Error: ",
     r"^TypeError: \S+\(\) (got|takes|missing) ",  # a call that does not fit, even if it names `api_key`
     _NO_MAIN_PROGRAM,
-    r"\.ipynb\b|\binvalid:(?!.*not set)|-packages/|\b(module|library|executable|package|attribute|install(ed)?)\b",
+    r"\.ipynb\b|\binvalid:(?!.*not set)|-packages/|\b(module|library|executable|attribute|install(ed)?)\b",
+    r"\bpackage\b(?! not found at)",  # an Office document is called a package too
     r"(?<![\w/])/(var|run)/.*(\.log|pid(file)?)\b",
     r"command( \S+)? not found|sh: .*: not found$",
     _NO_INTERPRETER,

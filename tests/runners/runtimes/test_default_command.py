@@ -211,6 +211,7 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, "soundfile.LibsndfileError: Error opening '/data/input.wav': System error."),
         ("python a.py", 1, 'psycopg2.OperationalError: connection to server on socket "/var/run/postgresql/.s" failed'),
         ("python a.py", 1, "sqlite3.OperationalError: unable to open database file"),
+        ("python a.py", 1, "pptx.exc.PackageNotFoundError: Package not found at '/data/deck.pptx'"),
         ("pytest", 5, "collected 0 items\n===== no tests ran in 0.00s ====="),
         ("python a.py", 1, "Run name: Aborted!"),
         ("python a.py", 1, "sqlalchemy.exc.ArgumentError: Expected string or URL object, got None"),
@@ -313,7 +314,13 @@ def test_a_traceback_in_a_line_of_json_is_judged_as_any_other(error, is_broken):
 )
 @pytest.mark.parametrize(
     ("event", "start"),
-    [("falling back to torch", "ends"), ("Skipping bad record 7", "ends"), ("failed, skipping upload", "fails")],
+    [
+        ("falling back to torch", "ends"),
+        ("Skipping bad record 7", "ends"),
+        ("bad record 7, skipping", "ends"),
+        ("failed, skipping upload", "fails"),
+        ("batch failed, skipping upload", "fails"),
+    ],
 )
 def test_a_record_that_quotes_a_traceback_says_whether_the_program_goes_on(layout, event, start):
     record = layout.format(event, json.dumps(importing("apex", "ImportError: no apex")))
