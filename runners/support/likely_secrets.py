@@ -19,11 +19,12 @@ _NAME = (
     r"(?i:(?:token|secret|pass(?:word|wd|phrase)?|pwd|key|credential)s?|auth(?:orization)?|bearer"
     r"|(?<![a-z])pat|(?<!-)login)(?![a-z])[\w.-]{0,40}"
 )
+_PORT = r"(?:[\d:]+|\$\{?[A-Z_]+\}?)(?![^\s\0])"
 _AFTER_A_NAME = [
     re.compile(rf"""({_NAME}\\?["']?[=:\s])[^\0]+"""),  # the rest of the argument, which may be a whole script
     re.compile(rf"({_NAME}[=:]?\0)(?!--).+?(?=\0--|\Z)", re.DOTALL),  # the arguments up to the next long option
     re.compile(r"((?<![^\s\0])(?:-u|--user)[=\s\0]?[^\s\0:]{1,100}:)(?!\d+(?![^\s\0]))[^\0]+"),  # curl's, not UID:GID
-    re.compile(r"((?<![^\s\0])-p[\s\0]?)(?![\s\0/.~$]|[\d:]+(?![^\s\0]))[^\0]+"),  # mysql's, not a folder or a port
+    re.compile(rf"((?<![^\s\0])-p[\s\0]?)(?![\s\0/.~]|{_PORT})[^\0]+"),  # mysql's, not a folder or a port
 ]
 _LONG_WORD = re.compile(r"[\w+/-]{12,}")
 _PLAINLY_GENERATED = re.compile(r"[A-Za-z0-9]{20}|(-[0-9a-fA-F]{4}){3}-|gl[a-z]{1,3}t-[\w-]{20}|dckr_")
