@@ -23,8 +23,8 @@ _EXAMPLE = re.compile(
     r"(?i)/([^/]*[_.-])?(tests?|testing|test_?data|testsuite|fixtures?|examples?|samples?|docs?)([_.-][^/]*)?(/|$)"
     r"|\.(md|rst|template|dist)$"
 )
-# Libraries keep tokens that open nothing in such folders and helpers. A lone test.py or README is somebody's own.
 _HELPS_TESTS = re.compile(r"/testing[_.][^/]*$")
+_LICENSE = re.compile(r"(?i)/(licen[cs]e|copying)([.-][\w.-]*)?$")
 _HOME = re.compile(r"^/home/[^/]+")
 # A tool's own folder, wherever that is. /opt/sample/.aws/credentials is no example.
 _TOOLS_FOLDER = re.compile(r"/\.(aws|ssh|docker|kube|git|config)/[^/]+$|/\.(netrc|git-credentials|pypirc)$")
@@ -77,6 +77,9 @@ class _Hit(NamedTuple):
     match: rules.Match
     key: bytes = b""  # decoded, if it is a private key
 
+    def with_doubt(self, doubt: str) -> "_Hit":
+        return self._replace(match=self.match._replace(doubt=doubt))
+
 
 class _Place:
     """What a file's path says of whose file it is."""
@@ -97,9 +100,9 @@ class _Place:
         return "it lies among tests or examples" if self.is_an_example else ""
 
     @property
-    def may_be_a_librarys(self) -> bool:
-        folder = posixpath.dirname(self._below_home)
-        return self.is_in_a_package or bool(_EXAMPLE.search(folder) or _HELPS_TESTS.search(self.path))
+    def is_among_tests(self) -> bool:
+        """Whether it is in a folder of tests, examples or documents. A lone test.py or README is not."""
+        return bool(_EXAMPLE.search(posixpath.dirname(self._below_home)) or _HELPS_TESTS.search(self.path))
 
 
 class Layer:
@@ -112,14 +115,23 @@ class Layer:
         self.cut_short: List[str] = []
         self._deleted: Set[str] = set()
         self._installed: Set[str] = set()  # as by `pip install --target`, where no folder's name says so
+        self._published: Set[str] = set()  # the folders that hold a licence, as a library's sources do
 
     @property
     def hits(self) -> Iterator[_Hit]:
         for hit in self._hits:
-            if hit.path not in self._installed or hit.path.endswith("/direct_url.json"):
+            if hit.path in self._installed and not hit.path.endswith("/direct_url.json"):
+                if not hit.match.doubt or hit.match.has_a_known_shape:
+                    yield hit.with_doubt(_OF_A_PACKAGE)
+            elif hit.match.has_a_known_shape and not self._is_a_librarys(_Place(hit.path)):
+                yield hit.with_doubt("")
+            else:
                 yield hit
-            elif not hit.match.doubt:
-                yield hit._replace(match=hit.match._replace(doubt=_OF_A_PACKAGE))
+
+    def _is_a_librarys(self, place: _Place) -> bool:
+        """Libraries' tests have tokens that open nothing. In anyone else's, one that looks real most likely is."""
+        is_published = any(place.path.startswith(f"{folder}/") for folder in self._published)
+        return bool(place.doubt) and (place.is_in_a_package or (place.is_among_tests and is_published))
 
     def add(self, path: str, file: IO[bytes]) -> None:
         """Reads one file, whose path begins with a slash."""
@@ -135,6 +147,8 @@ class Layer:
             site = posixpath.dirname(posixpath.dirname(path))
             names = (line.partition(",")[0] for line in text.decode(errors="replace").splitlines())
             self._installed.update(posixpath.join(site, name) for name in names)
+        if _LICENSE.search(path) and not place.is_in_a_package:
+            self._published.add(posixpath.dirname(path))
         if "authorized_keys" in posixpath.basename(path):
             self.authorized += keys.authorized_keys(text)
         if not place.doubt and file.read(1):
@@ -155,7 +169,7 @@ class Layer:
 def _hits_in(text: bytes, place: _Place) -> Iterator[_Hit]:
     path, doubt = place.path, place.doubt
     for match in rules.in_file(path, text, is_the_users=not doubt):
-        if not doubt or (match.has_a_known_shape and not place.may_be_a_librarys):
+        if not doubt:
             yield _Hit(path, match)
         # Packages and examples are full of made-up passwords, which are not worth a warning.
         elif not match.doubt and match.kind != rules.PASSWORD_IN_AN_ADDRESS:

@@ -166,6 +166,8 @@ PLAIN_FILES = {
     "app/tls.yaml": lambda plant: f"data:\n  tls.pem: {base64.b64encode(plant.tls_key().encode()).decode()}\n",
     "app/deploy.ppk": lambda plant: PUTTY.format("none", plant.text(48)),
     "app/signer.xml": lambda plant: f"<RSAKeyValue><Exponent>AQAB</Exponent><D>{plant.text(340)}</D></RSAKeyValue>",
+    "app/tests/test_hub.py": lambda plant: f"login('{plant.hugging_face_token()}')",
+    "app/docs/login.md": lambda plant: plant.github_token(),
     "app/README.md": lambda plant: plant.github_token(),
     "app/test_model.py": lambda plant: f"login('{plant.hugging_face_token()}')",
     "app/.env.example": lambda plant: f"HF_TOKEN={plant.hugging_face_token()}",
@@ -180,8 +182,6 @@ DOUBTFUL_FILES = {
     "app/locked.ppk": lambda plant: PUTTY.format("aes256-cbc", plant.text(64)),
     "app/tests/server.key": lambda plant: plant.tls_key(),
     "app/test.key": lambda plant: plant.tls_key(),
-    "app/docs/login.md": lambda plant: plant.github_token(),
-    "app/transformers/testing_utils.py": lambda plant: f"TOKEN = '{plant.hugging_face_token()}'",
     "tmp/openssl-3.0.2/apps/server.pem": lambda plant: plant.tls_key(),
     f"{SITE}/proxy/ca.key": lambda plant: plant.tls_key(),
     f"{SITE}/client/settings.py": lambda plant: f"TOKEN = '{plant.github_token()}'",
@@ -456,6 +456,23 @@ def test_nothing_is_red_in_a_large_tree_of_real_packages(tree):
 
     assert layer.files > 1000
     assert [finding for finding in in_files(layer) if not finding.doubt] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "licence", "fails"),
+    [
+        ("transformers/tests/test_hub.py", "transformers/LICENSE", False),
+        ("transformers/src/testing_utils.py", "transformers/LICENSE.txt", False),
+        ("transformers/train.py", "transformers/LICENSE", True),
+        ("app/README.md", "app/LICENSE", True),
+        ("app/tests/test_hub.py", "app/vendored/LICENSE", True),
+        ("app/tests/test_hub.py", "LICENSE", True),
+    ],
+)
+def test_a_token_is_excused_only_in_the_tests_of_published_sources(path, licence, fails):
+    report = report_on({path: Planter().hugging_face_token(), licence: "Apache License"})
+
+    assert (len(report.failures), len(report.warnings)) == ((1, 0) if fails else (0, 1))
 
 
 def test_what_pip_has_installed_into_any_folder_is_a_package():
