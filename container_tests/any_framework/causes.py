@@ -19,6 +19,7 @@ _OLD_LIBRARY = re.compile(r"version `[\w.]+' not found")
 _NO_LIBRARY = re.compile(
     r"([\w.+-]+): cannot open shared object file|Error loading shared library ([\w.+-]+)|Library not loaded: (\S+)"
 )
+_NOT_THERE = re.compile(r"(/\S+): cannot open shared object file: No such file or directory")
 # A module that looks for its library through ctypes says so in words of its own.
 _LOOKED_IN_VAIN = re.compile(
     r"library (was )?not found|(unable to|failed to|could not|couldn't|cannot) (find|locate|load)\b.{0,40}"
@@ -74,6 +75,14 @@ def missing_library(error: str) -> Optional[str]:
 def lacks_library(error: str) -> bool:
     """Whether a library is missing, or is too old."""
     return bool(missing_library(error) or _OLD_LIBRARY.search(error))
+
+
+def corrected(error: str) -> str:
+    """glibc passes over a file that is for another CPU, and then says that there is none."""
+    found = _NOT_THERE.search(error)
+    if not (found and Path(found.group(1)).is_file()):
+        return error
+    return error.replace("No such file or directory", "it is for another CPU")
 
 
 def is_built_for_another(error: str) -> bool:

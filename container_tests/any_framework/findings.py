@@ -202,7 +202,7 @@ def _distance_from_error(finding: Finding) -> int:
 
 def in_one_line(error: str) -> str:
     """In ASCII, which is all that Python 3.6 prints where no locale is set. A long error keeps both of its ends."""
-    line = " ".join(error.split()).encode("ascii", errors="backslashreplace").decode()
+    line = " ".join(causes.corrected(error).split()).encode("ascii", errors="backslashreplace").decode()
     line = re.sub(r"/\S*/(site|dist)-packages/", "", line)
     if len(line) > _LONGEST_ERROR:
         return f"{line[: _LONGEST_ERROR // 2]} ... {line[-_LONGEST_ERROR // 2 :]}"

@@ -151,6 +151,7 @@ _LISTS_ADDRESSES = re.compile(
 
 # A regular expression, a format, another name, a molecule in SMILES, or what Django marks as only for development.
 _NO_PASSWORD = re.compile(rb"\[\^?\w-\w|\(\?|\{.*\}|(?i:password|token|api_?key)|^[CNOSFHcnos\d()=#@\[\]]+$|insecure")
+_UNNAMED = "login"  # stands for the name of a value that is known by its place
 _IS_MADE_UP = "its value looks made up"
 _IS_SIMPLE = "its value is simple enough to be a default"
 
@@ -265,7 +266,7 @@ def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
     pairs = list(named_values(text))
     if not is_code:
         pairs += [(name.decode(), value) for name, value in _BARE_SETTING.findall(text)]
-    pairs += [("a login", value) for pattern in _LOGINS for value in pattern.findall(text)]
+    pairs += [(_UNNAMED, value) for pattern in _LOGINS for value in pattern.findall(text)]
     return _generated(pairs)
 
 
@@ -280,7 +281,7 @@ def _generated(pairs: Iterable[Tuple[str, bytes]]) -> Iterator[Match]:
         is_a_key = _KEY.fullmatch(value) and _is_a_generated_secret(role, value)
         if is_a_key or _is_a_generated_password(role, value):
             found.add(value)
-            yield Match(f"a value for {printable(name)}")
+            yield Match("a login" if name == _UNNAMED else f"a value for {printable(name)}")
 
 
 def _is_a_generated_secret(name: str, value: bytes) -> bool:

@@ -74,7 +74,7 @@ NO_SYMBOL = Signature(
 NO_LIBRARY = Signature(
     "a shared library is missing",
     "Install it in the image, or add its folder to LD_LIBRARY_PATH.",
-    r"(?P<name>[\w.+-]{1,100})(?<!\.dll)(?<!\.dylib): cannot open shared object file",
+    r"(?P<name>[\w.+-]{1,100})(?<!\.dll)(?<!\.dylib): cannot open shared object file(?!: it is for)",
 )
 NO_PROGRAM = Signature(
     "a program is missing",

@@ -167,6 +167,16 @@ def test_a_compiled_module_that_nothing_imports_fails_only_if_it_is_for_another_
     assert (last_line, warnings) == (failure if fails else GOT_TO_THE_FRAMEWORK, [])
 
 
+def test_a_module_for_another_cpu_is_not_called_missing(site):
+    own = extension("_rust")
+    for_risc_v = own[:18] + (243).to_bytes(2, "little") + own[20:]  # the ELF header's machine
+    add_files(site, "hasher", {"hasher/__init__.py": "from . import _rust", "hasher/_rust.abi3.so": for_risc_v})
+
+    failure, _ = run_health(site)
+
+    assert "hasher/_rust.abi3.so: cannot open shared object file: it is for another CPU" in failure
+
+
 def test_compiled_files_that_cannot_work_fail_even_where_no_import_reaches_them(site):
     add_files(site, "crasher", {f"crasher{EXTENSION}": extension("crasher", "*(volatile int *)0 = 1")})
     add_files(site, "stale", {"stale/__init__.py": "", f"stale/_C{EXTENSION}": extension("_C", "helper()")})
