@@ -70,6 +70,7 @@ _BARE_SETTING = re.compile(rb"""(?m)^[ \t-]*([\w.-]{3,60})[ \t]*[=:][ \t]*([^\s"
 _PUBLIC = re.compile(rb"(phc|pk_live|pk_test)_\w+|0x[0-9a-fA-F]{40}")  # PostHog's and Stripe's, or Ethereum's address
 _ONE_WORD = re.compile(rb"[^\s\"'\\<]{12,}")
 _KEY = re.compile(rb"[\w+/=-]{20,300}")
+_USER_AND_PASSWORD = re.compile(rb"(?m)(?<!\S)[\w.@-]+:([^\s:]+)[ \t\r]*$")
 _SQL_PASSWORD = re.compile(rb"""(?i)\bidentified +(?:with +\w+ +)?by +["']([^\s"']+)""")
 _LOGINS = [
     re.compile(rb"""(?i); ?(?:PWD|Password)=\{?([^\s;{}"']+)"""),  # ODBC's, which braces may quote
@@ -105,7 +106,7 @@ _PASSWORD_IN_A_COMMAND = [
     re.compile(rb"""\b(?:echo(?: +-n)?|printf(?: +["']?%s["']?)?) +""" + _VALUE + rb" *\|[^\n;&|]*" + _FROM_INPUT),
     re.compile(_FROM_INPUT + rb"[^\n;&|<]{0,200}<<< *" + _VALUE),
     re.compile(rb"""\becho +["']?\w+:([^\s"']+)["']? *\| *(?:sudo +)?chpasswd"""),
-    re.compile(rb"\bmachine +\S+(?: |\\n)+login +\S+(?: |\\n)+password +([^\s\"'\\]+)"),
+    re.compile(rb"\bmachine +\S+\s+login +\S+\s+password +([^\s\"'\\]+)"),
 ]
 _SHELL_FILE = re.compile(
     r"(^|/)(\.env(\.[^/]*|rc)?|[^/]*\.(env|sh|bash)|\.?(bashrc|zshrc|profile)|bash\.bashrc|\.bash_profile"
@@ -170,9 +171,7 @@ def in_file(path: str, text: bytes, is_the_users: bool) -> List[Match]:
         # A notebook holds its code in JSON's strings.
         matches += _settings(text.replace(b'\\"', b'"'), is_code=not _SETTINGS.search(path))
     if is_the_users and not _has_plain(matches):
-        stem = re.sub(r"\.txt$", "", path.rpartition("/")[2])
-        if re.fullmatch(rb"[\w+/=-]+\s*", text) and _is_a_generated_secret(stem, text.strip()):
-            matches.append(Match("a secret"))  # a file such as wandb_key.txt, which holds nothing else
+        matches += _named_by_the_file(path, text)
     is_shell = _SHELL_FILE.search(path) or (is_the_users and re.match(rb"#!.{0,30}sh\b", text))
     if is_shell and not _has_plain(matches):
         matches += [match for match in _commands(text) if not match.doubt]
@@ -249,6 +248,7 @@ def _tokens_in_addresses(text: bytes) -> Iterator[Match]:
 
 
 def _commands(text: bytes) -> Iterator[Match]:
+    text = text.replace(b"\\n", b"\n")  # as printf does
     yield from _tokens_in_addresses(text)
     for name, value in _ASSIGNMENT.findall(text):
         if _SECRET_NAME.search(name.decode()):
@@ -268,6 +268,16 @@ def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
         pairs += [(name.decode(), value) for name, value in _BARE_SETTING.findall(text)]
     pairs += [(_UNNAMED, value) for pattern in _LOGINS for value in pattern.findall(text)]
     return _generated(pairs)
+
+
+def _named_by_the_file(path: str, text: bytes) -> List[Match]:
+    """A file such as wandb_key.txt holds nothing but a secret, and one such as sasl_passwd lines of USER:PASSWORD."""
+    stem = re.sub(r"\.txt$", "", path.rpartition("/")[2])
+    if re.fullmatch(rb"[\w+/=-]+\s*", text) and _is_a_generated_secret(stem, text.strip()):
+        return [Match("a secret")]
+    if _SECRET_NAME.search(stem) or _LOGIN_NAME.search(stem):
+        return list(_generated((_UNNAMED, password) for password in _USER_AND_PASSWORD.findall(text)))
+    return []
 
 
 def _generated(pairs: Iterable[Tuple[str, bytes]]) -> Iterator[Match]:

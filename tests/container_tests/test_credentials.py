@@ -168,6 +168,8 @@ PLAIN_FILES = {
     "app/signer.xml": lambda plant: f"<RSAKeyValue><Exponent>AQAB</Exponent><D>{plant.text(340)}</D></RSAKeyValue>",
     "app/tests/test_hub.py": lambda plant: f"login('{plant.hugging_face_token()}')",
     "app/docs/login.md": lambda plant: plant.github_token(),
+    "etc/postfix/sasl_passwd": lambda plant: f"[smtp.acme.io]:587 mail@acme.io:{plant.text(24)}\n",
+    "app/proxy-credentials.txt": lambda plant: f"ci:{plant.text(24)}\r\n",
     "app/README.md": lambda plant: plant.github_token(),
     "app/test_model.py": lambda plant: f"login('{plant.hugging_face_token()}')",
     "app/.env.example": lambda plant: f"HF_TOKEN={plant.hugging_face_token()}",
@@ -231,6 +233,8 @@ INNOCENT_FILES = {
     "app/lake.py": lambda plant: f'DATA = "abfss://blobstore-{plant.text(32, HEX)}@acme.dfs.core.windows.net/a"\n',
     "app/jwks.json": lambda plant: json.dumps({"kty": "EC", "kid": plant.text(43), "x": plant.text(43)}),
     "app/minisign.env": lambda plant: f"MINISIGN_VERIFY_KEY=RW{plant.text(54)}\n",
+    "etc/passwd": lambda plant: "root:x:0:0:root:/root:/bin/bash\napp:x:1000:1000::/home/app:/opt/bin/x86_64Shell\n",
+    "etc/nginx/auth": lambda plant: f"ci:$apr1${plant.text(8)}${plant.text(22)}\nme:{{SHA}}{plant.text(27)}=\n",
     "app/host.env": lambda plant: f"SSH_HOST_KEY=SHA256:{plant.text(43)}\n",
     "root/.aws/config": lambda plant: "[default]\nregion = us-west-2\n",
     "root/.ssh/authorized_keys": lambda plant: plant.ssh_keys()[1],
@@ -365,6 +369,12 @@ def test_a_variable_with_a_default_or_a_made_up_value_is_a_warning(variable):
 
     assert (report.failures, len(report.warnings)) == ([], 1)
     assert variable.partition("=")[2] not in report.warnings[0]
+
+
+def test_a_name_in_what_printf_writes_begins_after_the_end_of_a_line():
+    step = f'RUN printf "user=app\\npassword={Planter().text(24)}\\n" > my.cnf'
+
+    assert report_on(steps=[step]).failures == ["a value for password in the history of build step 1, RUN"]
 
 
 def test_a_token_in_a_files_name_is_not_shown():
