@@ -250,7 +250,7 @@ def _may_lack_permission(image: StoredImage, trial: Trial) -> bool:
     last_words = "\n".join(start_failure.last_words(trial.output))
     if "unable to open database file" in last_words and not image.contents.names_root:
         return True
-    return "Permission denied" in last_words
+    return start_failure.was_denied(trial.output)
 
 
 def _wanted_from_outside(image: StoredImage, trial: Trial) -> str | None:

@@ -137,6 +137,7 @@ _NAMES_CODE = _any_of(r"^(?!FileNotFoundError|usage:).*(\.(py|sh|js|so)|/activat
 _SPEAKER = _any_of(r"^\S+\.(py|sh): (?=line |\d|error)")  # a script begins its own complaints with its name
 _STARTS_A_PROGRAM = "in _execute_child"  # a frame of Python's subprocess
 _AFTER_ITS_CAUSE = _any_of(rf"(the following exception|another exception occurred):\s+{re.escape(_TRACEBACK)}")
+_DENIED = re.compile(r"[Pp]ermission denied|PermissionError|Errno 13\b|EACCES")
 _READS_AN_ARGUMENT = _any_of(r"\bargv\[\d\].*\n([ ~^]+\n)?IndexError: ")
 _READS_A_VARIABLE = _any_of(r"environ\b|<frozen os>|/os\.py|(pydantic|env)_settings")
 _OF_ANY_LOOKUP = _any_of("KeyError", "validation errors? for")
@@ -222,8 +223,8 @@ def wanted_from_outside(output: str, command: Sequence[str]) -> str | None:
     if _is_help(output):
         return None if _has_unknown_option(command, output) else ARGUMENTS
     traceback = output.rpartition(_TRACEBACK)[2]
-    with_its_causes = _AFTER_ITS_CAUSE.sub("", output).rpartition(_TRACEBACK)[2]
-    if _STARTS_A_PROGRAM in with_its_causes:
+    # The advice that follows such a failure may well read as a request.
+    if _STARTS_A_PROGRAM in _with_its_causes(output) or any(map(_misses_code, lines)):
         return None
     if _READS_AN_ARGUMENT.search(traceback):
         return ARGUMENTS
@@ -231,6 +232,21 @@ def wanted_from_outside(output: str, command: Sequence[str]) -> str | None:
         lines = [line for line in lines if not _OF_ANY_LOOKUP.search(line)]
     requests = "\n".join(line for line in lines if not (_is_about_code(line) or _misses_a_part_of(command, line)))
     return next((wanted for wanted, request in _REQUESTS.items() if request.search(requests)), None)
+
+
+def was_denied(output: str) -> bool:
+    """Whether the failure is, or comes of, a file that the user may not use."""
+    causes = _with_its_causes(output).split("\n") if _TRACEBACK in output else []
+    return any(map(_DENIED.search, [*last_words(output), *filter(_PYTHON_ERROR.match, causes)]))
+
+
+def _with_its_causes(output: str) -> str:
+    """The last traceback, with those that Python has chained to it."""
+    return _AFTER_ITS_CAUSE.sub("", output).rpartition(_TRACEBACK)[2]
+
+
+def _misses_code(line: str) -> bool:
+    return bool(_NAMES_CODE.search(_SPEAKER.sub("", line)) and _REQUESTS["a file"].search(line))
 
 
 def _keeps_missing_a_program(output: str) -> bool:

@@ -139,6 +139,7 @@ def judged(command, code, output, why="exited", user=""):
         ("python a.py", 1, "ValueError: No configurable matching 'trainer'."),
         ("python a.py", 1, "ValueError: missing key lr in /app/config.yaml"),
         ("taskiq worker a:b", 0, "Process worker-0:\n" + importing("a", "ImportError: no cv2") + "\nretrying"),
+        ("python -m doit", 3, "ERROR: Could not find dodo file '/app/dodo.py'.\nPlease use '-f' to specify file name."),
         ("sh start", 2, "sh: 0: cannot open start: No such file"),
         ("python a.py", 1, "TypeError: Client.__init__() got an unexpected keyword argument 'proxies'"),
         ("python a.py", 1, "AssertionError: Torch not compiled with CUDA enabled"),
@@ -399,6 +400,10 @@ def test_a_server_does_not_hide_a_worker_whose_interpreter_has_gone(error):
     [
         "PermissionError: [Errno 13] Permission denied: 'a.log'",
         "sqlite3.OperationalError: unable to open database file",
+        'PermissionError: [Errno 13] Cache directory "/app/cache" does not exist and could not be created',
+        importing("a", "PermissionError: [Errno 13] Permission denied: '/app/cache'")
+        + "\n\nThe above exception was the direct cause of the following exception:\n\n"
+        + importing("a", "RuntimeError: Could not find /app/cache"),
     ],
 )
 def test_a_file_that_is_closed_to_the_user_is_a_fault_with_its_own_remedy(error):
