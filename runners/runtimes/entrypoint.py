@@ -17,7 +17,7 @@ from dlmatrix.matrix.results.text import shortened
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Exit, Scripts
 from dlmatrix.runners.images.engine import StoredImage
-from dlmatrix.runners.runtimes import start_failure
+from dlmatrix.runners.runtimes import start_failure, start_request
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.likely_secrets import shown_command
 
@@ -189,11 +189,11 @@ def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[]
         asked = ask_for_help()
         if asked.ending.succeeded or (asked.output != default.output and "--help" in asked.output):
             note = f"{name} is a program with options of its own, and runs no command."
-            if image.command or wanted != start_failure.ARGUMENTS:
+            if image.command or wanted != start_request.ARGUMENTS:
                 note += f" With the image's own arguments it {default.failure(where)}"
             return _bypassed(note)
     remedy = "If it needs something that its users give it, use --skip-check entrypoint."
-    if wanted == start_failure.ARGUMENTS and tuple(image.entrypoint[:2]) == ("/bin/sh", "-c"):
+    if wanted == start_request.ARGUMENTS and tuple(image.entrypoint[:2]) == ("/bin/sh", "-c"):
         remedy = "An ENTRYPOINT without brackets is given no arguments, so write it with them."
     if image.command:
         name += f", given CMD `{_shown(image.command, image)}`,"
@@ -250,15 +250,15 @@ def _may_lack_permission(image: StoredImage, trial: Trial) -> bool:
     last_words = "\n".join(start_failure.last_words(trial.output))
     if "unable to open database file" in last_words and not image.contents.names_root:
         return True
-    return start_failure.was_denied(trial.output)
+    return start_request.was_denied(trial.output)
 
 
 def _wanted_from_outside(image: StoredImage, trial: Trial) -> str | None:
     """What the image has failed for want of, if that is something that its users or its host give it."""
     if _unexpanded_variable(image, trial) or _may_lack_permission(image, trial):
         return None
-    wanted = start_failure.wanted_from_outside(trial.output, image.command or image.entrypoint)
-    if trial.ending.code in _CANNOT_EXECUTE and wanted != start_failure.GPU:
+    wanted = start_request.wanted_from_outside(trial.output, image.command or image.entrypoint)
+    if trial.ending.code in _CANNOT_EXECUTE and wanted != start_request.GPU:
         return None
     return wanted
 
