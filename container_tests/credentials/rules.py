@@ -33,6 +33,13 @@ _TOKENS = [
         ("an NVIDIA key", rb"nvapi-([\w-]{60,70})"),
         ("an OpenAI key", rb"sk-([\w-]{20,200}T3BlbkFJ[\w-]{20,200})"),
         ("an Anthropic key", rb"sk-ant-[a-z]{3,5}\d\d-([\w-]{80,120})"),
+        ("a Groq key", rb"gsk_([A-Za-z0-9]{52})"),
+        ("a Replicate token", rb"r8_([A-Za-z0-9]{37})"),
+        ("a Vault token", rb"hvs\.([\w-]{90,200})"),
+        ("a Stripe key", rb"sk_live_([A-Za-z0-9]{24,247})"),
+        ("a SendGrid key", rb"SG\.[\w-]{22}\.([\w-]{43})"),
+        ("a Discord webhook", rb"discord(?:app)?\.com/api/webhooks/\d{17,20}/([\w-]{60,68})"),
+        ("a Telegram token", rb"api\.telegram\.org/bot\d{8,10}:([\w-]{35})"),
         ("a Slack token", rb"xox[bp]-(?:\d{10,13}-){2,3}([A-Za-z0-9]{24,34})"),
         ("a Slack webhook", rb"hooks\.slack\.com/services/T\w{8,12}/B\w{8,12}/([A-Za-z0-9]{24})"),
         ("an Azure storage key", rb"AccountKey=(?!Eby8vdM02xNO)([A-Za-z0-9+/]{86}==)"),  # but not the emulator's
@@ -49,13 +56,13 @@ _NOBODYS_HOST = re.compile(rb"(?i)localhost|127\.[\d.]+|(.*\.)?(example(\.\w+)?|
 
 _SECRET_NAME = re.compile(
     r"(?i)(^|[_.-])(token|secret|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?keys?)$"
-    r"|(password|requirepass|_pwd?)$|(?-i:[a-z](Token|Secret|ApiKey))$"
+    r"|(password|requirepass|bindpw|_pwd?|\bpsk)$|(?-i:[a-z](Token|Secret|Pass|ApiKey|AccessKey))$"
 )
 # Many keys are no secret, nor is all that is named after one. So these count only with a generated value.
 _KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-](key|auth)$|(^|[_.-])(secret|password|token|api_?key)[_.-]")
 _NO_SECRET = re.compile(
-    r"(?i)(gpg|pgp|pub|public|publishable|signing|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
-    r"|verif(y|ying|ication)[_.-]?key$"
+    r"(?i)(gpg|pgp|pub|public|publishable|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
+    r"|(verif(y|ying|ication)|(gpg|pgp|apt|repo|release|package).*signing)[_.-]?key$"
     r"|(^|[_.-])(image|video|frame|sample|example|record|row|item|doc|document|object)[_.-]?key$"  # a dataset's ids
     r"|[cx]srf|idempotency|request[_.-]?token|^checksum|(^|[_.-])hashed[_.-]"
     r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
@@ -70,11 +77,14 @@ _BARE_SETTING = re.compile(rb"""(?m)^[ \t-]*([\w.-]{3,60})[ \t]*[=:][ \t]*([^\s"
 _PUBLIC = re.compile(rb"(phc|pk_live|pk_test)_\w+|0x[0-9a-fA-F]{40}")  # PostHog's and Stripe's, or Ethereum's address
 _ONE_WORD = re.compile(rb"[^\s\"'\\<]{12,}")
 _KEY = re.compile(rb"[\w+/=-]{20,300}")
-_USER_AND_PASSWORD = re.compile(rb"(?m)(?<!\S)[\w.@-]+:([^\s:]+)[ \t\r]*$")
+_LISTS_SECRETS = re.compile(r"(?i)(^|[_.-])(secrets|creds|userlist)$")
+# A line that names its value is left to the rules for settings.
+_LAST_WORD = re.compile(rb"""(?m)^(?![#;])(?:[^\n=]{0,200}[ \t,:])?(?<!: )"?([^\s:,"]{12,})"?[ \t*\r]*$""")
+_LINE_OF_ENCODED_DATA = re.compile(rb"(?m)^[A-Za-z0-9+/=]{60,}\r?\n[A-Za-z0-9+/=]")  # as of a certificate
 _SQL_PASSWORD = re.compile(rb"""(?i)\bidentified +(?:with +\w+ +)?by +["']([^\s"']+)""")
 _LOGINS = [
     re.compile(rb"""(?i); ?(?:PWD|Password)=\{?([^\s;{}"']+)"""),  # ODBC's, which braces may quote
-    re.compile(rb"""["']Bearer ([\w+/=-]{20,300})["'.]"""),
+    re.compile(rb"""["'](?:Bearer|Basic) ([\w+/=-]{20,300})["'.]"""),
     re.compile(rb"\bwandb +login +(?:--\w+ +)*(\w+)"),
     _SQL_PASSWORD,
 ]
@@ -100,6 +110,8 @@ _PASSWORD_IN_A_COMMAND = [
     ),
     re.compile(rb"\b(?:mysql\w*|mariadb)\b[^\n;&|]{0,200}? -p" + _VALUE),
     _SQL_PASSWORD,
+    re.compile(rb"\bredis-cli\b[^\n;&|]{0,200}? -a +" + _VALUE),
+    re.compile(rb"\bhtpasswd +-\w*b\w*(?: +-\w+)*(?: +\S+){2} +" + _VALUE),
     re.compile(rb"\bmc +alias +set(?: +\S+){3} +" + _VALUE),
     re.compile(rb"\b(?:wandb|comet|neptune) +login +(?:--\w+ +)*" + _VALUE),
     re.compile(rb"\bpoetry +config +(?:--local +)?(?:http-basic\.\S+ +\S+|pypi-token\.\S+) +" + _VALUE),
@@ -110,7 +122,7 @@ _PASSWORD_IN_A_COMMAND = [
 ]
 _SHELL_FILE = re.compile(
     r"(^|/)(\.env(\.[^/]*|rc)?|[^/]*\.(env|sh|bash)|\.?(bashrc|zshrc|profile)|bash\.bashrc|\.bash_profile"
-    r"|\.\w+_history|environment|Dockerfile[^/]*)$"
+    r"|\.\w+_history|environment|Dockerfile[^/]*|crontab|cron[.\w]*/[^/.]+)$"
 )
 
 
@@ -127,6 +139,7 @@ _STORES = [
         ("a password", r"[._]?netrc|apt/auth\.conf(\.d/.*)?", re.compile(rb"(?m)^[^#\n]*?\bpassword\s+(\S+)")),
         ("a password", r"\.pypirc|pypoetry/auth\.toml|uv/credentials/.*\.toml", _setting("password")),
         ("a password", r"keyring_pass\.cfg", re.compile(rb"(?m)^\t(\S+)")),  # keyrings.alt's, in Base64
+        ("a password", r"\.curlrc", re.compile(rb"""(?m)^-{0,2}(?:proxy-)?user[ =]+"?[^\s:]*:([^\s"]+)""")),
         ("a storage key", r"\.?rclone\.conf", _setting("key|pass|secret_access_key|client_secret")),
         ("a storage key", r"\.?passwd-s3fs", re.compile(rb"(?m)^[^#\n]*:(\S+)")),
         ("a password", r"\.pgpass", re.compile(rb"(?m)^(?:[^#:\n]*:){4}(\S+)")),
@@ -271,13 +284,14 @@ def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
 
 
 def _named_by_the_file(path: str, text: bytes) -> List[Match]:
-    """A file such as wandb_key.txt holds nothing but a secret, and one such as sasl_passwd lines of USER:PASSWORD."""
-    stem = re.sub(r"\.txt$", "", path.rpartition("/")[2])
+    """A file such as wandb_key.txt holds nothing but a secret, and one such as sasl_passwd ends its lines in them."""
+    stem = re.sub(r"\.(txt|csv)$", "", path.rpartition("/")[2])
     if re.fullmatch(rb"[\w+/=-]+\s*", text) and _is_a_generated_secret(stem, text.strip()):
         return [Match("a secret")]
-    if _SECRET_NAME.search(stem) or _LOGIN_NAME.search(stem):
-        return list(_generated((_UNNAMED, password) for password in _USER_AND_PASSWORD.findall(text)))
-    return []
+    is_for_secrets = any(name.search(stem) for name in (_SECRET_NAME, _LOGIN_NAME, _LISTS_SECRETS))
+    if not is_for_secrets or len(text) > _SMALL_FILE_BYTES or _LINE_OF_ENCODED_DATA.search(text):
+        return []
+    return list(_generated((_UNNAMED, word) for word in _LAST_WORD.findall(text)))
 
 
 def _generated(pairs: Iterable[Tuple[str, bytes]]) -> Iterator[Match]:
