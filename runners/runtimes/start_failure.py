@@ -19,8 +19,16 @@ _IGNORED_BY_PYTHON = re.compile(rf"^Exception ignored.*\n{re.escape(TRACEBACK)}:
 PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: |[\w.]+Error:?$")
 _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
 NO_INTERPRETER = r": (cannot execute: required file not found|bad interpreter: No such file)"  # in bash's words
+# Each way in which a shell, a wrapper or the loader says that a program did not start. The group is its name.
+_NOT_STARTED = any_of(
+    r"^.*sh: .*: (\S+): (?:command )?not found$",
+    r"^\S*sh: (?:line )?(?:\d+: )?(?!/proc|/sys|/dev)(\S+): (?:Permission denied|.*Exec format error)",
+    r"^\S*sh: (?:line \d+: )?(\S+\.(?:sh|py)|\./[\w/-]+|\S*bin/\S+): No such file",  # any other name may be of data
+    r"^\S*(?:env|nohup|timeout|xargs): (?:failed to run command )?\W?(\S+?)\W?: (?:Permission denied|No such file)",
+    r"^(\S+): (?:error while loading shared libraries|symbol lookup error|\S+ version \S+ not found)",
+)
 _CANNOT_LOAD = any_of(
-    "can't open file", "No module named", "Error loading ASGI app", r"sh: .*: (command )?not found$", NO_INTERPRETER
+    "can't open file", "No module named", "Error loading ASGI app", _NOT_STARTED.pattern, NO_INTERPRETER
 )
 NOTICE = any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
 _ITEM = r"\b(record|row|sample|line|file|batch|item|entry|message)\b"
@@ -42,15 +50,11 @@ _CRASH = any_of(
 )
 NO_MAIN_PROGRAM = r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)|^\S*sh: 0: can\S+ open"
 # No program goes on after these.
-_HAS_DIED = any_of(
-    _CRASH.pattern,
-    NO_MAIN_PROGRAM,
-    NO_INTERPRETER,
-)
-# The host brings NVIDIA's programs.
-_NO_PROGRAM = re.compile(r"^.*sh: .*: (?!nvidia-)(\S+): (?:command )?not found$", re.MULTILINE)
+_HAS_DIED = any_of(_CRASH.pattern, NO_MAIN_PROGRAM, NO_INTERPRETER, r"^\S+: (line )?\d+: syntax error")
 # Outside a loop, scripts call these only to describe the machine, or to dress their output.
 _NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|which|tput|clear")
+_TRIES_AGAIN = any_of("retry|restart")
+_FAILED_IMPORT = re.compile(r"^(?:Import|ModuleNotFound)Error: .*", re.MULTILINE)
 _TIMES_IN_A_LOOP = 3
 _LAST_WORDS_LINES = 3
 
@@ -58,7 +62,7 @@ _LAST_WORDS_LINES = 3
 _OF_A_LAUNCHER = any_of("ChildFailedError", "HaltServer", "CalledProcessError", "Worker failed to boot")
 # When their workers cannot start, uvicorn and supervisord go on running, and hypercorn exits with 0.
 _WORKER_HAS_DIED = any_of(
-    rf"^Process \S+:\n{re.escape(TRACEBACK)}",  # multiprocessing's
+    rf"^(Process \S+|Exception in thread .*):\n{re.escape(TRACEBACK)}",
     r"Child process \[\d+\] died",
     r"Error loading ASGI app|Application startup failed",
     r"gave up: \S+ entered FATAL state",
@@ -103,10 +107,10 @@ def shows_a_failure(output: str, has_ended: bool) -> bool:
 
     Once the program has ended, any traceback counts. A server that is still up may have logged one that it caught.
     """
-    if _HAS_DIED.search(output) or _keeps_missing_a_program(output):
+    if _HAS_DIED.search(output) or _loops_in_vain(output):
         return True
     closing = "\n".join(_lines(output)[-_LAST_WORDS_LINES:])
-    misses_a_program = not all(map(_NOT_NEEDED.fullmatch, _NO_PROGRAM.findall(closing)))
+    misses_a_program = not all(map(_NOT_NEEDED.fullmatch, _programs_not_started(closing)))
     if has_ended and misses_a_program and not _CAUGHT.search(closing):
         return True  # as with `pyhton train.py; echo done`
     before, _, traceback = output.rpartition(TRACEBACK)
@@ -138,9 +142,17 @@ def last_words(output: str) -> list[str]:
     return lines[errors[-1] :]
 
 
-def _keeps_missing_a_program(output: str) -> bool:
-    """A loop that waits for a program to succeed never ends if the image lacks that."""
-    return any(times >= _TIMES_IN_A_LOOP for times in Counter(_NO_PROGRAM.findall(output)).values())
+def _programs_not_started(output: str) -> list[str]:
+    """Those of the image. The host brings NVIDIA's."""
+    return [name for name in map("".join, _NOT_STARTED.findall(output)) if not name.startswith("nvidia-")]
+
+
+def _loops_in_vain(output: str) -> bool:
+    """A loop that waits for a program to succeed never ends if the image lacks that, or one of its modules."""
+    failures = _programs_not_started(output)
+    if _TRIES_AGAIN.search(output):
+        failures += _FAILED_IMPORT.findall(output)
+    return any(times >= _TIMES_IN_A_LOOP for times in Counter(failures).values())
 
 
 def complaint_in(output: str) -> list[str]:

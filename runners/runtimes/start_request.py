@@ -91,7 +91,7 @@ _ABOUT_CODE = any_of(
     r"\.ipynb\b|-packages/|\b(module|library|executable|attribute|install(ed)?)\b",
     r"\bpackage\b(?! not found at)",  # an Office document is called a package too
     r"(?<![\w/])/(var|run)/.*(\.log|pid(file)?)\b",
-    r"command( \S+)? not found|sh: .*: not found$",
+    r"command( \S+)? not found|sh: .*: not found$|sh: .*\./[\w/-]+: No such file|^\S*(env|xargs): ",
     NO_INTERPRETER,
 )
 _CODE = (

@@ -157,6 +157,7 @@ def judged(command, code, output, why="exited", user=""):
         ("python a.py", 1, "OSError: CUDA_HOME environment variable is not set."),
         ("start.sh", 1, "/etc/bash.bashrc: line 7: PS1: unbound variable"),
         ("python a.py", 1, "ValueError: Invalid value for environment variable LOG_LEVEL: 'verbos'"),
+        ("start.sh", 1, "start.sh: line 2: .env: No such file or directory\nloading\nchecking\nthe self-test failed"),
         ("sh start", 2, "sh: 0: cannot open start: No such file"),
         ("python a.py", 1, "TypeError: Client.__init__() got an unexpected keyword argument 'proxies'"),
         ("python a.py", 1, "AssertionError: Torch not compiled with CUDA enabled"),
@@ -436,6 +437,52 @@ def test_a_file_that_is_closed_to_the_user_is_a_fault_with_its_own_remedy(error)
 
     assert outcome.is_broken
     assert "COPY --chown" in outcome.note
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "start.sh: line 2: ./train: Permission denied",
+        "start.sh: line 2: ./train: No such file or directory",
+        "bash: train.sh: No such file or directory",
+        "start.sh: 2: ./train: Exec format error",
+        "/usr/bin/env: 'python': No such file or directory",
+        "nohup: failed to run command 'pyhton': No such file or directory",
+        "ffmpeg: error while loading shared libraries: libx.so.1: cannot open shared object file: No such file",
+        "./train: /lib/x86_64-linux-gnu/libc.so.6: version `GLIBC_2.38' not found (required by ./train)",
+        "start.sh: line 5: syntax error: unexpected end of file",
+    ],
+)
+def test_a_script_hides_no_way_in_which_its_program_does_not_start(error):
+    assert judged("start.sh", 0, f"{error}\ndone").is_broken
+    assert judged("start.sh", 137, error, why="timeout").is_broken
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "start.sh: line 2: /proc/sys/vm/swappiness: Permission denied",
+        "start.sh: line 2: .env: No such file or directory",
+        "start.sh: line 2: nvidia-smi: command not found\ndone",
+        (importing("a", "ImportError: no apex") + "\nfalling back to torch\n") * 4,
+        (importing("a", "ConnectionRefusedError: [Errno 111] Connection refused") + "\nretrying\n") * 4,
+    ],
+)
+def test_a_script_may_go_on_after_a_step_that_it_does_not_need(output):
+    assert not judged("start.sh", 0, output).is_broken
+    assert not judged("start.sh", 137, output, why="timeout").is_broken
+
+
+def test_no_retry_mends_an_import():
+    output = (importing("a", "ModuleNotFoundError: No module named 'b'") + "\nretrying in 1 s\n") * 3
+
+    assert judged("start.sh", 137, output, why="timeout").is_broken
+
+
+def test_a_server_does_not_hide_a_thread_that_has_died():
+    traceback = importing("a", "ValueError: no").replace("<module>", "run")
+
+    assert judged("serve", 137, f"Exception in thread Thread-1 (serve):\n{traceback}\nup", why="timeout").is_broken
 
 
 def test_a_loop_needs_even_a_program_that_a_job_can_do_without():
