@@ -215,32 +215,36 @@ def in_layers(layers: Sequence[Layer], history: Sequence[Dict[str, Any]]) -> Lis
         for hit in layer.hits:
             deleting = [above for above in range(index + 1, len(layers)) if layers[above].deletes(hit.path)]
             deleted = f"; layer {deleting[0] + 1} only hides it" if deleting else ""
-            findings.append(_finding(hit, f" ({where}{deleted})", authorized, command))
+            # Without the layer's own step, a key's name has to say which step made it.
+            commands = [command] if command else _steps_that_name(hit.path, history)
+            findings.append(_finding(hit, f" ({where}{deleted})", authorized, commands))
     return list(dict.fromkeys(findings))
 
 
 def in_files(files: Layer) -> List[Finding]:
     """The findings in a container's file system."""
-    return list(dict.fromkeys(_finding(hit, "", files.authorized, "") for hit in files.hits))
+    return list(dict.fromkeys(_finding(hit, "", files.authorized, []) for hit in files.hits))
 
 
 def with_history(finding: Finding, history: Sequence[Dict[str, Any]]) -> Finding:
     """One of the findings of `in_files`, in doubt if it is a key that some step of the build has made by that name."""
     if finding.kind != rules.PRIVATE_KEY or finding.doubt:
         return finding
-    for step in history:
-        command = step.get("created_by") or ""
-        if _MAKES_A_KEY.search(command) and posixpath.basename(finding.place) in command:
-            return finding._replace(doubt=_MADE_BY_THE_BUILD)
-    return finding
+    is_made = any(map(_MAKES_A_KEY.search, _steps_that_name(finding.place, history)))
+    return finding._replace(doubt=_MADE_BY_THE_BUILD) if is_made else finding
 
 
-def _finding(hit: _Hit, where: str, authorized: Sequence[bytes], command: str) -> Finding:
+def _steps_that_name(path: str, history: Sequence[Dict[str, Any]]) -> List[str]:
+    commands = (step.get("created_by") or "" for step in history)
+    return [command for command in commands if posixpath.basename(path) in command]
+
+
+def _finding(hit: _Hit, where: str, authorized: Sequence[bytes], commands: Sequence[str]) -> Finding:
     doubt = hit.match.doubt
     if hit.key and not doubt:
         if any(public in hit.key for public in authorized):
             doubt = f"the image accepts this key itself, as MPI needs, {_SHARED}"
-        elif _MAKES_A_KEY.search(command):
+        elif any(map(_MAKES_A_KEY.search, commands)):
             doubt = _MADE_BY_THE_BUILD
     return Finding(hit.match.kind, rules.printable(hit.path) + where, doubt)
 

@@ -9,6 +9,11 @@ _ENCRYPTED = re.compile(
     rb"ENC[\[(]|encrypted:|vault:|Ag[A-D][\w+/]{500}"  # by SOPS, Jasypt, dotenvx, Vault or Sealed Secrets
     rb"|\$?(argon2|(?i:sha)\d|[bs]crypt|pbkdf2|apr1)[\w-]*[:$]|\$\w{1,2}\$"  # a hash, or a key's fingerprint
 )
+_PUBLIC_KEY = re.compile(
+    rb"AAAA(B3NzaC1|C3NzaC1|E2VjZHNh)"  # SSH's
+    rb"|MI[GI][\w+/]{1,3}(MA0GCSqG|ANBgkqhkiG)|MFkwEwYH|MHYwEAYH|MCowBQYD"  # a PEM body, of each usual kind
+    rb"|LS0tLS1CRUdJTiBQVUJMSUMg|age1[a-z\d]{58}|pk_(live|test)_"  # a PEM in Base64, age's and Stripe's
+)
 _SETTING = re.compile(rb"(?i)[\d.]{0,7}|true|false|yes|no|on|off|none|null|unset|auto|x-oauth-basic|\W*")
 MADE_UP = re.compile(
     rb"(?i)example|dummy|placeholder|change.?(me|it)|redacted|not.?a.?(real|key|token)|xxxxx|123456|abcdef|000000"
@@ -20,8 +25,8 @@ _CAMEL_CASE = re.compile(rb"[a-z]*([-_]?[A-Z][a-z]{2,})+")
 
 
 def is_blank(value: bytes) -> bool:
-    """Whether the value is empty, a switch, or stands for a secret that is kept elsewhere."""
-    if _ENCRYPTED.match(value):
+    """Whether the value is empty, a switch or a public key, or stands for a secret that is kept elsewhere."""
+    if _ENCRYPTED.match(value) or _PUBLIC_KEY.match(value):
         return True
     return bool(_SETTING.fullmatch(value) or (_TEMPLATE.search(value) and not _is_generated(value)))
 

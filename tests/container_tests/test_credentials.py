@@ -13,6 +13,8 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from container_tests.credentials import rules
 from container_tests.credentials.file_system import foreign_mounts, read_folder
@@ -430,10 +432,35 @@ def test_a_key_that_the_build_made_is_a_warning_with_layers_and_without(tmp_path
     for name, key in (made | copied).items():
         (tmp_path / name).write_text(key)
     in_layers = report_on(made, copied, steps=[MAKES_A_KEY, "COPY site.pem /"]).findings
+    on_a_base_with_no_history = report_on(made, copied, steps=[MAKES_A_KEY]).findings
     without = [with_history(one, [{"created_by": MAKES_A_KEY}]) for one in read_folder(str(tmp_path), set()).findings]
 
-    for findings in (in_layers, without):
+    for findings in (in_layers, on_a_base_with_no_history, without):
         assert [finding.doubt.partition(",")[0] for finding in findings] == ["the build made it", ""]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda: rsa.generate_private_key(65537, 1024),
+        lambda: rsa.generate_private_key(65537, 2048),
+        lambda: ec.generate_private_key(ec.SECP256R1()),
+        lambda: ec.generate_private_key(ec.SECP384R1()),
+        ed25519.Ed25519PrivateKey.generate,
+    ],
+)
+def test_a_public_key_is_no_credential_under_any_name(key):
+    private = key()
+    public = private.public_key()
+    for_ssh = public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).split()[1]
+    der, pem = (public.public_bytes(form, PublicFormat.SubjectPublicKeyInfo) for form in (Encoding.DER, Encoding.PEM))
+    secret = private.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption())
+
+    def failures(value):
+        return report_on({"app/.env": f"JWT_KEY={value.decode()}\n"}).failures
+
+    assert not any(map(failures, [for_ssh, base64.b64encode(der), base64.b64encode(pem)]))
+    assert failures(base64.b64encode(secret))
 
 
 def test_layers_may_be_compressed():
