@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -16,6 +17,7 @@ from dlmatrix.matrix.results.text import some
 MOST_GROWTH_PERCENT = 20
 PYTHON = "python"
 _MOST_NAMES = 10
+_PROMPT = re.compile(r"(\S*/)?((ba|z)?sh|python[\d.]*)")  # what base images start
 _STARTS: tuple[Start, ...] = get_args(Start)
 
 Value = str | int | bool | tuple[str, ...] | None
@@ -166,11 +168,20 @@ def _compare_configuration(comparison: ContentsComparison, old: ImageContents, n
     words = {Part.ENTRYPOINT: (old.entrypoint, new.entrypoint), Part.COMMAND: (old.command, new.command)}
     for part, (before, after) in words.items():
         if _is_known(comparison, part, before, after) and before != after:
-            found.append(Difference(part, None, "changed", before, after))
+            allow = Part.START.value if before and _has_lost_its_program(old, new) else None
+            found.append(Difference(part, None, "changed", before, after, allow))
     _compare_names(comparison, Part.PORT, old.ports, new.ports)
     _compare_names(comparison, Part.VARIABLE, old.variables, new.variables)
     if _is_known(comparison, Part.LABEL, old.labels, new.labels):
         found += _between(Part.LABEL, old.labels or {}, new.labels or {})
+
+
+def _has_lost_its_program(old: ImageContents, new: ImageContents) -> bool:
+    """A bare shell or Python ends as well as a job does. A last stage with no CMD of its own inherits one."""
+    had, has = ([*(one.entrypoint or ()), *(one.command or ())] for one in (old, new))
+    was_a_job = old.start == "ends" and had and not _PROMPT.fullmatch(had[-1])
+    is_a_wrapper = old.entrypoint == new.entrypoint and not old.command
+    return bool(was_a_job and has and _PROMPT.fullmatch(has[-1]) and not is_a_wrapper)
 
 
 def _start_of(builds: Sequence[MergedCell]) -> Start | None:

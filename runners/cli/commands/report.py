@@ -89,7 +89,9 @@ def _open_gate(invocation: Invocation) -> Report:
     report = _report(invocation)
     assert report.gate
     if not report.gate.passed:
-        raise UsageError(f"No attestation was written. {report.gate} {Headline.of(report).outcome}.")
+        headline = Headline.of(report)
+        failures = f" {headline.outcome}." if headline.status.is_red else ""
+        raise UsageError(f"No attestation was written. {report.gate}{failures}")
     return report
 
 

@@ -225,6 +225,27 @@ def test_an_image_that_has_stopped_starting_is_a_regression(started, starts, reg
     assert note in text_of(comparison)
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "is_regression"),
+    [
+        ("|python job.py", "|python3", True),
+        ("python job.py|", "|/bin/bash", True),
+        ("/entry|python job.py", "/entry|bash", True),
+        ("/entry|", "/entry|bash", False),
+        ("|bash", "|python3", False),
+        ("|python job.py", "|python other.py", False),
+    ],
+)
+def test_a_job_that_has_become_a_bare_shell_is_a_regression(before, after, is_regression):
+    def image(tested, words):
+        entrypoint, command = (tuple(part.split()) for part in words.split("|"))
+        return side(tested, entrypoint=entrypoint, command=command, start="ends")
+
+    comparison = compare(image(IMAGE, after), before=image(OLD_IMAGE, before))
+
+    assert [one.allow for one in comparison.regressions] == ["start"] * is_regression
+
+
 def test_an_image_that_has_lost_all_its_commands_fails_to_start():
     comparison = compare(side(IMAGE, entrypoint=()), before=side(OLD_IMAGE, start="stays up"))
 
