@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,7 +63,8 @@ class Trial:
 
     def failure(self, where: str) -> str:
         """The end of a sentence about the program that was tried."""
-        lines = start_failure.last_words(self.output)
+        first, *later = start_failure.last_words(self.output) or [""]
+        lines = [first, *takewhile(lambda line: not start_failure.NOTICE.search(line), later)]
         # An error says the most at its beginning.
         last_words = explain("\n".join(shortened(line, _QUOTED_CHARACTERS) for line in lines[:3]))
         if self.ending.why == "timeout":

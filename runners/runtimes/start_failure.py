@@ -52,7 +52,10 @@ NO_MAIN_PROGRAM = r"^\S*python[\d.]*: (can't (open|find)|No module named|Error w
 # No program goes on after these.
 _HAS_DIED = any_of(_CRASH.pattern, NO_MAIN_PROGRAM, NO_INTERPRETER, r"^\S+: (line )?\d+: syntax error")
 # Outside a loop, scripts call these only to describe the machine, or to dress their output.
-_NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|which|tput|clear")
+_NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
+# A library that only looks for a program does so through `sh -c`, which has no script's name to give.
+_FROM_A_SCRIPT = re.compile(r"\S+\.(ba)?sh: (line )?\d+: ")
+_FIGURE = re.compile(r"\S+: [-+]?\d[\d.e+-]* ?%?")  # as in "MeanSquaredError: 0.02"
 _TRIES_AGAIN = any_of("retry|restart")
 _FAILED_IMPORT = re.compile(r"^(?:Import|ModuleNotFound)Error: .*", re.MULTILINE)
 _TIMES_IN_A_LOOP = 3
@@ -70,7 +73,7 @@ _WORKER_HAS_DIED = any_of(
 )
 
 USAGE = any_of(r"^\W*usage:")
-_COMPLAINT = any_of(r"^(\S+: )?error:|─ Error ─")  # of a program's arguments
+_COMPLAINT = any_of(r"^(\S+( [\w.-]+){0,3}: )?error:|─ Error ─")  # of a program's arguments, or a subcommand's
 
 
 def plain(output: str) -> str:
@@ -109,9 +112,7 @@ def shows_a_failure(output: str, has_ended: bool) -> bool:
     """
     if _HAS_DIED.search(output) or _loops_in_vain(output):
         return True
-    closing = "\n".join(_lines(output)[-_LAST_WORDS_LINES:])
-    misses_a_program = not all(map(_NOT_NEEDED.fullmatch, _programs_not_started(closing)))
-    if has_ended and misses_a_program and not _CAUGHT.search(closing):
+    if has_ended and _misses_a_program(output):
         return True  # as with `pyhton train.py; echo done`
     before, _, traceback = output.rpartition(TRACEBACK)
     if TRACEBACK in output:
@@ -126,7 +127,8 @@ def shows_a_failure(output: str, has_ended: bool) -> bool:
         return True
     last_line = _last_line(output)
     is_printed_by_a_handler = last_line.startswith("No module named")  # Python's own has its name in front
-    return bool(complaint_in(output)) or (is_an_error(last_line) and not is_printed_by_a_handler)
+    ends_on_an_error = is_an_error(last_line) and not is_printed_by_a_handler and not _FIGURE.fullmatch(last_line)
+    return ends_on_an_error or bool(complaint_in(output))
 
 
 def last_words(output: str) -> list[str]:
@@ -145,6 +147,17 @@ def last_words(output: str) -> list[str]:
 def _programs_not_started(output: str) -> list[str]:
     """Those of the image. The host brings NVIDIA's."""
     return [name for name in map("".join, _NOT_STARTED.findall(output)) if not name.startswith("nvidia-")]
+
+
+def _misses_a_program(output: str) -> bool:
+    """Whether a script, or the end of any command, called a program that did not start, and made nothing of it."""
+    lines = _lines(output)
+    for number, line in enumerate(lines):
+        counts = _FROM_A_SCRIPT.match(line) or number >= len(lines) - _LAST_WORDS_LINES
+        is_needed = not all(map(_NOT_NEEDED.fullmatch, _programs_not_started(line)))
+        if counts and is_needed and not _CAUGHT.search("\n".join(lines[number : number + _LAST_WORDS_LINES])):
+            return True
+    return False
 
 
 def _loops_in_vain(output: str) -> bool:

@@ -107,6 +107,8 @@ _NAMES_A_PART = any_of(
 _SPEAKER = any_of(r"^\S+\.(py|sh): (?=line |\d|error)|^/\S*bin/\S+: (?!No such|not found)")
 _STARTS_A_PROGRAM = any_of("in _execute_child|failed to (run command|spawn)")  # subprocess, coreutils and uv
 _AFTER_ITS_CAUSE = any_of(rf"(the following exception|another exception occurred):\s+{re.escape(TRACEBACK)}")
+# A program that does not know an option may take that, or its value, for the name of a file.
+_IS_NO_FILE = any_of(r"no such file or directory: '(-|/?\d+')")
 _DENIED = re.compile(r"[Pp]ermission denied|PermissionError|Errno 13\b|EACCES")
 _READS_AN_ARGUMENT = any_of(r"\bargv\[\d\].*\n([ ~^]+\n)?IndexError: ")
 _READS_A_VARIABLE = any_of(r"environ\b|<frozen os>|/os\.py|(pydantic|env)_settings")
@@ -153,7 +155,7 @@ def _names_a_part(line: str) -> bool:
 
 
 def _misses_a_part(line: str) -> bool:
-    return _names_a_part(line) and bool(_REQUESTS["a file"].search(line))
+    return bool(_IS_NO_FILE.search(line) or (_names_a_part(line) and _REQUESTS["a file"].search(line)))
 
 
 def _misses_the_command(command: Sequence[str], line: str) -> bool:

@@ -184,6 +184,11 @@ def judged(command, code, output, why="exited", user=""):
         ("python a.py --epoch 3", 2, "usage: a.py [--model MODEL]\na.py: error: unrecognized arguments: --epoch 3"),
         ("jupyter lab", 1, "Jupyter command `jupyter-lab` not found."),
         ("jupyter lab", 1, "[C ServerApp] Running as root is not recommended. Use --allow-root to bypass."),
+        ("a run --steps x", 2, "usage: a run [--steps N]\na run: error: argument --steps: invalid int value: 'x'"),
+        ("a db init -x", 2, "usage: a db init NAME\na db init: error: unrecognized arguments: -x"),
+        ("a run --prot 80", 2, "usage: a run [DIR ...]\na run: error: argument DIR: No such file or directory: '/80'"),
+        ("python a.py --in a.csv", 1, "FileNotFoundError: [Errno 2] No such file or directory: '--in'"),
+        ("start.sh", 0, "./start.sh: line 2: torchrunn: command not found\n=====\nJob finished\nSat Jan 2\n====="),
         ("start.sh", 0, "starting\nImportError: libGL.so.1"),
         ("start.sh", 0, "starting\nsh: 1: jupyter: not found"),
         ("start.sh", 0, "/start.sh: line 2: pyhton: command not found\nTraining finished"),
@@ -264,6 +269,8 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("python a.py", 1, "environ.exceptions.MissingEnvValueError: APP_BUCKET"),
         ("python a.py", 1, "pyhocon.ConfigSubstitutionException: Cannot resolve variable ${MODEL_ID} (line: 1)"),
         ("python a.py", 1, "EOFError: EOF when reading a line"),
+        ("a run", 2, "usage: a run DATA\na run: error: the following arguments are required: DATA"),
+        ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/models/1'"),
         ("python a.py", 2, "usage: a.py --model MODEL\na.py: error: the following arguments are required: --model"),
         ("serve", 127, "serve: error while loading shared libraries: libcuda.so.1: cannot open shared object file"),
     ],
@@ -391,6 +398,18 @@ def test_a_job_may_end_well_after_an_error_that_did_not_stop_it(before):
     assert judged("python a.py", 0, f"{before}\n{importing('a', 'OSError: closed')}").start == "ends"
 
 
+@pytest.mark.parametrize("figure", ["ValueError: 1", "MeanSquaredError: 1.5e-03", "Error: 3.2%"])
+def test_a_job_may_end_on_a_figure_that_is_named_as_errors_are(figure):
+    assert judged("python a.py", 0, f"epoch 1\n{figure}").start == "ends"
+    assert judged("start.sh", 0, importing("a", "KeyError: 1")).is_broken
+
+
+def test_the_reason_leaves_out_what_was_logged_after_the_error():
+    outcome = judged("start.sh", 0, importing("a", "ValueError: no") + "\nINFO:root:Wrote 3 rows")
+
+    assert "ValueError: no. Correct CMD" in outcome.note
+
+
 def test_a_loop_that_waits_on_a_missing_program_has_not_started():
     outcome = judged("start.sh", 137, "start.sh: line 2: pg_isready: command not found\nwaiting\n" * 3, why="timeout")
 
@@ -403,7 +422,7 @@ def test_a_loop_that_waits_on_a_missing_program_has_not_started():
     [
         "/start.sh: line 2: git: command not found\ndone",
         "/start.sh: line 2: aws: command not found\ncontinuing with local data\ndone",
-        "/start.sh: line 2: sudo: command not found\nepoch 1\nepoch 2\ndone",
+        "/bin/sh: 1: sox: not found\nepoch 1\nepoch 2\ndone",
     ],
 )
 def test_a_job_may_end_well_without_a_program_that_it_does_not_need(output):
