@@ -81,12 +81,11 @@ _LISTS_SECRETS = re.compile(r"(?i)(^|[_.-])(secrets|creds|userlist)$")
 # A line that names its value is left to the rules for settings.
 _LAST_WORD = re.compile(rb"""(?m)^(?![#;])(?:[^\n=]{0,200}[ \t,:])?(?<!: )"?([^\s:,"]{12,})"?[ \t*\r]*$""")
 _LINE_OF_ENCODED_DATA = re.compile(rb"(?m)^[A-Za-z0-9+/=]{60,}\r?\n[A-Za-z0-9+/=]")  # as of a certificate
-_SQL_PASSWORD = re.compile(rb"""(?i)\bidentified +(?:with +\w+ +)?by +["']([^\s"']+)""")
 _LOGINS = [
     re.compile(rb"""(?i); ?(?:PWD|Password)=\{?([^\s;{}"']+)"""),  # ODBC's, which braces may quote
     re.compile(rb"""["'](?:Bearer|Basic) ([\w+/=-]{20,300})["'.]"""),
-    re.compile(rb"\bwandb +login +(?:--\w+ +)*(\w+)"),
-    _SQL_PASSWORD,
+    # An address with no scheme, as Oracle's, Go's for MySQL, and a proxy's are.
+    re.compile(rb"""[:/](?<=\w.)([^\s/:@"']{12,100})@(?!localhost|127\.|sha256)(?:tcp\(|[\w./-]+:\d{2,5}\b)"""),
 ]
 # Datasets such as nuScenes call the id of each record a token.
 _RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f-]{32,36}")
@@ -109,7 +108,7 @@ _PASSWORD_IN_A_COMMAND = [
         rb"""(?i)(?:authorization: *(?:bearer|basic|token)|private-token:|x-api-key:|x-jfrog-art-api:) *([^\s"']+)"""
     ),
     re.compile(rb"\b(?:mysql\w*|mariadb)\b[^\n;&|]{0,200}? -p" + _VALUE),
-    _SQL_PASSWORD,
+    re.compile(rb"""(?i)\bidentified +(?:with +\w+ +)?by +["']([^\s"']+)"""),
     re.compile(rb"\bredis-cli\b[^\n;&|]{0,200}? -a +" + _VALUE),
     re.compile(rb"\bhtpasswd +-\w*b\w*(?: +-\w+)*(?: +\S+){2} +" + _VALUE),
     re.compile(rb"\bmc +alias +set(?: +\S+){3} +" + _VALUE),
@@ -279,7 +278,8 @@ def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
     pairs = list(named_values(text))
     if not is_code:
         pairs += [(name.decode(), value) for name, value in _BARE_SETTING.findall(text)]
-    pairs += [(_UNNAMED, value) for pattern in _LOGINS for value in pattern.findall(text)]
+    for pattern in (*_LOGINS, *_PASSWORD_IN_A_COMMAND):  # code runs commands too
+        pairs += [(_UNNAMED, value.strip(b"\"'")) for value in pattern.findall(text)]
     return _generated(pairs)
 
 

@@ -9,6 +9,7 @@ from typing import Iterator, Tuple
 _HINT = re.compile(rb"token|secret|pass|pat\b|key|pwd|pw\b|psk\b|auth|login|credential")
 _NAME_SO_FAR = re.compile(rb"(?:checksum/)?[\w.-]{0,60}\Z")  # Helm's annotations begin so
 _REST_OF_A_NAME = re.compile(rb"[\w.-]{0,60}")
+_CDATA = re.compile(rb"<!\[CDATA\[(\S{0,2000}?)\]\]>")
 _LONGEST_STATEMENT = 2400
 # Minified code has few ends of statements, so there a value has to be close to its name.
 _MOST_CLAUSES_IN_A_LINE, _CLOSE = 20, 10
@@ -31,16 +32,21 @@ _PART = re.compile(
     rb"""|(?P<quote>"{3}|'{3}|["'`])(?P<quoted>[^\n]*?)(?P=quote)"""
     rb"""|>(?P<in_xml>[^\s<>]+)<|[\w.-]+"""
 )
-# With no quotes, only punctuation may stand between the two. `&anchor` is YAML's, and `:-` a shell's.
+# With no quotes, only punctuation may stand between the two. `&anchor` and `!!str` are YAML's, and `:-` a shell's.
 _BARE = re.compile(
-    rb"""(?i)(?:[ \t]+|(?:["'\]]*[ \t]*(?:[?:]?=|:-?|,(?=[\w+/=-]+\}))[ \t]*)(?:&\w+ +|[|>]-?\s+|\n\s*- )?"""
+    rb"""(?i)(?:[ \t]+|(?:["'\]]*[ \t]*(?:[?:]?=|:-?|,(?=[\w+/=-]+\}))[ \t]*)(?:(?:&|!!)\w+ +|\[\[)?"""
     rb"""|["',:{\s]+value"?:[ \t]*)([\w+/-]{20,300}={0,2})(?![\w+/=.(-])"""
+)
+# A value with a line to itself: in YAML, INI or XML, in a long string or in a here-document.
+_ON_ITS_OWN_LINE = re.compile(
+    rb"""["']?[ \t]*(?:[:=>][ \t]*(?:[|>]-?|<<-?\w+|\s*(?:"{3}|'{3}))?[ \t]*\n[ \t]*(?:- )?|\n[ \t]*- )"""
+    rb"""([^\s"'<:(]{12,2000})[ \t]*(?:\n|\Z|"{3}|'{3}|</)"""
 )
 
 
 def named_values(text: bytes) -> Iterator[Tuple[str, bytes]]:
     """Each name that has a word such as `token` in it, with each value that it may be given."""
-    text, end = text.replace(b"\r\n", b"\n"), 0
+    text, end = _CDATA.sub(rb"\1", text.replace(b"\r\n", b"\n")), 0
     for hint in _HINT.finditer(text.lower()):
         if hint.start() < end:
             continue
@@ -53,7 +59,7 @@ def named_values(text: bytes) -> Iterator[Tuple[str, bytes]]:
 
 def _values(rest: bytes) -> Iterator[bytes]:
     """The values in the text that follows a name."""
-    bare = _BARE.match(rest)
+    bare = _BARE.match(rest) or _ON_ITS_OWN_LINE.match(rest)
     if bare:
         yield bare.group(1)
     annotation = _TYPE.match(rest)

@@ -19,6 +19,7 @@ MADE_UP = re.compile(
     rb"(?i)example|dummy|placeholder|change.?(me|it)|redacted|not.?a.?(real|key|token)|xxxxx|123456|abcdef|000000"
     rb"|(^|[\W_])(your|fake|test|testing|sample|foo|bar|my.?(password|token|secret))($|[\W_])"
     rb"|^(password|passwd|pass|pwd|secret|token)$"
+    rb"|^mF_9\.B5f"  # the token of RFC 6750, which many comments quote
 )
 _WORD = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z]{4,}|(?<![^_./:-])(?:[A-Z]+|[A-Z]?[a-z]+)\d*(?![^_./:-])")
 _CAMEL_CASE = re.compile(rb"[a-z]*([-_]?[A-Z][a-z]{2,})+")

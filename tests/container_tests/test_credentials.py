@@ -245,6 +245,9 @@ INNOCENT_FILES = {
     "app/kinds.js": lambda plant: "P(p).kind===`auth`?e(Se,2):P(_).L===0?e(J,3):j(Q),`a`," * 9,
     "app/.secrets.baseline": lambda plant: f'{{"hashed_secret": "{plant.text(40, HEX)}"}}',
     "app/public.py": lambda plant: f'api_key = "phc_{plant.text(43)}"\nUSDC_TOKEN = "0x{plant.text(40, HEX)}"\n',
+    "app/pin.yaml": lambda plant: f"image: acme/train:Nightly2027x1@sha256:12{plant.text(62, HEX)}\n",
+    "app/empty.env": lambda plant: f"DB_PASSWORD=\nBUILD={plant.text(24)}\n",
+    "app/nested.yaml": lambda plant: f"token:\n  {plant.text(24)}: reader\n",
     "app/smiles.py": lambda plant: 'token = "CC(C)Cc1ccc(cc1)C(C)C(=O)O"\n',
     "app/reply.json": lambda plant: f'{{"ClientRequestToken": "{plant.text(32)}"}}',
     "app/odbc.py": lambda plant: 'connect(f"UID={user};PWD={settings.DB_PW2};Password={mssqlAdminPw};")',
@@ -461,6 +464,29 @@ def test_a_public_key_is_no_credential_under_any_name(key):
 
     assert not any(map(failures, [for_ssh, base64.b64encode(der), base64.b64encode(pem)]))
     assert failures(base64.b64encode(secret))
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("a.hjson", "password:\n  '''\n  %s\n  '''\n"),
+        ("a.py", 'TOKEN = """\n%s\n""".strip()'),
+        ("a.yaml", "password:\n  %s\n"),
+        ("a.yaml", "password: !!str %s\n"),
+        ("a.yaml", "args:\n  - --password\n  - %s\n"),
+        ("a.ini", "[db]\npassword =\n    %s\n"),
+        ("a.xml", "<password>\n  %s\n</password>"),
+        ("a.xml", "<password><![CDATA[%s]]></password>"),
+        ("a.tf", "password = <<EOF\n%s\nEOF"),
+        ("a.py", 'connect("ml/%s@db.acme.io:1521/prod")'),
+        ("a.go", 'sql.Open("mysql", "ml:%s@tcp(db:3306)/runs")'),
+        ("a.py", 'PROXY = "me:%s@proxy.acme.io:3128"'),
+        ("a.py", 'os.system("curl -u me:%s https://acme.io")'),
+    ],
+)
+def test_a_password_is_found_on_a_line_of_its_own_in_an_address_with_no_scheme_and_in_a_command(name, layout):
+    assert report_on({f"app/{name}": layout % Planter().text(24)}).failures
+    assert not report_on({f"app/{name}": layout % "read_from_the_vault"}).failures
 
 
 def test_layers_may_be_compressed():
