@@ -48,7 +48,10 @@ def _command_at(site: Path, file: str) -> Optional[Path]:
 
 
 def _why_it_cannot_start(path: Path, is_a_command: bool) -> Optional[str]:
-    script = _PYTHON_OF_A_SCRIPT.match(_start_of(path))
+    start = _start_of(path)
+    if re.match(rb"#![^\n]*\r\n", start):
+        return "its lines end as on Windows"
+    script = _PYTHON_OF_A_SCRIPT.match(start)
     if script and not shutil.which(os.fsdecode(script.group(1))):
         return f"its first line names {os.fsdecode(script.group(1))}, which is not there"
     if not os.access(str(path), os.X_OK):

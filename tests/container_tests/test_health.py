@@ -481,6 +481,7 @@ FOR_S390 = NATIVE[:18] + b"\x16\x00" + NATIVE[20:]
     [
         ("bin/a-tool", Path.unlink, "it is not on PATH"),
         ("bin/a-tool", lambda path: path.write_text("#!/gone/python3\n"), "its first line names /gone/python3"),
+        ("bin/a-tool", lambda path: path.write_bytes(b"#!/bin/sh\r\n"), "its lines end as on Windows"),
         ("bin/a-tool", lambda path: path.chmod(0o644), "it is not executable"),
         ("bin/a-tool", lambda path: path.chmod(0), f"user {os.getuid()} may not read it"),
         ("tool/bin/helper", lambda path: path.chmod(0o644), "it is not executable"),
