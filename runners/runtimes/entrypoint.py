@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +26,8 @@ TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not r
 _LINGERING_SECONDS = 5  # for an entrypoint to end after its command has
 _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+_TAKES_A_SCRIPT = re.compile(r"-[a-z]*c")
+_USES_ITS_ARGUMENTS = re.compile(r"\$\{?[\d@*]|(^|\s)(source|\.) ")  # a sourced file gets them too
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _KEPT_OUTPUT_BYTES = 2**16
 _QUOTED_CHARACTERS = 190  # of each line
@@ -122,11 +124,15 @@ def arguments_for(entrypoint: Sequence[str], command: Sequence[str]) -> list[str
     program, *options = entrypoint
     if posixpath.basename(program) not in _SHELLS:
         return list(command)
-    if not all(option.startswith("-") or option == "pipefail" for option in options):
+    if not all(map(_is_a_shells_option, options)):
         return list(command)
-    if any(re.fullmatch(r"-[a-z]*c", option) for option in options):
+    if any(map(_TAKES_A_SCRIPT.fullmatch, options)):
         return [shlex.join(command)]
     return ["-c", shlex.join(command)]
+
+
+def _is_a_shells_option(word: str) -> bool:
+    return word.startswith("-") or word == "pipefail"
 
 
 def python_in(entrypoint: Sequence[str]) -> str | None:
@@ -224,6 +230,9 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     entrypoint = entrypoint._replace(start=trial.start)
     if not image.command:  # it makes no promise, so this is only for `compare`
         return entrypoint
+    if _has_words_that_a_shell_drops(image):
+        flaw = "goes to a shell's -c, which runs only its first argument. Join the command's words into one."
+        return entrypoint._replace(note=f"{name} {flaw}", is_broken=True, start="fails")
     if trial.has_worked:
         return entrypoint._replace(note=f"{entrypoint.note} {name} starts.")
     failure = f"{name} {trial.failure(where)}"
@@ -237,6 +246,20 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     if _may_lack_permission(image, trial):
         remedy = "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
     return entrypoint._replace(note=f"{failure} {remedy}", is_broken=True)
+
+
+def _has_words_that_a_shell_drops(image: StoredImage) -> bool:
+    """`sh -c python train.py` starts a bare Python, which ends with 0 and says nothing."""
+    words = [*image.entrypoint, *image.command]
+    from_the_shell = list(dropwhile(lambda word: posixpath.basename(word) not in _SHELLS, words))
+    options = list(takewhile(_is_a_shells_option, from_the_shell[1:]))
+    arguments = from_the_shell[1 + len(options) :]
+    # An entrypoint's own script may mean to ignore CMD.
+    if not any(map(_TAKES_A_SCRIPT.fullmatch, options)) or not 1 < len(arguments) <= len(image.command):
+        return False
+    script, *others = arguments
+    only_names_itself = len(others) == 1 and posixpath.basename(others[0]) in (*_SHELLS, "--", "_")
+    return not (only_names_itself or _USES_ITS_ARGUMENTS.search(script))
 
 
 def _unexpanded_variable(image: StoredImage, trial: Trial) -> str | None:

@@ -1,6 +1,7 @@
 """A default command that fails also fails the `entrypoint` check, unless it asks for what its users give it."""
 
 import json
+import shlex
 
 import pytest
 
@@ -506,6 +507,27 @@ def test_a_server_does_not_hide_a_thread_that_has_died():
 
 def test_a_loop_needs_even_a_program_that_a_job_can_do_without():
     assert judged("start.sh", 137, "start.sh: line 2: git: command not found\nwaiting\n" * 3, why="timeout").is_broken
+
+
+@pytest.mark.parametrize(
+    ("entrypoint", "command", "is_broken"),
+    [
+        ("", "sh -c python job.py", True),
+        ("/bin/bash -c", "python job.py", True),
+        ("/bin/bash -o pipefail -lc", "/bin/sh -c 'python job.py'", True),
+        ("tini --", "bash -c 'python job.py' --epochs 3", True),
+        ("", "sh -c 'python job.py'", False),
+        ("", "bash -c -l 'python job.py' bash", False),
+        ("", "sh -c 'python job.py $@' job --epochs 3", False),
+        ("", "bash start.sh -c a.yaml --epochs 3", False),
+        ("/bin/sh -c /start.sh", "sleep 3", False),
+        ("", "python -c 'print(1)' a", False),
+    ],
+)
+def test_words_that_a_shell_drops_are_a_fault_although_all_ends_well(entrypoint, command, is_broken):
+    image = StoredImage("id", "digest", entrypoint=tuple(shlex.split(entrypoint)), command=tuple(shlex.split(command)))
+
+    assert judge_default_command(image, NO_ENTRYPOINT, exited(0, ""), "").is_broken == is_broken
 
 
 def test_a_command_that_keeps_running_has_started():
