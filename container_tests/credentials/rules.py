@@ -56,7 +56,7 @@ _NOBODYS_HOST = re.compile(rb"(?i)localhost|127\.[\d.]+|(.*\.)?(example(\.\w+)?|
 
 _SECRET_NAME = re.compile(
     r"(?i)(^|[_.-])(token|secret|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?keys?)$"
-    r"|(password|requirepass|bindpw|_pwd?|\bpsk)$|(?-i:[a-z](Token|Secret|Pass|ApiKey|AccessKey))$"
+    r"|(password|(require|db)pass|masterauth|(api|auth)token|bindpw|_pwd?|\bpsk)$|(?-i:[a-z](Token|Secret|Pass|ApiKey|AccessKey))$"
 )
 # Many keys are no secret, nor is all that is named after one. So these count only with a generated value.
 _KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-](key|auth)$|(^|[_.-])(secret|password|token|api_?key)[_.-]")
@@ -102,7 +102,9 @@ _SHELL_DEFAULT = re.compile(rb"""\$\{(\w+):?[-=]["']?([\w+/=-]+)""")
 _FROM_INPUT = rb"(?:--password-stdin|--with-token|\bkeyring\b[^\n;&|]{0,200} set\b)"
 _PASSWORD_IN_A_COMMAND = [
     re.compile(rb"--(?:http-|ftp-|proxy-)?(?:password|token|api-key) +" + _VALUE),
-    re.compile(rb"\b(?:login|sshpass)\b[^\n;&|]{0,200}? -p +" + _VALUE),
+    re.compile(rb"\b(?:login|sshpass|twine|mongo(?:sh|dump|restore))\b[^\n;&|]{0,200}? -p +" + _VALUE),
+    re.compile(rb"""\b(?:smbclient|lftp)\b[^\n;&|]{0,200}? -[uU] +["']?[^\s%,]+[%,]([^\s"']+)"""),
+    re.compile(rb"\b(?:un)?zip\b[^\n;&|]{0,200}? -P +" + _VALUE),
     re.compile(rb"""\bcurl\b[^\n;&|]{0,500}? (?:-u|--user)[ =]*["']?[^\s:"']*:([^\s"']+)"""),
     re.compile(
         rb"""(?i)(?:authorization: *(?:bearer|basic|token)|private-token:|x-api-key:|x-jfrog-art-api:) *([^\s"']+)"""

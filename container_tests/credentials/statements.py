@@ -15,7 +15,7 @@ _LONGEST_STATEMENT = 2400
 _MOST_CLAUSES_IN_A_LINE, _CLOSE = 20, 10
 
 # These name no value of their own: `Field(default="...")`, or a `value:` under Kubernetes's `name:`.
-_NEUTRAL = rb"(?:default\w*|fallback|value|string|key)"
+_NEUTRAL = rb"(?:default\w*|fallback|(?:parameter)?value|string|key)"
 # A line goes on if it ends in the middle of something, or if the next one only gives or describes the value.
 _GOES_ON = (
     rb"""(?<=[(\[{,=\\])\n|(?<= or| \|\|| \?\?)\n|(?<=:)\n(?=[ \t-]*["'])"""
@@ -24,7 +24,7 @@ _GOES_ON = (
 )
 _STATEMENT = re.compile(rb"""(?i)(?:"[^"\n]*"|'[^'\n]*'|>[^\s<]*<|[^\n;]|%s)*""" % _GOES_ON)
 # `token: Optional[str] =`, or Go's `token string =`.
-_TYPE = re.compile(rb"(?::(?:[\w\[\]|., ]|\([^\n()]*\)){1,80}| +string *)(?==)")
+_TYPE = re.compile(rb"(?::(?:[\w\[\]|.,& ]|\([^\n()]*\)){1,80}| +string *)(?==)")
 # As an argument, as an index, or as a word in a sentence, a name is only being used.
 _ONLY_USED = re.compile(rb"[,)\]]|[ \t]+(?!or\b|value\b)[A-Za-z]+\b(?![\"'])")
 _PART = re.compile(
@@ -40,7 +40,7 @@ _BARE = re.compile(
 # A value with a line to itself: in YAML, INI or XML, in a long string or in a here-document.
 _ON_ITS_OWN_LINE = re.compile(
     rb"""["']?[ \t]*(?:[:=>][ \t]*(?:[|>]-?|<<-?\w+|\s*(?:"{3}|'{3}))?[ \t]*\n[ \t]*(?:- )?|\n[ \t]*- )"""
-    rb"""([^\s"'<:(]{12,2000})[ \t]*(?:\n|\Z|"{3}|'{3}|</)"""
+    rb"""([^\s"'<:(=]{12,2000}={0,2})[ \t]*(?:\n|\Z|"{3}|'{3}|</)"""
 )
 
 

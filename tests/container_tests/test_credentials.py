@@ -481,10 +481,17 @@ def test_a_public_key_is_no_credential_under_any_name(key):
         ("a.py", 'connect("ml/%s@db.acme.io:1521/prod")'),
         ("a.go", 'sql.Open("mysql", "ml:%s@tcp(db:3306)/runs")'),
         ("a.py", 'PROXY = "me:%s@proxy.acme.io:3128"'),
+        ("a.rs", 'const API_KEY: &str = "%s";'),
+        ("a.json", '[{"ParameterKey": "DBPassword", "ParameterValue": "%s"}]'),
+        ("a.env", "DBPASS=%s"),
+        ("a.sh", "ngrok config add-authtoken %s"),
+        ("a.sh", "twine upload -u me -p %s dist/*"),
+        ("a.sh", "smbclient //files/data -U me%%%s"),
+        ("a.sh", "unzip -P %s weights.zip"),
         ("a.py", 'os.system("curl -u me:%s https://acme.io")'),
     ],
 )
-def test_a_password_is_found_on_a_line_of_its_own_in_an_address_with_no_scheme_and_in_a_command(name, layout):
+def test_a_generated_password_is_found_in_each_layout_and_a_name_is_not(name, layout):
     assert report_on({f"app/{name}": layout % Planter().text(24)}).failures
     assert not report_on({f"app/{name}": layout % "read_from_the_vault"}).failures
 
