@@ -50,7 +50,9 @@ _CRASH = any_of(
 )
 NO_MAIN_PROGRAM = r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)|^\S*sh: 0: can\S+ open"
 # No program goes on after these.
-_HAS_DIED = any_of(_CRASH.pattern, NO_MAIN_PROGRAM, NO_INTERPRETER, r"^\S+: (line )?\d+: syntax error")
+_HAS_DIED = any_of(
+    _CRASH.pattern, NO_MAIN_PROGRAM, NO_INTERPRETER, r"^\S+: (line )?\d+: (syntax error|.*bad substitution)"
+)
 # Outside a loop, scripts call these only to describe the machine, or to dress their output.
 _NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
 # A library that only looks for a program does so through `sh -c`, which has no script's name to give.
@@ -73,7 +75,12 @@ _WORKER_HAS_DIED = any_of(
 )
 
 USAGE = any_of(r"^\W*usage:")
-_COMPLAINT = any_of(r"^(\S+( [\w.-]+){0,3}: )?error:|─ Error ─")  # of a program's arguments, or a subcommand's
+# Of a program's arguments. Its help may have the same words, but is indented.
+_COMPLAINT = any_of(
+    r"^(\S[^:\n]{0,60}: )?error:|─ Error ─",
+    r"^(\S+: )?(unknown|unrecognized|invalid|illegal) (option|flag|(sub)?command|argument|mode|task)\b[^\w\n]+\w",
+    r"^\S.{0,60}( not recognized|: invalid option)$|^argument expected for",
+)
 
 
 def plain(output: str) -> str:

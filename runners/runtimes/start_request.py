@@ -6,6 +6,7 @@ or a host gives them, and any other failure is the image's fault.
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Sequence
 
@@ -107,8 +108,12 @@ _NAMES_A_PART = any_of(
 _SPEAKER = any_of(r"^\S+\.(py|sh): (?=line |\d|error)|^/\S*bin/\S+: (?!No such|not found)")
 _STARTS_A_PROGRAM = any_of("in _execute_child|failed to (run command|spawn)")  # subprocess, coreutils and uv
 _AFTER_ITS_CAUSE = any_of(rf"(the following exception|another exception occurred):\s+{re.escape(TRACEBACK)}")
-# A program that does not know an option may take that, or its value, for the name of a file.
-_IS_NO_FILE = any_of(r"no such file or directory: '(-|/?\d+')")
+# No mount mends these: an option or its value taken for a file, a "~" that no shell has filled in, or Windows' ways.
+_IS_NO_FILE = any_of(r"no such file or directory: '(-|/?\d+'|~/|[^']*\\)")
+_USAGE_OF_A_PROGRAM = re.compile(r"(?ims)^\W*usage:\s+(?:python[\d.]* (?:-m )?)?(\S+)(.*)")
+_TASKS = re.compile(r" [\[{(]?[a-z]+( ?\| ?[a-z]+)+")  # as in {train|serve}
+_LEAVES_OPTIONS_OUT = re.compile(r"(?i)(option|flag|arg)\w*[>\]. ]|\.\.\.")
+_SHORT_OPTION = re.compile(r"[ \[]-(?!h\b)\w\b")  # beside which argparse does not list the long one
 _DENIED = re.compile(r"[Pp]ermission denied|PermissionError|Errno 13\b|EACCES")
 _READS_AN_ARGUMENT = any_of(r"\bargv\[\d\].*\n([ ~^]+\n)?IndexError: ")
 _READS_A_VARIABLE = any_of(r"environ\b|<frozen os>|/os\.py|(pydantic|env)_settings")
@@ -121,8 +126,10 @@ def wanted_from_outside(output: str, command: Sequence[str]) -> str | None:
     # The driver is a library too, but the host's.
     if _REQUESTS[GPU].search("\n".join(lines)):
         return GPU
+    if TRACEBACK not in output and _is_misused(command, output):
+        return None
     if _is_help(output):
-        return None if _has_unknown_option(command, output) else ARGUMENTS
+        return ARGUMENTS
     traceback = output.rpartition(TRACEBACK)[2]
     # The advice that follows such a failure may well read as a request.
     if _STARTS_A_PROGRAM.search(_with_its_causes(output)) or any(map(_misses_a_part, lines)):
@@ -166,13 +173,23 @@ def _misses_the_command(command: Sequence[str], line: str) -> bool:
     return "No such file" in line and any(f"'{file}'" in line and not re.search(_OF_DATA, file) for file in files)
 
 
-def _has_unknown_option(command: Sequence[str], usage: str) -> bool:
-    """Whether the command gives the program an option that its usage lacks. docopt says no more than the usage."""
-    program = re.search(r"(?i)usage:\s+(?:python[\d.]* (?:-m )?)?(\S+)", usage)
-    if program is None or re.search(r"(?i)(option|flag|arg)\w*[>\]. ]|\.\.\.", usage.partition("\n\n")[0]):
-        return False  # it does not list them all
-    arguments = " ".join(command).partition(program.group(1))[2]
-    return any(option not in usage for option in re.findall(r"(?<!\S)--(?!help)\w[\w-]*", arguments))
+def _is_misused(command: Sequence[str], output: str) -> bool:
+    """Whether the command gives the program an option or a task that its usage lacks.
+
+    docopt and most scripts print no more than the usage, and argparse speaks first of what is missing.
+    """
+    found = _USAGE_OF_A_PROGRAM.search(output)
+    if found is None:
+        return False
+    program, usage = found.groups()
+    arguments = " ".join(command).partition(posixpath.basename(program))[2].split()
+    if _TASKS.match(usage) and arguments and arguments[0].isalpha():
+        return not re.search(rf"\b{arguments[0]}\b", output[found.start() :])
+    synopsis = re.split(r"\n\n|: error:", usage)[0]
+    if _LEAVES_OPTIONS_OUT.search(synopsis) or (complaint_in(output) and _SHORT_OPTION.search(synopsis)):
+        return False
+    options = (argument.partition("=")[0] for argument in arguments if re.match(r"--(?!help)\w", argument))
+    return any(option not in output for option in options)
 
 
 def _is_help(output: str) -> bool:
