@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import List, NamedTuple, Sequence
+from typing import List, Mapping, NamedTuple
 
 _NOT_NEEDED = re.compile(
     r"^(\.\.|/|bin/)|\.(dist-info|egg-info|data)/"  # commands and metadata, which installers move and rewrite
@@ -18,7 +18,7 @@ _IN_A_TEST_FOLDER = re.compile(r"((?:.*/)?test/)(.*/)?(test_\w+|\w+_test)(\.py)?
 class Losses(NamedTuple):
     """Paths that a package may need. A folder stands for all that it holds."""
 
-    deleted: List[str]
+    deleted: List[str]  # or emptied, as by a download that failed
     closed: List[str]  # to this user
 
 
@@ -26,12 +26,18 @@ def may_be_needed(file: str) -> bool:
     return not _NOT_NEEDED.search(file)
 
 
-def losses_among(site: Path, listed: Sequence[str]) -> Losses:
+def losses_among(site: Path, listed: Mapping[str, int]) -> Losses:
+    """`listed` has each file's size as it was installed, or 0 if that is not known."""
     # A folder named `test` that holds no tests is a library, as django.test is.
     test_folders = tuple({match.group(1) for match in map(_IN_A_TEST_FOLDER.match, listed) if match})
     deleted, closed = set(), set()
-    for file in listed:
-        if os.access(f"{site}/{file}", os.R_OK) or not may_be_needed(file) or file.startswith(test_folders):
+    for file, size in listed.items():
+        is_readable = os.access(f"{site}/{file}", os.R_OK)
+        is_emptied = is_readable and size and not os.path.getsize(f"{site}/{file}")  # noqa: PTH202
+        if (is_readable and not is_emptied) or not may_be_needed(file) or file.startswith(test_folders):
+            continue
+        if is_emptied:
+            deleted.add(file)
             continue
         path = site / file
         while not os.access(str(path.parent), os.F_OK):

@@ -144,7 +144,8 @@ def _package_at(metadata: Path) -> Optional[Package]:
     package = Package(fields["Name"], fields["Version"], requirements, path.parent, code)
     if package.site.match("python3/dist-packages"):
         return package  # Debian moves files after it has listed them
-    losses = losses_among(package.site, listed)
+    sizes = {row[0]: int(row[-1]) if row[-1].isdigit() else 0 for row in rows}
+    losses = losses_among(package.site, sizes)
     return package._replace(
         deleted=losses.deleted,
         closed=losses.closed,

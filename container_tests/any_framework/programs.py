@@ -28,6 +28,8 @@ def broken_programs(site: Path, listed: List[str], wheel: str) -> Dict[str, str]
             broken[name] = _NOT_ON_PATH
         elif is_a_command and not os.access(str(path), os.R_OK):
             broken[name] = f"user {os.getuid()} may not read it"
+        elif is_a_command and not start and not path.suffix and path.is_file():
+            broken[name] = "it is empty"
         elif _platform_of(start) and not _LIBRARY.search(file):
             platforms[name] = _platform_of(start)
             broken[name] = _why_it_cannot_start(path, is_a_command)

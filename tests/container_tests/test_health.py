@@ -379,6 +379,16 @@ def test_a_package_whose_code_was_deleted_fails_although_its_folder_imports(site
     assert run_health(site)[0].startswith("FAILED: cli 1.0 has lost cli/__init__.py")
 
 
+def test_a_file_that_was_emptied_is_lost_and_one_that_came_empty_is_not(site):
+    add_files(site, "words", {"words/__init__.py": "", "words/list.json": "[]"})
+    (site / "words-1.0.dist-info/RECORD").write_text("words/__init__.py,,0\nwords/list.json,,2\n")
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [])
+
+    (site / "words/list.json").write_text("")
+
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, ["words 1.0 has lost words/list.json."])
+
+
 def test_a_subpackage_whose_compiled_module_was_deleted_fails(site):
     compiled = f"codec/frame/_frame{EXTENSION}"
     files = {"codec/__init__.py": "", "codec/frame/__init__.py": "from . import _frame", compiled: extension("_frame")}
@@ -482,6 +492,7 @@ FOR_S390 = NATIVE[:18] + b"\x16\x00" + NATIVE[20:]
         ("bin/a-tool", Path.unlink, "it is not on PATH"),
         ("bin/a-tool", lambda path: path.write_text("#!/gone/python3\n"), "its first line names /gone/python3"),
         ("bin/a-tool", lambda path: path.write_bytes(b"#!/bin/sh\r\n"), "its lines end as on Windows"),
+        ("bin/a-tool", lambda path: path.write_bytes(b""), "it is empty"),
         ("bin/a-tool", lambda path: path.chmod(0o644), "it is not executable"),
         ("bin/a-tool", lambda path: path.chmod(0), f"user {os.getuid()} may not read it"),
         ("tool/bin/helper", lambda path: path.chmod(0o644), "it is not executable"),
