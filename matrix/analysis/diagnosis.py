@@ -158,6 +158,11 @@ SIGNATURES = (
     NO_SYMBOL,
     NO_LIBRARY,
     Signature(
+        "the image's user may not read a package",
+        "Python then takes its modules for missing. Let all users read it, as with `chmod -R a+rX`.",
+        r"\buser \d+ may not read ",
+    ),
+    Signature(
         "a module is missing",
         "Install its package with --with, or add it to the project's dependencies, the image or the check's "
         "companions. If the package is installed, this version or build of it lacks the module.",

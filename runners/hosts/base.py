@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import IO, NamedTuple
@@ -12,6 +13,7 @@ from dlmatrix.runners.support.errors import HostLost, NoVerdict
 
 Sink = Callable[[bytes], object]
 CHUNK = 2**18
+_POINTS_TO_HELP = re.compile(r"\W*(See|Try|Run|Use|Pass|For) .*--help")  # as in "See 'docker run --help'."
 DISK_FULL = "The disk is full: free some space, or on EC2 raise --volume-size."
 _TRIES = 5
 
@@ -77,7 +79,7 @@ class Host(ABC):
 
 def explain(output: str) -> str:
     """A failed command's last words, on one line."""
-    lines = [line.strip() for line in output.splitlines() if line.strip() and "--help" not in line]
+    lines = [line.strip() for line in output.splitlines() if line.strip() and not _POINTS_TO_HELP.match(line)]
     words = " ".join(lines[-3:])[-600:].rstrip(".") or "it printed nothing"
     sentence = words if words.endswith("?") else f"{words}."
     return f"{sentence} {DISK_FULL}" if disk_is_full(output) else sentence

@@ -35,7 +35,7 @@ _ITEM = r"\b(record|row|sample|line|file|batch|item|entry|message)\b"
 _CAUGHT = any_of(
     "falling back|continuing|going on|optional|retrying",
     rf"(skipping|ignoring) (\w+ ){{0,2}}{_ITEM}|{_ITEM}.{{0,30}}\b(skipp(ing|ed)|ignor(ing|ed))( it)?\b(?! \w+\b(?!=))",
-    r"\bwarning\b.*(not (available|installed)|without)",
+    r"\bwarning\b.*(not (available|installed)|without|disabled|turned off)",
     r"; not expected\)",  # supervisord, which then tries again
 )
 # As in a handler's `logging.exception("apex is unavailable")`, above the error of that very module.
@@ -77,7 +77,7 @@ _WORKER_HAS_DIED = any_of(
 USAGE = any_of(r"^\W*usage:")
 # Of a program's arguments. Its help may have the same words, but is indented.
 _COMPLAINT = any_of(
-    r"^(\S[^:\n]{0,60}: )?error:|─ Error ─",
+    r"^(\S[^:\n]{0,60}:? )?error:|─ Error ─",
     r"^(\S+: )?(unknown|unrecognized|invalid|illegal) (option|flag|(sub)?command|argument|mode|task)\b[^\w\n]+\w",
     r"^\S.{0,60}( not recognized|: invalid option)$|^argument expected for",
 )

@@ -197,6 +197,7 @@ def judged(command, code, output, why="exited", user=""):
         ("start.sh", 0, "start.sh: line 2: ${A.B}: bad substitution\ndone"),
         ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '~/a.yaml'"),
         ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: 'a.yaml\r'"),
+        ("a", 1, "Configuration error: unexpected key 'comand'\nusage: a [-c FILE]"),
         ("a db init -x", 2, "usage: a db init NAME\na db init: error: unrecognized arguments: -x"),
         ("a run --prot 80", 2, "usage: a run [DIR ...]\na run: error: argument DIR: No such file or directory: '/80'"),
         ("python a.py --in a.csv", 1, "FileNotFoundError: [Errno 2] No such file or directory: '--in'"),
@@ -285,6 +286,8 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("a --mod=x", 2, "usage: a --model M DATA\na: error: the following arguments are required: DATA"),
         ("start.sh train", 1, "Usage: start.sh {train|serve} DATA"),
         ("start.sh", 1, "Unknown command: \nUsage: start.sh {train|serve}"),
+        ("a", 1, "Error: MODEL_ID is not set (see --help)"),
+        ("a", 1, "a error: configuration file not found, please provide one with the --config option\nusage: a"),
         ("a run", 2, "usage: a run DATA\na run: error: the following arguments are required: DATA"),
         ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/models/1'"),
         ("python a.py", 2, "usage: a.py --model MODEL\na.py: error: the following arguments are required: --model"),
@@ -409,7 +412,14 @@ def test_an_error_that_a_server_has_caught_is_no_failure(output):
     assert judged("serve", 137, output, why="timeout").start == "stays up"
 
 
-@pytest.mark.parametrize("before", ["WARNING  falling back to the defaults", "Exception ignored in: <function close>"])
+@pytest.mark.parametrize(
+    "before",
+    [
+        "WARNING  falling back to the defaults",
+        "WARNING:root:MIDI is turned off",
+        "Exception ignored in: <function close>",
+    ],
+)
 def test_a_job_may_end_well_after_an_error_that_did_not_stop_it(before):
     assert judged("python a.py", 0, f"{before}\n{importing('a', 'OSError: closed')}").start == "ends"
 
