@@ -84,6 +84,7 @@ _LINE_OF_ENCODED_DATA = re.compile(rb"(?m)^[A-Za-z0-9+/=]{60,}\r?\n[A-Za-z0-9+/=
 _LOGINS = [
     re.compile(rb"""(?i); ?(?:PWD|Password)=\{?([^\s;{}"']+)"""),  # ODBC's, which braces may quote
     re.compile(rb"""["'](?:Bearer|Basic) ([\w+/=-]{20,300})["'.]"""),
+    re.compile(rb""" -(?:a|u|-[a-z-]*(?:auth|account|login|user|cred)\w*)[ =]+["']?[\w.@-]+:([^\s"':]+)"""),
     # An address with no scheme, as Oracle's, Go's for MySQL, and a proxy's are.
     re.compile(rb"""[:/](?<=\w.)([^\s/:@"']{12,100})@(?!localhost|127\.|sha256)(?:tcp\(|[\w./-]+:\d{2,5}\b)"""),
 ]
