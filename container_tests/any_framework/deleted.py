@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import List, Mapping, NamedTuple
 
@@ -55,4 +56,4 @@ def _has_a_substitute(path: Path) -> bool:
     """Whether a module is there in another form: as bytecode alone, or with the tag that a distribution gave it."""
     stem = path.name.partition(".")[0]
     is_a_module = path.suffix in (".py", ".so")
-    return is_a_module and any(other.suffix in (".pyc", ".so") for other in path.parent.glob(f"{stem}.*"))
+    return is_a_module and any(path.with_name(stem + suffix).exists() for suffix in (".pyc", *EXTENSION_SUFFIXES))

@@ -406,7 +406,7 @@ def test_deleted_compiled_modules_are_found_although_no_import_needs_them(site):
     (site / first).unlink()
     assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [f"cipher 1.0 has lost {first}."])
 
-    (site / "cipher/_des.abi3.so").unlink()
+    (site / "cipher/_des.abi3.so").rename(site / "cipher/_des.cpython-34m-x86_64-linux-gnu.so")
     assert run_health(site)[0] == "FAILED: cipher 1.0 has lost all of its compiled modules. Install it again."
 
 
