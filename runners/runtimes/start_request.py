@@ -114,6 +114,7 @@ _USAGE_OF_A_PROGRAM = re.compile(r"(?ims)^\W*usage:\s+(?:python[\d.]* (?:-m )?)?
 _TASKS = re.compile(r" [\[{(]?[a-z]+( ?\| ?[a-z]+)+")  # as in {train|serve}
 _LEAVES_OPTIONS_OUT = re.compile(r"(?i)(option|flag|arg)\w*[>\]. ]|\.\.\.")
 _SHORT_OPTION = re.compile(r"[ \[]-(?!h\b)\w\b")  # beside which argparse does not list the long one
+_PARSER_WANTS_MORE = any_of(r": error: (\w+ ){0,2}(specify|provide|give|supply|no input|(at least )?one of)\b")
 _DENIED = re.compile(r"[Pp]ermission denied|PermissionError|Errno 13\b|EACCES")
 _READS_AN_ARGUMENT = any_of(r"\bargv\[\d\].*\n([ ~^]+\n)?IndexError: ")
 _READS_A_VARIABLE = any_of(r"environ\b|<frozen os>|/os\.py|(pydantic|env)_settings")
@@ -128,7 +129,7 @@ def wanted_from_outside(output: str, command: Sequence[str]) -> str | None:
         return GPU
     if TRACEBACK not in output and _is_misused(command, output):
         return None
-    if _is_help(output):
+    if _is_help(output) or _PARSER_WANTS_MORE.search("\n".join(complaint_in(output))):
         return ARGUMENTS
     traceback = output.rpartition(TRACEBACK)[2]
     # The advice that follows such a failure may well read as a request.
@@ -170,7 +171,10 @@ def _misses_the_command(command: Sequence[str], line: str) -> bool:
     if command and re.search(rf"(?i){re.escape(command[0])}['\"]?: (no such file|not found)", line):
         return True
     files = re.findall(r"(?<!\S)\w[\w/-]*\.[a-z]{1,5}(?!\S)", " ".join(command[1:]))
-    return "No such file" in line and any(f"'{file}'" in line and not re.search(_OF_DATA, file) for file in files)
+    scripts = [file for file in files if not re.search(_OF_DATA, file)]
+    if any(script == command[1] and script in line for script in scripts):  # what an interpreter is to run
+        return bool(re.search(_LACK, line, re.IGNORECASE))
+    return "No such file" in line and any(f"'{script}'" in line for script in scripts)
 
 
 def _is_misused(command: Sequence[str], output: str) -> bool:
