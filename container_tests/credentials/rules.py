@@ -52,7 +52,8 @@ _AWS_SECRET = re.compile(rb"(?<![A-Za-z0-9+/%])(?<!Signature=)([A-Za-z0-9+/]{40}
 _NAMED_AWS_SECRET = re.compile(rb"secret_?access_?key\W{1,8}([a-z0-9+/]{40})(?![a-z0-9+/=])")
 _AROUND_A_KEY_ID = 200
 _ADDRESS_WITH_LOGIN = re.compile(rb"://[^\s/:@\"'<>]{0,200}:([^\s/@\"'<>]{1,2000})@([\w.-]+)")
-_NOBODYS_HOST = re.compile(rb"(?i)localhost|127\.[\d.]+|(.*\.)?(example(\.\w+)?|test|invalid)")
+_OWN_HOST = re.compile(rb"(?i)localhost|127\.[\d.]+")
+_NOBODYS_HOST = re.compile(rb"(?i)(.*\.)?(example(\.\w+)?|test|invalid)")
 
 _SECRET_NAME = re.compile(
     r"(?i)(^|[_.-])(token|secret|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?keys?)$"
@@ -85,8 +86,9 @@ _LOGINS = [
     re.compile(rb"""(?i); ?(?:PWD|Password)=\{?([^\s;{}"']+)"""),  # ODBC's, which braces may quote
     re.compile(rb"""["'](?:Bearer|Basic) ([\w+/=-]{20,300})["'.]"""),
     re.compile(rb""" -(?:a|u|-[a-z-]*(?:auth|account|login|user|cred)\w*)[ =]+["']?[\w.@-]+:([^\s"':]+)"""),
+    re.compile(rb"""admin:([^\s"':@]+)["'\s]"""),
     # An address with no scheme, as Oracle's, Go's for MySQL, and a proxy's are.
-    re.compile(rb"""[:/](?<=\w.)([^\s/:@"']{12,100})@(?!localhost|127\.|sha256)(?:tcp\(|[\w./-]+:\d{2,5}\b)"""),
+    re.compile(rb"""[:/](?<=\w.)([^\s/:@"']{12,100})@(?!sha256)(?:tcp\(|[\w./-]+:\d{2,5}\b)"""),
 ]
 # Datasets such as nuScenes call the id of each record a token.
 _RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f-]{32,36}")
@@ -249,7 +251,10 @@ def _addresses(text: bytes, is_any_password_one: bool) -> Iterator[Match]:
     for password, host in _ADDRESS_WITH_LOGIN.findall(text):
         if _NOBODYS_HOST.fullmatch(host):
             continue
-        if is_any_password_one:
+        if _OWN_HOST.fullmatch(host):  # often a default, but a tunnel or a sidecar is reached so too
+            if _is_a_generated_password("password", password) and len(password) >= 12:
+                yield Match(kind)
+        elif is_any_password_one:
             # A bare name, as in postgres://app:app@db, is another container's.
             yield from _password(kind, password) if b"." in host else _named_secret(kind, password)
         elif not is_blank(password) and is_hard_to_guess(password):

@@ -4,7 +4,9 @@ import re
 from typing import Tuple
 
 # Where a value is to go, or where it is kept.
-_TEMPLATE = re.compile(rb"^[$%<{\[(`@~]|^\.{0,2}/[\w.-]+(/|$)|\$[{(]|\{\{|\{\w*\}|%\(|\.\.\.|\*\*\*|^\w+://|^arn:")
+_TEMPLATE = re.compile(
+    rb"^[$%<{\[(`@~]|^\.{0,2}/[\w.-]+(/|$)|\$[{(]|\{\{|\{\w*\}|%\(|\.\.\.|\*\*\*|^\w+://|^arn:|^([a-z-]{2,}/){2}"
+)
 _ENCRYPTED = re.compile(
     rb"ENC[\[(]|encrypted:|vault:|Ag[A-D][\w+/]{500}"  # by SOPS, Jasypt, dotenvx, Vault or Sealed Secrets
     rb"|\$?(argon2|(?i:sha)\d|[bs]crypt|pbkdf2|apr1)[\w-]*[:$]|\$\w{1,2}\$"  # a hash, or a key's fingerprint
@@ -13,6 +15,7 @@ _PUBLIC_KEY = re.compile(
     rb"AAAA(B3NzaC1|C3NzaC1|E2VjZHNh)"  # SSH's
     rb"|MI[GI][\w+/]{1,3}(MA0GCSqG|ANBgkqhkiG)|MFkwEwYH|MHYwEAYH|MCowBQYD"  # a PEM body, of each usual kind
     rb"|LS0tLS1CRUdJTiBQVUJMSUMg|age1[a-z\d]{58}|pk_(live|test)_"  # a PEM in Base64, age's and Stripe's
+    rb"|RW[Q-T][\w+/]{53}$"  # minisign's
 )
 _SETTING = re.compile(rb"(?i)[\d.]{0,7}|true|false|yes|no|on|off|none|null|unset|auto|x-oauth-basic|\W*")
 MADE_UP = re.compile(
