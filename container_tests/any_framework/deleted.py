@@ -8,7 +8,7 @@ from typing import List, Mapping, NamedTuple
 
 _NOT_NEEDED = re.compile(
     r"^(\.\.|/|bin/)|\.(dist-info|egg-info|data)/"  # commands and metadata, which installers move and rewrite
-    r"|^test/|(^|/)(__pycache__|tests|test_\w+|\w+_tests?|conftest|docs?|examples?|samples|benchmarks?|include)[/.]"
+    r"|^test/|(^|/)(__pycache__|_?tests|test_\w+|\w+_tests?|conftest|docs?|examples?|samples|benchmarks?|include)[/.]"
     r"|(^|/)(py\.typed$|(LICEN[CS]E|COPYING|NOTICE|README|AUTHORS|CHANGE(S|LOG))[^/]*$)"
     r"|(^|/)\.(git\w*|keep|DS_Store|\w+ignore|\w+rc|editorconfig|flake8|clang-\w+)$"  # for developers' tools
     r"|\.(py[cio]|pyx|pxd|pxi|[ch]|cc|[ch]pp|cu|cuh|a|cmake|md|rst|map|exe)$"  # for building, reading or another system

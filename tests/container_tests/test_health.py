@@ -421,7 +421,14 @@ def test_a_package_for_windows_is_a_warning_whatever_it_tried_first(site):
 
 def test_deleted_code_and_data_are_a_warning_and_are_recorded(site):
     needed = ["codec/data/a.json", "codec/frame/__init__.py", "codec/frame/inner/__init__.py", "codec/late.py"]
-    spare = ["codec/tests/a.json", "codec/examples/a.py", "codec/a.pyi", "codec/README.md", "codec/include/a.inc"]
+    spare = [
+        "codec/tests/a.json",
+        "codec/_tests/a.py",
+        "codec/examples/a.py",
+        "codec/a.pyi",
+        "codec/README.md",
+        "codec/include/a.inc",
+    ]
     add_files(site, "codec", dict.fromkeys(["codec/__init__.py", "codec/data/b.json", *needed, *spare], ""))
     for file in spare:
         (site / file).unlink()
