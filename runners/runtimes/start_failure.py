@@ -187,7 +187,7 @@ def complaint_in(output: str) -> list[str]:
 def _lines(output: str) -> list[str]:
     """The lines that have words, without the boxes that some programs draw around them."""
     lines = (line.strip(" \t\r│╭╮╰╯─") for line in output.split("\n"))
-    return [line for line in lines if line]
+    return [line for line in lines if re.search(r"\w", line)]
 
 
 def _last_line(output: str) -> str:

@@ -38,7 +38,7 @@ _OF_DATA = r"\.(pth?|ckpt|safetensors|bin|onnx|gguf|h5|np[yz]|pkl|jsonl?|ya?ml|t
 _PATH = rf"((?<![\w/:])/\w|['\"][\w.]+/\w|{_OF_DATA})"
 # Only words for a file that is not there. One that is "not valid", or that a program "cannot parse", is the image's.
 _LACK = (
-    r"(\b(no|missing|empty|error opening|failed to open)\b"
+    r"(\b(no|missing|empty|error opening|failed to open)\b|NotFoundError:"
     r"|(not|n't|unable to) (be )?(found|find|locate|exist|open|access|stat|there|present|mounted|load .{0,30} for)\b"
     r"|(not|n't) an? (existing|file|dir|folder|valid (file|dir|folder|path)\w*\W*$))"
 )

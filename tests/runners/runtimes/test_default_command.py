@@ -293,6 +293,7 @@ def test_what_the_image_lacks_is_a_fault(command, code, output):
         ("a", 2, "usage: a [FILE]\na: error: You must specify a format when providing input via STDIN."),
         ("a", 2, "usage: a (--url U | --file F)\na: error: one of the arguments --url --file is required"),
         ("serve model.onnx", 1, "serve: model.onnx: No such file."),
+        ("a /data/a.fa", 1, "pyfaidx.FastaNotFoundError: Cannot read FASTA from file /data/a.fa"),
         ("a run", 2, "usage: a run DATA\na run: error: the following arguments are required: DATA"),
         ("python a.py", 1, "FileNotFoundError: [Errno 2] No such file or directory: '/models/1'"),
         ("python a.py", 2, "usage: a.py --model MODEL\na.py: error: the following arguments are required: --model"),
