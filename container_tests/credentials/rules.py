@@ -56,7 +56,7 @@ _OWN_HOST = re.compile(rb"(?i)localhost|127\.[\d.]+")
 _NOBODYS_HOST = re.compile(rb"(?i)(.*\.)?(example(\.\w+)?|test|invalid)")
 
 _SECRET_NAME = re.compile(
-    r"(?i)(^|[_.-])(token|secret|passwd|passphrase|pass|pat|(api|access|secret|private|account|auth)[_-]?keys?)$"
+    r"(?i)(^|[_.-])(token|secret|passwd|passphrase|pass|pat|priv|(api|access|secret|priv|private|account|auth)[_-]?keys?)$"
     r"|(password|(require|db)pass|masterauth|(api|auth)token|bindpw|_pwd?|\bpsk)$|(?-i:[a-z](Token|Secret|Pass|ApiKey|AccessKey))$"
 )
 # Many keys are no secret, nor is all that is named after one. So these count only with a generated value.

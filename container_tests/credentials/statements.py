@@ -6,7 +6,7 @@ No language is parsed. A value belongs to a name if it follows it in one stateme
 import re
 from typing import Iterator, Tuple
 
-_HINT = re.compile(rb"token|secret|pass|pat\b|key|pwd|pw\b|psk\b|auth|login|credential")
+_HINT = re.compile(rb"token|secret|pass|pat\b|priv\b|key|pwd|pw\b|psk\b|auth|login|credential")
 _NAME_SO_FAR = re.compile(rb"(?:checksum/)?[\w.-]{0,60}\Z")  # Helm's annotations begin so
 _REST_OF_A_NAME = re.compile(rb"[\w.-]{0,60}")
 _CDATA = re.compile(rb"<!\[CDATA\[(\S{0,2000}?)\]\]>")
