@@ -42,6 +42,8 @@ _CAUGHT = any_of(
 _ABSENT_OPTION = any_of(r"\b(\w+)( is)? (unavailable|not available|not installed).*\n.*No module named '\1'")
 # A traceback that nothing has caught begins in the main program.
 _FROM_THE_TOP = re.compile(r':\n +File "(?!.*-packages/.*<module>).*", line \d+, in (<module>|_run_module_as_main)\n')
+_FROM_A_LIBRARY = re.compile(r':\n +File ".*-packages/.*", line \d+, in \w+\n')
+_WARNING = re.compile(r"\bWARN(ING)?\b")
 _DOES_NOT_COMPILE = any_of(r"\^\n(Syntax|Indentation|Tab)Error: ")  # a main program's has no traceback
 _CRASH = any_of(
     r"^(\S+: line \d+: +\d+ )?(Segmentation fault|Illegal instruction|Bus error|Floating point exception)",
@@ -125,7 +127,8 @@ def shows_a_failure(output: str, has_ended: bool) -> bool:
     if TRACEBACK in output:
         error, *after = last_words(output)
         introduction = "".join(_lines(before)[-1:])
-        if _CAUGHT.search("\n".join([introduction, *after[:1]])):
+        is_a_librarys_warning = _WARNING.search(introduction) and _FROM_A_LIBRARY.match(traceback)
+        if is_a_librarys_warning or _CAUGHT.search("\n".join([introduction, *after[:1]])):
             return False
         is_an_absent_option = _ABSENT_OPTION.search(f"{introduction}\n{error}")
         if (has_ended or _FROM_THE_TOP.match(traceback)) and not is_an_absent_option:

@@ -442,6 +442,15 @@ def test_the_reason_leaves_out_what_was_logged_after_the_error():
     assert "ValueError: no. Correct CMD" in outcome.note
 
 
+def test_a_library_may_warn_of_an_error_that_it_has_caught():
+    uncaught = importing("rdf", "ValueError: month must be in 1..12")
+    caught = uncaught.replace('"/app/a.py", line 1, in <module>', '"/lib/site-packages/rdf/term.py", line 1, in cast')
+
+    assert judged("start.sh", 0, f"WARNING:rdf:Failed to convert\n{caught}\nLoaded").start == "ends"
+    assert judged("start.sh", 0, f"WARNING:rdf:Failed to convert\n{uncaught}\nLoaded").is_broken
+    assert judged("start.sh", 0, f"ERROR:rdf:Failed to convert\n{caught}\nLoaded").is_broken
+
+
 def test_a_loop_that_waits_on_a_missing_program_has_not_started():
     outcome = judged("start.sh", 137, "start.sh: line 2: pg_isready: command not found\nwaiting\n" * 3, why="timeout")
 
