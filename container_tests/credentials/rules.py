@@ -107,7 +107,7 @@ _PASSWORD_IN_A_COMMAND = [
     re.compile(rb"--(?:http-|ftp-|proxy-)?(?:password|token|api-key) +" + _VALUE),
     re.compile(rb"\b(?:login|sshpass|twine|mongo(?:sh|dump|restore))\b[^\n;&|]{0,200}? -p +" + _VALUE),
     re.compile(rb"""\b(?:smbclient|lftp)\b[^\n;&|]{0,200}? -[uU] +["']?[^\s%,]+[%,]([^\s"']+)"""),
-    re.compile(rb"\b(?:un)?zip\b[^\n;&|]{0,200}? -P +" + _VALUE),
+    re.compile(rb"\b(?:zip|unzip|sqlcmd|bcp|mosquitto_[ps]ub)\b[^\n;&|]{0,200}? -P +" + _VALUE),
     re.compile(rb"""\bcurl\b[^\n;&|]{0,500}? (?:-u|--user)[ =]*["']?[^\s:"']*:([^\s"']+)"""),
     re.compile(
         rb"""(?i)(?:authorization: *(?:bearer|basic|token)|private-token:|x-api-key:|x-jfrog-art-api:) *([^\s"']+)"""

@@ -494,6 +494,7 @@ def test_a_public_key_is_no_credential_under_any_name(key):
         ("a.py", 'connect("rediss://:%s@127.0.0.1:6380/0")'),
         ("a.sh", 'proxy -l "http://127.0.0.1:8080#admin:%s"'),
         ("signer.key", '{"priv": "%s", "curve": 25519}'),
+        ("a.sh", "sqlcmd -S db -U sa -P %s -i load.sql"),
         ("a.sh", "unzip -P %s weights.zip"),
         ("a.py", 'os.system("curl -u me:%s https://acme.io")'),
     ],
