@@ -17,7 +17,7 @@ from dlmatrix.matrix.results.text import some
 MOST_GROWTH_PERCENT = 20
 PYTHON = "python"
 _MOST_NAMES = 10
-_PROMPT = re.compile(r"(\S*/)?((ba|z)?sh|python[\d.]*)")  # what base images start
+_PROMPT = re.compile(r"(^|[ /])((ba|z)?sh|i?python[\d.]*)( -[\w-]+)*$")  # what base images start
 _STARTS: tuple[Start, ...] = get_args(Start)
 
 Value = str | int | bool | tuple[str, ...] | None
@@ -178,10 +178,10 @@ def _compare_configuration(comparison: ContentsComparison, old: ImageContents, n
 
 def _has_lost_its_program(old: ImageContents, new: ImageContents) -> bool:
     """A bare shell or Python ends as well as a job does. A last stage with no CMD of its own inherits one."""
-    had, has = ([*(one.entrypoint or ()), *(one.command or ())] for one in (old, new))
-    was_a_job = old.start == "ends" and had and not _PROMPT.fullmatch(had[-1])
+    had, has = (" ".join([*(one.entrypoint or ()), *(one.command or ())]) for one in (old, new))
+    was_a_job = old.start == "ends" and had and not _PROMPT.search(had)
     is_a_wrapper = old.entrypoint == new.entrypoint and not old.command
-    return bool(was_a_job and has and _PROMPT.fullmatch(has[-1]) and not is_a_wrapper)
+    return bool(was_a_job and _PROMPT.search(has) and not is_a_wrapper)
 
 
 def _start_of(builds: Sequence[MergedCell]) -> Start | None:

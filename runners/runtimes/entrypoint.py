@@ -229,7 +229,9 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     name = f"The default command `{_shown(image.command, image)}`"
     entrypoint = entrypoint._replace(start=trial.start)
     if not image.command:  # it makes no promise, so this is only for `compare`
-        return entrypoint
+        # An entrypoint that ends in `exec "$@"` has nothing to start, and says nothing.
+        starts_nothing = entrypoint.runs_commands and trial.start == "ends" and not trial.output.strip()
+        return entrypoint._replace(start="fails") if starts_nothing else entrypoint
     if _has_words_that_a_shell_drops(image):
         flaw = "goes to a shell's -c, which runs only its first argument. Join the command's words into one."
         return entrypoint._replace(note=f"{name} {flaw}", is_broken=True, start="fails")

@@ -44,6 +44,7 @@ _ABSENT_OPTION = any_of(r"\b(\w+)( is)? (unavailable|not available|not installed
 _FROM_THE_TOP = re.compile(r':\n +File "(?!.*-packages/.*<module>).*", line \d+, in (<module>|_run_module_as_main)\n')
 _FROM_A_LIBRARY = re.compile(r':\n +File ".*-packages/.*", line \d+, in \w+\n')
 _WARNING = re.compile(r"\bWARN(ING)?\b")
+_TESTS_PASSED = re.compile(r"\nRan \d+ tests? in \S+\s+OK\b")  # unittest's words
 _DOES_NOT_COMPILE = any_of(r"\^\n(Syntax|Indentation|Tab)Error: ")  # a main program's has no traceback
 _CRASH = any_of(
     r"^(\S+: line \d+: +\d+ )?(Segmentation fault|Illegal instruction|Bus error|Floating point exception)",
@@ -128,7 +129,11 @@ def shows_a_failure(output: str, has_ended: bool) -> bool:
         error, *after = last_words(output)
         introduction = "".join(_lines(before)[-1:])
         is_a_librarys_warning = _WARNING.search(introduction) and _FROM_A_LIBRARY.match(traceback)
-        if is_a_librarys_warning or _CAUGHT.search("\n".join([introduction, *after[:1]])):
+        if (
+            is_a_librarys_warning
+            or _TESTS_PASSED.search(traceback)
+            or _CAUGHT.search("\n".join([introduction, *after[:1]]))
+        ):
             return False
         is_an_absent_option = _ABSENT_OPTION.search(f"{introduction}\n{error}")
         if (has_ended or _FROM_THE_TOP.match(traceback)) and not is_an_absent_option:

@@ -451,6 +451,21 @@ def test_a_library_may_warn_of_an_error_that_it_has_caught():
     assert judged("start.sh", 0, f"ERROR:rdf:Failed to convert\n{caught}\nLoaded").is_broken
 
 
+@pytest.mark.parametrize(("verdict", "start"), [("OK", "ends"), ("FAILED (errors=1)", "fails")])
+def test_tests_that_pass_may_log_an_error(verdict, start):
+    output = f"{importing('a', 'ValueError: no')}\nok\n-----\nRan 1 test in 0.001s\n\n{verdict}"
+
+    assert judged("start.sh", 0, output).start == start
+
+
+@pytest.mark.parametrize(("output", "start"), [("", "fails"), ("Trained", "ends")])
+def test_a_wrapper_with_no_command_and_no_output_starts_nothing(output, start):
+    image = StoredImage("id", "digest", entrypoint=("/start.sh",))
+    outcome = judge_default_command(image, NO_ENTRYPOINT._replace(runs_commands=True), exited(0, output), "")
+
+    assert (outcome.start, outcome.is_broken) == (start, False)
+
+
 def test_a_loop_that_waits_on_a_missing_program_has_not_started():
     outcome = judged("start.sh", 137, "start.sh: line 2: pg_isready: command not found\nwaiting\n" * 3, why="timeout")
 
