@@ -75,7 +75,7 @@ _CODE = re.compile(r"(\.(py|ipynb|[jt]s|go|R|sh)|Makefile|Dockerfile)$")
 _SMALL_FILE_BYTES = 2**14  # may be settings or code under any name, whereas a large file is likely to be data
 # In code, what has no quotes is an expression.
 _BARE_SETTING = re.compile(rb"""(?m)^[ \t-]*([\w.-]{3,60})[ \t]*[=:][ \t]*([^\s"'\\]{12,2000})[ \t\r]*(?: #.*)?$""")
-_PUBLIC = re.compile(rb"(phc|pk_live|pk_test)_\w+|0x[0-9a-fA-F]{40}")  # PostHog's and Stripe's, or Ethereum's address
+_PUBLIC = re.compile(rb"phc_\w+|0x[0-9a-fA-F]{40}")  # PostHog's key, or Ethereum's address
 _ONE_WORD = re.compile(rb"[^\s\"'\\<]{12,}")
 _KEY = re.compile(rb"[\w+/=-]{20,300}")
 _LISTS_SECRETS = re.compile(r"(?i)(^|[_.-])(secrets|creds|userlist)$")

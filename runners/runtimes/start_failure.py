@@ -168,9 +168,10 @@ def _misses_a_program(output: str) -> bool:
     """Whether a script, or the end of any command, called a program that did not start, and made nothing of it."""
     lines = _lines(output)
     for number, line in enumerate(lines):
-        counts = _FROM_A_SCRIPT.match(line) or number >= len(lines) - _LAST_WORDS_LINES
+        if not _FROM_A_SCRIPT.match(line) and number < len(lines) - _LAST_WORDS_LINES:
+            continue
         is_needed = not all(map(_NOT_NEEDED.fullmatch, _programs_not_started(line)))
-        if counts and is_needed and not _CAUGHT.search("\n".join(lines[number : number + _LAST_WORDS_LINES])):
+        if is_needed and not _CAUGHT.search("\n".join(lines[number : number + _LAST_WORDS_LINES])):
             return True
     return False
 
