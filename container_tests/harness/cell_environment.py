@@ -84,7 +84,7 @@ def _require_driver(lock: Lock) -> None:
 def _add_pip_apart(uv: Uv, packages: Path) -> None:
     """Lets a check call pip, as it can in an image. Among the packages, pip would hide that a project needs it."""
     lock = uv.lock([uv.write("pip.txt", ["pip"]), "--resolution=highest"])
-    uv.install(lock.values(), ["--python", sys.executable, "--target", str(packages / PIP_FOLDER)])
+    uv.install(lock.values(), ["--python", str(packages), "--target", str(packages / PIP_FOLDER)])
     for name in ("pip", "pip3", "pip{}.{}".format(*sys.version_info)):
         (packages / "bin" / name).write_text(_PIP_COMMAND)
 

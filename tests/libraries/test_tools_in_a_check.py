@@ -36,7 +36,9 @@ def test_tests_get_pip_only_if_it_is_declared(project, wheelhouse, flags, status
     download(["pytest"], wheelhouse.folder, "wheels", os.environ | uv_variables(os.environ))
     project.write("test_a.py", PIP)
     project.checks.append('Check("mine", ".", pytest=True)')
-    project.check("script", "python -m pip --version")
+    # A cached environment outlives the dlmatrix that built it, so its programs may not name that one's Python.
+    own_pip = '"$(dirname "$(command -v python)")"/../dlmatrix-pip/bin/pip'
+    project.check("script", f"python -m pip --version && grep /packages/bin/python {own_pip}")
     done = run(project, wheelhouse, *flags)
 
     assert list(cases(project).values()) == [status, status, "passed"], done.stdout
