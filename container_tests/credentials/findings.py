@@ -230,8 +230,11 @@ def with_history(finding: Finding, history: Sequence[Dict[str, Any]]) -> Finding
     """One of the findings of `in_files`, in doubt if it is a key that some step of the build has made by that name."""
     if finding.kind != rules.PRIVATE_KEY or finding.doubt:
         return finding
-    is_made = any(map(_MAKES_A_KEY.search, _steps_that_name(finding.place, history)))
-    return finding._replace(doubt=_MADE_BY_THE_BUILD) if is_made else finding
+    return finding._replace(doubt=_doubt_if_made_by(_steps_that_name(finding.place, history)))
+
+
+def _doubt_if_made_by(commands: Sequence[str]) -> str:
+    return _MADE_BY_THE_BUILD if any(map(_MAKES_A_KEY.search, commands)) else ""
 
 
 def _steps_that_name(path: str, history: Sequence[Dict[str, Any]]) -> List[str]:
@@ -244,8 +247,8 @@ def _finding(hit: _Hit, where: str, authorized: Sequence[bytes], commands: Seque
     if hit.key and not doubt:
         if any(public in hit.key for public in authorized):
             doubt = f"the image accepts this key itself, as MPI needs, {_SHARED}"
-        elif any(map(_MAKES_A_KEY.search, commands)):
-            doubt = _MADE_BY_THE_BUILD
+        else:
+            doubt = _doubt_if_made_by(commands)
     return Finding(hit.match.kind, rules.printable(hit.path) + where, doubt)
 
 

@@ -56,8 +56,10 @@ _OWN_HOST = re.compile(rb"(?i)localhost|127\.[\d.]+")
 _NOBODYS_HOST = re.compile(rb"(?i)(.*\.)?(example(\.\w+)?|test|invalid)")
 
 _SECRET_NAME = re.compile(
-    r"(?i)(^|[_.-])(token|secret|passwd|passphrase|pass|pat|priv|(api|access|secret|priv|private|account|auth)[_-]?keys?)$"
-    r"|(password|(require|db)pass|masterauth|(api|auth)token|bindpw|_pwd?|\bpsk)$|(?-i:[a-z](Token|Secret|Pass|ApiKey|AccessKey))$"
+    r"(?i)(^|[_.-])(token|secret|passwd|passphrase|pass|pat|priv)$"
+    r"|(^|[_.-])(api|access|secret|priv|private|account|auth)[_-]?keys?$"
+    r"|(password|(require|db)pass|masterauth|(api|auth)token|bindpw|_pwd?|\bpsk)$"
+    r"|(?-i:[a-z](Token|Secret|Pass|ApiKey|AccessKey))$"
 )
 # Many keys are no secret, nor is all that is named after one. So these count only with a generated value.
 _KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-](key|auth)$|(^|[_.-])(secret|password|token|api_?key)[_.-]")
