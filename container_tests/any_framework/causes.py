@@ -63,6 +63,25 @@ _WANTS_SOMETHING = re.compile(
 )
 _FOR_ANOTHER_SYSTEM = re.compile(r"(only (\w+ )?(on|for|supports)|requires) (windows|mac ?os)", re.IGNORECASE)
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
+# Each with the template for the dotted name of what is not there.
+_LACKS = [
+    (_NO_MODULE, r"\1"),
+    (re.compile(r"ImportError: cannot import name '(\w+)' from '([\w.]+)'"), r"\2.\1"),
+    (re.compile(r"AttributeError: module '([\w.]+)' has no attribute '(\w+)'"), r"\1.\2"),
+]
+# Common modules whose packages have another name.
+_PACKAGE_OF = {
+    "PIL": "pillow",
+    "attr": "attrs",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv",
+    "git": "gitpython",
+    "google.protobuf": "protobuf",
+    "grpc": "grpcio",
+    "pkg_resources": "setuptools",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+}
 _REFUSAL = re.compile(r"requir|\bneeds?\b|compatib|support|upgrade|downgrade|at least|too old", re.IGNORECASE)
 _NAME_AND_VERSION = re.compile(r"(?=\b([A-Za-z][\w-]*)['\"`]?(?:[ <>=!~:(]|version|is|of)+v?\d)")
 
@@ -109,10 +128,38 @@ def wants_something(errors: Sequence[str]) -> bool:
     return ended_python(errors) or any(map(_WANTS_SOMETHING.search, errors))
 
 
-def wants_one_of(packages: Collection[str], errors: Sequence[str]) -> bool:
-    """Whether an import lacks a module that is named for one of these packages, as yaml is for pyyaml."""
-    absent = [canonical(found.group(1).partition(".")[0]) for found in map(_NO_MODULE.match, errors) if found]
-    return any(module in package for module in absent for package in packages)
+def wants_one_of(packages: Collection[str], errors: Sequence[str]) -> Optional[str]:
+    """The error, if any, in which an import lacks a module of one of these packages, or a name in such a module."""
+    # An earlier error may have been handled, so the last one that lacks anything decides.
+    for error in errors:
+        for pattern, template in _LACKS:
+            found = pattern.match(error)
+            if found:
+                return error if any(_is_part_of(package, found.expand(template)) for package in packages) else None
+    return None
+
+
+def _is_part_of(package: str, module: str) -> bool:
+    """Goes by their names, as the package may not be there to ask. yaml is PyYAML's, and zope is zope.interface's."""
+    top = next((top for top in _PACKAGE_OF if f"{module}.".startswith(f"{top}.")), "")
+    name = canonical(_PACKAGE_OF.get(top, module))
+    for known_as in (package, re.sub(r"^py(thon-)?|(-?py|\d+)$", "", package)):
+        if f"{name}-".startswith(f"{known_as}-") or known_as.startswith(f"{name}-"):
+            return True
+    return module == "google" and package == "protobuf"
+
+
+def wants_file(path: str, errors: Sequence[str]) -> bool:
+    """Whether an import lacks this file or folder, which is given from the folder that holds its package."""
+    module = re.sub(r"(/__init__)?\.py$", "", path).replace("/", ".")
+    parent, _, last = module.rpartition(".")
+    signs = [
+        rf"/{re.escape(path)}(?![\w.-])",
+        rf"No module named '{re.escape(module)}['.]",
+        rf"cannot import name '{re.escape(last)}' from [a-z ]*'{re.escape(parent)}'",
+        rf"cannot import name '\w+' from '{re.escape(module)}'",  # of a folder that has lost its __init__.py
+    ]
+    return any(re.search("|".join(signs), error) for error in errors)
 
 
 def never_innocent(errors: Sequence[str]) -> Optional[str]:

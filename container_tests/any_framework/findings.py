@@ -83,11 +83,13 @@ def _of_imports(outcomes: Sequence[Outcome], stack: Stack) -> List[Finding]:
     for outcome in sorted(outcomes, key=lambda outcome: not outcome.module.is_namesake):
         package = outcome.module.package
         for name, errors in outcome.imports.items():
-            if not errors or (name in outcome.module.members and name not in needed):
+            if not errors:
                 continue
             cause = None
             if not causes.wants_hardware(errors, outcome.output):
-                cause = causes.never_innocent(errors) or _wants_a_missing_extension(package, errors)
+                # A member may be a backend for a library that few people install.
+                cause = None if name in outcome.module.members else causes.never_innocent(errors)
+                cause = cause or _lacks_what_it_came_with(package, errors, stack)
                 if name in needed:
                     cause = cause or _why_it_should_import(package, errors, stack)
             if cause:
@@ -110,18 +112,19 @@ def _failures_that_leave_nothing(outcomes: Sequence[Outcome]) -> List[str]:
     failed = []
     for outcome in main:
         names = [name for name in [outcome.module.name, *outcome.module.on_use] if outcome.imports.get(name)]
-        names = names or _members_that_lack_a_requirement(outcome)
         if not names:
             return []
         failed += names
     return failed
 
 
-def _members_that_lack_a_requirement(outcome: Outcome) -> List[str]:
-    """None unless they are over a third, as an image may leave out on purpose what only a few of them need."""
-    members, needs = outcome.module.members, outcome.module.package.needs
-    failed = [name for name in members if causes.wants_one_of(needs, outcome.imports.get(name) or [])]
-    return failed if 3 * len(failed) > len(members) else []
+def _lacks_what_it_came_with(package: Package, errors: List[str], stack: Stack) -> Optional[str]:
+    """The cause, if an import wants one of its package's own files or requirements. Neither is optional."""
+    for path in package.deleted:
+        if causes.wants_file(path, errors):
+            return f"{path} has been deleted. Install {package.name} again"
+    wanted = stack.conflicts[package.name].wanted if package.name in stack.conflicts else []
+    return _wants_a_missing_extension(package, errors) or causes.wants_one_of(wanted, errors)
 
 
 def _wants_a_missing_extension(package: Package, errors: List[str]) -> Optional[str]:

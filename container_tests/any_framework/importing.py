@@ -110,7 +110,8 @@ class _Importer:
         folder = Path(tempfile.mkdtemp(dir=str(self._scratch)))
         request = {
             "first": first,
-            "imports": module.imports,
+            "imports": [name for name in module.imports if name not in module.members],
+            "members": module.members,
             "site": str(module.package.site),
             "compiled": module.compiled,
             "libraries": self._libraries if module.compiled else {},

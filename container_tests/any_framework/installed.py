@@ -44,7 +44,7 @@ class Package(NamedTuple):
     @property
     def needs(self) -> List[str]:
         """The canonical names of the packages that it brings with it."""
-        return [canonical(re.split(r"[^\w.-]", text)[0]) for text in self.requirements if "extra" not in text]
+        return [_name_in(text) for text in self.requirements if "extra" not in text]
 
 
 class Conflict(NamedTuple):
@@ -55,6 +55,15 @@ class Conflict(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.package} requires {', and '.join(self.unmet)}"
+
+    @property
+    def wanted(self) -> List[str]:
+        """The canonical names of the packages that are missing or out of range."""
+        return list(map(_name_in, self.unmet))
+
+
+def _name_in(requirement: str) -> str:
+    return canonical(re.split(r"[^\w.-]", requirement)[0])
 
 
 def packages() -> Dict[str, Package]:

@@ -10,6 +10,7 @@ from typing import Collection, Dict, List, NamedTuple, Optional, Set
 from container_tests.any_framework.installed import Conflict, Package
 from container_tests.harness.distributions import canonical
 
+_MOST_MEMBERS = 100  # Transformers has thousands
 _TESTS = re.compile(r"(^|/)(tests?|test_\w+|conftest)[/.]")
 # Some packages install these beside their real modules, by mistake. Many are scripts, which importing would run.
 _STRAYS = {
@@ -37,7 +38,7 @@ class Module(NamedTuple):
     name: str  # empty for a package that holds only libraries
     on_use: List[str]  # the modules below it without which it is of no use
     parts: List[str]  # those that hold or may want compiled modules, as SciPy imports none of them by itself
-    members: List[str]  # its other public ones, to see how much of it works without a package that it requires
+    members: List[str]  # its other public ones, to see whether they do without a lost file or an unmet requirement
     compiled: List[str]  # from the package's folder
 
     @property
@@ -57,7 +58,7 @@ def modules_of(present: Dict[str, Package], conflicts: Collection[Conflict] = ()
     present = {key: package for key, package in present.items() if package.site not in foreign}
     names = {key: importable(package) for key, package in present.items()}
     every_name = {name for some in names.values() for name in some}
-    incomplete = {one.package.name for one in conflicts if not set(one.package.needs) <= set(present)}
+    in_conflict = {conflict.package.name for conflict in conflicts}
     found = []
     for key, package in present.items():
         compiled: Dict[str, List[str]] = {name: [] for name in names[key]}
@@ -68,11 +69,13 @@ def modules_of(present: Dict[str, Package], conflicts: Collection[Conflict] = ()
         for name, files in compiled.items():
             parts = _subpackages(name, [*files, *missing])
             if name and missing:  # to see whether the package does without them
-                parts |= _submodules(package, name)
-            members = _submodules(package, name) if name and package.name in incomplete else set()
+                parts.update(one for one in _submodules(package, name) if one.rpartition(".")[0] == name)
             on_use = _on_use(package, name, every_name)
             parts -= set(on_use)
-            found.append(Module(package, name, on_use, sorted(parts), sorted(members - parts - set(on_use)), files))
+            members = []
+            if name and (package.deleted or package.name in in_conflict):
+                members = [one for one in _submodules(package, name) if one not in parts and one not in on_use]
+            found.append(Module(package, name, on_use, sorted(parts), members[:_MOST_MEMBERS], files))
     return found
 
 
@@ -191,12 +194,15 @@ def _subpackages(name: str, compiled: List[str]) -> Set[str]:
     return found
 
 
-def _submodules(package: Package, name: str) -> Set[str]:
-    """The public modules one level below this one, also those that are compiled for another Python."""
+def _submodules(package: Package, name: str) -> List[str]:
+    """The public modules below this one, the outermost first. Compiled ones count even if they have been deleted."""
     folder = name.replace(".", "/")
     found = set()
     for file in package.files:
-        inner = re.fullmatch(rf"{folder}/([A-Za-z]\w*)(/__init__\.py|\.py|\.(cp|abi3).*)", file)
-        if inner and inner.group(1) not in _STRAYS and not _TESTS.search(file):
-            found.add(f"{name}.{inner.group(1)}")
-    return found
+        inner = re.fullmatch(rf"({folder}(/[A-Za-z]\w*)+)(/__init__\.py|\.py|\.(cp|abi3).*)", file)
+        if not inner or _TESTS.search(file) or not _STRAYS.isdisjoint(inner.group(1)[len(folder) :].split("/")):
+            continue
+        is_deleted = any(file == path or file.startswith(f"{path}/") for path in package.deleted)
+        if not (is_deleted and file.endswith(".py")):
+            found.add(inner.group(1).replace("/", "."))
+    return sorted(found, key=lambda module: (module.count("."), module))

@@ -151,6 +151,12 @@ def main(folder: str) -> None:
     # A subpackage that does not import has said why, and would have loaded what its files need.
     files = [name for name in request["compiled"] if not name.startswith(tuple(failed))]
     load_files(folder, files, request["site"], request["libraries"])
+    # Last, as one of these may be a script that never returns.
+    for module in request["members"]:
+        errors = import_errors(module)
+        if os.getpid() != process:
+            return
+        record(folder, module, errors)
 
 
 if __name__ == "__main__":

@@ -556,19 +556,49 @@ def test_a_package_for_another_platform_fails_if_a_submodule_wants_its_compiled_
 
 
 @pytest.mark.parametrize(
-    ("wanted", "by", "is_unusable"),
-    [("snake", ["api", "core"], True), ("snake", ["core"], False), ("an_option", ["api", "core"], False)],
+    ("requirement", "code", "error"),
+    [
+        ("pysnake", "import snake", "No module named 'snake'"),
+        ("Pillow", "import PIL.Image", "No module named 'PIL'"),
+        ("cipher>=2", "from cipher import NEW", "cannot import name 'NEW' from 'cipher'"),
+        ("cipher>=2", "import cipher; cipher.NEW", "module 'cipher' has no attribute 'NEW'"),
+        ("cipher>=2", "import cipher.modes", "No module named 'cipher.modes'"),
+        ("protobuf", "import google.protobuf", "No module named 'google'"),
+        ("cipher-core", "import cipher.storage", None),
+        ("cipher-core", "from cipher import storage", None),
+        ("snakemake", "import snake", None),
+        ("cipher>=2", "import optional", None),
+        ("cipher>=2", "import os; os._exit(1)", None),
+    ],
 )
-def test_a_package_is_unusable_if_much_of_it_wants_a_missing_requirement(site, wanted, by, is_unusable):
-    files = {f"rpc/{name}.py": f"import {wanted}" if name in by else "" for name in ("api", "core", "errors")}
-    add_files(site, "rpc", {"rpc/__init__.py": "from . import errors", **files}, requires=["pysnake"])
+def test_any_public_module_that_wants_an_unmet_requirement_fails(site, requirement, code, error):
+    add_package(site, "cipher", "1.0", "OLD = 1")
+    files = dict.fromkeys(["rpc/__init__.py", "rpc/api.py", "rpc/errors.py", "rpc/net/__init__.py"], "")
+    add_files(site, "rpc", {**files, "rpc/net/tls.py": code}, requires=[requirement])
 
     failure, warnings = run_health(site)
 
-    if is_unusable:
-        assert "`import rpc.api` fails: ModuleNotFoundError: No module named 'snake'" in failure
+    if error:
+        assert re.search(f"`import rpc.net.tls` fails: .*{error}", failure)
     else:
-        assert (failure, warnings) == (GOT_TO_THE_FRAMEWORK, ["rpc 1.0 requires pysnake, which is not installed."])
+        assert (failure, len(warnings)) == (GOT_TO_THE_FRAMEWORK, 1)
+
+
+@pytest.mark.parametrize(
+    ("lost", "code"),
+    [
+        ("page/parser.py", "from . import parser"),
+        ("page/parser.py", "from page.parser import parse"),
+        ("page/tags/__init__.py", "from .tags import LOOP"),
+        ("page/words.json", "open(__file__.replace('template.py', 'words.json'))"),
+    ],
+)
+def test_any_public_module_that_wants_a_deleted_file_fails(site, lost, code):
+    files = {"page/__init__.py": "", "page/template.py": code, "page/words.json": "{}", "page/tags/loop.py": ""}
+    add_files(site, "page", {**files, "page/parser.py": "parse = 1", "page/tags/__init__.py": "LOOP = 1"})
+    (site / lost).unlink()
+
+    assert f"`import page.template` fails: {lost} has been deleted" in run_health(site)[0]
 
 
 @pytest.mark.parametrize(("patch", "passes"), [("collections.Callable = print; import old", True), ("", False)])
