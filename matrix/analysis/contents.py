@@ -196,7 +196,7 @@ def _start_of(builds: Sequence[MergedCell]) -> Start | None:
 
 
 def _compare_start(comparison: ContentsComparison, before: Start | None, after: Start | None) -> None:
-    """`entrypoint` passes a command that ends at once or asks for a file. The last release shows if that is right."""
+    """`entrypoint` passes a command that ends at once or wants a volume. The last release shows if that is right."""
     if before not in (None, "fails") and after is None:
         comparison.not_compared[Part.START] = "`entrypoint` did not run on the later image"
     elif before and after and before != after:

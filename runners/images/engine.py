@@ -81,6 +81,7 @@ class StoredImage(NamedTuple):
     contents: ImageContents = ImageContents()  # as far as its configuration tells
     healthcheck: Healthcheck | None = None
     stop_signal: str | None = None  # if its STOPSIGNAL names one
+    volumes: tuple[str, ...] = ()  # the folders that its VOLUME names
 
     @classmethod
     def from_configuration(cls, uri: str, configuration: Mapping[str, Any]) -> StoredImage:
@@ -92,7 +93,10 @@ class StoredImage(NamedTuple):
         contents = _contents(config, configuration.get("size"), "compressed")
         image = cls(uri, digest, True, arch or None, variables, entrypoint, command, folder)
         return image._replace(
-            configuration=json.dumps(configuration), contents=contents, healthcheck=Healthcheck.of(config)
+            configuration=json.dumps(configuration),
+            contents=contents,
+            healthcheck=Healthcheck.of(config),
+            volumes=tuple(config.get("Volumes") or ()),
         )
 
     def with_size(self, size: int, kind: str) -> StoredImage:
@@ -170,7 +174,12 @@ class Engine:
         contents = _contents(config, details.get("Size"), "containerd" if is_in_containerd else "unpacked")
         image = StoredImage(identifier, digest, bool(own), arch, variables, entrypoint, command, image_id=identifier)
         healthcheck = Healthcheck.of(config) or Healthcheck.of(details)  # podman has it beside the config
-        return image._replace(contents=contents, healthcheck=healthcheck, stop_signal=config.get("StopSignal"))
+        return image._replace(
+            contents=contents,
+            healthcheck=healthcheck,
+            stop_signal=config.get("StopSignal"),
+            volumes=tuple(config.get("Volumes") or ()),
+        )
 
     def tags(self, uri: str, cancel: CancelToken) -> list[str]:
         """The tags under which the engine has images of this one's repository."""

@@ -14,10 +14,10 @@ from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import Workspace
-from dlmatrix.runners.images.engine import Engine, StoredImage
-from dlmatrix.runners.runtimes import cuda_demand
+from dlmatrix.runners.images.engine import Engine, Healthcheck, StoredImage
+from dlmatrix.runners.runtimes import cuda_demand, default_server
 from dlmatrix.runners.runtimes.base import MODEL_FOLDER, Command, ScriptModeLayout
-from dlmatrix.runners.runtimes.entrypoint import Trial, arguments_for, run_trial
+from dlmatrix.runners.runtimes.entrypoint import Trial, arguments_for, reports_on_entrypoint, run_trial
 from dlmatrix.runners.runtimes.image import SHARED, ImageRuntime
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict
@@ -26,6 +26,7 @@ RUN_LABEL = "dlmatrix.run-id"
 WORKSPACE_LABEL = "dlmatrix.workspace"
 _HOST_SCRIPT = Path(__file__).with_suffix(".sh").read_text(encoding="utf-8")
 _ENGINE_FAILED = 125
+_NO_HEALTHCHECK = "--no-healthcheck"
 _KEPT_FOR_THE_HOST_MIB = 768
 _STOP_SECONDS = 10  # as `docker stop` waits by default
 _UNHANDLED_STOP_SECONDS = 1
@@ -53,9 +54,13 @@ class Container(ImageRuntime):
     ) -> list[str]:
         place = Command("entrypoint.sh", processor=processor, devices=devices)
         waiver = self._meet_cuda_demand(place, cancel)
-        warnings = self._try_entrypoint(
-            lambda process, arguments: self._try(process, place, arguments, cancel), "on `docker run`", checks
-        )
+
+        def try_in(process: DetachedProcess, arguments: Sequence[str]) -> Trial:
+            if arguments or not any(map(reports_on_entrypoint, checks)):
+                return self._try(process, place, arguments, cancel)
+            return self._try_default(process, place, cancel)
+
+        warnings = self._try_entrypoint(try_in, "on `docker run`", checks)
         return [waiver, *warnings] if waiver else warnings
 
     def _meet_cuda_demand(self, place: Command, cancel: CancelToken) -> str | None:
@@ -77,11 +82,38 @@ class Container(ImageRuntime):
     def _try(self, process: DetachedProcess, place: Command, arguments: Sequence[str], cancel: CancelToken) -> Trial:
         """Runs the image as `docker run IMAGE ARGUMENTS` does."""
         flags = [f"--name={process.name}", *self._flags(process, place)]
-        scripts = Scripts(f"exec {self._engine.line('run', *flags, self._image.id, *arguments)}", self._end(process))
-        trial = run_trial(process, scripts, cancel)
+        end = self._host_script('list_sockets "$1"; end "$1"', container=process.name)
+        scripts = Scripts(f"exec {self._engine.line('run', *flags, self._image.id, *arguments)}", end)
+        return self._unless_refused(run_trial(process, scripts, cancel))
+
+    def _unless_refused(self, trial: Trial) -> Trial:
         if trial.ending.code == _ENGINE_FAILED:
             raise NoVerdict(self.why_not_started(trial.output))
         return trial
+
+    def _try_default(self, process: DetachedProcess, place: Command, cancel: CancelToken) -> Trial:
+        """Runs the image with no arguments. If it stays up, it is held to its EXPOSE and its HEALTHCHECK."""
+        trial = self._try(process, place, [], cancel)
+        if trial.is_serving:
+            ports = self._image.contents.ports or ()
+            trial = default_server.with_listeners(trial, self._noted(process, "sockets", cancel), ports)
+        if trial.is_serving and self._image.healthcheck:
+            trial = self._try_healthcheck(trial, self._image.healthcheck, place, cancel)
+        return trial
+
+    def _try_healthcheck(self, trial: Trial, healthcheck: Healthcheck, place: Command, cancel: CancelToken) -> Trial:
+        """Starts the image again, for as long as it takes the engine to find it healthy."""
+        process = DetachedProcess(self.workspace)
+        flags = [flag for flag in self._flags(process, place) if flag != _NO_HEALTHCHECK]
+        call = shlex.join(["run_until_healthy", f"--name={process.name}", *flags])
+        scripts = Scripts(self._host_script(call, container=process.name), self._end(process))
+        watched = self._unless_refused(run_trial(process, scripts, cancel, default_server.seconds_to_wait(healthcheck)))
+        return default_server.with_health(trial, watched, self._noted(process, "health", cancel), healthcheck)
+
+    def _noted(self, process: DetachedProcess, name: str, cancel: CancelToken) -> str:
+        """A file that `container.sh` has left in the process's folder, if any."""
+        script = f"cat {shlex.quote(f'{process.folder}/{name}')} 2>/dev/null"
+        return self._machine.host.run(script, cancel=cancel).output
 
     def _learn_from(self, trial: DetachedProcess) -> None:
         super()._learn_from(trial)
@@ -169,7 +201,7 @@ class Container(ImageRuntime):
     def _flags(self, process: DetachedProcess, command: Command) -> list[str]:
         memory_mib = int(self._machine.hardware.memory_gib * 1024)
         flags = [
-            *("--no-healthcheck", "--security-opt=label=disable", *self._label_flags),
+            *(_NO_HEALTHCHECK, "--security-opt=label=disable", *self._label_flags),
             "--log-driver=none",  # we have the output already, and the engine's own copy is slow to write
             f"--shm-size={max(2048, memory_mib // 4)}m",
             *self._device_flags(command),

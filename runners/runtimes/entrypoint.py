@@ -31,7 +31,7 @@ _USES_ITS_ARGUMENTS = re.compile(r"\$\{?[\d@*]|(^|\s)(source|\.) ")  # a sourced
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _KEPT_OUTPUT_BYTES = 2**16
 _QUOTED_CHARACTERS = 190  # of each line
-_CANNOT_EXECUTE = (126, 127)  # from a shell or an engine
+_DENIED = re.compile("Permission(Error| denied)|EACCES|unable to open database file")  # the last is SQLite's
 
 
 @dataclass
@@ -40,6 +40,8 @@ class Trial:
 
     ending: Exit
     output: str
+    flaw: str = ""  # of a server that stays up, as the end of a sentence
+    doubt: str = ""  # likewise, if it is only worth a warning
 
     def __post_init__(self) -> None:
         self.output = start_failure.plain(self.output)
@@ -55,7 +57,7 @@ class Trial:
         has_ended = self.ending.why != "timeout"
         if start_failure.has_dead_workers(self.output) or start_failure.shows_a_failure(self.output, has_ended):
             return False
-        return self.ending.succeeded or not has_ended
+        return self.ending.succeeded or not (has_ended or self.flaw)
 
     @property
     def start(self) -> Start:
@@ -101,7 +103,7 @@ def none_starts_through_it(checks: Sequence[Check]) -> bool:
     return bool(checks) and all(check.server or check.reads_layers for check in checks)
 
 
-def run_trial(process: DetachedProcess, scripts: Scripts, cancel: CancelToken) -> Trial:
+def run_trial(process: DetachedProcess, scripts: Scripts, cancel: CancelToken, seconds: int = TRIAL_SECONDS) -> Trial:
     """Runs one trial. Its output goes by way of a file, in which `harness/entrypoint.sh` can see it arrive."""
     began, heard = shlex.quote(f"{process.shared}/began"), shlex.quote(f"{process.shared}/heard")
     print_output = f"tail -c {_KEPT_OUTPUT_BYTES} {heard}"
@@ -113,7 +115,7 @@ def run_trial(process: DetachedProcess, scripts: Scripts, cancel: CancelToken) -
         "exit $code",
     ]
     log, scripts = bytearray(), replace(scripts, run="\n".join(lines))
-    ending = process.run(scripts, log.extend, cancel, setup=TRIAL_SECONDS, timeout=_LINGERING_SECONDS)
+    ending = process.run(scripts, log.extend, cancel, setup=seconds, timeout=_LINGERING_SECONDS)
     if ending.why == "timeout":
         return Trial(ending, process.host.run(print_output, cancel=cancel).output)
     return Trial(ending, log.decode(errors="replace"))
@@ -189,30 +191,25 @@ def _has_a_parser(trial: Trial, ask_for_help: Callable[[], Trial]) -> bool:
 def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[], Trial], where: str) -> Entrypoint:
     """Tells a program that has refused our command from an entrypoint that is broken."""
     name = name_of(image)
-    if default.has_worked:
-        return _bypassed(f"{name} starts with the image's own arguments, and runs no other command.")
-    wanted = _wanted_from_outside(image, default)
-    if wanted and default.ending.why == "exited":
+    has_refused = default.ending.why == "exited" and not default.has_worked
+    if has_refused and not image.command and start_request.asks_for_arguments(default.output, image.entrypoint):
+        if tuple(image.entrypoint[:2]) == ("/bin/sh", "-c"):
+            remedy = "An ENTRYPOINT without brackets is given no arguments, so write it with them."
+            return _bypassed(f"{name} {default.failure(where)} {remedy}", is_broken=True)
         # A script that fails before it gets to its arguments has no help to give. absl gives help, and exits with 1.
         asked = ask_for_help()
         if asked.ending.succeeded or (asked.output != default.output and "--help" in asked.output):
-            note = f"{name} is a program with options of its own, and runs no command."
-            if image.command or wanted != start_request.ARGUMENTS:
-                note += f" With the image's own arguments it {default.failure(where)}"
-            return _bypassed(note)
-    remedy = "If it needs something that its users give it, use --skip-check entrypoint."
-    if wanted == start_request.ARGUMENTS and tuple(image.entrypoint[:2]) == ("/bin/sh", "-c"):
-        remedy = "An ENTRYPOINT without brackets is given no arguments, so write it with them."
+            return _bypassed(f"{name} is a program with options of its own, and runs no command.")
     if image.command:
         name += f", given CMD `{_shown(image.command, image)}`,"
-    return _bypassed(f"{name} {default.failure(where)} {remedy}", is_broken=True)
+    outcome = _judge_start(name, image, default, where)
+    note = outcome.note if outcome.is_broken else f"{outcome.note} It runs no other command."
+    return _bypassed(note, outcome.is_broken)._replace(default_warning=outcome.default_warning)
 
 
 def needs_default_trial(image: StoredImage, entrypoint: Entrypoint, checks: Sequence[Check]) -> bool:
     """Whether to run the default command. That may be a long job, so it is left alone unless a check reports on it."""
-    if entrypoint.is_broken or entrypoint.has_tried_default:
-        return False
-    if not image.command and (entrypoint.start or not image.entrypoint):
+    if entrypoint.is_broken or entrypoint.has_tried_default or not (image.command or image.entrypoint):
         return False
     return any(map(reports_on_entrypoint, checks))
 
@@ -222,32 +219,45 @@ def reports_on_entrypoint(check: Check) -> bool:
 
 
 def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Trial, where: str) -> Entrypoint:
-    """Adds what a trial with no arguments showed.
-
-    A command that fails is excused only if it asks for something that its users give it, such as a model or a login.
-    """
-    name = f"The default command `{_shown(image.command, image)}`"
-    entrypoint = entrypoint._replace(start=trial.start)
-    if not image.command:  # it makes no promise, so this is only for `compare`
+    """Adds what a trial with no arguments showed."""
+    if entrypoint.runs_commands and not image.command:  # it makes no promise, so this is only for `compare`
         # An entrypoint that ends in `exec "$@"` has nothing to start, and says nothing.
-        starts_nothing = entrypoint.runs_commands and trial.start == "ends" and not trial.output.strip()
-        return entrypoint._replace(start="fails") if starts_nothing else entrypoint
+        starts_nothing = trial.start == "ends" and not trial.output.strip()
+        return entrypoint._replace(start="fails" if starts_nothing else trial.start)
+    name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
     if _has_words_that_a_shell_drops(image):
         flaw = "goes to a shell's -c, which runs only its first argument. Join the command's words into one."
         return entrypoint._replace(note=f"{name} {flaw}", is_broken=True, start="fails")
+    outcome = _judge_start(name, image, trial, where)
+    note = outcome.note if outcome.is_broken else f"{entrypoint.note} {outcome.note}"
+    return entrypoint._replace(
+        note=note, is_broken=outcome.is_broken, default_warning=outcome.default_warning, start=trial.start
+    )
+
+
+def _judge_start(name: str, image: StoredImage, trial: Trial, where: str) -> Entrypoint:
+    """The verdict on what plain `docker run IMAGE` does. `name` begins its sentences."""
+    if trial.flaw:
+        return Entrypoint(f"{name} keeps running {where}, but {trial.flaw}", is_broken=True)
     if trial.has_worked:
-        return entrypoint._replace(note=f"{entrypoint.note} {name} starts.")
+        warning = f"{name} keeps running {where}, but {trial.doubt}" if trial.doubt else None
+        return Entrypoint(f"{name} starts.", default_warning=warning)
     failure = f"{name} {trial.failure(where)}"
+    if wanted := start_request.wanted_from_outside(trial.output, image.volumes):
+        warning = f"{failure} That fails no check, as it wants {wanted}. What it would do next was not tried."
+        return Entrypoint(failure, default_warning=warning)
+    return Entrypoint(f"{failure} {_remedy(image, trial)}", is_broken=True)
+
+
+def _remedy(image: StoredImage, trial: Trial) -> str:
     if variable := _unexpanded_variable(image, trial):
-        remedy = f"Only a shell fills in {variable}, so write CMD without brackets, or through `sh -c`."
-        return entrypoint._replace(note=f"{failure} {remedy}", is_broken=True)
-    if wanted := _wanted_from_outside(image, trial):
-        warning = f"{failure} That fails no check, as it seems to want {wanted}, which its users may give it."
-        return entrypoint._replace(note=f"{entrypoint.note} {failure}", default_warning=warning)
-    remedy = "Correct CMD, or add what it needs to the image. If its users give it that, use --skip-check entrypoint."
-    if _may_lack_permission(image, trial):
-        remedy = "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
-    return entrypoint._replace(note=f"{failure} {remedy}", is_broken=True)
+        return f"Only a shell fills in {variable}, so write CMD without brackets, or through `sh -c`."
+    if _DENIED.search(trial.output) and not image.contents.names_root:
+        return "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
+    return (
+        "Correct the command, or add what it needs to the image. If its users mount that, declare the folder with "
+        "VOLUME. If they give it anything else, use --skip-check entrypoint."
+    )
 
 
 def _has_words_that_a_shell_drops(image: StoredImage) -> bool:
@@ -270,24 +280,6 @@ def _unexpanded_variable(image: StoredImage, trial: Trial) -> str | None:
         return None
     variables = re.findall(r"\$\{?[A-Z_]\w*\}?", " ".join(image.command))
     return next((variable for variable in variables if variable in explain(trial.output)), None)
-
-
-def _may_lack_permission(image: StoredImage, trial: Trial) -> bool:
-    """SQLite has the same words for a folder that is closed and for one that is missing. None is closed to root."""
-    last_words = "\n".join(start_failure.last_words(trial.output))
-    if "unable to open database file" in last_words and not image.contents.names_root:
-        return True
-    return start_request.was_denied(trial.output)
-
-
-def _wanted_from_outside(image: StoredImage, trial: Trial) -> str | None:
-    """What the image has failed for want of, if that is something that its users or its host give it."""
-    if _unexpanded_variable(image, trial) or _may_lack_permission(image, trial):
-        return None
-    wanted = start_request.wanted_from_outside(trial.output, image.command or image.entrypoint)
-    if trial.ending.code in _CANNOT_EXECUTE and wanted != start_request.GPU:
-        return None
-    return wanted
 
 
 def _bypassed(note: str, is_broken: bool = False) -> Entrypoint:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tests.lab import images
 
 WATCHED = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "PYTHONUNBUFFERED", "TMPDIR", "MAX_JOBS", "ACTIVE", "HOME", "PATH")
-WANTS_A_MOUNT = 3  # the exit code of a default command that is sound, and lacks something of its user's
+WANTS_A_MOUNT = 3  # the exit code of a default command that is sound, and lacks a file in its VOLUME
 TWO_FRAMEWORKS = [("toy", "1.0.0"), ("other", "2.0.0")]
 LOOK = f"""#!/bin/sh
 echo "seen user=$(id -u):$(id -G)"
@@ -80,6 +80,7 @@ class Recipe:
 
     def build(self, folder):
         files, settings = dict(FILES), {"Cmd": self.command, "User": self.user, "Env": ["PATH=/bin", *self.variables]}
+        settings["Volumes"] = {"/models": {}}
         if self.ending:
             files["entry"] = f"#!/bin/sh\n{self.beginning}\n[ $# -gt 0 ] || set -- sh\n{ENDINGS[self.ending]}\n"
             settings["Entrypoint"] = ["/entry"]

@@ -65,7 +65,7 @@ def test_a_usage_message_alone_does_not_make_it_a_working_program(run_with, firs
 
 
 def test_a_server_does_not_get_in_the_way(run_with):
-    outcome, seen, warnings = run_with("exec httpd -f -p 127.0.0.1:8000")
+    outcome, seen, warnings = run_with("exec httpd -f -p 8000")
 
     assert (outcome["status"], seen) == ("passed", "no,")
     assert "as a server's does" in warnings

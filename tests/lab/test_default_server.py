@@ -1,0 +1,51 @@
+"""A default command that stays up is held to its image's EXPOSE and HEALTHCHECK, under Docker and under podman."""
+
+import pytest
+
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS
+from tests.lab import images
+from tests.lab.test_own_hardware import with_podman
+
+SECOND = 10**9
+ASKS = {"Test": ["CMD-SHELL", "wget -qO- http://127.0.0.1:8000/passwd"], "Interval": SECOND, "Retries": 1}
+
+
+@pytest.fixture(params=["docker", pytest.param("podman", marks=pytest.mark.slow)])
+def start(lab, project, tmp_path, request):
+    """Gives the outcome of `entrypoint` on an image that runs this script."""
+    project.checks.append(f'Check("entrypoint", "{BUILT_IN_SCRIPTS}/harness/entrypoint_verdict.sh", memory_gib=0.1)')
+
+    def start(script, **settings):
+        files = {"serve": f"#!/bin/sh\n{script}", "etc/passwd": "root:x:0:0::/root:/bin/sh\n"}
+        image = images.busybox().with_files(
+            tmp_path / "image", files, Cmd=["/serve"], ExposedPorts={"8000/tcp": {}}, **settings
+        )
+        uri = lab.publish(image, "served:1", ecr=False)
+        env = with_podman(lab, uri) if request.param == "podman" else {"DOCKER_HOST": lab.engine().docker_host}
+        project.run("--on", "local", "--image", uri, env=env)
+        assert lab.run(request.param, "ps", "-aq", env=env).stdout == ""
+        return project.outcome("entrypoint")
+
+    return start
+
+
+def test_a_healthy_server_passes(project, start):
+    outcome = start("sleep 2; exec httpd -f -h /etc -p 8000", Healthcheck=ASKS)
+
+    assert (outcome["status"], outcome["warnings"]) == ("passed", [])
+    assert project.result()["contents"]["start"] == "stays up"
+
+
+def test_a_server_on_loopback_fails(project, start):
+    outcome = start("exec httpd -f -h /etc -p 127.0.0.1:8000")
+
+    assert outcome["status"] == "failed"
+    assert "port 8000 of loopback alone" in outcome["reason"]
+    assert project.result()["contents"]["start"] == "fails"
+
+
+def test_a_server_that_stays_up_and_cannot_answer_fails(start):
+    outcome = start("exec httpd -f -h /dev -p 8000", Healthcheck=ASKS)
+
+    assert outcome["status"] == "failed"
+    assert "404 Not Found" in outcome["reason"]

@@ -1,0 +1,74 @@
+"""What a server's sockets and its engine's reports of its health make of a trial."""
+
+import json
+import socket
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from dlmatrix.runners.hosts.detached import Exit
+from dlmatrix.runners.images.engine import Healthcheck
+from dlmatrix.runners.runtimes.default_server import with_health, with_listeners
+from dlmatrix.runners.runtimes.entrypoint import Trial
+
+UP = Trial(Exit(137, "timeout", started=False, has_files=False, disk_full=False), "Serving")
+REFUSED = json.dumps({"Status": "unhealthy", "Log": [{"Output": "early"}, {"Output": "curl: (7) refused"}]})
+ANY, LOOPBACK = "00000000", "0100007F"
+
+
+def table(*listeners):
+    lines = [f"   0: {address}:{port:04X} {'0' * len(address)}:0000 0A 0:0" for address, port in listeners]
+    return "\n".join(["  sl  local_address rem_address   st", "   9: 0200110A:1F40 0100007F:9C40 01 0:0", *lines])
+
+
+@pytest.mark.parametrize(
+    ("listeners", "ports", "start", "is_doubted"),
+    [
+        ([(ANY, 8000)], ["8000/tcp"], "stays up", False),
+        ([(LOOPBACK, 8000)], ["8000/tcp"], "fails", False),
+        ([("0" * 24 + "01000000", 8000)], ["8000"], "fails", False),
+        ([("0" * 16 + "FFFF0000" + LOOPBACK, 8000), (ANY, 9090)], ["8000/tcp"], "fails", False),
+        ([(LOOPBACK, 8000), ("0" * 32, 8000)], ["8000/tcp"], "stays up", False),
+        ([(ANY, 8080), (LOOPBACK, 8081)], ["8080/tcp", "8081/tcp"], "stays up", False),
+        ([(ANY, 8080)], ["8000/tcp"], "stays up", True),
+        ([(LOOPBACK, 5000)], [], "stays up", True),
+        ([(LOOPBACK, 53)], ["53/udp"], "stays up", True),
+        ([(ANY, 29500), (LOOPBACK, 40000)], [], "stays up", False),
+        ([], ["8888/tcp"], "stays up", False),
+    ],
+)
+def test_an_exposed_port_has_to_be_reachable(listeners, ports, start, is_doubted):
+    trial = with_listeners(UP, table(*listeners), ports)
+
+    assert (trial.start, bool(trial.doubt)) == (start, is_doubted)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the table is Linux's")
+def test_the_kernels_own_table_is_read():
+    with ExitStack() as stack:
+        port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+        trial = with_listeners(UP, Path("/proc/net/tcp").read_text(), [f"{port}/tcp"])
+
+    assert f"port {port} of loopback" in trial.flaw
+
+
+@pytest.mark.parametrize(("patience", "start"), [(90, "fails"), (600, "stays up")])
+def test_a_healthcheck_fails_only_when_the_engine_would_have_given_up(patience, start):
+    trial = with_health(UP, UP, REFUSED, Healthcheck(("curl", "-f"), 30, patience))
+
+    assert trial.start == start
+    assert "curl: (7) refused" in trial.flaw + trial.doubt
+
+
+@pytest.mark.parametrize("health", ["", "null\n", '{"Status": "starting", "Log": []}'])
+def test_a_healthcheck_that_never_answers_fails(health):
+    assert with_health(UP, UP, health, Healthcheck(("curl",), 300, 90)).start == "fails"
+
+
+@pytest.mark.parametrize(("code", "start"), [(0, "stays up"), (1, "fails")])
+def test_a_server_may_die_while_it_is_waited_for(code, start):
+    watched = Trial(Exit(code, "exited", started=False, has_files=False, disk_full=False), "out of memory")
+
+    assert with_health(UP, watched, REFUSED, Healthcheck(("curl",), 30, 90)).start == start
