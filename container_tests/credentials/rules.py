@@ -88,7 +88,7 @@ _LOGINS = [
     re.compile(rb"""(?i); ?(?:PWD|Password)=\{?([^\s;{}"']+)"""),  # ODBC's, which braces may quote
     re.compile(rb"""["'](?:Bearer|Basic) ([\w+/=-]{20,300})["'.]"""),
     re.compile(rb""" -(?:a|u|-[a-z-]*(?:auth|account|login|user|cred)\w*)[ =]+["']?[\w.@-]+:([^\s"':]+)"""),
-    re.compile(rb"""admin:([^\s"':@]+)["'\s]"""),
+    re.compile(rb"""admin(?::|["']: ?["'])([^\s"':@]+)["'\s]"""),
     # An address with no scheme, as Oracle's, Go's for MySQL, and a proxy's are.
     re.compile(rb"""[:/](?<=\w.)([^\s/:@"']{12,100})@(?!sha256)(?:tcp\(|[\w./-]+:\d{2,5}\b)"""),
 ]
@@ -120,6 +120,7 @@ _PASSWORD_IN_A_COMMAND = [
     re.compile(rb"\bhtpasswd +-\w*b\w*(?: +-\w+)*(?: +\S+){2} +" + _VALUE),
     re.compile(rb"\bmc +alias +set(?: +\S+){3} +" + _VALUE),
     re.compile(rb"\b(?:wandb|comet|neptune) +login +(?:--\w+ +)*" + _VALUE),
+    re.compile(rb"\bkaggle +config +set +(?:-n|--name) +key +(?:-v|--value) +" + _VALUE),
     re.compile(rb"\bpoetry +config +(?:--local +)?(?:http-basic\.\S+ +\S+|pypi-token\.\S+) +" + _VALUE),
     re.compile(rb"""\b(?:echo(?: +-n)?|printf(?: +["']?%s["']?)?) +""" + _VALUE + rb" *\|[^\n;&|]*" + _FROM_INPUT),
     re.compile(_FROM_INPUT + rb"[^\n;&|<]{0,200}<<< *" + _VALUE),

@@ -491,6 +491,8 @@ def test_a_public_key_is_no_credential_under_any_name(key):
         ("a.sh", "twine upload -u me -p %s dist/*"),
         ("a.sh", "smbclient //files/data -U me%%%s"),
         ("a.sh", "serve -a admin:%s /data"),
+        ("a.py", 'USERS = {"admin": "%s"}'),
+        ("a.sh", "kaggle config set -n key -v %s"),
         ("a.py", 'connect("rediss://:%s@127.0.0.1:6380/0")'),
         ("a.sh", 'proxy -l "http://127.0.0.1:8080#admin:%s"'),
         ("signer.key", '{"priv": "%s", "curve": 25519}'),
