@@ -42,6 +42,10 @@ class Package(NamedTuple):
         return f"{self.name} {self.version}".strip()
 
     @property
+    def is_debians(self) -> bool:
+        return self.site.match("python3/dist-packages")
+
+    @property
     def needs(self) -> List[str]:
         """The canonical names of the packages that it brings with it."""
         return [_name_in(text) for text in self.requirements if "extra" not in text]
@@ -151,7 +155,7 @@ def _package_at(metadata: Path) -> Optional[Package]:
     listed = [row[0] for row in rows]
     code = _code_of(path, fields["Name"], listed)
     package = Package(fields["Name"], fields["Version"], requirements, path.parent, code)
-    if package.site.match("python3/dist-packages"):
+    if package.is_debians:
         return package  # Debian moves files after it has listed them
     sizes = {row[0]: int(row[-1]) if row[-1].isdigit() else 0 for row in rows}
     losses = losses_among(package.site, sizes)

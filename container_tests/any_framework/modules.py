@@ -122,7 +122,7 @@ def missing_extensions(package: Package) -> List[str]:
 def for_another_python(package: Package) -> List[str]:
     """The package's compiled modules, if none of them is for this Python and this platform."""
     tagged = [file for file in package.files if re.fullmatch(r"[\w/]+\.cpython-[^/]+\.so", file)]
-    if package.site.match("python3/dist-packages") or any(file.endswith(EXTENSION_SUFFIXES[0]) for file in tagged):
+    if package.is_debians or any(file.endswith(EXTENSION_SUFFIXES[0]) for file in tagged):
         return []
     is_for_windows = not any(file.endswith(".so") for file in package.files)
     return [file for file in package.files if file.endswith(".pyd")] if is_for_windows else tagged
@@ -138,7 +138,7 @@ def _folders_of_another_python(packages: Collection[Package]) -> Set[Path]:
     """Debian shows its own Python's packages to any other that is installed beside it, as in TensorFlow's images."""
     some, ours = set(), set()
     for package in packages:
-        if package.site.match("python3/dist-packages"):
+        if package.is_debians:
             if any(".cpython-" in file for file in package.files):
                 some.add(package.site)
             if any(file.endswith(EXTENSION_SUFFIXES[0]) for file in package.files):

@@ -455,6 +455,13 @@ def test_a_deleted_library_for_testing_is_no_test(site, name):
     assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [f"web 1.0 has lost web/{name}."])
 
 
+def test_a_package_with_no_metadata_has_no_optional_imports(site):
+    (site / "app").mkdir()
+    (site / "app/__init__.py").write_text("import plugins")
+
+    assert "`import app` fails: ModuleNotFoundError: No module named 'plugins'" in run_health(site)[0]
+
+
 def test_a_package_that_wants_a_display_is_a_warning(site):
     add_package(site, "tray", "1.0", "raise Exception('Bad display name')")
     failure, [warning] = run_health(site)
