@@ -199,7 +199,9 @@ def _compare_start(comparison: ContentsComparison, before: Start | None, after: 
     """`entrypoint` passes a command that ends at once or wants a volume. The last release shows if that is right."""
     if before not in (None, "fails") and after is None:
         comparison.not_compared[Part.START] = "`entrypoint` did not run on the later image"
-    elif before and after and before != after:
+    elif {before, after} == {"listens", "stays up"}:
+        comparison.not_compared[Part.START] = "only one side's runner could see whether it listens"
+    elif before and after and before != after and {before, after} != {"stays up", "stays up without listening"}:
         allow = Part.START.value if _STARTS.index(after) < _STARTS.index(before) else None
         comparison.differences.append(Difference(Part.START, None, "changed", before, after, allow))
 

@@ -114,7 +114,8 @@ class Tested:
         return Kind(bool(self.image or self.digest), bool(self.added))
 
 
-Start = Literal["fails", "ends", "stays up"]  # from the worst to the best
+# From the worst to the best. "stays up" is for a runner that cannot tell which of its two neighbours holds.
+Start = Literal["fails", "ends", "stays up without listening", "stays up", "listens"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,15 +28,16 @@ def with_listeners(trial: Trial, table: str, ports: Sequence[str]) -> Trial:
         (inside if _LOOPBACK.fullmatch(address) else outside).add(int(port, 16))
     exposed = {int(found.group(1)) for found in map(re.compile(r"(\d+)(/tcp)?").fullmatch, ports) if found}
     # One port is enough, as a server may keep those for its management to itself.
-    if exposed & outside:
+    trial = replace(trial, listens=bool(exposed & outside if exposed else outside))
+    if trial.listens:
         return trial
     unreachable = "of loopback alone, where `docker run -p` does not reach it"
     if exposed & inside:
         return replace(trial, flaw=f"it listens on port {min(exposed & inside)} {unreachable}. Have it use 0.0.0.0.")
     # A job may listen for its own workers, and may have its base image's EXPOSE.
-    if outside and exposed:
+    if outside:
         return replace(trial, doubt=f"it listens on port {min(outside)}, and on none that the image's EXPOSE names.")
-    if inside and not outside:
+    if inside:
         return replace(trial, doubt=f"it listens on port {min(inside)} {unreachable}.")
     return trial
 

@@ -42,6 +42,7 @@ class Trial:
     output: str
     flaw: str = ""  # of a server that stays up, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
+    listens: bool | None = None  # where its users reach it, if that was seen
 
     def __post_init__(self) -> None:
         self.output = start_failure.plain(self.output)
@@ -63,14 +64,18 @@ class Trial:
     def start(self) -> Start:
         if not self.has_worked:
             return "fails"
-        return "stays up" if self.is_serving else "ends"
+        if not self.is_serving:
+            return "ends"
+        if self.listens is None:
+            return "stays up"
+        return "listens" if self.listens else "stays up without listening"
 
     def failure(self, where: str) -> str:
         """The end of a sentence about the program that was tried."""
         first, *later = start_failure.last_words(self.output) or [""]
         lines = [first, *takewhile(lambda line: not start_failure.NOTICE.search(line), later)]
         # An error says the most at its beginning.
-        last_words = explain("\n".join(shortened(line, _QUOTED_CHARACTERS) for line in lines[:3]))
+        last_words = explain(" / ".join(shortened(line, _QUOTED_CHARACTERS) for line in lines[:3]))
         if self.ending.why == "timeout":
             flaw = "its workers die" if start_failure.has_dead_workers(self.output) else "its output shows a failure"
             return f"keeps running {where}, but {flaw}: {last_words}"

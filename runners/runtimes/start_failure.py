@@ -19,11 +19,16 @@ _IGNORED_BY_PYTHON = re.compile(rf"^Exception ignored.*\n{re.escape(TRACEBACK)}:
 PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: |[\w.]+Error:?$")
 _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
 NO_INTERPRETER = r": (cannot execute: required file not found|bad interpreter: No such file)"  # in bash's words
+_OFTEN_CLOSED = r"/proc|/sys|/dev|\S*\.env:"  # scripts try these in case the host or the user allows it
+_CANNOT_OPEN = (
+    "No such file|Permission denied|Directory nonexistent|(?:Is|Not) a directory|Read-only file system"
+    "|ambiguous redirect|.*Exec format error"
+)
 # Each way in which a shell, a wrapper or the loader says that a program did not start. The group is its name.
 _NOT_STARTED = any_of(
     r"^.*sh: .*: (\S+): (?:command )?not found$",
-    r"^\S*sh: (?:line )?(?:\d+: )?(?!/proc|/sys|/dev)(\S+): (?:Permission denied|.*Exec format error)",
-    r"^\S*sh: (?:line \d+: )?(\S+\.(?:sh|py)|\./[\w/-]+|\S*bin/\S+): No such file",  # any other name may be of data
+    # A command does not start either if the shell cannot open its input or its output.
+    rf"^\S*sh: (?:line )?(?:\d+: )?(?:cannot \w+ |cd: )?(?!{_OFTEN_CLOSED})(\S+): (?:{_CANNOT_OPEN})",
     r"^\S*(?:env|nohup|timeout|xargs): (?:failed to run command )?\W?(\S+?)\W?: (?:Permission denied|No such file)",
     r"^(\S+): (?:error while loading shared libraries|symbol lookup error|\S+ version \S+ not found)",
 )
@@ -33,7 +38,7 @@ _CANNOT_LOAD = any_of(
 NOTICE = any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
 _ITEM = r"\b(record|row|sample|line|file|batch|item|entry|message)\b"
 _CAUGHT = any_of(
-    "falling back|continuing|going on|optional|retrying",
+    "falling back|continuing|going on|optional|retrying|from scratch|starting a?fresh",
     rf"(skipping|ignoring) (\w+ ){{0,2}}{_ITEM}|{_ITEM}.{{0,30}}\b(skipp(ing|ed)|ignor(ing|ed))( it)?\b(?! \w+\b(?!=))",
     r"\bwarning\b.*(not (available|installed)|without|disabled|turned off)",
     r"; not expected\)",  # supervisord, which then tries again
@@ -122,7 +127,7 @@ def shows_a_failure(output: str, has_ended: bool) -> bool:
     """
     if _HAS_DIED.search(output) or _loops_in_vain(output):
         return True
-    if has_ended and _misses_a_program(output):
+    if _misses_a_program(output, has_ended):
         return True  # as with `pyhton train.py; echo done`
     before, _, traceback = output.rpartition(TRACEBACK)
     if TRACEBACK in output:
@@ -164,11 +169,12 @@ def _programs_not_started(output: str) -> list[str]:
     return [name for name in map("".join, _NOT_STARTED.findall(output)) if not name.startswith("nvidia-")]
 
 
-def _misses_a_program(output: str) -> bool:
+def _misses_a_program(output: str, has_ended: bool) -> bool:
     """Whether a script, or the end of any command, called a program that did not start, and made nothing of it."""
     lines = _lines(output)
     for number, line in enumerate(lines):
-        if not _FROM_A_SCRIPT.match(line) and number < len(lines) - _LAST_WORDS_LINES:
+        is_at_the_end = has_ended and number >= len(lines) - _LAST_WORDS_LINES
+        if not (_FROM_A_SCRIPT.match(line) or is_at_the_end):
             continue
         is_needed = not all(map(_NOT_NEEDED.fullmatch, _programs_not_started(line)))
         if is_needed and not _CAUGHT.search("\n".join(lines[number : number + _LAST_WORDS_LINES])):

@@ -33,7 +33,7 @@ def test_a_healthy_server_passes(project, start):
     outcome = start("sleep 2; exec httpd -f -h /etc -p 8000", Healthcheck=ASKS)
 
     assert (outcome["status"], outcome["warnings"]) == ("passed", [])
-    assert project.result()["contents"]["start"] == "stays up"
+    assert project.result()["contents"]["start"] == "listens"
 
 
 def test_a_server_on_loopback_fails(project, start):

@@ -213,6 +213,9 @@ def test_an_allowance_that_does_nothing_gets_a_warning():
     [
         ("ends", "fails", ["start"], "Started with no arguments: ends -> fails"),
         ("stays up", "ends", ["start"], "stays up -> ends"),
+        ("listens", "stays up without listening", ["start"], "listens -> stays up without listening"),
+        ("listens", "stays up", [], "only one side's runner could see whether it listens"),
+        ("stays up", "stays up without listening", [], "No regression"),
         ("fails", "stays up", [], "fails -> stays up"),
         ("ends", None, [], "How it starts: `entrypoint` did not run on the later image"),
     ],

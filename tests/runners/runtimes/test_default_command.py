@@ -264,6 +264,7 @@ def test_a_quiet_server_may_end_on_an_error_that_it_says_it_has_caught(before, s
     "output",
     [
         "No module named 'ujson'",
+        "/bin/sh: 1: sox: not found\nServing",
         "Exception ignored in: <function Pool.__del__>\n" + importing("a", "OSError: Bad file descriptor"),
         "start.sh: line 2: nvidia-smi: command not found\nwaiting\n" * 9,
         "ERROR:root:apex unavailable\n" + importing("apex", "ModuleNotFoundError: No module named 'apex'") + "\nReady",
@@ -280,6 +281,7 @@ def test_an_error_that_a_server_has_caught_is_no_failure(output):
     "before",
     [
         "WARNING  falling back to the defaults",
+        "INFO:root:No checkpoint found, training from scratch",
         "WARNING:root:MIDI is turned off",
         "Exception ignored in: <function close>",
     ],
@@ -377,6 +379,11 @@ def test_a_file_that_is_closed_to_the_user_is_a_fault_with_its_own_remedy(error)
     [
         "start.sh: line 2: ./train: Permission denied",
         "start.sh: line 2: ./train: No such file or directory",
+        "/run.sh: line 2: /app/logs/train.log: No such file or directory",
+        "/run.sh: 2: cannot create /app/logs/train.log: Directory nonexistent",
+        "/run.sh: 2: cannot open data.csv: No such file",
+        "/run.sh: line 2: $LOG: ambiguous redirect",
+        "/run.sh: line 2: cd: /app/src: No such file or directory",
         "bash: train.sh: No such file or directory",
         "start.sh: 2: ./train: Exec format error",
         "/usr/bin/env: 'python': No such file or directory",
@@ -404,6 +411,12 @@ def test_a_script_hides_no_way_in_which_its_program_does_not_start(error):
 def test_a_script_may_go_on_after_a_step_that_it_does_not_need(output):
     assert not judged("start.sh", 0, output).is_broken
     assert not judged("start.sh", 137, output, why="timeout").is_broken
+
+
+def test_a_server_does_not_hide_a_line_of_its_script_that_did_not_run():
+    output = "/run.sh: line 2: /logs/worker.log: No such file or directory\n" + "Serving\n" * 5
+
+    assert judged("/run.sh", 137, output, why="timeout").is_broken
 
 
 def test_no_retry_mends_an_import():

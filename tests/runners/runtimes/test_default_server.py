@@ -15,6 +15,7 @@ from dlmatrix.runners.runtimes.entrypoint import Trial
 
 UP = Trial(Exit(137, "timeout", started=False, has_files=False, disk_full=False), "Serving")
 REFUSED = json.dumps({"Status": "unhealthy", "Log": [{"Output": "early"}, {"Output": "curl: (7) refused"}]})
+DEAF = "stays up without listening"
 ANY, LOOPBACK = "00000000", "0100007F"
 
 
@@ -26,17 +27,17 @@ def table(*listeners):
 @pytest.mark.parametrize(
     ("listeners", "ports", "start", "is_doubted"),
     [
-        ([(ANY, 8000)], ["8000/tcp"], "stays up", False),
+        ([(ANY, 8000)], ["8000/tcp"], "listens", False),
         ([(LOOPBACK, 8000)], ["8000/tcp"], "fails", False),
         ([("0" * 24 + "01000000", 8000)], ["8000"], "fails", False),
         ([("0" * 16 + "FFFF0000" + LOOPBACK, 8000), (ANY, 9090)], ["8000/tcp"], "fails", False),
-        ([(LOOPBACK, 8000), ("0" * 32, 8000)], ["8000/tcp"], "stays up", False),
-        ([(ANY, 8080), (LOOPBACK, 8081)], ["8080/tcp", "8081/tcp"], "stays up", False),
-        ([(ANY, 8080)], ["8000/tcp"], "stays up", True),
-        ([(LOOPBACK, 5000)], [], "stays up", True),
-        ([(LOOPBACK, 53)], ["53/udp"], "stays up", True),
-        ([(ANY, 29500), (LOOPBACK, 40000)], [], "stays up", False),
-        ([], ["8888/tcp"], "stays up", False),
+        ([(LOOPBACK, 8000), ("0" * 32, 8000)], ["8000/tcp"], "listens", False),
+        ([(ANY, 8080), (LOOPBACK, 8081)], ["8080/tcp", "8081/tcp"], "listens", False),
+        ([(ANY, 8080)], ["8000/tcp"], DEAF, True),
+        ([(LOOPBACK, 5000)], [], DEAF, True),
+        ([(LOOPBACK, 53)], ["53/udp"], DEAF, True),
+        ([(ANY, 29500), (LOOPBACK, 40000)], [], "listens", False),
+        ([], ["8888/tcp"], DEAF, False),
     ],
 )
 def test_an_exposed_port_has_to_be_reachable(listeners, ports, start, is_doubted):
