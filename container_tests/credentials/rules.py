@@ -66,7 +66,7 @@ _KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-](key|auth)$|(^|[_.-])(secret|password|
 _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|publishable|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
     r"|(verif(y|ying|ication)|(gpg|pgp|apt|repo|release|package).*signing)[_.-]?key$"
-    r"|(^|[_.-])(image|video|frame|sample|example|record|row|item|doc|document|object)[_.-]?key$"  # a dataset's ids
+    r"|(^|[_.-])(image|video|frame|sample|example|record|row|item|doc|document|object|\w*sheet)[_.-]?key$"  # ids
     r"|[cx]srf|idempotency|request[_.-]?token|^checksum|(^|[_.-])hashed[_.-]"
     r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
 )
@@ -86,7 +86,7 @@ _LAST_WORD = re.compile(rb"""(?m)^(?![#;])(?:[^\n=]{0,200}[ \t,:])?(?<!: )"?([^\
 _LINE_OF_ENCODED_DATA = re.compile(rb"(?m)^[A-Za-z0-9+/=]{60,}\r?\n[A-Za-z0-9+/=]")  # as of a certificate
 _LOGINS = [
     re.compile(rb"""(?i); ?(?:PWD|Password)=\{?([^\s;{}"']+)"""),  # ODBC's, which braces may quote
-    re.compile(rb"""["'](?:Bearer|Basic) ([\w+/=-]{20,300})["'.]"""),
+    re.compile(rb"""B(?:earer|asic)(?: |%20)([\w+/=-]{20,300})(?![\w+/=(-])"""),
     re.compile(rb""" -(?:a|u|-[a-z-]*(?:auth|account|login|user|cred)\w*)[ =]+["']?[\w.@-]+:([^\s"':]+)"""),
     re.compile(rb"""admin(?::|["']: ?["'])([^\s"':@]+)["'\s]"""),
     # An address with no scheme, as Oracle's, Go's for MySQL, and a proxy's are.
