@@ -2,6 +2,7 @@
 
 import re
 import signal
+import sys
 from pathlib import Path
 from typing import Collection, Optional, Sequence
 
@@ -82,6 +83,11 @@ _PACKAGE_OF = {
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
 }
+# No user installs these. They have been deleted from the image, or dropped from a later Python.
+_OF_PYTHON = {
+    *getattr(sys, "stdlib_module_names", ()),  # since Python 3.10
+    *("aifc", "asynchat", "asyncore", "audioop", "cgi", "crypt", "imghdr", "lib2to3", "pipes", "telnetlib"),
+} - {"_winapi", "msvcrt", "nt", "winreg", "winsound", "_tkinter", "tkinter"}  # for Windows, or for a display
 _REFUSAL = re.compile(r"requir|\bneeds?\b|compatib|support|upgrade|downgrade|at least|too old", re.IGNORECASE)
 _NAME_AND_VERSION = re.compile(r"(?=\b([A-Za-z][\w-]*)['\"`]?(?:[ <>=!~:(]|version|is|of)+v?\d)")
 
@@ -125,6 +131,9 @@ def wants_hardware(errors: Sequence[str], output: str = "") -> bool:
 
 def wants_something(errors: Sequence[str]) -> bool:
     """Whether an import has stopped for want of something that its users may give it."""
+    absent = _NO_MODULE.match(errors[0])
+    if absent and absent.group(1).partition(".")[0] in _OF_PYTHON:
+        return False
     return ended_python(errors) or any(map(_WANTS_SOMETHING.search, errors))
 
 

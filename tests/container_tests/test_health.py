@@ -462,6 +462,13 @@ def test_a_package_with_no_metadata_has_no_optional_imports(site):
     assert "`import app` fails: ModuleNotFoundError: No module named 'plugins'" in run_health(site)[0]
 
 
+@pytest.mark.parametrize(("module", "fails"), [("pydoc.deleted", True), ("winreg", False), ("plugins", False)])
+def test_no_part_of_python_is_an_optional_package(site, module, fails):
+    add_package(site, "hints", "1.0", f"import {module}")
+
+    assert ("`import hints` fails" in run_health(site)[0]) == fails
+
+
 def test_a_package_that_wants_a_display_is_a_warning(site):
     add_package(site, "tray", "1.0", "raise Exception('Bad display name')")
     failure, [warning] = run_health(site)
