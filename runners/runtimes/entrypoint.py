@@ -230,8 +230,7 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
         starts_nothing = trial.start == "ends" and not trial.output.strip()
         return entrypoint._replace(start="fails" if starts_nothing else trial.start)
     name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
-    if _has_words_that_a_shell_drops(image):
-        flaw = "goes to a shell's -c, which runs only its first argument. Join the command's words into one."
+    if flaw := _misuse_of_a_shell(image):
         return entrypoint._replace(note=f"{name} {flaw}", is_broken=True, start="fails")
     outcome = _judge_start(name, image, trial, where)
     note = outcome.note if outcome.is_broken else f"{entrypoint.note} {outcome.note}"
@@ -259,24 +258,32 @@ def _remedy(image: StoredImage, trial: Trial) -> str:
         return f"Only a shell fills in {variable}, so write CMD without brackets, or through `sh -c`."
     if _DENIED.search(trial.output) and not image.contents.names_root:
         return "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
+    remedy = "Correct the command, or add what it needs to the image."
+    if trial.ending.succeeded:
+        return f"{remedy} If that error does no harm, use --skip-check entrypoint."
     return (
-        "Correct the command, or add what it needs to the image. If its users mount that, declare the folder with "
-        "VOLUME. If they give it anything else, use --skip-check entrypoint."
+        f"{remedy} If its users mount that, declare the folder with VOLUME. "
+        "If they give it anything else, use --skip-check entrypoint."
     )
 
 
-def _has_words_that_a_shell_drops(image: StoredImage) -> bool:
-    """`sh -c python train.py` starts a bare Python, which ends with 0 and says nothing."""
+def _misuse_of_a_shell(image: StoredImage) -> str | None:
+    """What is wrong with `sh -c python train.py` or `sh -c "python train.py &"`, which end with 0 and say nothing."""
     words = [*image.entrypoint, *image.command]
     from_the_shell = list(dropwhile(lambda word: posixpath.basename(word) not in _SHELLS, words))
     options = list(takewhile(_is_a_shells_option, from_the_shell[1:]))
     arguments = from_the_shell[1 + len(options) :]
-    # An entrypoint's own script may mean to ignore CMD.
-    if not any(map(_TAKES_A_SCRIPT.fullmatch, options)) or not 1 < len(arguments) <= len(image.command):
-        return False
+    if not (arguments and any(map(_TAKES_A_SCRIPT.fullmatch, options))):
+        return None
     script, *others = arguments
-    only_names_itself = len(others) == 1 and posixpath.basename(others[0]) in (*_SHELLS, "--", "_")
-    return not (only_names_itself or _USES_ITS_ARGUMENTS.search(script))
+    if script.rstrip().endswith("&"):
+        return "ends in `&`, so the container stops before its program has run. Remove the `&`."
+    # An entrypoint's own script may mean to ignore CMD.
+    if not 1 < len(arguments) <= len(image.command) or _USES_ITS_ARGUMENTS.search(script):
+        return None
+    if len(others) == 1 and posixpath.basename(others[0]) in (*_SHELLS, "--", "_"):  # which only names the shell
+        return None
+    return "goes to a shell's -c, which runs only its first argument. Join the command's words into one."
 
 
 def _unexpanded_variable(image: StoredImage, trial: Trial) -> str | None:

@@ -47,7 +47,8 @@ _CAUGHT = any_of(
 _ABSENT_OPTION = any_of(r"\b(\w+)( is)? (unavailable|not available|not installed).*\n.*No module named '\1'")
 # A traceback that nothing has caught begins in the main program.
 _FROM_THE_TOP = re.compile(r':\n +File "(?!.*-packages/.*<module>).*", line \d+, in (<module>|_run_module_as_main)\n')
-_FROM_A_LIBRARY = re.compile(r':\n +File ".*-packages/.*", line \d+, in \w+\n')
+_FROM_A_FUNCTION = re.compile(r':\n +File ".*", line \d+, in [a-z]\w*\n')
+_LOG_RECORD = re.compile(r"\b(DEBUG|INFO|WARN(ING)?)\b")
 _WARNING = re.compile(r"\bWARN(ING)?\b")
 _TESTS_PASSED = re.compile(r"\nRan \d+ tests? in \S+\s+OK\b")  # unittest's words
 _DOES_NOT_COMPILE = any_of(r"\^\n(Syntax|Indentation|Tab)Error: ")  # a main program's has no traceback
@@ -66,6 +67,8 @@ _NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifc
 # A library that only looks for a program does so through `sh -c`, which has no script's name to give.
 _FROM_A_SCRIPT = re.compile(r"\S+\.(ba)?sh: (line )?\d+: ")
 _FIGURE = re.compile(r"\S+: [-+]?\d[\d.e+-]* ?%?")  # as in "MeanSquaredError: 0.02"
+# Unlike a file that is missing, this does not depend on what a user mounts.
+_CANNOT_WRITE = re.compile(rf"(mkdir|cp|mv|tar|tee): (?!.*({_OFTEN_CLOSED})).*: (Permission denied|Read-only file)")
 _TRIES_AGAIN = any_of("retry|restart")
 _FAILED_IMPORT = re.compile(r"^(?:Import|ModuleNotFound)Error: .*", re.MULTILINE)
 _TIMES_IN_A_LOOP = 3
@@ -127,18 +130,17 @@ def shows_a_failure(output: str, has_ended: bool) -> bool:
     """
     if _HAS_DIED.search(output) or _loops_in_vain(output):
         return True
-    if _misses_a_program(output, has_ended):
+    if _misses_a_program(output, has_ended) or any(map(_CANNOT_WRITE.match, _lines(output))):
         return True  # as with `pyhton train.py; echo done`
     before, _, traceback = output.rpartition(TRACEBACK)
     if TRACEBACK in output:
         error, *after = last_words(output)
         introduction = "".join(_lines(before)[-1:])
-        is_a_librarys_warning = _WARNING.search(introduction) and _FROM_A_LIBRARY.match(traceback)
-        if (
-            is_a_librarys_warning
-            or _TESTS_PASSED.search(traceback)
-            or _CAUGHT.search("\n".join([introduction, *after[:1]]))
-        ):
+        # A crash may follow a warning too, but begins in the main program and is the end of that program's log.
+        is_logged = _FROM_A_FUNCTION.match(traceback) or any(map(_LOG_RECORD.search, after[:1]))
+        if _WARNING.search(introduction) and is_logged:
+            return False
+        if _TESTS_PASSED.search(traceback) or _CAUGHT.search("\n".join([introduction, *after[:1]])):
             return False
         is_an_absent_option = _ABSENT_OPTION.search(f"{introduction}\n{error}")
         if (has_ended or _FROM_THE_TOP.match(traceback)) and not is_an_absent_option:
@@ -212,6 +214,6 @@ def _last_line(output: str) -> str:
 def is_an_error(line: str) -> bool:
     if _OF_A_LAUNCHER.search(line):
         return False
-    if PYTHON_ERROR.match(line) or _CRASH.match(line):
+    if PYTHON_ERROR.match(line) or _CRASH.match(line) or _CANNOT_WRITE.match(line):
         return True
     return bool(_CANNOT_LOAD.search(line) and not NOTICE.search(line))

@@ -302,12 +302,13 @@ def test_the_reason_leaves_out_what_was_logged_after_the_error():
     assert "ValueError: no. Correct" in outcome.note
 
 
-def test_a_library_may_warn_of_an_error_that_it_has_caught():
+def test_a_program_may_warn_of_an_error_that_it_has_caught():
     uncaught = importing("rdf", "ValueError: month must be in 1..12")
     caught = uncaught.replace('"/app/a.py", line 1, in <module>', '"/lib/site-packages/rdf/term.py", line 1, in cast')
 
     assert judged("start.sh", 0, f"WARNING:rdf:Failed to convert\n{caught}\nLoaded").start == "ends"
     assert judged("start.sh", 0, f"WARNING:rdf:Failed to convert\n{uncaught}\nLoaded").is_broken
+    assert judged("start.sh", 0, f"WARNING:root:Dropped a record\n{uncaught}\nINFO:root:Wrote 2").start == "ends"
     assert judged("start.sh", 0, f"ERROR:rdf:Failed to convert\n{caught}\nLoaded").is_broken
 
 
@@ -382,6 +383,7 @@ def test_a_file_that_is_closed_to_the_user_is_a_fault_with_its_own_remedy(error)
         "/run.sh: line 2: /app/logs/train.log: No such file or directory",
         "/run.sh: 2: cannot create /app/logs/train.log: Directory nonexistent",
         "/run.sh: 2: cannot open data.csv: No such file",
+        "mkdir: cannot create directory '/app/out': Permission denied",
         "/run.sh: line 2: $LOG: ambiguous redirect",
         "/run.sh: line 2: cd: /app/src: No such file or directory",
         "bash: train.sh: No such file or directory",
@@ -403,6 +405,8 @@ def test_a_script_hides_no_way_in_which_its_program_does_not_start(error):
     [
         "start.sh: line 2: /proc/sys/vm/swappiness: Permission denied",
         "start.sh: line 2: .env: No such file or directory",
+        "cp: cannot stat '/mnt/optional/*': No such file or directory\ndone",
+        "tee: /sys/kernel/mm/transparent_hugepage/enabled: Read-only file system\ndone",
         "start.sh: line 2: nvidia-smi: command not found\ndone",
         (importing("a", "ImportError: no apex") + "\nfalling back to torch\n") * 4,
         (importing("a", "ConnectionRefusedError: [Errno 111] Connection refused") + "\nretrying\n") * 4,
@@ -442,6 +446,8 @@ def test_a_loop_needs_even_a_program_that_a_job_can_do_without():
         ("/bin/bash -c", "python job.py", True),
         ("/bin/bash -o pipefail -lc", "/bin/sh -c 'python job.py'", True),
         ("tini --", "bash -c 'python job.py' --epochs 3", True),
+        ("", "sh -c 'python job.py &'", True),
+        ("", "sh -c 'python job.py & wait'", False),
         ("", "sh -c 'python job.py'", False),
         ("", "bash -c -l 'python job.py' bash", False),
         ("", "sh -c 'python job.py $@' job --epochs 3", False),
