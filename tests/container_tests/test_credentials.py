@@ -509,6 +509,17 @@ def test_a_generated_password_is_found_in_each_layout_and_a_name_is_not(name, la
     assert not report_on({f"app/{name}": layout % "read_from_the_vault"}).failures
 
 
+def test_a_secret_of_a_known_layout_needs_no_name():
+    plant = Planter()
+    texts = [
+        f'set("fs.azure", "{plant.text(3)}8Q~{plant.text(34)}")',
+        f'post("https://acme.webhook.office.com/webhookb2/a@b/IncomingWebhook/{plant.text(32, HEX)}/c")',
+        f'connect("x-honeycomb-team={plant.text(22)}")',
+    ]
+
+    assert [text for text in texts if not report_on({"app/a.py": text}).failures] == []
+
+
 def test_layers_may_be_compressed():
     assert report_on({}, {"token": Planter().github_token()}, pack=gzip.compress).failures
 
