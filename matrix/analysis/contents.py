@@ -17,7 +17,8 @@ from dlmatrix.matrix.results.text import some
 MOST_GROWTH_PERCENT = 20
 PYTHON = "python"
 _MOST_NAMES = 10
-_PROMPT = re.compile(r"(^|[ /])((ba|z)?sh|i?python[\d.]*)( -[\w-]+)*$")  # what base images start
+# What base images start, and what keeps a container up for debugging.
+_DOES_NO_WORK = re.compile(r"([^;&|]*[ /])?(((ba|z)?sh|i?python[\d.]*)( -[\w-]+)*|sleep \w+|tail -[fF] /dev/null)")
 _STARTS: tuple[Start, ...] = get_args(Start)
 
 Value = str | int | bool | tuple[str, ...] | None
@@ -168,30 +169,26 @@ def _compare_configuration(comparison: ContentsComparison, old: ImageContents, n
     words = {Part.ENTRYPOINT: (old.entrypoint, new.entrypoint), Part.COMMAND: (old.command, new.command)}
     for part, (before, after) in words.items():
         if _is_known(comparison, part, before, after) and before != after:
-            allow = Part.START.value if before and _has_lost_its_program(old, new) else None
-            found.append(Difference(part, None, "changed", before, after, allow))
+            found.append(Difference(part, None, "changed", before, after))
     _compare_names(comparison, Part.PORT, old.ports, new.ports)
     _compare_names(comparison, Part.VARIABLE, old.variables, new.variables)
     if _is_known(comparison, Part.LABEL, old.labels, new.labels):
         found += _between(Part.LABEL, old.labels or {}, new.labels or {})
 
 
-def _has_lost_its_program(old: ImageContents, new: ImageContents) -> bool:
-    """A bare shell or Python ends as well as a job does. A last stage with no CMD of its own inherits one."""
-    had, has = (" ".join([*(one.entrypoint or ()), *(one.command or ())]) for one in (old, new))
-    was_a_job = old.start == "ends" and had and not _PROMPT.search(had)
-    is_a_wrapper = old.entrypoint == new.entrypoint and not old.command
-    return bool(was_a_job and _PROMPT.search(has) and not is_a_wrapper)
-
-
 def _start_of(builds: Sequence[MergedCell]) -> Start | None:
     """The worst that the image did by itself, in any run that tried it."""
-    starts = set()
+    starts: set[Start | None] = set()
     for merged in builds:
         for file in merged.files:
             contents = _contents_of(file.result)
-            has_nothing_to_start = contents.command == contents.entrypoint == ()
-            starts.add("fails" if has_nothing_to_start else contents.start)
+            words = " ".join([*(contents.entrypoint or ()), *(contents.command or ())])
+            if contents.command == contents.entrypoint == ():
+                starts.add("fails")
+            elif contents.start not in (None, "fails") and _DOES_NO_WORK.fullmatch(words):
+                starts.add("idles")  # a bare shell ends as well as a job does, and `sleep` stays up
+            else:
+                starts.add(contents.start)
     return next((start for start in _STARTS if start in starts), None)
 
 
@@ -201,7 +198,7 @@ def _compare_start(comparison: ContentsComparison, before: Start | None, after: 
         comparison.not_compared[Part.START] = "`entrypoint` did not run on the later image"
     elif {before, after} == {"listens", "stays up"}:
         comparison.not_compared[Part.START] = "only one side's runner could see whether it listens"
-    elif before and after and before != after and {before, after} != {"stays up", "stays up without listening"}:
+    elif before and after and before != after and {before, after} != {"stays up", "stays up on no exposed port"}:
         allow = Part.START.value if _STARTS.index(after) < _STARTS.index(before) else None
         comparison.differences.append(Difference(Part.START, None, "changed", before, after, allow))
 

@@ -163,6 +163,11 @@ SIGNATURES = (
         r"\buser \d+ may not read ",
     ),
     Signature(
+        "a package has lost a file",
+        "Look for a step of the build that deletes files to make the image smaller.",
+        r" has been deleted\. Install ",
+    ),
+    Signature(
         "a module is missing",
         "Install its package with --with, or add it to the project's dependencies, the image or the check's "
         "companions. If the package is installed, this version or build of it lacks the module.",

@@ -97,6 +97,8 @@ class Container(ImageRuntime):
         if trial.is_serving:
             ports = self._image.contents.ports or ()
             trial = default_server.with_listeners(trial, self._noted(process, "sockets", cancel), ports)
+        if trial.is_root is not None:  # some entrypoints leave root only for the image's own server
+            self.configured = replace(self._image.contents, is_root=trial.is_root)
         if trial.is_serving and self._image.healthcheck:
             trial = self._try_healthcheck(trial, self._image.healthcheck, place, cancel)
         return trial

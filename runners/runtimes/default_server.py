@@ -15,22 +15,27 @@ from dlmatrix.runners.runtimes.entrypoint import TRIAL_SECONDS, Trial
 from dlmatrix.runners.support.likely_secrets import shown_command
 
 _MOST_SECONDS = 300  # of waiting for a HEALTHCHECK to pass
-# /proc/net/tcp has ADDRESS:PORT in hexadecimal, with the bytes of each 32-bit word in reverse. 0A is "listening".
-_LISTENER = re.compile(r"^ *\d+: (\w+):(\w+) \S+ 0A ", re.MULTILINE)
+# /proc/net/tcp has ADDRESS:PORT in hexadecimal, with the bytes of each 32-bit word in reverse. 0A is "listening",
+# and the fourth column after that is the socket's user.
+_LISTENER = re.compile(r"^ *\d+: (\w+):(\w+) \S+ 0A \S+ \S+ \S+ +(\d+)", re.MULTILINE)
 _LOOPBACK = re.compile(r"(0{16}F{4}0{4})?\w{6}7F|0{24}01000000")  # 127.x.x.x, the same on an IPv6 socket, and ::1
 
 
 def with_listeners(trial: Trial, table: str, ports: Sequence[str]) -> Trial:
     """Adds what the container's `table` of sockets shows. The `ports` are the image's, such as "8000/tcp"."""
     inside: set[int] = set()
-    outside: set[int] = set()
-    for address, port in _LISTENER.findall(table):
-        (inside if _LOOPBACK.fullmatch(address) else outside).add(int(port, 16))
+    outside: dict[int, str] = {}  # each port's user
+    for address, port, user in _LISTENER.findall(table):
+        if _LOOPBACK.fullmatch(address):
+            inside.add(int(port, 16))
+        else:
+            outside[int(port, 16)] = user
     exposed = {int(found.group(1)) for found in map(re.compile(r"(\d+)(/tcp)?").fullmatch, ports) if found}
     # One port is enough, as a server may keep those for its management to itself.
-    trial = replace(trial, listens=bool(exposed & outside if exposed else outside))
-    if trial.listens:
-        return trial
+    users = [user for port, user in outside.items() if port in exposed or not exposed]
+    if users:
+        return replace(trial, listens=True, is_root="0" in users)
+    trial = replace(trial, listens=False)
     unreachable = "of loopback alone, where `docker run -p` does not reach it"
     if exposed & inside:
         return replace(trial, flaw=f"it listens on port {min(exposed & inside)} {unreachable}. Have it use 0.0.0.0.")

@@ -43,6 +43,7 @@ class Trial:
     flaw: str = ""  # of a server that stays up, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
     listens: bool | None = None  # where its users reach it, if that was seen
+    is_root: bool | None = None  # whether root listens there
 
     def __post_init__(self) -> None:
         self.output = start_failure.plain(self.output)
@@ -65,10 +66,10 @@ class Trial:
         if not self.has_worked:
             return "fails"
         if not self.is_serving:
-            return "ends"
+            return "ends" if self.output.strip() else "ends silently"
         if self.listens is None:
             return "stays up"
-        return "listens" if self.listens else "stays up without listening"
+        return "listens" if self.listens else "stays up on no exposed port"
 
     def failure(self, where: str) -> str:
         """The end of a sentence about the program that was tried."""
@@ -227,8 +228,7 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     """Adds what a trial with no arguments showed."""
     if entrypoint.runs_commands and not image.command:  # it makes no promise, so this is only for `compare`
         # An entrypoint that ends in `exec "$@"` has nothing to start, and says nothing.
-        starts_nothing = trial.start == "ends" and not trial.output.strip()
-        return entrypoint._replace(start="fails" if starts_nothing else trial.start)
+        return entrypoint._replace(start="idles" if trial.start == "ends silently" else trial.start)
     name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
     if flaw := _misuse_of_a_shell(image):
         return entrypoint._replace(note=f"{name} {flaw}", is_broken=True, start="fails")

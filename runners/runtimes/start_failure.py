@@ -29,6 +29,7 @@ _NOT_STARTED = any_of(
     r"^.*sh: .*: (\S+): (?:command )?not found$",
     # A command does not start either if the shell cannot open its input or its output.
     rf"^\S*sh: (?:line )?(?:\d+: )?(?:cannot \w+ |cd: )?(?!{_OFTEN_CLOSED})(\S+): (?:{_CANNOT_OPEN})",
+    r"^\S*sh: \d+: cd: can't cd to (\S+)",
     r"^\S*(?:env|nohup|timeout|xargs): (?:failed to run command )?\W?(\S+?)\W?: (?:Permission denied|No such file)",
     r"^(\S+): (?:error while loading shared libraries|symbol lookup error|\S+ version \S+ not found)",
 )
@@ -39,7 +40,8 @@ NOTICE = any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\
 _ITEM = r"\b(record|row|sample|line|file|batch|item|entry|message)\b"
 _CAUGHT = any_of(
     "falling back|continuing|going on|optional|retrying|from scratch|starting a?fresh",
-    rf"(skipping|ignoring) (\w+ ){{0,2}}{_ITEM}|{_ITEM}.{{0,30}}\b(skipp(ing|ed)|ignor(ing|ed))( it)?\b(?! \w+\b(?!=))",
+    rf"(skipping|ignoring|dropping) (\w+ ){{0,2}}{_ITEM}",
+    rf"{_ITEM}.{{0,30}}\b((skipp|ignor|dropp)(ing|ed))( it)?\b(?! \w+\b(?!=))",
     r"\bwarning\b.*(not (available|installed)|without|disabled|turned off)",
     r"; not expected\)",  # supervisord, which then tries again
 )

@@ -36,6 +36,12 @@ def test_a_healthy_server_passes(project, start):
     assert project.result()["contents"]["start"] == "listens"
 
 
+def test_the_user_of_a_server_is_the_one_that_listens(project, start):
+    start("echo app:x:1000:1000::/:/bin/sh >>/etc/passwd; exec su app -c 'httpd -f -p 8000'")
+
+    assert project.result()["contents"]["is_root"] is False
+
+
 def test_a_server_on_loopback_fails(project, start):
     outcome = start("exec httpd -f -h /etc -p 127.0.0.1:8000")
 

@@ -28,6 +28,7 @@ ERRORS = {
     "NotFoundError: _ops.so: undefined symbol: _ZN3tsl6StatusC1E": "a symbol is missing: _ZN3tsl6StatusC1E",
     "ImportError: libGL.so.1: cannot open shared object file: No such file": "a shared library is missing: libGL.so.1",
     "user 65534 may not read a in /lib. Also, No module named 'a.b'.": "the image's user may not read a package",
+    "a/b has been deleted. Install a again. Also, No module named 'a.b'.": "a package has lost a file",
     "ModuleNotFoundError: No module named 'pkg_resources'": "a module is missing: pkg_resources",
     "check.sh: line 2: mpirun: command not found": "a program is missing: mpirun",
     "DistStoreError: Timed out after 61 seconds waiting for clients. 1/2 joined.": "the ranks did not find each other",

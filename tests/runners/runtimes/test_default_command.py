@@ -235,6 +235,7 @@ def test_a_traceback_in_a_line_of_json_is_judged_as_any_other(error, is_broken):
         ("falling back to torch", "ends"),
         ("Skipping bad record 7", "ends"),
         ("bad record 7, skipping", "ends"),
+        ("Bad record 7 dropped", "ends"),
         ("failed, skipping upload", "fails"),
         ("batch failed, skipping upload", "fails"),
     ],
@@ -287,7 +288,7 @@ def test_an_error_that_a_server_has_caught_is_no_failure(output):
     ],
 )
 def test_a_job_may_end_well_after_an_error_that_did_not_stop_it(before):
-    assert judged("python a.py", 0, f"{before}\n{importing('a', 'OSError: closed')}").start == "ends"
+    assert judged("python a.py", 0, f"epoch 1\n{before}\n{importing('a', 'OSError: closed')}").start == "ends"
 
 
 @pytest.mark.parametrize("figure", ["ValueError: 1", "MeanSquaredError: 1.5e-03", "Error: 3.2%"])
@@ -319,7 +320,7 @@ def test_tests_that_pass_may_log_an_error(verdict, start):
     assert judged("start.sh", 0, output).start == start
 
 
-@pytest.mark.parametrize(("output", "start"), [("", "fails"), ("Trained", "ends")])
+@pytest.mark.parametrize(("output", "start"), [("", "idles"), ("Trained", "ends")])
 def test_a_wrapper_with_no_command_and_no_output_starts_nothing(output, start):
     image = StoredImage("id", "digest", entrypoint=("/start.sh",))
     outcome = judge_default_command(image, NO_ENTRYPOINT._replace(runs_commands=True), exited(0, output), "")
@@ -384,6 +385,7 @@ def test_a_file_that_is_closed_to_the_user_is_a_fault_with_its_own_remedy(error)
         "/run.sh: 2: cannot create /app/logs/train.log: Directory nonexistent",
         "/run.sh: 2: cannot open data.csv: No such file",
         "mkdir: cannot create directory '/app/out': Permission denied",
+        "./run.sh: 2: cd: can't cd to /workspace/src",
         "/run.sh: line 2: $LOG: ambiguous redirect",
         "/run.sh: line 2: cd: /app/src: No such file or directory",
         "bash: train.sh: No such file or directory",

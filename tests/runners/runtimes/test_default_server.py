@@ -15,12 +15,12 @@ from dlmatrix.runners.runtimes.entrypoint import Trial
 
 UP = Trial(Exit(137, "timeout", started=False, has_files=False, disk_full=False), "Serving")
 REFUSED = json.dumps({"Status": "unhealthy", "Log": [{"Output": "early"}, {"Output": "curl: (7) refused"}]})
-DEAF = "stays up without listening"
+DEAF = "stays up on no exposed port"
 ANY, LOOPBACK = "00000000", "0100007F"
 
 
 def table(*listeners):
-    lines = [f"   0: {address}:{port:04X} {'0' * len(address)}:0000 0A 0:0" for address, port in listeners]
+    lines = [f"   0: {address}:{port:04X} {'0' * len(address)}:0000 0A 0:0 00:0 0  1000" for address, port in listeners]
     return "\n".join(["  sl  local_address rem_address   st", "   9: 0200110A:1F40 0100007F:9C40 01 0:0", *lines])
 
 
@@ -44,6 +44,7 @@ def test_an_exposed_port_has_to_be_reachable(listeners, ports, start, is_doubted
     trial = with_listeners(UP, table(*listeners), ports)
 
     assert (trial.start, bool(trial.doubt)) == (start, is_doubted)
+    assert trial.is_root is (False if start == "listens" else None)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the table is Linux's")
