@@ -40,6 +40,7 @@ class Trial:
 
     ending: Exit
     output: str
+    is_one_program: bool = False  # with no shell around it, so that a crash would have been its end
     flaw: str = ""  # of a server that stays up, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
     listens: bool | None = None  # where its users reach it, if that was seen
@@ -57,7 +58,9 @@ class Trial:
         """Whether it ended well, or was still running when its time was up."""
         # `python train.py | tee log` exits with 0, and Django's reloader stays, whatever becomes of the program.
         has_ended = self.ending.why != "timeout"
-        if start_failure.has_dead_workers(self.output) or start_failure.shows_a_failure(self.output, has_ended):
+        if start_failure.has_dead_workers(self.output):
+            return False
+        if start_failure.shows_a_failure(self.output, has_ended, self.is_one_program):
             return False
         return self.ending.succeeded or not (has_ended or self.flaw)
 
@@ -150,6 +153,13 @@ def python_in(entrypoint: Sequence[str]) -> str | None:
     return None
 
 
+def _is_plain_python(command: Sequence[str]) -> bool:
+    """Whether the command runs one Python program, with or without brackets in the Dockerfile."""
+    if tuple(command[:2]) == ("/bin/sh", "-c") and not re.search(r"[;&|]", "".join(command[2:3])):
+        command = "".join(command[2:3]).split()
+    return python_in(command) is not None
+
+
 def name_of(image: StoredImage) -> str:
     """How a sentence about the image's entrypoint begins. Only a registry out of our reach leaves its words unknown."""
     shown = _shown(image.entrypoint, image)
@@ -185,7 +195,7 @@ def judge_entrypoint(
     if ending.succeeded and not _has_a_parser(trial, ask_for_help):
         remedy = 'End it with `exec "$@"`, or if it is a job that takes no command, use --skip-check entrypoint.'
         return _bypassed(f"{name} ends without running its command. {remedy}", is_broken=True)
-    default = try_with([])
+    default = replace(try_with([]), is_one_program=_is_plain_python([*image.entrypoint, *image.command]))
     return _judge_program(image, default, ask_for_help, where)._replace(has_tried_default=True, start=default.start)
 
 
@@ -229,6 +239,8 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     if entrypoint.runs_commands and not image.command:  # it makes no promise, so this is only for `compare`
         # An entrypoint that ends in `exec "$@"` has nothing to start, and says nothing.
         return entrypoint._replace(start="idles" if trial.start == "ends silently" else trial.start)
+    words = image.command if entrypoint.wraps_checks else [*image.entrypoint, *image.command]
+    trial = replace(trial, is_one_program=_is_plain_python(words))
     name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
     if flaw := _misuse_of_a_shell(image):
         return entrypoint._replace(note=f"{name} {flaw}", is_broken=True, start="fails")

@@ -51,7 +51,8 @@ _ABSENT_OPTION = any_of(r"\b(\w+)( is)? (unavailable|not available|not installed
 _FROM_THE_TOP = re.compile(r':\n +File "(?!.*-packages/.*<module>).*", line \d+, in (<module>|_run_module_as_main)\n')
 _FROM_A_FUNCTION = re.compile(r':\n +File ".*", line \d+, in [a-z]\w*\n')
 _LOG_RECORD = re.compile(r"\b(DEBUG|INFO|WARN(ING)?)\b")
-_WARNING = re.compile(r"\bWARN(ING)?\b")
+_IS_NO_FAILURE = re.compile(r"\bWARN(ING)?\b|(?i:^(?!.*fail).*\bskipp(ing|ed)\b)")
+_ABSENT_MODULE = re.compile(r"(?:Import|ModuleNotFound)Error: .*?(\w+)\W*$")
 _TESTS_PASSED = re.compile(r"\nRan \d+ tests? in \S+\s+OK\b")  # unittest's words
 _DOES_NOT_COMPILE = any_of(r"\^\n(Syntax|Indentation|Tab)Error: ")  # a main program's has no traceback
 _CRASH = any_of(
@@ -125,7 +126,7 @@ def has_dead_workers(output: str) -> bool:
     return bool(_WORKER_HAS_DIED.search(output))
 
 
-def shows_a_failure(output: str, has_ended: bool) -> bool:
+def shows_a_failure(output: str, has_ended: bool, is_one_program: bool) -> bool:
     """Whether the output tells of a failure that the exit code does not, as when a script goes on after a crash.
 
     Once the program has ended, any traceback counts. A server that is still up may have logged one that it caught.
@@ -134,18 +135,10 @@ def shows_a_failure(output: str, has_ended: bool) -> bool:
         return True
     if _misses_a_program(output, has_ended) or any(map(_CANNOT_WRITE.match, _lines(output))):
         return True  # as with `pyhton train.py; echo done`
-    before, _, traceback = output.rpartition(TRACEBACK)
     if TRACEBACK in output:
-        error, *after = last_words(output)
-        introduction = "".join(_lines(before)[-1:])
-        # A crash may follow a warning too, but begins in the main program and is the end of that program's log.
-        is_logged = _FROM_A_FUNCTION.match(traceback) or any(map(_LOG_RECORD.search, after[:1]))
-        if _WARNING.search(introduction) and is_logged:
+        if _goes_on_after_its_traceback(output, is_one_program):
             return False
-        if _TESTS_PASSED.search(traceback) or _CAUGHT.search("\n".join([introduction, *after[:1]])):
-            return False
-        is_an_absent_option = _ABSENT_OPTION.search(f"{introduction}\n{error}")
-        if (has_ended or _FROM_THE_TOP.match(traceback)) and not is_an_absent_option:
+        if has_ended or _FROM_THE_TOP.match(output.rpartition(TRACEBACK)[2]):
             return True
     elif _DOES_NOT_COMPILE.search(output):
         return True
@@ -153,6 +146,25 @@ def shows_a_failure(output: str, has_ended: bool) -> bool:
     is_printed_by_a_handler = last_line.startswith("No module named")  # Python's own has its name in front
     ends_on_an_error = is_an_error(last_line) and not is_printed_by_a_handler and not _FIGURE.fullmatch(last_line)
     return ends_on_an_error or bool(complaint_in(output))
+
+
+def _goes_on_after_its_traceback(output: str, is_one_program: bool) -> bool:
+    """Whether the last traceback is of an error that was caught, and that the program makes light of."""
+    before, _, traceback = output.rpartition(TRACEBACK)
+    introduction = "".join(_lines(before)[-1:])
+    error, *after = last_words(output)
+    next_line = "".join(after[:1])
+    if _CAUGHT.search(next_line) or _TESTS_PASSED.search(traceback):
+        return True
+    if after and _ABSENT_OPTION.search(f"{introduction}\n{error}"):
+        return True
+    # "No GPU, falling back to the CPU" may just as well be the last line before a crash that a shell hides.
+    absent = _ABSENT_MODULE.match(error)
+    is_about_the_error = absent and re.search(rf"\b{absent.group(1)}\b", introduction)
+    is_logged = _FROM_A_FUNCTION.match(traceback) or _LOG_RECORD.search(next_line)
+    if not (is_one_program or is_about_the_error or is_logged):
+        return False
+    return bool(_CAUGHT.search(introduction) or ((after or is_logged) and _IS_NO_FAILURE.search(introduction)))
 
 
 def last_words(output: str) -> list[str]:

@@ -297,6 +297,24 @@ def test_a_job_may_end_on_a_figure_that_is_named_as_errors_are(figure):
     assert judged("start.sh", 0, importing("a", "KeyError: 1")).is_broken
 
 
+@pytest.mark.parametrize("after", ["", "\nTraining finished"])
+@pytest.mark.parametrize(
+    "error", ["FileNotFoundError: 'weights.pt'", "RuntimeError: bad CUDA device", "ImportError: cv2"]
+)
+def test_a_notice_does_not_excuse_a_crash_that_a_shell_hides(error, after):
+    output = f"WARNING:root:CUDA is not available, falling back to CPU\n{importing('a', error)}{after}"
+
+    assert judged("run.sh", 0, output).is_broken
+    assert judged("/bin/sh -c python|tee", 0, output).is_broken
+
+
+@pytest.mark.parametrize(("notice", "start"), [("Skipping unreadable a.pdf", "ends"), ("Training failed", "fails")])
+def test_a_lone_program_that_ends_well_has_caught_its_error(notice, start):
+    output = f"ERROR:root:{notice}\n{importing('a', 'ValueError: empty')}\nindexed 2 of 3"
+
+    assert judged("python a.py", 0, output).start == start
+
+
 def test_the_reason_leaves_out_what_was_logged_after_the_error():
     outcome = judged("start.sh", 0, importing("a", "ValueError: no") + "\nINFO:root:Wrote 3 rows")
 
