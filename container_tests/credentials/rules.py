@@ -67,6 +67,7 @@ _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|publishable|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
     r"|(verif(y|ying|ication)|(gpg|pgp|apt|repo|release|package).*signing)[_.-]?key$"
     r"|(^|[_.-])(image|video|frame|sample|example|record|row|item|doc|document|object|\w*sheet)[_.-]?key$"  # ids
+    r"|(^|[_.-])(experiment|run|checkpoint|dataset|job|task|partition)[_.-]?key$"
     r"|[cx]srf|idempotency|request[_.-]?token|^checksum|(^|[_.-])hashed[_.-]"
     r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
 )

@@ -253,6 +253,7 @@ INNOCENT_FILES = {
     "app/smiles.py": lambda plant: 'token = "CC(C)Cc1ccc(cc1)C(C)C(=O)O"\n',
     "app/reply.json": lambda plant: f'{{"ClientRequestToken": "{plant.text(32)}"}}',
     "app/odbc.py": lambda plant: 'connect(f"UID={user};PWD={settings.DB_PW2};Password={mssqlAdminPw};")',
+    "app/resume.yaml": lambda plant: f"experiment_key: {plant.text(32, HEX)}",
     "app/sheets.py": lambda plant: f'SHEET_KEY = "1{plant.text(43)}"',
     "app/manifest.jsonl": lambda plant: f'{{"image_key": "{plant.text(32, HEX)}", "label": 0}}\n',
     "app/logins.yaml": lambda plant: f'password: "$pbkdf2-sha256$29000${plant.text(22)}${plant.text(43)}"\n',
