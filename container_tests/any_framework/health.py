@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Dict, List, Sequence
 
-from container_tests.any_framework import causes, findings, importing, installed, modules, unusable
+from container_tests.any_framework import causes, findings, importing, installed, misplaced, modules, unusable
 from container_tests.any_framework.overwritten import Overwritten, overwritten_files
 from container_tests.common import job
 from container_tests.harness.distributions import canonical
@@ -80,7 +80,8 @@ def faults_of_packages(
 ) -> List[str]:
     """A sentence for each fault. What is less than a fault gets a warning."""
     shipped = set(map(canonical, os.environ.get("DLMATRIX_JOB_UNCHECKED", "").split()))
-    found = [*unusable.findings_of(present, overwritten), *findings.findings_of(outcomes, conflicts, shipped)]
+    found = [*misplaced.findings_of(present), *unusable.findings_of(present, overwritten)]
+    found += findings.findings_of(outcomes, conflicts, shipped)
     for sentence in findings.sentences([finding for finding in found if not finding.is_fault]):
         job.warn(sentence)
     faults = [finding for finding in found if finding.is_fault]

@@ -13,6 +13,7 @@ from pathlib import Path
 import packaging
 import pytest
 
+from container_tests.any_framework import misplaced
 from tests.container_tests.packages import EXTENSION, add_files, add_package, extension, library
 
 ROOT = Path(__file__).parents[2]
@@ -467,6 +468,45 @@ def test_no_part_of_python_is_an_optional_package(site, module, fails):
     add_package(site, "hints", "1.0", f"import {module}")
 
     assert ("`import hints` fails" in run_health(site)[0]) == fails
+
+
+@pytest.mark.parametrize(
+    ("own", "fails"),
+    [(["sniff.py"], True), (["sniff/__init__.py"], True), (["sniff/__init__.py", "sniff/core.py"], False)],
+)
+def test_other_code_may_not_take_a_packages_name(site, tmp_path, own, fails):
+    add_files(site, "sniff", {"sniff/__init__.py": "", "sniff/core.py": ""})
+    for file in own:
+        (tmp_path / "app" / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "app" / file).touch()
+
+    failure, _ = run_health(site, PYTHONPATH=f"{ROOT}:{tmp_path}/app:{site}")
+
+    assert (f"`import sniff` gives {tmp_path}/app/{own[0]}" in failure) == fails
+
+
+def test_a_standard_module_may_take_the_place_of_its_backport(site, tmp_path):
+    add_files(site, "statistics", {"statistics/__init__.py": "", "statistics/core.py": ""})
+    (tmp_path / "first").mkdir()
+    (tmp_path / "first/sitecustomize.py").write_text(f"import sys; sys.path.append('{site}')")
+
+    assert run_health(site, PYTHONPATH=f"{ROOT}:{tmp_path}/first") == (GOT_TO_THE_FRAMEWORK, [])
+
+
+@pytest.mark.parametrize("has_its_python", [False, True])
+def test_packages_that_no_python_looks_at_fail(tmp_path, monkeypatch, has_its_python):
+    stranded = tmp_path / "lib/python3.5/site-packages"
+    stranded.mkdir(parents=True)
+    (tmp_path / "bin").mkdir()
+    add_package(stranded, "sniff", "1.0", "")
+    if has_its_python:
+        (tmp_path / "bin/python3.5").touch(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin")
+    monkeypatch.setattr(sys, "prefix", sys.base_prefix)
+
+    faults = [str(finding) for finding in misplaced.findings_of({}) if finding.is_fault]
+
+    assert [fault.partition(",")[0] for fault in faults] == ([] if has_its_python else [f"{stranded} holds sniff"])
 
 
 def test_a_package_that_wants_a_display_is_a_warning(site):

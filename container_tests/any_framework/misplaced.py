@@ -1,0 +1,75 @@
+"""Packages that the image holds and Python does not import: they lie off its path, or other code has their name."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from typing import Dict, Iterator, List
+
+from container_tests.any_framework.findings import Finding
+from container_tests.any_framework.installed import Package
+from container_tests.any_framework.modules import importable
+from container_tests.harness.distributions import canonical
+
+_MOST_NAMES = 3
+
+
+def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
+    for package in present.values():
+        yield from _if_shadowed(package)
+    # A virtual environment hides other packages on purpose.
+    if sys.prefix != sys.base_prefix:
+        return
+    folders = [Path(entry) for entry in dict.fromkeys(os.environ.get("PATH", "").split(os.pathsep)) if entry]
+    for folder in folders:
+        closed = [above for above in folder.parents if os.access(str(above), os.F_OK) and not _may_enter(above)]
+        if closed:  # which may hold no more than the build's own tools
+            what = f"PATH names {folder}, but user {os.getuid()} may not enter {closed[0]}, nor use any package there"
+            yield Finding(Package(str(folder), "", [], folder, []), False, what)
+        elif folder.name == "bin" and not os.path.exists(f"{folder.parent}/conda-meta"):  # noqa: PTH110
+            for site in sorted(folder.parent.glob("lib/python3.*/site-packages")):
+                if not _has_a_python(site, folders):
+                    yield from _if_stranded(site, present)
+
+
+def _may_enter(folder: Path) -> bool:
+    return os.access(str(folder), os.X_OK)
+
+
+def _if_shadowed(package: Package) -> Iterator[Finding]:
+    """A project's own sources may stand in for its installed copy, so a folder with the same modules is no fault."""
+    for name in importable(package):
+        if canonical(name) != canonical(package.name) or not package.version or name in sys.modules or "." in name:
+            continue
+        own = [file[len(name) + 1 :] for file in package.files if file.startswith(f"{name}/")]
+        own = [file for file in own if file != "__init__.py"]
+        spec = importlib.util.find_spec(name)
+        if not (own and spec and spec.origin and spec.has_location) or package.site in Path(spec.origin).parents:
+            continue
+        if spec.origin.startswith(str(Path(os.__file__).with_name(name))):
+            continue  # an old backport of a standard module
+        folders = spec.submodule_search_locations or []
+        if not any(os.access(f"{folder}/{file}", os.F_OK) for folder in folders for file in own):
+            yield Finding(package, True, f"{package}: `import {name}` gives {spec.origin} in its place. Rename that")
+
+
+def _has_a_python(site: Path, folders: List[Path]) -> bool:
+    """Whether the folder is this Python's, or may be another's."""
+    if site.resolve() in [Path(entry).resolve() for entry in sys.path]:
+        return True
+    if os.access(f"{site.parents[2]}/pyvenv.cfg", os.F_OK):
+        return os.access(f"{site.parents[2]}/bin/python", os.X_OK)
+    pythons = [folder / site.parent.name for folder in folders]
+    return any(os.access(str(one), os.X_OK) and not one.samefile(sys.executable) for one in pythons)
+
+
+def _if_stranded(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
+    """As when a build copies /usr/local from a stage that has another Python, or into Debian's."""
+    names = sorted({canonical(path.name.partition("-")[0]) for path in site.glob("*.dist-info")} - set(present))
+    if names:
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        what = (
+            f"{site} holds {', '.join(names[:_MOST_NAMES])}{more}, but {sys.executable} does not look there. "
+            "Install them with that Python, or remove the folder"
+        )
+        yield Finding(Package(str(site), "", [], site, []), True, what)
