@@ -97,20 +97,25 @@ def is_shadowed(module: str, origin: Path) -> bool:
 
 
 def finds_ca_bundle() -> Optional[bool]:
-    """Whether there is a certificate where this Python's OpenSSL looks for one. None if it has no OpenSSL."""
+    """Whether the public authorities' certificates are where this Python looks for them. None with no OpenSSL."""
     try:
         import ssl
     except ImportError:
         return None
     # With these, httpx, requests and pip look nowhere else.
     named = map(os.environ.get, ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
-    if not all(os.access(path, os.R_OK) for path in named if path):
+    if not all(is_a_bundle([Path(path)]) for path in named if path):
         return False
     paths = ssl.get_default_verify_paths()
     files = [Path(paths.cafile)] if paths.cafile else []
     if paths.capath and os.access(paths.capath, os.R_OK):
         files += Path(paths.capath).glob("*.0")
-    return any(map(text_of, files))
+    return is_a_bundle(files)
+
+
+def is_a_bundle(files: List[Path]) -> bool:
+    """The usual one has over a hundred certificates. A company's own, written in its place, has a few."""
+    return sum(text_of(file).count("BEGIN CERTIFICATE") for file in files) >= 20
 
 
 def main() -> None:

@@ -76,7 +76,7 @@ def test_only_the_bundle_that_both_variables_name_counts(tmp_path, exists):
 
 def test_python_finds_a_bundle_only_by_a_link_that_leads_to_one(tmp_path):
     def finds_one(**env):
-        env |= {"SSL_CERT_FILE": os.devnull, "SSL_CERT_DIR": str(tmp_path)}
+        env |= {"SSL_CERT_FILE": "", "SSL_CERT_DIR": str(tmp_path)}
         env |= {"PYTHONPATH": str(REPOSITORY), "DLMATRIX_JOB_WHOLE_IMAGE": "yes"}
         output = subprocess.check_output([sys.executable, BUILT_IN_SCRIPTS / "harness/probe.py"], env=env, text=True)
         contents = replace(Contents.parse(output), image=ImageContents())
@@ -85,6 +85,9 @@ def test_python_finds_a_bundle_only_by_a_link_that_leads_to_one(tmp_path):
     (tmp_path / "1a2b3c4d.0").symlink_to("authority.crt")
     assert finds_one() is False
 
-    (tmp_path / "authority.crt").write_text("a certificate")
+    (tmp_path / "authority.crt").write_text("-----BEGIN CERTIFICATE-----\n")
+    assert finds_one() is False
+
+    (tmp_path / "authority.crt").write_text("-----BEGIN CERTIFICATE-----\n" * 100)
     assert finds_one() is True
     assert finds_one(REQUESTS_CA_BUNDLE=str(tmp_path / "gone.pem")) is False
