@@ -44,6 +44,8 @@ def with_listeners(trial: Trial, table: str, ports: Sequence[str]) -> Trial:
         return replace(trial, doubt=f"it listens on port {min(outside)}, and on none that the image's EXPOSE names.")
     if inside:
         return replace(trial, doubt=f"it listens on port {min(inside)} {unreachable}.")
+    if exposed:
+        return replace(trial, doubt=f"after {TRIAL_SECONDS} s nothing listens on port {min(exposed)} of its EXPOSE.")
     return trial
 
 

@@ -156,7 +156,7 @@ def _goes_on_after_its_traceback(output: str, is_one_program: bool) -> bool:
     next_line = "".join(after[:1])
     if _CAUGHT.search(next_line) or _TESTS_PASSED.search(traceback):
         return True
-    if after and _ABSENT_OPTION.search(f"{introduction}\n{error}"):
+    if after and (_ABSENT_OPTION.search(f"{introduction}\n{error}") or _is_a_probe(traceback, error)):
         return True
     # "No GPU, falling back to the CPU" may just as well be the last line before a crash that a shell hides.
     absent = _ABSENT_MODULE.match(error)
@@ -165,6 +165,13 @@ def _goes_on_after_its_traceback(output: str, is_one_program: bool) -> bool:
     if not (is_one_program or is_about_the_error or is_logged):
         return False
     return bool(_CAUGHT.search(introduction) or ((after or is_logged) and _IS_NO_FAILURE.search(introduction)))
+
+
+def _is_a_probe(traceback: str, error: str) -> bool:
+    """Scripts ask with `python -c` whether a module is installed, or whether a server is up yet."""
+    frames = re.findall(r'File "(.*)", line', traceback)
+    is_one_import = frames == ["<string>"] and error.startswith("ModuleNotFoundError")
+    return is_one_import or (frames[:1] == ["<string>"] and "Connection refused" in error)
 
 
 def last_words(output: str) -> list[str]:

@@ -315,6 +315,21 @@ def test_a_lone_program_that_ends_well_has_caught_its_error(notice, start):
     assert judged("python a.py", 0, output).start == start
 
 
+@pytest.mark.parametrize(
+    ("error", "is_broken"),
+    [
+        ("ModuleNotFoundError: No module named 'flash_attn'", False),
+        ("urllib.error.URLError: <urlopen error [Errno 111] Connection refused>", False),
+        ("""  File "/app/a.py", line 1, in <module>\nModuleNotFoundError: No module named 'cv2'""", True),
+        ("AssertionError: wrong version", True),
+    ],
+)
+def test_a_script_may_ask_python_what_is_there(error, is_broken):
+    output = f'Traceback (most recent call last):\n  File "<string>", line 1, in <module>\n{error}\nepoch 1'
+
+    assert judged("run.sh", 0, output).is_broken == is_broken
+
+
 def test_the_reason_leaves_out_what_was_logged_after_the_error():
     outcome = judged("start.sh", 0, importing("a", "ValueError: no") + "\nINFO:root:Wrote 3 rows")
 

@@ -37,7 +37,8 @@ def table(*listeners):
         ([(LOOPBACK, 5000)], [], DEAF, True),
         ([(LOOPBACK, 53)], ["53/udp"], DEAF, True),
         ([(ANY, 29500), (LOOPBACK, 40000)], [], "listens", False),
-        ([], ["8888/tcp"], DEAF, False),
+        ([], ["8888/tcp"], DEAF, True),
+        ([], [], DEAF, False),
     ],
 )
 def test_an_exposed_port_has_to_be_reachable(listeners, ports, start, is_doubted):
