@@ -17,8 +17,8 @@ _MOST_NAMES = 3
 def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
     for package in present.values():
         yield from _if_shadowed(package)
-    # A virtual environment hides other packages on purpose.
-    if sys.prefix != sys.base_prefix:
+    # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
+    if sys.prefix != sys.base_prefix or os.environ.get("DLMATRIX_JOB_RUNTIME") != "image":
         return
     folders = [Path(entry) for entry in dict.fromkeys(os.environ.get("PATH", "").split(os.pathsep)) if entry]
     for folder in folders:

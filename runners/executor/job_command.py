@@ -69,6 +69,7 @@ def job_commands(
         variables = {
             **shared,
             "GROUP_RANK": str(index),
+            "DLMATRIX_JOB_RUNTIME": host.runtime.kind,
             "DLMATRIX_JOB_ADDRESS": addresses[index],
             "DLMATRIX_JOB_FILES": f"{files}/{snapshot.of(job).root}",
             "DLMATRIX_JOB_COMMANDS": environments[host].commands,

@@ -502,6 +502,7 @@ def test_packages_that_no_python_looks_at_fail(tmp_path, monkeypatch, has_its_py
     if has_its_python:
         (tmp_path / "bin/python3.5").touch(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin")
+    monkeypatch.setenv("DLMATRIX_JOB_RUNTIME", "image")
     monkeypatch.setattr(sys, "prefix", sys.base_prefix)
 
     faults = [str(finding) for finding in misplaced.findings_of({}) if finding.is_fault]
