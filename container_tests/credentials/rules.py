@@ -78,6 +78,9 @@ _CODE = re.compile(r"(\.(py|ipynb|[jt]s|go|R|sh)|Makefile|Dockerfile)$")
 _SMALL_FILE_BYTES = 2**14  # may be settings or code under any name, whereas a large file is likely to be data
 # In code, what has no quotes is an expression.
 _BARE_SETTING = re.compile(rb"""(?m)^[ \t-]*([\w.-]{3,60})[ \t]*[=:][ \t]*([^\s"'\\]{12,2000})[ \t\r]*(?: #.*)?$""")
+# In YAML, each entry below `passwords:` has the name of a service or of a user.
+_TABLE_OF_SECRETS = re.compile(rb"(?im)^( *)\w*(?:passwords|api_?keys|tokens):[ \t\r]*\n((?:\1 +.*\n?)+)")
+_ENTRY = re.compile(rb"""(?m)(?::|^ *-) +["']?([^\s"']+)""")
 _PUBLIC = re.compile(rb"phc_\w+|0x[0-9a-fA-F]{40}")  # PostHog's key, or Ethereum's address
 _ONE_WORD = re.compile(rb"[^\s\"'\\<]{12,}")
 _KEY = re.compile(rb"[\w+/=-]{20,300}")
@@ -93,6 +96,7 @@ _LOGINS = [
     re.compile(rb"(?<![\w.~-])([\w.~-]{3,5}\dQ~[\w.~-]{31,34})(?![\w.~-])"),  # an Azure client secret
     re.compile(rb"/IncomingWebhook/([0-9a-f]{32})"),  # Microsoft Teams's
     re.compile(rb"""x-honeycomb-team["']?[=:] ?["']?(\w+)"""),
+    re.compile(rb"\AUser name,Password,.*\n[^,]*,([^,\s]+)"),  # the file that AWS's console gives a new user
     # An address with no scheme, as Oracle's, Go's for MySQL, and a proxy's are.
     re.compile(rb"""[:/](?<=\w.)([^\s/:@"']{12,100})@(?!sha256)(?:tcp\(|[\w./-]+:\d{2,5}\b)"""),
 ]
@@ -293,6 +297,8 @@ def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
     pairs = list(named_values(text))
     if not is_code:
         pairs += [(name.decode(), value) for name, value in _BARE_SETTING.findall(text)]
+        for _, entries in _TABLE_OF_SECRETS.findall(text):
+            pairs += [(_UNNAMED, value) for value in _ENTRY.findall(entries)]
     for pattern in (*_LOGINS, *_PASSWORD_IN_A_COMMAND):  # code runs commands too
         pairs += [(_UNNAMED, value.strip(b"\"'")) for value in pattern.findall(text)]
     return _generated(pairs)
