@@ -1,6 +1,7 @@
 #!/bin/sh
-# entrypoint.sh SHARED: the command that an image's entrypoint is tried with. It stores the variables and the user that
-# it was given, and its exit code says whether its output goes straight to the container's.
+# entrypoint.sh SHARED ["TWO WORDS"]: the command that an image's entrypoint is tried with. It stores the variables, the
+# user and the number of arguments that it was given, and its exit code says whether its output goes straight to the
+# container's.
 : >"$1/started"
 # These belong to this one container.
 unset HOSTNAME PWD OLDPWD SHLVL SHELLOPTS BASHOPTS NVIDIA_VISIBLE_DEVICES _
@@ -10,7 +11,8 @@ export -p >"$1/out/variables"
 # so that user's groups are left out.
 # shellcheck disable=SC3013  # every sh on Linux has -ot and -ef
 { id -u && [ /etc/passwd -ot "$1/began" ] && id -G; } >"$1/out/user" 2>/dev/null
-chmod a+r "$1/out/variables" "$1/out/user"
+echo $# >"$1/out/arguments"
+chmod a+r "$1/out/variables" "$1/out/user" "$1/out/arguments"
 
 # `conda run` holds output back until the end, which would lose the log of a check that hangs.
 # shellcheck disable=SC3013

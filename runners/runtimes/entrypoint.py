@@ -95,6 +95,7 @@ class Entrypoint(NamedTuple):
     is_broken: bool = False
     runs_commands: bool = False  # so the variables that it sets are known
     wraps_checks: bool = False  # it also ends with the command, and hands on its output and exit code
+    splits_words: bool = False  # of the command, at their spaces
     warning: str | None = None  # of how checks are started
     has_tried_default: bool = False  # the image was also started with no arguments
     default_warning: str | None = None  # for the `entrypoint` check to give
@@ -242,7 +243,10 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     words = image.command if entrypoint.wraps_checks else [*image.entrypoint, *image.command]
     trial = replace(trial, is_one_program=_is_plain_python(words))
     name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
-    if flaw := _misuse_of_a_shell(image):
+    flaw = _misuse_of_a_shell(image)
+    if entrypoint.splits_words and _misuse_of_a_shell(image._replace(command=tuple(" ".join(image.command).split()))):
+        flaw = flaw or 'is split by the entrypoint, so the shell runs only its first word. End that with `exec "$@"`.'
+    if flaw:
         return entrypoint._replace(note=f"{name} {flaw}", is_broken=True, start="fails")
     outcome = _judge_start(name, image, trial, where)
     note = outcome.note if outcome.is_broken else f"{entrypoint.note} {outcome.note}"

@@ -79,11 +79,17 @@ class ImageRuntime(Runtime):
         if self._image.entrypoint:
             process = DetachedProcess(self.workspace)
             command = ["sh", f"{self.files}/{HARNESS}/entrypoint.sh", SHARED]
+            # Only a CMD with a space in one of its words can be harmed by an unquoted `$@`.
+            has_a_phrase = any(" " in word for word in self._image.command)
+            if has_a_phrase:
+                command.append("two words")
             trial = try_in(process, arguments_for(self._image.entrypoint, command))
             if trial.ending.started:
                 self._learn_from(process)
             if trial.ending.started or not none_starts_through_it(checks):
                 self._entrypoint = judge_entrypoint(self._image, trial, try_with, where)
+            if trial.ending.started and has_a_phrase and self._read(process, "arguments").strip() == "3":
+                self._entrypoint = self._entrypoint._replace(splits_words=True)
         if needs_default_trial(self._image, self._entrypoint, checks):
             self._entrypoint = judge_default_command(self._image, self._entrypoint, try_with([]), where)
         return self._conclude_trials(checks)

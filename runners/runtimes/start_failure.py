@@ -69,6 +69,7 @@ _HAS_DIED = any_of(
 _NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
 # A library that only looks for a program does so through `sh -c`, which has no script's name to give.
 _FROM_A_SCRIPT = re.compile(r"\S+\.(ba)?sh: (line )?\d+: ")
+_IS_FATAL = re.compile(r"\b(CRITICAL|FATAL)\b.*(?i:error|fail)")
 _FIGURE = re.compile(r"\S+: [-+]?\d[\d.e+-]* ?%?")  # as in "MeanSquaredError: 0.02"
 # Unlike a file that is missing, this does not depend on what a user mounts.
 _CANNOT_WRITE = re.compile(rf"(mkdir|cp|mv|tar|tee): (?!.*({_OFTEN_CLOSED})).*: (Permission denied|Read-only file)")
@@ -145,7 +146,7 @@ def shows_a_failure(output: str, has_ended: bool, is_one_program: bool) -> bool:
     last_line = _last_line(output)
     is_printed_by_a_handler = last_line.startswith("No module named")  # Python's own has its name in front
     ends_on_an_error = is_an_error(last_line) and not is_printed_by_a_handler and not _FIGURE.fullmatch(last_line)
-    return ends_on_an_error or bool(complaint_in(output))
+    return ends_on_an_error or bool(_IS_FATAL.search(last_line) or complaint_in(output))
 
 
 def _goes_on_after_its_traceback(output: str, is_one_program: bool) -> bool:

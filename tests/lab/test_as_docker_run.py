@@ -6,6 +6,7 @@ import re
 import pytest
 
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS
+from tests.lab import images
 from tests.lab.generated_images import WANTS_A_MOUNT, Recipe
 
 ON_ONE_ENGINE = 10
@@ -73,6 +74,18 @@ def test_a_notebook_image_that_drops_root_and_has_lost_its_command(project, comp
 def test_a_command_that_wants_a_mount_and_one_that_cannot_be_executed(compare):
     assert not compare(Recipe(None, "", ["serve"], "app", ["OMP_NUM_THREADS=1"]))
     assert not compare(Recipe("exec", "", ["for-bash"], "1000", []))
+
+
+@pytest.mark.parametrize(("arguments", "status"), [("$@", "failed"), ('"$@"', "passed")])
+def test_an_entrypoint_may_not_split_a_shells_script(lab, project, tmp_path, arguments, status):
+    files, command = {"entry": f"#!/bin/sh\nexec {arguments}\n"}, ["/bin/sh", "-c", "echo trained"]
+    image = images.busybox().with_files(tmp_path / "image", files, Entrypoint=["/entry"], Cmd=command)
+    project.checks.append(f'Check("entrypoint", "{BUILT_IN_SCRIPTS}/harness/entrypoint_verdict.sh", memory_gib=0.1)')
+    engine, uri = lab.engine(), lab.publish(image, "split:1", ecr=False)
+    project.run("--on", "local", "--image", uri, env={"DOCKER_HOST": engine.docker_host})
+
+    assert ("trained" in engine.run(f"docker run --rm {uri}")) == (status == "passed")
+    assert project.statuses() == {"entrypoint": status}
 
 
 @pytest.mark.slow

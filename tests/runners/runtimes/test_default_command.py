@@ -89,6 +89,7 @@ def test_a_command_that_fails_is_a_fault_whatever_it_asks_for(output):
         ("start.sh", "start.sh: line 2:     7 Illegal instruction     (core dumped) python a.py\ndone"),
         ("start.sh", "terminate called without an active exception\nAborted (core dumped)\ndone"),
         ("start.sh", FROM_HYDRA),
+        ("start.sh", "CRITICAL:root:Training failed: no data"),
         ("start.sh", FROM_TYPER),
         ("start.sh", "train.py 3 <module>\nimport pandas\n\nModuleNotFoundError:\nNo module named 'pandas'"),
         ("start.sh", 'File "/a.py", line 4, in <module>\n--> 4 a @ b\n\x1b[31mRuntimeError: \x1b[0mshapes\ndone'),
