@@ -13,7 +13,7 @@ from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set
 from container_tests.any_framework.deleted import losses_among
 from container_tests.any_framework.programs import broken_programs
 from container_tests.harness.distributions import canonical
-from container_tests.harness.metadata_files import metadata_files
+from container_tests.harness.metadata_files import import_folders, metadata_files
 
 # Many images lack packaging itself, and those that uv builds lack pip too.
 # pip's comes last, as setuptools no longer imports once pip has been looked for.
@@ -72,7 +72,7 @@ def _name_in(requirement: str) -> str:
 
 def packages() -> Dict[str, Package]:
     """The packages by canonical name. Of two with one name, the first on the path is the one that is imported."""
-    sites = [Path(entry) for entry in sys.path if Path(entry).is_dir()]
+    sites = import_folders()
     found: Dict[str, Package] = {}
     claimed: Set[str] = set()
     for site in sites:

@@ -10,6 +10,7 @@ from container_tests.any_framework.findings import Finding
 from container_tests.any_framework.installed import Package
 from container_tests.any_framework.modules import importable
 from container_tests.harness.distributions import canonical
+from container_tests.harness.metadata_files import import_folders
 
 _MOST_NAMES = 3
 
@@ -55,7 +56,7 @@ def _if_shadowed(package: Package) -> Iterator[Finding]:
 
 def _has_a_python(site: Path, folders: List[Path]) -> bool:
     """Whether the folder is this Python's, or may be another's."""
-    if site.resolve() in [Path(entry).resolve() for entry in sys.path]:
+    if site.resolve() in [folder.resolve() for folder in import_folders()]:
         return True
     if os.access(f"{site.parents[2]}/pyvenv.cfg", os.F_OK):
         return os.access(f"{site.parents[2]}/bin/python", os.X_OK)

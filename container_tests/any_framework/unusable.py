@@ -25,6 +25,14 @@ def findings_of(present: Dict[str, Package], overwritten: Sequence[Overwritten])
             names = ", ".join(sorted(closed)[:5])
             what = f"user {os.getuid()} may not read {names} in {site}. Run `chmod -R a+rX` on that"
             yield Finding(Package(site.name, "", [], site, []), True, what)
+        links = [folder / "METADATA" for folder in sorted(site.glob("*.dist-info")) if not _is_closed(folder)]
+        links = [link for link in links if link.is_symlink() and not os.access(str(link), os.R_OK)]
+        if links:
+            what = (
+                f"the files of {', '.join(link.parent.stem for link in links[:5])} in {site} are links that lead "
+                "nowhere, as into a cache that the build has not kept. Install them with UV_LINK_MODE=copy"
+            )
+            yield Finding(Package(site.name, "", [], site, []), True, what)
     # Often two builds of one library, as of OpenCV, either of which will do.
     for package, file, other in {one.package.name: one for one in overwritten}.values():
         yield Finding(package, False, f"{other} has written over {file} of {package}. Install only one of the two")

@@ -1,13 +1,14 @@
 """What is installed in some folders."""
 
 import hashlib
+import os
 import re
 import sys
 import zipfile
 from pathlib import Path
 from typing import Dict, Iterable, List, NamedTuple, Optional
 
-from .metadata_files import metadata_files
+from .metadata_files import import_folders, metadata_files
 
 _VERSION = re.compile(r"(\d+!)?\d+(\.\d+)*([-.]?(a|b|rc|post|dev)\d*)*(\+[a-zA-Z0-9]+([._-][a-zA-Z0-9]+)*)?")
 _ABOUT_EXTRAS = re.compile(r"Provides-Extra:|Requires-Dist:.*\bextra *==")
@@ -70,7 +71,7 @@ def in_wheel(path: str) -> Optional[Distribution]:
 def installed_in(folders: Iterable[Path]) -> Dict[str, Distribution]:
     """The distributions by name. Of two with one name, an import finds the first."""
     found: Dict[str, Distribution] = {}
-    for folder in filter(Path.is_dir, folders):
+    for folder in filter(os.path.isdir, folders):
         for path in metadata_files(folder):
             distribution = from_metadata(path.read_text(encoding="utf-8", errors="replace"))
             if distribution:
@@ -80,7 +81,7 @@ def installed_in(folders: Iterable[Path]) -> Dict[str, Distribution]:
 
 def own_site_folders() -> List[Path]:
     """Where this interpreter's own packages are."""
-    return [Path(entry) for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
+    return [folder for folder in import_folders() if folder.name.endswith(("site-packages", "dist-packages"))]
 
 
 def site_folder(prefix: Path) -> Path:

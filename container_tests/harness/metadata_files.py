@@ -4,10 +4,17 @@ import base64
 import collections
 import csv
 import hashlib
+import os
+import sys
 from pathlib import Path
 from typing import List
 
 _OF_EGGS = ("*.egg-info/PKG-INFO", "EGG-INFO/PKG-INFO", "*.egg-info")
+
+
+def import_folders() -> List[Path]:
+    """The folders of sys.path, without those that this user may not read. Python passes over those too."""
+    return [Path(entry) for entry in sys.path if os.access(str(Path(entry)) + "/.", os.R_OK)]
 
 
 def metadata_files(folder: Path) -> List[Path]:
@@ -19,7 +26,7 @@ def metadata_files(folder: Path) -> List[Path]:
     counts = collections.Counter(map(_name_of, of_wheels))
     of_wheels.sort(key=lambda path: _share_changed(path.with_name("RECORD")) if counts[_name_of(path)] > 1 else 0)
     of_eggs = [path for pattern in _OF_EGGS for path in sorted(folder.glob(pattern))]
-    return [path for path in of_wheels + of_eggs if path.is_file()]
+    return [path for path in of_wheels + of_eggs if os.access(str(path), os.F_OK) and path.is_file()]
 
 
 def _name_of(metadata: Path) -> str:

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Tuple
 
-from container_tests.harness.metadata_files import metadata_files
+from container_tests.harness.metadata_files import import_folders, metadata_files
 
 # Where a framework notes its own build: the file, what gives the CUDA version, and what marks a build without CUDA.
 _BUILD_NOTES = [
@@ -30,9 +30,7 @@ def text_of(path: Path) -> str:
 
 def distributions() -> Iterator[Tuple[str, str, Path]]:
     """The name, version and metadata file of each, in the order in which an import would find them."""
-    for entry in map(Path, sys.path):
-        if not entry.is_dir():
-            continue
+    for entry in import_folders():
         for path in metadata_files(entry):
             text = text_of(path)
             name = re.search(r"(?m)^Name: *(\S+)", text)

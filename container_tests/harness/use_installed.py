@@ -23,7 +23,7 @@ Files = Dict[Path, Path]  # installed files, by their names in the wheel
 
 def installed_files(package: str) -> Optional[Files]:
     """The files of the distribution that an import finds. None if there is none, or if it is an editable install."""
-    for folder in map(Path, sys.path[1:]):
+    for folder in map(Path, filter(os.path.isdir, sys.path[1:])):
         for record in folder.glob("*.dist-info/RECORD"):
             if canonical(record.parent.name.partition("-")[0]) != package:
                 continue

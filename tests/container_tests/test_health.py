@@ -510,6 +510,25 @@ def test_packages_that_no_python_looks_at_fail(tmp_path, monkeypatch, has_its_py
     assert [fault.partition(",")[0] for fault in faults] == ([] if has_its_python else [f"{stranded} holds sniff"])
 
 
+def test_a_package_that_is_linked_into_a_lost_cache_fails(site):
+    add_package(site, "geo", "1.0", "")
+    for file in (site / "geo.py", *(site / "geo-1.0.dist-info").iterdir()):
+        file.unlink()
+        file.symlink_to(site / "cache" / file.name)
+
+    assert re.search(r"geo-1\.0 in \S+ are links that lead nowhere", run_health(site)[0])
+
+
+def test_a_closed_folder_on_the_path_is_passed_over_as_python_does(site, tmp_path):
+    (tmp_path / "home/tools").mkdir(parents=True)
+    (tmp_path / "home").chmod(0)
+    path = f"{ROOT}:{site}:{tmp_path}/home/tools"
+    probe = [*AS_ANYONE, sys.executable, ROOT / "container_tests/harness/probe.py"]
+
+    assert run_health(site, *AS_ANYONE, PYTHONPATH=path) == (GOT_TO_THE_FRAMEWORK, [])
+    assert b'"pytest"' in subprocess.check_output(probe, env={"PYTHONPATH": path, "PATH": os.environ["PATH"]})
+
+
 def test_a_package_that_wants_a_display_is_a_warning(site):
     add_package(site, "tray", "1.0", "raise Exception('Bad display name')")
     failure, [warning] = run_health(site)
