@@ -4,7 +4,7 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
-from typing import Dict, Iterator, List
+from typing import Dict, Iterator, List, Optional
 
 from container_tests.any_framework.findings import Finding
 from container_tests.any_framework.installed import Package
@@ -18,14 +18,19 @@ _MOST_NAMES = 3
 def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
     for package in present.values():
         yield from _if_shadowed(package)
+    for site in map(Path, sys.path):
+        closed = _closed_above(site) if site.name in ("site-packages", "dist-packages") else None
+        if closed:
+            what = f"Python looks for packages in {site}, but user {os.getuid()} may not enter {closed}. Move them"
+            yield Finding(Package(str(site), "", [], site, []), True, what)
     # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
     if sys.prefix != sys.base_prefix or os.environ.get("DLMATRIX_JOB_RUNTIME") != "image":
         return
     folders = [Path(entry) for entry in dict.fromkeys(os.environ.get("PATH", "").split(os.pathsep)) if entry]
     for folder in folders:
-        closed = [above for above in folder.parents if os.access(str(above), os.F_OK) and not _may_enter(above)]
+        closed = _closed_above(folder)
         if closed:  # which may hold no more than the build's own tools
-            what = f"PATH names {folder}, but user {os.getuid()} may not enter {closed[0]}, nor use any package there"
+            what = f"PATH names {folder}, but user {os.getuid()} may not enter {closed}, nor use any package there"
             yield Finding(Package(str(folder), "", [], folder, []), False, what)
         elif folder.name == "bin" and not os.path.exists(f"{folder.parent}/conda-meta"):  # noqa: PTH110
             for site in sorted(folder.parent.glob("lib/python3.*/site-packages")):
@@ -33,8 +38,11 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
                     yield from _if_stranded(site, present)
 
 
-def _may_enter(folder: Path) -> bool:
-    return os.access(str(folder), os.X_OK)
+def _closed_above(folder: Path) -> Optional[Path]:
+    for above in folder.parents:
+        if os.access(str(above), os.F_OK) and not os.access(str(above), os.X_OK):
+            return above
+    return None
 
 
 def _if_shadowed(package: Package) -> Iterator[Finding]:

@@ -529,6 +529,15 @@ def test_a_closed_folder_on_the_path_is_passed_over_as_python_does(site, tmp_pat
     assert b'"pytest"' in subprocess.check_output(probe, env={"PYTHONPATH": path, "PATH": os.environ["PATH"]})
 
 
+def test_a_closed_folder_of_packages_on_the_path_fails(site, tmp_path):
+    (tmp_path / "home/site-packages").mkdir(parents=True)
+    (tmp_path / "home").chmod(0)
+
+    failure, _ = run_health(site, *AS_ANYONE, PYTHONPATH=f"{ROOT}:{site}:{tmp_path}/home/site-packages")
+
+    assert f"may not enter {tmp_path}/home." in failure
+
+
 def test_a_package_that_wants_a_display_is_a_warning(site):
     add_package(site, "tray", "1.0", "raise Exception('Bad display name')")
     failure, [warning] = run_health(site)
