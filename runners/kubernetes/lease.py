@@ -37,9 +37,7 @@ from dlmatrix.runners.runtimes import cuda_demand
 from dlmatrix.runners.runtimes.base import Runtime
 from dlmatrix.runners.runtimes.entrypoint import (
     NO_ENTRYPOINT,
-    TRIAL_SECONDS,
     Entrypoint,
-    Trial,
     arguments_for,
     judge_default_command,
     judge_entrypoint,
@@ -48,6 +46,7 @@ from dlmatrix.runners.runtimes.entrypoint import (
     none_starts_through_it,
     reports_on_entrypoint,
 )
+from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict
 

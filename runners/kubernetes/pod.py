@@ -13,8 +13,9 @@ from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.kubernetes.manifests import NODE_FOLDER, SECRETS_SCRIPT
 from dlmatrix.runners.runtimes.base import Command
-from dlmatrix.runners.runtimes.entrypoint import Entrypoint, run_trial
+from dlmatrix.runners.runtimes.entrypoint import Entrypoint
 from dlmatrix.runners.runtimes.image import ImageRuntime
+from dlmatrix.runners.runtimes.trial import run_trial
 from dlmatrix.runners.support.cancellation import CancelToken
 
 # A container's command starts in the image's own working folder.

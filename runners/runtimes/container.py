@@ -17,8 +17,9 @@ from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.images.engine import Engine, Healthcheck, StoredImage
 from dlmatrix.runners.runtimes import cuda_demand, default_server
 from dlmatrix.runners.runtimes.base import MODEL_FOLDER, Command, ScriptModeLayout
-from dlmatrix.runners.runtimes.entrypoint import Trial, arguments_for, reports_on_entrypoint, run_trial
+from dlmatrix.runners.runtimes.entrypoint import arguments_for, reports_on_entrypoint
 from dlmatrix.runners.runtimes.image import SHARED, ImageRuntime
+from dlmatrix.runners.runtimes.trial import Trial, run_trial
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict
 

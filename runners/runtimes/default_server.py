@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.images.engine import Healthcheck
-from dlmatrix.runners.runtimes.entrypoint import TRIAL_SECONDS, Trial
+from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial
 from dlmatrix.runners.support.likely_secrets import shown_command
 
 _MOST_SECONDS = 300  # of waiting for a HEALTHCHECK to pass

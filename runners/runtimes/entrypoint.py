@@ -6,7 +6,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import dropwhile, takewhile
 from pathlib import Path
@@ -14,78 +14,18 @@ from typing import NamedTuple
 
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check
 from dlmatrix.matrix.results.result import Start
-from dlmatrix.matrix.results.text import shortened
 from dlmatrix.runners.hosts.base import explain
-from dlmatrix.runners.hosts.detached import DetachedProcess, Exit, Scripts
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes import start_failure, start_request
-from dlmatrix.runners.support.cancellation import CancelToken
+from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial
 from dlmatrix.runners.support.likely_secrets import shown_command
 
-TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not run the command, is a server's
-_LINGERING_SECONDS = 5  # for an entrypoint to end after its command has
 _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c")
 _USES_ITS_ARGUMENTS = re.compile(r"\$\{?[\d@*]|(^|\s)(source|\.) ")  # a sourced file gets them too
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
-_KEPT_OUTPUT_BYTES = 2**16
-_QUOTED_CHARACTERS = 190  # of each line
 _DENIED = re.compile("Permission(Error| denied)|EACCES|unable to open database file")  # the last is SQLite's
-
-
-@dataclass
-class Trial:
-    """How one container that was started through its entrypoint ended. `ending.started`: the command ran."""
-
-    ending: Exit
-    output: str
-    is_one_program: bool = False  # with no shell around it, so that a crash would have been its end
-    flaw: str = ""  # of a server that stays up, as the end of a sentence
-    doubt: str = ""  # likewise, if it is only worth a warning
-    listens: bool | None = None  # where its users reach it, if that was seen
-    is_root: bool | None = None  # whether root listens there
-
-    def __post_init__(self) -> None:
-        self.output = start_failure.plain(self.output)
-
-    @property
-    def is_serving(self) -> bool:
-        return self.ending.why == "timeout" and self.has_worked
-
-    @property
-    def has_worked(self) -> bool:
-        """Whether it ended well, or was still running when its time was up."""
-        # `python train.py | tee log` exits with 0, and Django's reloader stays, whatever becomes of the program.
-        has_ended = self.ending.why != "timeout"
-        if start_failure.has_dead_workers(self.output):
-            return False
-        if start_failure.shows_a_failure(self.output, has_ended, self.is_one_program):
-            return False
-        return self.ending.succeeded or not (has_ended or self.flaw)
-
-    @property
-    def start(self) -> Start:
-        if not self.has_worked:
-            return "fails"
-        if not self.is_serving:
-            return "ends" if self.output.strip() else "ends silently"
-        if self.listens is None:
-            return "stays up"
-        return "listens" if self.listens else "stays up on no exposed port"
-
-    def failure(self, where: str) -> str:
-        """The end of a sentence about the program that was tried."""
-        first, *later = start_failure.last_words(self.output) or [""]
-        lines = [first, *takewhile(lambda line: not start_failure.NOTICE.search(line), later)]
-        # An error says the most at its beginning.
-        last_words = explain(" / ".join(shortened(line, _QUOTED_CHARACTERS) for line in lines[:3]))
-        if self.ending.why == "timeout":
-            flaw = "its workers die" if start_failure.has_dead_workers(self.output) else "its output shows a failure"
-            return f"keeps running {where}, but {flaw}: {last_words}"
-        if self.ending.succeeded:
-            return f"exits with code 0 {where}, but its output shows a failure: {last_words}"
-        return f"exits with code {self.ending.code} {where}: {last_words}"
 
 
 class Entrypoint(NamedTuple):
@@ -111,24 +51,6 @@ NO_ENTRYPOINT = Entrypoint("The image has no entrypoint, and runs a command dire
 def none_starts_through_it(checks: Sequence[Check]) -> bool:
     """Whether every check starts the image's server, which tries the entrypoint itself, or only reads the layers."""
     return bool(checks) and all(check.server or check.reads_layers for check in checks)
-
-
-def run_trial(process: DetachedProcess, scripts: Scripts, cancel: CancelToken, seconds: int = TRIAL_SECONDS) -> Trial:
-    """Runs one trial. Its output goes by way of a file, in which `harness/entrypoint.sh` can see it arrive."""
-    began, heard = shlex.quote(f"{process.shared}/began"), shlex.quote(f"{process.shared}/heard")
-    print_output = f"tail -c {_KEPT_OUTPUT_BYTES} {heard}"
-    lines = [
-        f": >{began} && : >{heard} && chmod a+r {heard}",
-        f"({scripts.run}) >{heard} 2>&1",
-        "code=$?",
-        print_output,
-        "exit $code",
-    ]
-    log, scripts = bytearray(), replace(scripts, run="\n".join(lines))
-    ending = process.run(scripts, log.extend, cancel, setup=seconds, timeout=_LINGERING_SECONDS)
-    if ending.why == "timeout":
-        return Trial(ending, process.host.run(print_output, cancel=cancel).output)
-    return Trial(ending, log.decode(errors="replace"))
 
 
 def arguments_for(entrypoint: Sequence[str], command: Sequence[str]) -> list[str]:

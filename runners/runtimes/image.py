@@ -26,7 +26,6 @@ from dlmatrix.runners.runtimes.base import (
 )
 from dlmatrix.runners.runtimes.entrypoint import (
     NO_ENTRYPOINT,
-    Trial,
     arguments_for,
     judge_default_command,
     judge_entrypoint,
@@ -34,6 +33,7 @@ from dlmatrix.runners.runtimes.entrypoint import (
     none_starts_through_it,
     python_in,
 )
+from dlmatrix.runners.runtimes.trial import Trial
 
 SHARED = "/dlmatrix-job"  # a process's shared folder, seen from inside a container of its own
 # An image may name a folder that its users mount. Python and most other programs then fall back on /tmp too.

@@ -12,11 +12,11 @@ from dlmatrix.runners.hosts.detached import Exit
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes.entrypoint import (
     NO_ENTRYPOINT,
-    Trial,
     judge_default_command,
     judge_entrypoint,
     needs_default_trial,
 )
+from dlmatrix.runners.runtimes.trial import Trial
 
 NO_STREAMLIT_SCRIPT = "Usage: streamlit run [OPTIONS] TARGET\n\nError: Invalid value: File does not exist: app.py"
 NO_TOKEN = """  File "<frozen os>", line 679, in __getitem__\nKeyError: 'HF_TOKEN'"""

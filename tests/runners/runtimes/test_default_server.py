@@ -11,7 +11,7 @@ import pytest
 from dlmatrix.runners.hosts.detached import Exit
 from dlmatrix.runners.images.engine import Healthcheck
 from dlmatrix.runners.runtimes.default_server import with_health, with_listeners
-from dlmatrix.runners.runtimes.entrypoint import Trial
+from dlmatrix.runners.runtimes.trial import Trial
 
 UP = Trial(Exit(137, "timeout", started=False, has_files=False, disk_full=False), "Serving")
 REFUSED = json.dumps({"Status": "unhealthy", "Log": [{"Output": "early"}, {"Output": "curl: (7) refused"}]})
