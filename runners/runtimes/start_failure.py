@@ -16,9 +16,9 @@ TRACEBACK = "Traceback (most recent call last)"
 _QUOTED_TRACEBACK = re.compile(re.escape(TRACEBACK) + r':\\n(\\.|[^"\\])*')  # in a record of JSON or logfmt
 _MAIN_FRAME = re.compile(r"^.*\.py\b.*\d.*<module>", re.MULTILINE)  # in any layout
 _IGNORED_BY_PYTHON = re.compile(rf"^Exception ignored.*\n{re.escape(TRACEBACK)}:\n( .*\n)*.*", re.MULTILINE)
-PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: |[\w.]+Error:?$")
+_PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: |[\w.]+Error:?$")
 _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
-NO_INTERPRETER = r": (cannot execute: required file not found|bad interpreter: No such file)"  # in bash's words
+_NO_INTERPRETER = r": (cannot execute: required file not found|bad interpreter: No such file)"  # in bash's words
 _OFTEN_CLOSED = r"/proc|/sys|/dev|\S*\.env:"  # scripts try these in case the host or the user allows it
 _CANNOT_OPEN = (
     "No such file|Permission denied|Directory nonexistent|(?:Is|Not) a directory|Read-only file system"
@@ -34,7 +34,7 @@ _NOT_STARTED = any_of(
     r"^(\S+): (?:error while loading shared libraries|symbol lookup error|\S+ version \S+ not found)",
 )
 _CANNOT_LOAD = any_of(
-    "can't open file", "No module named", "Error loading ASGI app", _NOT_STARTED.pattern, NO_INTERPRETER
+    "can't open file", "No module named", "Error loading ASGI app", _NOT_STARTED.pattern, _NO_INTERPRETER
 )
 NOTICE = any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
 _ITEM = r"\b(record|row|sample|line|file|batch|item|entry|message)\b"
@@ -60,10 +60,10 @@ _CRASH = any_of(
     r"^(\S+: line \d+: +\d+ Aborted|Aborted( \(core dumped\))?$)",
     r"^Fatal Python error: ",
 )
-NO_MAIN_PROGRAM = r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)|^\S*sh: 0: can\S+ open"
+_NO_MAIN_PROGRAM = r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)|^\S*sh: 0: can\S+ open"
 # No program goes on after these.
 _HAS_DIED = any_of(
-    _CRASH.pattern, NO_MAIN_PROGRAM, NO_INTERPRETER, r"^\S+: (line )?\d+: (syntax error|.*bad substitution)"
+    _CRASH.pattern, _NO_MAIN_PROGRAM, _NO_INTERPRETER, r"^\S+: (line )?\d+: (syntax error|.*bad substitution)"
 )
 # Outside a loop, scripts call these only to describe the machine, or to dress their output.
 _NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
@@ -114,7 +114,7 @@ def plain(output: str) -> str:
 def _with_a_heading(output: str) -> str:
     """Libraries that dress up a traceback, such as stackprinter, may leave out its first line."""
     frame = _MAIN_FRAME.search(output)
-    if TRACEBACK in output or not frame or not any(map(PYTHON_ERROR.match, _lines(output[frame.end() :]))):
+    if TRACEBACK in output or not frame or not any(map(_PYTHON_ERROR.match, _lines(output[frame.end() :]))):
         return output
     return f"{output[: frame.start()]}{TRACEBACK}:\n{output[frame.start() :]}"
 
@@ -236,6 +236,6 @@ def _last_line(output: str) -> str:
 def is_an_error(line: str) -> bool:
     if _OF_A_LAUNCHER.search(line):
         return False
-    if PYTHON_ERROR.match(line) or _CRASH.match(line) or _CANNOT_WRITE.match(line):
+    if _PYTHON_ERROR.match(line) or _CRASH.match(line) or _CANNOT_WRITE.match(line):
         return True
     return bool(_CANNOT_LOAD.search(line) and not NOTICE.search(line))
