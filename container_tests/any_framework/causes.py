@@ -4,7 +4,7 @@ import re
 import signal
 import sys
 from pathlib import Path
-from typing import Collection, Optional, Sequence
+from typing import Collection, Mapping, Optional, Sequence
 
 from container_tests.harness.distributions import canonical
 
@@ -137,22 +137,28 @@ def wants_something(errors: Sequence[str]) -> bool:
     return ended_python(errors) or any(map(_WANTS_SOMETHING.search, errors))
 
 
-def wants_one_of(packages: Collection[str], errors: Sequence[str]) -> Optional[str]:
-    """The error, if any, in which an import lacks a module of one of these packages, or a name in such a module."""
+def wants_one_of(packages: Collection[str], errors: Sequence[str], owners: Mapping[str, str]) -> Optional[str]:
+    """The error, if any, in which an import lacks a module of one of these packages, or a name in such a module.
+
+    `owners` has the package of each module that is installed.
+    """
+    theirs = tuple(f"{module}." for module, package in owners.items() if package in packages)
     # An earlier error may have been handled, so the last one that lacks anything decides.
     for error in errors:
         for pattern, template in _LACKS:
             found = pattern.match(error)
             if found:
-                return error if any(_is_part_of(package, found.expand(template)) for package in packages) else None
+                name = found.expand(template)
+                is_theirs = name.startswith(theirs) or any(_is_named_after(package, name) for package in packages)
+                return error if is_theirs else None
     return None
 
 
-def _is_part_of(package: str, module: str) -> bool:
-    """Goes by their names, as the package may not be there to ask. yaml is PyYAML's, and zope is zope.interface's."""
+def _is_named_after(package: str, module: str) -> bool:
+    """An absent package cannot be asked for its modules. yaml is PyYAML's, and zope is zope.interface's."""
     top = next((top for top in _PACKAGE_OF if f"{module}.".startswith(f"{top}.")), "")
     name = canonical(_PACKAGE_OF.get(top, module))
-    for known_as in (package, re.sub(r"^py(thon-)?|(-?py|\d+)$", "", package)):
+    for known_as in (package, re.sub(r"^py(thon-)?|(-?py(thon)?|\d+)$", "", package)):
         if f"{name}-".startswith(f"{known_as}-") or known_as.startswith(f"{name}-"):
             return True
     return module == "google" and package == "protobuf"

@@ -1,6 +1,7 @@
 """From how each module fared to what fails `health`, and what is a warning."""
 
 import re
+from pathlib import Path
 from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
 
 from container_tests.any_framework import causes
@@ -10,6 +11,7 @@ from container_tests.any_framework.modules import for_another_python, is_extensi
 from container_tests.harness.distributions import canonical
 
 _LONGEST_ERROR = 400
+_MOST_NAMES = 3
 # As they are published, these have compiled modules for libraries that few people install.
 _WITH_OPTIONAL_PARTS = ("numba", "torch")
 _FRAME = re.compile(r'File "(/[^"]+)", line')
@@ -28,12 +30,17 @@ class Finding(NamedTuple):
         return f"{self.what}: {self.error}" if self.error else self.what
 
 
+def about_folder(folder: Path, is_fault: bool, what: str) -> Finding:
+    """A finding that concerns no one package."""
+    return Finding(Package(str(folder), "", [], folder, []), is_fault, what)
+
+
 class Stack(NamedTuple):
     """What is known of all the packages."""
 
     conflicts: Dict[str, Conflict]  # by the package's name
     shipped: Collection[str]  # the canonical names of those that the image promises
-    modules: Collection[str]
+    modules: Dict[str, str]  # with the canonical name of each one's package
     names: Collection[str]  # that an error may call a package by
     brought: Collection[str]  # the canonical names of those that another requires
 
@@ -43,7 +50,7 @@ def findings_of(outcomes: Sequence[Outcome], conflicts: Sequence[Conflict], ship
     by_package: Dict[str, List[Outcome]] = {conflict.package.name: [] for conflict in conflicts}
     for outcome in outcomes:
         by_package.setdefault(outcome.module.package.name, []).append(outcome)
-    modules = {outcome.module.name for outcome in outcomes}
+    modules = {outcome.module.name: canonical(outcome.module.package.name) for outcome in outcomes}
     names = set(map(canonical, [*by_package, *modules]))
     brought = {name for outcome in outcomes for name in outcome.module.package.needs}
     stack = Stack({conflict.package.name: conflict for conflict in conflicts}, shipped, modules, names, brought)
@@ -70,8 +77,7 @@ def sentences(findings: Sequence[Finding]) -> List[str]:
         others = sorted({finding.package.name for finding in group} - {root.package.name})
         sentence = str(root).rstrip(".")
         if others:
-            more = f" and {len(others) - 3} more" if len(others) > 3 else ""
-            sentence += f"; the same goes for {', '.join(others[:3])}{more}"
+            sentence += f"; the same goes for {some_of(others)}"
         found.append(f"{sentence}.")
     return found
 
@@ -124,7 +130,7 @@ def _lacks_what_it_came_with(package: Package, errors: List[str], stack: Stack) 
         if causes.wants_file(path, errors):
             return f"{path} has been deleted. Install {package.name} again"
     wanted = stack.conflicts[package.name].wanted if package.name in stack.conflicts else []
-    return _wants_a_missing_extension(package, errors) or causes.wants_one_of(wanted, errors)
+    return _wants_a_missing_extension(package, errors) or causes.wants_one_of(wanted, errors, stack.modules)
 
 
 def _wants_a_missing_extension(package: Package, errors: List[str]) -> Optional[str]:
@@ -205,6 +211,11 @@ def _distance_from_error(finding: Finding) -> int:
         if frame in own:
             return distance
     return len(frames)
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
 
 
 def in_one_line(error: str) -> str:

@@ -80,7 +80,8 @@ def faults_of_packages(
 ) -> List[str]:
     """A sentence for each fault. What is less than a fault gets a warning."""
     shipped = set(map(canonical, os.environ.get("DLMATRIX_JOB_UNCHECKED", "").split()))
-    found = [*misplaced.findings_of(present), *unusable.findings_of(present, overwritten)]
+    found = list(misplaced.findings_of(present, [outcome.module for outcome in outcomes]))
+    found += unusable.findings_of(present, overwritten)
     found += findings.findings_of(outcomes, conflicts, shipped)
     for sentence in findings.sentences([finding for finding in found if not finding.is_fault]):
         job.warn(sentence)

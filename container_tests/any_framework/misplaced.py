@@ -4,25 +4,26 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
-from typing import Dict, Iterator, List, Optional
+from typing import Dict, Iterator, List, Optional, Sequence
 
-from container_tests.any_framework.findings import Finding
+from container_tests.any_framework.findings import Finding, about_folder, some_of
 from container_tests.any_framework.installed import Package
-from container_tests.any_framework.modules import importable
+from container_tests.any_framework.modules import Module
 from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import import_folders
 
-_MOST_NAMES = 3
 
-
-def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
-    for package in present.values():
-        yield from _if_shadowed(package)
+def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Iterator[Finding]:
+    for module in modules:
+        stranger = _imported_in_place_of(module.package, module.name)
+        if stranger:
+            what = f"{module.package}: `import {module.name}` gives {stranger} in its place. Rename that"
+            yield Finding(module.package, True, what)
     for site in map(Path, sys.path):
         closed = _closed_above(site) if site.name in ("site-packages", "dist-packages") else None
         if closed:
             what = f"Python looks for packages in {site}, but user {os.getuid()} may not enter {closed}. Move them"
-            yield Finding(Package(str(site), "", [], site, []), True, what)
+            yield about_folder(site, True, what)
     # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
     if sys.prefix != sys.base_prefix or os.environ.get("DLMATRIX_JOB_RUNTIME") != "image":
         return
@@ -31,7 +32,7 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
         closed = _closed_above(folder)
         if closed:  # which may hold no more than the build's own tools
             what = f"PATH names {folder}, but user {os.getuid()} may not enter {closed}, nor use any package there"
-            yield Finding(Package(str(folder), "", [], folder, []), False, what)
+            yield about_folder(folder, False, what)
         elif folder.name == "bin" and not os.path.exists(f"{folder.parent}/conda-meta"):  # noqa: PTH110
             for site in sorted(folder.parent.glob("lib/python3.*/site-packages")):
                 if not _has_a_python(site, folders):
@@ -45,21 +46,20 @@ def _closed_above(folder: Path) -> Optional[Path]:
     return None
 
 
-def _if_shadowed(package: Package) -> Iterator[Finding]:
-    """A project's own sources may stand in for its installed copy, so a folder with the same modules is no fault."""
-    for name in importable(package):
-        if canonical(name) != canonical(package.name) or not package.version or name in sys.modules or "." in name:
-            continue
-        own = [file[len(name) + 1 :] for file in package.files if file.startswith(f"{name}/")]
-        own = [file for file in own if file != "__init__.py"]
-        spec = importlib.util.find_spec(name)
-        if not (own and spec and spec.origin and spec.has_location) or package.site in Path(spec.origin).parents:
-            continue
-        if spec.origin.startswith(str(Path(os.__file__).with_name(name))):
-            continue  # an old backport of a standard module
-        folders = spec.submodule_search_locations or []
-        if not any(os.access(f"{folder}/{file}", os.F_OK) for folder in folders for file in own):
-            yield Finding(package, True, f"{package}: `import {name}` gives {spec.origin} in its place. Rename that")
+def _imported_in_place_of(package: Package, name: str) -> Optional[str]:
+    """A project's own sources may stand in for its installed copy, so a folder with the same modules does not count."""
+    if canonical(name) != canonical(package.name) or not package.version or name in sys.modules or "." in name:
+        return None
+    own = [file[len(name) + 1 :] for file in package.files if file.startswith(f"{name}/")]
+    own = [file for file in own if file != "__init__.py"]
+    spec = importlib.util.find_spec(name)
+    if not (own and spec and spec.origin and spec.has_location) or package.site in Path(spec.origin).parents:
+        return None
+    if spec.origin.startswith(str(Path(os.__file__).with_name(name))):
+        return None  # the package is an old backport of a standard module
+    folders = spec.submodule_search_locations or []
+    has_the_same_modules = any(os.access(f"{folder}/{file}", os.F_OK) for folder in folders for file in own)
+    return None if has_the_same_modules else spec.origin
 
 
 def _has_a_python(site: Path, folders: List[Path]) -> bool:
@@ -76,9 +76,8 @@ def _if_stranded(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     """As when a build copies /usr/local from a stage that has another Python, or into Debian's."""
     names = sorted({canonical(path.name.partition("-")[0]) for path in site.glob("*.dist-info")} - set(present))
     if names:
-        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
         what = (
-            f"{site} holds {', '.join(names[:_MOST_NAMES])}{more}, but {sys.executable} does not look there. "
+            f"{site} holds {some_of(names)}, but {sys.executable} does not look there. "
             "Install them with that Python, or remove the folder"
         )
-        yield Finding(Package(str(site), "", [], site, []), True, what)
+        yield about_folder(site, True, what)

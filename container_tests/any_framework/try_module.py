@@ -130,8 +130,16 @@ def load_files(folder: str, files: "List[str]", site: str, libraries: "Dict[str,
             files = files[max(1, len(begun.read())) :]
 
 
-def main(folder: str) -> None:
+def imports_well(folder: str, module: str) -> bool:
     process = os.getpid()
+    errors = import_errors(module)
+    if os.getpid() != process:  # the import has forked
+        os._exit(0)
+    record(folder, module, errors)
+    return not errors
+
+
+def main(folder: str) -> None:
     with open(f"{folder}/request.json", encoding="ascii") as file:
         request = json.load(file)
     gc.set_threshold(200_000)  # imports make little garbage, and spend a tenth of their time looking for it
@@ -140,23 +148,16 @@ def main(folder: str) -> None:
         import_errors(module)
     failed = []
     for module in request["imports"]:
-        errors = import_errors(module)
-        if os.getpid() != process:  # the import has forked
-            return
-        record(folder, module, errors)
-        if errors and module == request["imports"][0]:
-            return
-        if errors:
+        if not imports_well(folder, module):
+            if module == request["imports"][0]:
+                return
             failed.append(module.replace(".", "/") + "/")
     # A subpackage that does not import has said why, and would have loaded what its files need.
     files = [name for name in request["compiled"] if not name.startswith(tuple(failed))]
     load_files(folder, files, request["site"], request["libraries"])
     # Last, as one of these may be a script that never returns.
     for module in request["members"]:
-        errors = import_errors(module)
-        if os.getpid() != process:
-            return
-        record(folder, module, errors)
+        imports_well(folder, module)
 
 
 if __name__ == "__main__":

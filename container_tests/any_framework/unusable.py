@@ -10,7 +10,7 @@ from typing import Dict, Iterator, List, Optional, Sequence
 from urllib.parse import unquote, urlsplit
 
 from container_tests.any_framework import programs
-from container_tests.any_framework.findings import Finding
+from container_tests.any_framework.findings import Finding, about_folder, some_of
 from container_tests.any_framework.installed import Package
 from container_tests.any_framework.modules import extensions_of, for_another_python, importable
 from container_tests.any_framework.overwritten import Overwritten
@@ -22,17 +22,16 @@ def findings_of(present: Dict[str, Package], overwritten: Sequence[Overwritten])
         closed = {path.name for path in site.iterdir() if _is_closed(path)}
         closed.update(path for package in present.values() if package.site == site for path in package.closed)
         if closed:
-            names = ", ".join(sorted(closed)[:5])
-            what = f"user {os.getuid()} may not read {names} in {site}. Run `chmod -R a+rX` on that"
-            yield Finding(Package(site.name, "", [], site, []), True, what)
+            what = f"user {os.getuid()} may not read {some_of(sorted(closed))} in {site}. Run `chmod -R a+rX` on that"
+            yield about_folder(site, True, what)
         links = [folder / "METADATA" for folder in sorted(site.glob("*.dist-info")) if not _is_closed(folder)]
         links = [link for link in links if link.is_symlink() and not os.access(str(link), os.R_OK)]
         if links:
             what = (
-                f"the files of {', '.join(link.parent.stem for link in links[:5])} in {site} are links that lead "
+                f"the files of {some_of([link.parent.stem for link in links])} in {site} are links that lead "
                 "nowhere, as into a cache that the build has not kept. Install them with UV_LINK_MODE=copy"
             )
-            yield Finding(Package(site.name, "", [], site, []), True, what)
+            yield about_folder(site, True, what)
     # Often two builds of one library, as of OpenCV, either of which will do.
     for package, file, other in {one.package.name: one for one in overwritten}.values():
         yield Finding(package, False, f"{other} has written over {file} of {package}. Install only one of the two")
@@ -48,8 +47,7 @@ def findings_of(present: Dict[str, Package], overwritten: Sequence[Overwritten])
         if loss:
             yield Finding(package, True, f"{package} has lost {loss}. Install it again")
         elif package.deleted:  # which may be meant, to make the image smaller
-            more = f" and {len(package.deleted) - 3} more" if len(package.deleted) > 3 else ""
-            yield Finding(package, False, f"{package} has lost {', '.join(package.deleted[:3])}{more}")
+            yield Finding(package, False, f"{package} has lost {some_of(package.deleted)}")
         yield from _of_programs(package)
         folder = _missing_sources(package)
         if folder:  # which its users may mount

@@ -447,18 +447,31 @@ def test_a_key_that_the_build_made_is_a_warning_with_layers_and_without(tmp_path
         assert [finding.doubt.partition(",")[0] for finding in findings] == ["the build made it", ""]
 
 
+def rsa_key(dice, bits):
+    def prime():
+        while True:
+            number = dice.getrandbits(bits // 2) | 3 << (bits // 2 - 2) | 1
+            if pow(2, number - 1, number) == 1:
+                return number
+
+    p, q, e = prime(), prime(), 65537
+    d = pow(e, -1, (p - 1) * (q - 1))
+    public = rsa.RSAPublicNumbers(e, p * q)
+    return rsa.RSAPrivateNumbers(p, q, d, d % (p - 1), d % (q - 1), pow(q, -1, p), public).private_key()
+
+
 @pytest.mark.parametrize(
     "key",
     [
-        lambda: rsa.generate_private_key(65537, 1024),
-        lambda: rsa.generate_private_key(65537, 2048),
-        lambda: ec.generate_private_key(ec.SECP256R1()),
-        lambda: ec.generate_private_key(ec.SECP384R1()),
-        ed25519.Ed25519PrivateKey.generate,
+        lambda dice: rsa_key(dice, 1024),
+        lambda dice: rsa_key(dice, 2048),
+        lambda dice: ec.derive_private_key(dice.getrandbits(250), ec.SECP256R1()),
+        lambda dice: ec.derive_private_key(dice.getrandbits(380), ec.SECP384R1()),
+        lambda dice: ed25519.Ed25519PrivateKey.from_private_bytes(dice.randbytes(32)),
     ],
 )
 def test_a_public_key_is_no_credential_under_any_name(key):
-    private = key()
+    private = key(random.Random(0))
     public = private.public_key()
     for_ssh = public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).split()[1]
     der, pem = (public.public_bytes(form, PublicFormat.SubjectPublicKeyInfo) for form in (Encoding.DER, Encoding.PEM))

@@ -505,7 +505,7 @@ def test_packages_that_no_python_looks_at_fail(tmp_path, monkeypatch, has_its_py
     monkeypatch.setenv("DLMATRIX_JOB_RUNTIME", "image")
     monkeypatch.setattr(sys, "prefix", sys.base_prefix)
 
-    faults = [str(finding) for finding in misplaced.findings_of({}) if finding.is_fault]
+    faults = [str(finding) for finding in misplaced.findings_of({}, []) if finding.is_fault]
 
     assert [fault.partition(",")[0] for fault in faults] == ([] if has_its_python else [f"{stranded} holds sniff"])
 
@@ -815,3 +815,12 @@ def test_a_module_with_no_metadata_is_examined(site):
     failure, _ = run_health(site, PYTHONPATH=os.pathsep.join(map(str, [ROOT, site, other])))
 
     assert failure.startswith("FAILED: cv2: `import cv2` fails: ImportError: libGL.so.9")
+
+
+def test_a_requirement_that_is_out_of_range_is_known_by_its_modules_whatever_its_name(site):
+    add_files(site, "fastwire", {"codec/__init__.py": ""})
+    add_files(site, "rpc", {"rpc/__init__.py": "", "rpc/tls.py": "from codec import NEW"}, requires=["fastwire>=2"])
+
+    failure, _ = run_health(site)
+
+    assert "`import rpc.tls` fails: ImportError: cannot import name 'NEW'" in failure
