@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -17,8 +16,6 @@ from dlmatrix.matrix.results.text import some
 MOST_GROWTH_PERCENT = 20
 PYTHON = "python"
 _MOST_NAMES = 10
-# What base images start, and what keeps a container up for debugging.
-_DOES_NO_WORK = re.compile(r"([^;&|]*[ /])?(((ba|z)?sh|i?python[\d.]*)( -[\w-]+)*|sleep \w+|tail -[fF] /dev/null)")
 _STARTS: tuple[Start, ...] = get_args(Start)
 
 Value = str | int | bool | tuple[str, ...] | None
@@ -182,13 +179,8 @@ def _start_of(builds: Sequence[MergedCell]) -> Start | None:
     for merged in builds:
         for file in merged.files:
             contents = _contents_of(file.result)
-            words = " ".join([*(contents.entrypoint or ()), *(contents.command or ())])
-            if contents.command == contents.entrypoint == ():
-                starts.add("fails")
-            elif contents.start not in (None, "fails") and _DOES_NO_WORK.fullmatch(words):
-                starts.add("idles")  # a bare shell ends as well as a job does, and `sleep` stays up
-            else:
-                starts.add(contents.start)
+            has_nothing_to_start = contents.command == contents.entrypoint == ()
+            starts.add("fails" if has_nothing_to_start else contents.start)
     return next((start for start in _STARTS if start in starts), None)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +15,12 @@ from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import Workspace
-from dlmatrix.runners.images.engine import Engine, Healthcheck, StoredImage
+from dlmatrix.runners.images.engine import Engine, StoredImage
 from dlmatrix.runners.runtimes import cuda_demand, default_server
 from dlmatrix.runners.runtimes.base import MODEL_FOLDER, Command, ScriptModeLayout
 from dlmatrix.runners.runtimes.entrypoint import arguments_for, reports_on_entrypoint
 from dlmatrix.runners.runtimes.image import SHARED, ImageRuntime
-from dlmatrix.runners.runtimes.trial import Trial, run_trial
+from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial, run_trial
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict
 
@@ -28,6 +29,7 @@ WORKSPACE_LABEL = "dlmatrix.workspace"
 _HOST_SCRIPT = Path(__file__).with_suffix(".sh").read_text(encoding="utf-8")
 _ENGINE_FAILED = 125
 _NO_HEALTHCHECK = "--no-healthcheck"
+_QUICK_HEALTHCHECK = "--health-interval=3s"
 _KEPT_FOR_THE_HOST_MIB = 768
 _STOP_SECONDS = 10  # as `docker stop` waits by default
 _UNHANDLED_STOP_SECONDS = 1
@@ -57,9 +59,10 @@ class Container(ImageRuntime):
         waiver = self._meet_cuda_demand(place, cancel)
 
         def try_in(process: DetachedProcess, arguments: Sequence[str]) -> Trial:
+            flags = self._flags(process, place)
             if arguments or not any(map(reports_on_entrypoint, checks)):
-                return self._try(process, place, arguments, cancel)
-            return self._try_default(process, place, cancel)
+                return self._try(process, flags, arguments, cancel)
+            return self._try_default(process, flags, cancel)
 
         warnings = self._try_entrypoint(try_in, "on `docker run`", checks)
         return [waiver, *warnings] if waiver else warnings
@@ -80,43 +83,43 @@ class Container(ImageRuntime):
             self._waivers = [cuda_demand.WAIVER]
         return warning
 
-    def _try(self, process: DetachedProcess, place: Command, arguments: Sequence[str], cancel: CancelToken) -> Trial:
-        """Runs the image as `docker run IMAGE ARGUMENTS` does."""
-        flags = [f"--name={process.name}", *self._flags(process, place)]
-        end = self._host_script('list_sockets "$1"; end "$1"', container=process.name)
-        scripts = Scripts(f"exec {self._engine.line('run', *flags, self._image.id, *arguments)}", end)
-        return self._unless_refused(run_trial(process, scripts, cancel))
-
-    def _unless_refused(self, trial: Trial) -> Trial:
+    def _try(
+        self,
+        process: DetachedProcess,
+        flags: Sequence[str],
+        arguments: Sequence[str],
+        cancel: CancelToken,
+        seconds: int = TRIAL_SECONDS,
+    ) -> Trial:
+        """Runs the image as `docker run FLAGS IMAGE ARGUMENTS` does."""
+        line = self._engine.line("run", f"--name={process.name}", *flags, self._image.id, *arguments)
+        trial = run_trial(process, Scripts(f"exec {line}", self._end(process)), cancel, seconds)
         if trial.ending.code == _ENGINE_FAILED:
             raise NoVerdict(self.why_not_started(trial.output))
         return trial
 
-    def _try_default(self, process: DetachedProcess, place: Command, cancel: CancelToken) -> Trial:
+    def _try_default(self, process: DetachedProcess, flags: Sequence[str], cancel: CancelToken) -> Trial:
         """Runs the image with no arguments. If it stays up, it is held to its EXPOSE and its HEALTHCHECK."""
-        trial = self._try(process, place, [], cancel)
-        if trial.is_serving:
-            ports = self._image.contents.ports or ()
-            trial = default_server.with_listeners(trial, self._noted(process, "sockets", cancel), ports)
+        if self._image.healthcheck:
+            flags = [_QUICK_HEALTHCHECK if flag == _NO_HEALTHCHECK else flag for flag in flags]
+
+        def inspect() -> default_server.State:
+            script = self._host_script("inspect_running", container=process.name)
+            return default_server.State.parse(self._machine.host.run(script, cancel=cancel).output)
+
+        # The host's own limit is there in case we lose the connection.
+        most_seconds = default_server.seconds_to_wait(self._image) + TRIAL_SECONDS
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(self._try, process, flags, [], cancel, most_seconds)
+            try:
+                state = default_server.watch(self._image, running, inspect)
+            finally:
+                if not running.done():
+                    process.stop()
+        trial = default_server.with_state(running.result(), self._image, state)
         if trial.is_root is not None:  # some entrypoints leave root only for the image's own server
             self.configured = replace(self._image.contents, is_root=trial.is_root)
-        if trial.is_serving and self._image.healthcheck:
-            trial = self._try_healthcheck(trial, self._image.healthcheck, place, cancel)
         return trial
-
-    def _try_healthcheck(self, trial: Trial, healthcheck: Healthcheck, place: Command, cancel: CancelToken) -> Trial:
-        """Starts the image again, for as long as it takes the engine to find it healthy."""
-        process = DetachedProcess(self.workspace)
-        flags = [flag for flag in self._flags(process, place) if flag != _NO_HEALTHCHECK]
-        call = shlex.join(["run_until_healthy", f"--name={process.name}", *flags])
-        scripts = Scripts(self._host_script(call, container=process.name), self._end(process))
-        watched = self._unless_refused(run_trial(process, scripts, cancel, default_server.seconds_to_wait(healthcheck)))
-        return default_server.with_health(trial, watched, self._noted(process, "health", cancel), healthcheck)
-
-    def _noted(self, process: DetachedProcess, name: str, cancel: CancelToken) -> str:
-        """A file that `container.sh` has left in the process's folder, if any."""
-        script = f"cat {shlex.quote(f'{process.folder}/{name}')} 2>/dev/null"
-        return self._machine.host.run(script, cancel=cancel).output
 
     def _learn_from(self, trial: DetachedProcess) -> None:
         super()._learn_from(trial)

@@ -4,8 +4,7 @@
 #   container   the job's container
 #   image, run_label, workspace_label
 #
-#   run_until_healthy FLAG  with any flags: runs the image until it ends or is healthy, and writes the file `health`
-#   list_sockets CODE|last  before `end`: writes the file `sockets`, if the container is still running
+#   inspect_running         prints a line of JSON about the container's health, and then its table of sockets
 #   end CODE|last           after a job, in its folder: says `oom` if that ended it, and removes its container
 #   remove_containers       all of this workspace's
 #   remove_files FOLDER     those that belong to a container's user
@@ -20,24 +19,11 @@ as_root() {
         "$image" -c '"$@" /left/*' sh "$@" >/dev/null 2>&1
 }
 
-run_until_healthy() {
+inspect_running() {
     # Podman's own timer needs systemd.
-    case $engine in *podman) ;; *) set -- --health-interval=1s "$@" ;; esac
-    { $engine run "$@" "$image"; echo $? >code; } &
-    until [ -s code ]; do
-        sleep 1
-        case $engine in *podman) $engine healthcheck run "$container" >/dev/null 2>&1 ;; esac
-        $engine inspect '--format={{json .State.Health}}' "$container" >health.new 2>/dev/null && mv health.new health
-        if grep -qs '"Status":"healthy"' health; then
-            $engine rm --force --volumes "$container" >/dev/null 2>&1
-            return 0
-        fi
-    done
-    return "$(cat code)"
-}
-
-list_sockets() {
-    [ "$1" != 137 ] || $engine exec "$container" sh -c 'cat /proc/net/tcp*' >sockets 2>/dev/null
+    case $engine in *podman) $engine healthcheck run "$container" >/dev/null ;; esac
+    printf '%s\n' "$($engine inspect '--format={{json .State.Health}}' "$container")"
+    $engine exec "$container" sh -c 'cat /proc/net/tcp*'
 }
 
 end() {

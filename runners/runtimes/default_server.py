@@ -6,14 +6,18 @@ import json
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 from dlmatrix.runners.hosts.base import explain
-from dlmatrix.runners.images.engine import Healthcheck
+from dlmatrix.runners.images.engine import Healthcheck, StoredImage
 from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial
 from dlmatrix.runners.support.likely_secrets import shown_command
+from dlmatrix.runners.support.waiting import Stopwatch
 
+_SECONDS_TO_LISTEN = 60  # as a server may load its model first
 _MOST_SECONDS = 300  # of waiting for a HEALTHCHECK to pass
 # /proc/net/tcp has ADDRESS:PORT in hexadecimal, with the bytes of each 32-bit word in reverse. 0A is "listening",
 # and the fourth column after that is the socket's user.
@@ -21,47 +25,103 @@ _LISTENER = re.compile(r"^ *\d+: (\w+):(\w+) \S+ 0A \S+ \S+ \S+ +(\d+)", re.MULT
 _LOOPBACK = re.compile(r"(0{16}F{4}0{4})?\w{6}7F|0{24}01000000")  # 127.x.x.x, the same on an IPv6 socket, and ::1
 
 
-def with_listeners(trial: Trial, table: str, ports: Sequence[str]) -> Trial:
-    """Adds what the container's `table` of sockets shows. The `ports` are the image's, such as "8000/tcp"."""
-    inside: set[int] = set()
-    outside: dict[int, str] = {}  # each port's user
-    for address, port, user in _LISTENER.findall(table):
-        if _LOOPBACK.fullmatch(address):
-            inside.add(int(port, 16))
-        else:
-            outside[int(port, 16)] = user
-    exposed = {int(found.group(1)) for found in map(re.compile(r"(\d+)(/tcp)?").fullmatch, ports) if found}
+class Listener(NamedTuple):
+    """A socket that waits for connections."""
+
+    port: int
+    is_on_loopback: bool
+    is_roots: bool
+
+
+class State(NamedTuple):
+    """A running container, as `inspect_running` in container.sh prints it."""
+
+    listeners: list[Listener]
+    health: dict[str, Any]  # the engine's report
+
+    @classmethod
+    def parse(cls, printed: str) -> State:
+        health, _, table = printed.partition("\n")
+        listeners = [
+            Listener(int(port, 16), bool(_LOOPBACK.fullmatch(address)), user == "0")
+            for address, port, user in _LISTENER.findall(table)
+        ]
+        return cls(listeners, json.loads(health or "null") or {})
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.health.get("Status") == "healthy"
+
+
+def seconds_to_wait(image: StoredImage) -> int:
+    """How long the default command may take to become what its image declares."""
+    seconds = _SECONDS_TO_LISTEN if _exposed_ports(image) else TRIAL_SECONDS
+    if image.healthcheck:
+        seconds = max(seconds, math.ceil(image.healthcheck.patience) + TRIAL_SECONDS)
+    return min(seconds, _MOST_SECONDS)
+
+
+def watch(image: StoredImage, running: Future[Trial], inspect: Callable[[], State]) -> State:
+    """Waits until the container has ended, is ready or is out of time. Gives the state in which it was last seen."""
+    stopwatch, state = Stopwatch(), State([], {})
+    wait([running], TRIAL_SECONDS)
+    while not running.done():
+        state = inspect()
+        if _is_ready(image, state) or stopwatch.read() >= seconds_to_wait(image):
+            break
+        wait([running], 1)
+    return state
+
+
+def _is_ready(image: StoredImage, state: State) -> bool:
+    if image.healthcheck and not state.is_healthy:
+        return False
+    exposed = _exposed_ports(image)
+    return not exposed or any(listener.port in exposed for listener in state.listeners)
+
+
+def _exposed_ports(image: StoredImage) -> set[int]:
+    ports = [port.removesuffix("/tcp") for port in image.contents.ports or ()]
+    return {int(port) for port in ports if port.isdecimal()}
+
+
+def with_state(trial: Trial, image: StoredImage, state: State) -> Trial:
+    """Adds what was seen of a container that was still running."""
+    trial = replace(trial, is_healthy=state.is_healthy)
+    if trial.is_serving:
+        trial = _with_listeners(trial, image, state.listeners)
+    if trial.is_serving and image.healthcheck and not state.is_healthy:
+        trial = _with_failed_healthcheck(trial, image.healthcheck, state, seconds_to_wait(image))
+    return trial
+
+
+def _with_listeners(trial: Trial, image: StoredImage, listeners: list[Listener]) -> Trial:
+    exposed = _exposed_ports(image)
+    inside = {listener.port for listener in listeners if listener.is_on_loopback}
+    outside = [listener for listener in listeners if not listener.is_on_loopback]
     # One port is enough, as a server may keep those for its management to itself.
-    users = [user for port, user in outside.items() if port in exposed or not exposed]
-    if users:
-        return replace(trial, listens=True, is_root="0" in users)
+    reached = [listener for listener in outside if listener.port in exposed or not exposed]
+    if reached:
+        return replace(trial, listens=True, is_root=any(listener.is_roots for listener in reached))
     trial = replace(trial, listens=False)
     unreachable = "of loopback alone, where `docker run -p` does not reach it"
     if exposed & inside:
         return replace(trial, flaw=f"it listens on port {min(exposed & inside)} {unreachable}. Have it use 0.0.0.0.")
     # A job may listen for its own workers, and may have its base image's EXPOSE.
     if outside:
-        return replace(trial, doubt=f"it listens on port {min(outside)}, and on none that the image's EXPOSE names.")
+        port = min(outside).port
+        return replace(trial, doubt=f"it listens on port {port}, and on none that the image's EXPOSE names.")
     if inside:
         return replace(trial, doubt=f"it listens on port {min(inside)} {unreachable}.")
     if exposed:
-        return replace(trial, doubt=f"after {TRIAL_SECONDS} s nothing listens on port {min(exposed)} of its EXPOSE.")
+        seconds = seconds_to_wait(image)
+        return replace(trial, doubt=f"after {seconds} s nothing listens on port {min(exposed)} of its EXPOSE.")
     return trial
 
 
-def seconds_to_wait(healthcheck: Healthcheck) -> int:
-    return min(math.ceil(healthcheck.patience) + TRIAL_SECONDS, _MOST_SECONDS)
-
-
-def with_health(trial: Trial, watched: Trial, health: str, healthcheck: Healthcheck) -> Trial:
-    """Adds how a second start went, which was `watched` until it was healthy. `health` is the engine's last report."""
-    if watched.ending.succeeded:
-        return trial
-    if watched.ending.why != "timeout":
-        return watched
-    seconds = seconds_to_wait(healthcheck)
+def _with_failed_healthcheck(trial: Trial, healthcheck: Healthcheck, state: State, seconds: int) -> Trial:
     finding = f"its HEALTHCHECK `{shlex.join(shown_command(healthcheck.command, ()))}` has not passed in {seconds} s"
-    probes = (json.loads(health or "null") or {}).get("Log")
+    probes = state.health.get("Log")
     if not probes:
         return replace(trial, flaw=f"{finding}. It gave no answer.")
     finding += f": {explain(probes[-1]['Output'])}"

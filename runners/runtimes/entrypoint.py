@@ -22,6 +22,11 @@ from dlmatrix.runners.support.likely_secrets import shown_command
 
 _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+# What base images start, and what keeps a container up for debugging. A wrapper may come first, but not an option
+# whose value this is, as in `--kernel python3`.
+_AFTER_A_WRAPPER = r"(([^;&|]* )?(--|-[a-z]*c|[^-\s;&|][^\s;&|]*) )?([^-\s;&|][^\s;&|]*/)?"
+_BARE_INTERPRETER = re.compile(rf"{_AFTER_A_WRAPPER}({'|'.join(_SHELLS)}|i?python[\d.]*)( -[\w-]+)*")
+_ONLY_WAITS = re.compile(rf"{_AFTER_A_WRAPPER}(sleep \w+|tail -[fF] /dev/null)")
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c")
 _USES_ITS_ARGUMENTS = re.compile(r"\$\{?[\d@*]|(^|\s)(source|\.) ")  # a sourced file gets them too
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
@@ -43,6 +48,15 @@ class Entrypoint(NamedTuple):
 
     def warnings_for(self, checks: Sequence[Check]) -> list[str]:
         return [self.warning] if self.warning and not none_starts_through_it(checks) else []
+
+
+class _Outcome(NamedTuple):
+    """The verdict on what plain `docker run IMAGE` does."""
+
+    note: str
+    start: Start
+    is_broken: bool = False
+    warning: str | None = None
 
 
 NO_ENTRYPOINT = Entrypoint("The image has no entrypoint, and runs a command directly.")
@@ -112,14 +126,13 @@ def judge_entrypoint(
         return Entrypoint(note, runs_commands=True, warning=warning)
     if trial.is_serving:
         note = f"{name} kept running for {TRIAL_SECONDS} s without running a command, as a server's does."
-        return _bypassed(note)._replace(start=trial.start)
+        return _bypassed(note)._replace(start=_start_of(image, trial))
     ask_for_help = cache(lambda: try_with(["--help"]))
     # A program that takes as many arguments as our command has words may well accept them.
     if ending.succeeded and not _has_a_parser(trial, ask_for_help):
         remedy = 'End it with `exec "$@"`, or if it is a job that takes no command, use --skip-check entrypoint.'
         return _bypassed(f"{name} ends without running its command. {remedy}", is_broken=True)
-    default = replace(try_with([]), is_one_program=_is_plain_python([*image.entrypoint, *image.command]))
-    return _judge_program(image, default, ask_for_help, where)._replace(has_tried_default=True, start=default.start)
+    return _judge_program(image, try_with([]), ask_for_help, where)._replace(has_tried_default=True)
 
 
 def _has_a_parser(trial: Trial, ask_for_help: Callable[[], Trial]) -> bool:
@@ -134,16 +147,17 @@ def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[]
     if has_refused and not image.command and start_request.asks_for_arguments(default.output, image.entrypoint):
         if tuple(image.entrypoint[:2]) == ("/bin/sh", "-c"):
             remedy = "An ENTRYPOINT without brackets is given no arguments, so write it with them."
-            return _bypassed(f"{name} {default.failure(where)} {remedy}", is_broken=True)
+            return _bypassed(f"{name} {default.failure(where)} {remedy}", is_broken=True)._replace(start="fails")
         # A script that fails before it gets to its arguments has no help to give. absl gives help, and exits with 1.
         asked = ask_for_help()
         if asked.ending.succeeded or (asked.output != default.output and "--help" in asked.output):
-            return _bypassed(f"{name} is a program with options of its own, and runs no command.")
+            note = f"{name} is a program with options of its own, and runs no command."
+            return _bypassed(note)._replace(start="fails")
     if image.command:
         name += f", given CMD `{_shown(image.command, image)}`,"
-    outcome = _judge_start(name, image, default, where)
+    outcome = _judge_start(name, image, [*image.entrypoint, *image.command], default, where)
     note = outcome.note if outcome.is_broken else f"{outcome.note} It runs no other command."
-    return _bypassed(note, outcome.is_broken)._replace(default_warning=outcome.default_warning)
+    return _bypassed(note, outcome.is_broken)._replace(default_warning=outcome.warning, start=outcome.start)
 
 
 def needs_default_trial(image: StoredImage, entrypoint: Entrypoint, checks: Sequence[Check]) -> bool:
@@ -161,34 +175,41 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     """Adds what a trial with no arguments showed."""
     if entrypoint.runs_commands and not image.command:  # it makes no promise, so this is only for `compare`
         # An entrypoint that ends in `exec "$@"` has nothing to start, and says nothing.
-        return entrypoint._replace(start="idles" if trial.start == "ends silently" else trial.start)
-    words = image.command if entrypoint.wraps_checks else [*image.entrypoint, *image.command]
-    trial = replace(trial, is_one_program=_is_plain_python(words))
+        return entrypoint._replace(start="idles" if trial.start == "ends silently" else _start_of(image, trial))
     name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
     flaw = _misuse_of_a_shell(image)
     if entrypoint.splits_words and _misuse_of_a_shell(image._replace(command=tuple(" ".join(image.command).split()))):
         flaw = flaw or 'is split by the entrypoint, so the shell runs only its first word. End that with `exec "$@"`.'
     if flaw:
         return entrypoint._replace(note=f"{name} {flaw}", is_broken=True, start="fails")
-    outcome = _judge_start(name, image, trial, where)
+    words = image.command if entrypoint.wraps_checks else [*image.entrypoint, *image.command]
+    outcome = _judge_start(name, image, words, trial, where)
     note = outcome.note if outcome.is_broken else f"{entrypoint.note} {outcome.note}"
     return entrypoint._replace(
-        note=note, is_broken=outcome.is_broken, default_warning=outcome.default_warning, start=trial.start
+        note=note, is_broken=outcome.is_broken, default_warning=outcome.warning, start=outcome.start
     )
 
 
-def _judge_start(name: str, image: StoredImage, trial: Trial, where: str) -> Entrypoint:
-    """The verdict on what plain `docker run IMAGE` does. `name` begins its sentences."""
+def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Trial, where: str) -> _Outcome:
+    """`name` begins the sentences, and `words` are the command that was started."""
+    trial = replace(trial, is_one_program=_is_plain_python(words))
     if trial.flaw:
-        return Entrypoint(f"{name} keeps running {where}, but {trial.flaw}", is_broken=True)
+        return _Outcome(f"{name} keeps running {where}, but {trial.flaw}", "fails", is_broken=True)
     if trial.has_worked:
         warning = f"{name} keeps running {where}, but {trial.doubt}" if trial.doubt else None
-        return Entrypoint(f"{name} starts.", default_warning=warning)
+        return _Outcome(f"{name} starts.", _start_of(image, trial), warning=warning)
     failure = f"{name} {trial.failure(where)}"
     if wanted := start_request.wanted_from_outside(trial.output, image.volumes):
         warning = f"{failure} That fails no check, as it wants {wanted}. What it would do next was not tried."
-        return Entrypoint(failure, default_warning=warning)
-    return Entrypoint(f"{failure} {_remedy(image, trial)}", is_broken=True)
+        return _Outcome(failure, "fails", warning=warning)
+    return _Outcome(f"{failure} {_remedy(image, trial)}", "fails", is_broken=True)
+
+
+def _start_of(image: StoredImage, trial: Trial) -> Start:
+    """A bare shell ends as well as a job does, and `sleep` stays up as a server does, so their words have to tell."""
+    words = " ".join([*image.entrypoint, *image.command])
+    does_no_work = _ONLY_WAITS.fullmatch(words) or (_BARE_INTERPRETER.fullmatch(words) and not trial.is_serving)
+    return "idles" if trial.has_worked and does_no_work else trial.start
 
 
 def _remedy(image: StoredImage, trial: Trial) -> str:

@@ -127,7 +127,7 @@ def has_dead_workers(output: str) -> bool:
     return bool(_WORKER_HAS_DIED.search(output))
 
 
-def shows_a_failure(output: str, has_ended: bool, is_one_program: bool) -> bool:
+def shows_a_failure(output: str, has_ended: bool, is_one_program: bool, is_healthy: bool) -> bool:
     """Whether the output tells of a failure that the exit code does not, as when a script goes on after a crash.
 
     Once the program has ended, any traceback counts. A server that is still up may have logged one that it caught.
@@ -143,6 +143,8 @@ def shows_a_failure(output: str, has_ended: bool, is_one_program: bool) -> bool:
             return True
     elif _DOES_NOT_COMPILE.search(output):
         return True
+    if is_healthy and not has_ended:
+        return False  # its last error may be its answer to a HEALTHCHECK that came too early
     last_line = _last_line(output)
     is_printed_by_a_handler = last_line.startswith("No module named")  # Python's own has its name in front
     ends_on_an_error = is_an_error(last_line) and not is_printed_by_a_handler and not _FIGURE.fullmatch(last_line)

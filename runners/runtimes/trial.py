@@ -15,6 +15,7 @@ from dlmatrix.runners.support.cancellation import CancelToken
 
 TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not run the command, is a server's
 _LINGERING_SECONDS = 5  # for an entrypoint to end after its command has
+_KILLED = 137
 _KEPT_OUTPUT_BYTES = 2**16
 _QUOTED_CHARACTERS = 190  # of each line
 
@@ -28,6 +29,7 @@ class Trial:
     is_one_program: bool = False  # with no shell around it, so that a crash would have been its end
     flaw: str = ""  # of a server that stays up, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
+    is_healthy: bool = False  # its HEALTHCHECK passed at the end
     listens: bool | None = None  # where its users reach it, if that was seen
     is_root: bool | None = None  # whether root listens there
 
@@ -45,7 +47,7 @@ class Trial:
         has_ended = self.ending.why != "timeout"
         if start_failure.has_dead_workers(self.output):
             return False
-        if start_failure.shows_a_failure(self.output, has_ended, self.is_one_program):
+        if start_failure.shows_a_failure(self.output, has_ended, self.is_one_program, self.is_healthy):
             return False
         return self.ending.succeeded or not (has_ended or self.flaw)
 
@@ -86,6 +88,8 @@ def run_trial(process: DetachedProcess, scripts: Scripts, cancel: CancelToken, s
     ]
     log, scripts = bytearray(), replace(scripts, run="\n".join(lines))
     ending = process.run(scripts, log.extend, cancel, setup=seconds, timeout=_LINGERING_SECONDS)
+    if ending.why == "stopped":  # by a caller that has seen enough, unless it ended just before
+        ending = replace(ending, why="timeout" if ending.code == _KILLED else "exited")
     if ending.why == "timeout":
         return Trial(ending, process.host.run(print_output, cancel=cancel).output)
     return Trial(ending, log.decode(errors="replace"))

@@ -17,9 +17,8 @@ def start(lab, project, tmp_path, request):
 
     def start(script, **settings):
         files = {"serve": f"#!/bin/sh\n{script}", "etc/passwd": "root:x:0:0::/root:/bin/sh\n"}
-        image = images.busybox().with_files(
-            tmp_path / "image", files, Cmd=["/serve"], ExposedPorts={"8000/tcp": {}}, **settings
-        )
+        settings = {"Cmd": ["/serve"], "ExposedPorts": {"8000/tcp": {}}, **settings}
+        image = images.busybox().with_files(tmp_path / "image", files, **settings)
         uri = lab.publish(image, "served:1", ecr=False)
         env = with_podman(lab, uri) if request.param == "podman" else {"DOCKER_HOST": lab.engine().docker_host}
         project.run("--on", "local", "--image", uri, env=env)
@@ -29,8 +28,8 @@ def start(lab, project, tmp_path, request):
     return start
 
 
-def test_a_healthy_server_passes(project, start):
-    outcome = start("sleep 2; exec httpd -f -h /etc -p 8000", Healthcheck=ASKS)
+def test_a_healthy_server_passes_although_it_is_slow_to_start(project, start):
+    outcome = start("sleep 23; exec httpd -f -h /etc -p 8000", Healthcheck=ASKS)
 
     assert (outcome["status"], outcome["warnings"]) == ("passed", [])
     assert project.result()["contents"]["start"] == "listens"
@@ -42,6 +41,13 @@ def test_the_user_of_a_server_is_the_one_that_listens(project, start):
     assert project.result()["contents"]["is_root"] is False
 
 
+def test_a_server_that_dies_while_it_loads_fails(start):
+    outcome = start("sleep 23; echo the weights are damaged; exit 1")
+
+    assert outcome["status"] == "failed"
+    assert "the weights are damaged" in outcome["reason"]
+
+
 def test_a_server_on_loopback_fails(project, start):
     outcome = start("exec httpd -f -h /etc -p 127.0.0.1:8000")
 
@@ -51,7 +57,7 @@ def test_a_server_on_loopback_fails(project, start):
 
 
 def test_a_server_that_stays_up_and_cannot_answer_fails(start):
-    outcome = start("exec httpd -f -h /dev -p 8000", Healthcheck=ASKS)
+    outcome = start("exec httpd -f -h /dev -p 8000", Healthcheck=ASKS, ExposedPorts={})
 
     assert outcome["status"] == "failed"
     assert "404 Not Found" in outcome["reason"]

@@ -212,6 +212,7 @@ def test_an_allowance_that_does_nothing_gets_a_warning():
     ("started", "starts", "regressions", "note"),
     [
         ("ends", "fails", ["start"], "Started with no arguments: ends -> fails"),
+        ("ends silently", "idles", ["start"], "ends silently -> idles"),
         ("ends", "ends silently", ["start"], "ends -> ends silently"),
         ("stays up", "ends", ["start"], "stays up -> ends"),
         ("listens", "stays up on no exposed port", ["start"], "listens -> stays up on no exposed port"),
@@ -227,31 +228,6 @@ def test_an_image_that_has_stopped_starting_is_a_regression(started, starts, reg
 
     assert [one.allow for one in comparison.regressions] == regressions
     assert note in text_of(comparison)
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "is_regression"),
-    [
-        ("|python job.py", "|python3", True),
-        ("python job.py|", "|/bin/bash", True),
-        ("/entry|python job.py", "/entry|bash", True),
-        ("|python job.py", "/usr/bin/env|bash --login", True),
-        ("|python job.py", "|tail -f /dev/null", True),
-        ("|python job.py", "|sh -c python job.py && sleep 5", False),
-        ("|python job.py", "|bash start.sh --fast", False),
-        ("|python job.py", "|python -m job", False),
-        ("|bash", "|python3", False),
-        ("|python job.py", "|python other.py", False),
-    ],
-)
-def test_a_job_that_has_become_a_bare_shell_is_a_regression(before, after, is_regression):
-    def image(tested, words):
-        entrypoint, command = (tuple(part.split()) for part in words.split("|"))
-        return side(tested, entrypoint=entrypoint, command=command, start="ends")
-
-    comparison = compare(image(IMAGE, after), before=image(OLD_IMAGE, before))
-
-    assert [one.allow for one in comparison.regressions] == ["start"] * is_regression
 
 
 def test_an_image_that_has_lost_all_its_commands_fails_to_start():

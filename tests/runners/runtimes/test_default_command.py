@@ -556,3 +556,30 @@ def test_it_is_run_only_for_the_check_that_reports_on_it():
 
     assert needs_default_trial(image, NO_ENTRYPOINT, [entrypoint("pytorch", ["cpu"])])
     assert not needs_default_trial(image, NO_ENTRYPOINT, [Check("other", "other.sh")])
+
+
+@pytest.mark.parametrize(
+    ("words", "why", "start"),
+    [
+        ("|python3", "exited", "idles"),
+        ("|/bin/bash", "exited", "idles"),
+        ("/entry|bash", "exited", "idles"),
+        ("tini -g --|/bin/sh -c bash", "exited", "idles"),
+        ("/usr/bin/env|bash --login", "exited", "idles"),
+        ("|tail -f /dev/null", "timeout", "idles"),
+        ("sleep|infinity", "timeout", "idles"),
+        ("|sh -c 'python job.py && sleep 5'", "exited", "ends"),
+        ("|bash start.sh --fast", "exited", "ends"),
+        ("|python -m job", "exited", "ends"),
+        ("|papermill in.ipynb out.ipynb --kernel python3", "exited", "ends"),
+        ("|tox --discover /usr/bin/python3", "exited", "ends"),
+        ("|tox --discover=/usr/bin/python3", "exited", "ends"),
+        ("|ttyd bash", "timeout", "stays up"),
+    ],
+)
+def test_a_bare_shell_or_a_sleep_does_no_work(words, why, start):
+    entrypoint, command = (tuple(shlex.split(part)) for part in words.split("|"))
+    image = StoredImage("id", "digest", entrypoint=entrypoint, command=command)
+    trial = Trial(Exit(0, why, started=False, has_files=False, disk_full=False), "Welcome")
+
+    assert judge_default_command(image, NO_ENTRYPOINT, trial, "here").start == start

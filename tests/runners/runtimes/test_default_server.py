@@ -8,15 +8,28 @@ from pathlib import Path
 
 import pytest
 
+from dlmatrix.matrix.results.result import ImageContents
 from dlmatrix.runners.hosts.detached import Exit
-from dlmatrix.runners.images.engine import Healthcheck
-from dlmatrix.runners.runtimes.default_server import with_health, with_listeners
+from dlmatrix.runners.images.engine import Healthcheck, StoredImage
+from dlmatrix.runners.runtimes.default_server import State, seconds_to_wait, with_state
 from dlmatrix.runners.runtimes.trial import Trial
 
 UP = Trial(Exit(137, "timeout", started=False, has_files=False, disk_full=False), "Serving")
 REFUSED = json.dumps({"Status": "unhealthy", "Log": [{"Output": "early"}, {"Output": "curl: (7) refused"}]})
 DEAF = "stays up on no exposed port"
 ANY, LOOPBACK = "00000000", "0100007F"
+
+
+def image(ports=(), healthcheck=None):
+    return StoredImage("id", "digest", contents=ImageContents(ports=tuple(ports)), healthcheck=healthcheck)
+
+
+def with_listeners(trial, sockets, ports):
+    return with_state(trial, image(ports), State.parse(f"null\n{sockets}"))
+
+
+def with_health(trial, health, healthcheck):
+    return with_state(trial, image(healthcheck=healthcheck), State.parse(f"{health}\n{table((ANY, 80))}"))
 
 
 def table(*listeners):
@@ -57,21 +70,36 @@ def test_the_kernels_own_table_is_read():
     assert f"port {port} of loopback" in trial.flaw
 
 
-@pytest.mark.parametrize(("patience", "start"), [(90, "fails"), (600, "stays up")])
+@pytest.mark.parametrize(("patience", "start"), [(90, "fails"), (600, "listens")])
 def test_a_healthcheck_fails_only_when_the_engine_would_have_given_up(patience, start):
-    trial = with_health(UP, UP, REFUSED, Healthcheck(("curl", "-f"), 30, patience))
+    trial = with_health(UP, REFUSED, Healthcheck(("curl", "-f"), 30, patience))
 
     assert trial.start == start
     assert "curl: (7) refused" in trial.flaw + trial.doubt
 
 
-@pytest.mark.parametrize("health", ["", "null\n", '{"Status": "starting", "Log": []}'])
+@pytest.mark.parametrize("health", ["", "null", '{"Status": "starting", "Log": []}'])
 def test_a_healthcheck_that_never_answers_fails(health):
-    assert with_health(UP, UP, health, Healthcheck(("curl",), 300, 90)).start == "fails"
+    assert with_health(UP, health, Healthcheck(("curl",), 300, 90)).start == "fails"
 
 
-@pytest.mark.parametrize(("code", "start"), [(0, "stays up"), (1, "fails")])
+@pytest.mark.parametrize(("code", "start"), [(0, "ends"), (1, "fails")])
 def test_a_server_may_die_while_it_is_waited_for(code, start):
     watched = Trial(Exit(code, "exited", started=False, has_files=False, disk_full=False), "out of memory")
 
-    assert with_health(UP, watched, REFUSED, Healthcheck(("curl",), 30, 90)).start == start
+    assert with_health(watched, REFUSED, Healthcheck(("curl",), 30, 90)).start == start
+
+
+@pytest.mark.parametrize(("health", "start"), [('{"Status": "healthy"}', "listens"), (REFUSED, "fails")])
+def test_an_error_in_answer_to_an_early_healthcheck_is_none_once_it_passes(health, start):
+    trial = Trial(UP.ending, "Serving\nRuntimeError: the model is still loading")
+
+    assert with_health(trial, health, Healthcheck(("curl",), 30, 90)).start == start
+
+
+@pytest.mark.parametrize(
+    ("ports", "patience", "seconds"),
+    [([], None, 20), (["53/udp"], None, 20), (["80/tcp"], None, 60), (["80"], 3, 60), ([], 90, 110), ([], 900, 300)],
+)
+def test_a_server_has_time_to_become_what_its_image_declares(ports, patience, seconds):
+    assert seconds_to_wait(image(ports, patience and Healthcheck(("curl",), 30, patience))) == seconds
