@@ -166,7 +166,7 @@ def _is_named_after(package: str, module: str) -> bool:
 
 def wants_file(path: str, errors: Sequence[str]) -> bool:
     """Whether an import lacks this file or folder, which is given from the folder that holds its package."""
-    module = re.sub(r"(/__init__)?\.py$", "", path).replace("/", ".")
+    module = re.sub(r"(/__init__)?\.(py|([\w-]+\.)?so)$", "", path).replace("/", ".")
     parent, _, last = module.rpartition(".")
     signs = [
         rf"/{re.escape(path)}(?![\w.-])",

@@ -147,7 +147,7 @@ def _why_it_should_import(package: Package, errors: List[str], stack: Stack) -> 
     misfit = causes.misfit(errors, stack.modules, set(stack.names) - {canonical(package.name)})
     if misfit:
         return misfit
-    if package.name in stack.conflicts and not causes.ended_python(errors):
+    if (package.name in stack.conflicts or package.deleted) and not causes.ended_python(errors):
         return errors[0]
     if canonical(package.name) in stack.shipped or for_another_python(package):
         return errors[0]

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
-from typing import Dict, Iterator, List, Optional, Sequence
+from typing import Dict, Iterable, Iterator, List, Optional, Sequence
 
 from container_tests.any_framework.findings import Finding, about_folder, some_of
 from container_tests.any_framework.installed import Package
@@ -30,13 +30,26 @@ def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Itera
     folders = [Path(entry) for entry in dict.fromkeys(os.environ.get("PATH", "").split(os.pathsep)) if entry]
     for folder in folders:
         closed = _closed_above(folder)
-        if closed:  # which may hold no more than the build's own tools
-            what = f"PATH names {folder}, but user {os.getuid()} may not enter {closed}, nor use any package there"
-            yield about_folder(folder, False, what)
+        if closed:
+            yield _of_a_closed_folder(folder, closed, present)
         elif folder.name == "bin" and not os.path.exists(f"{folder.parent}/conda-meta"):  # noqa: PTH110
             for site in sorted(folder.parent.glob("lib/python3.*/site-packages")):
                 if not _has_a_python(site, folders):
                     yield from _if_stranded(site, present)
+
+
+def _of_a_closed_folder(folder: Path, closed: Path, present: Dict[str, Package]) -> Finding:
+    """It may hold no more than the build's own tools, unless the runner has looked as root and found packages."""
+    what = f"PATH names {folder}, but user {os.getuid()} may not enter {closed}"
+    listed = map(Path, os.environ.get("DLMATRIX_JOB_ROOTS_PACKAGES", "").splitlines())
+    names = _not_installed([path for path in listed if folder.parent in path.parents], present)
+    if names:
+        return about_folder(folder, True, f"{what}, which holds {some_of(names)}. Install them for that user")
+    return about_folder(folder, False, f"{what}, nor use any package there")
+
+
+def _not_installed(metadata: Iterable[Path], present: Dict[str, Package]) -> List[str]:
+    return sorted({canonical(path.name.partition("-")[0]) for path in metadata} - set(present))
 
 
 def _closed_above(folder: Path) -> Optional[Path]:
@@ -74,7 +87,7 @@ def _has_a_python(site: Path, folders: List[Path]) -> bool:
 
 def _if_stranded(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     """As when a build copies /usr/local from a stage that has another Python, or into Debian's."""
-    names = sorted({canonical(path.name.partition("-")[0]) for path in site.glob("*.dist-info")} - set(present))
+    names = _not_installed(site.glob("*.dist-info"), present)
     if names:
         what = (
             f"{site} holds {some_of(names)}, but {sys.executable} does not look there. "

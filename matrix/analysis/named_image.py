@@ -134,4 +134,5 @@ def _held_by(files: Sequence[ResultFile]) -> str:
 def _moved(name: str, image: NamedImage) -> str:
     if _DIGEST.search(name):
         return "it has not run on this digest"
-    return f"{name} is now {short_digest(image.digest)}, which it has not run on"
+    where = "in its registry" if image.is_pushed else "on this machine"
+    return f"{name} is now {short_digest(image.digest)} {where}, which it has not run on"

@@ -133,13 +133,22 @@ class Kubernetes(Scheduler):
         return NODE_FOLDER
 
     def explain_end(self, job: str, state: JobState) -> JobState:
-        # A pod's status has it all, unless Kueue has taken the pod away by suspending its Job.
-        if state.code is None and not state.out_of_memory:
-            selector = f"--field-selector=involvedObject.name={job},reason=Stopped"
-            with suppress(NoVerdict):
-                for event in self._kubectl.get("events", selector)[-1:]:
-                    return replace(state, reason=f"{state.reason} Its queue stopped it: {event.get('message', '')}")
+        # A node kills the container of a pod that it evicts, and says why in the pod's status only after that.
+        if state.code is not None:
+            for pod in sorted(self._pods_that_ran[job]):
+                if event := self._last_event(pod, "Evicted"):
+                    return states.ended_by_its_node(event)
+        # Kueue takes a pod away by suspending its Job.
+        elif not state.out_of_memory and (event := self._last_event(job, "Stopped")):
+            return replace(state, reason=f"{state.reason} Its queue stopped it: {event.get('message', '')}")
         return state
+
+    def _last_event(self, name: str, reason: str) -> Object | None:
+        try:
+            events = self._kubectl.get("events", f"--field-selector=involvedObject.name={name},reason={reason}")
+        except NoVerdict:
+            return None
+        return events[-1] if events else None
 
     def find_jobs(self) -> list[FoundJob]:
         selector = f"--selector={manifests.MANAGED_BY}=dlmatrix"

@@ -68,6 +68,13 @@ def state_without_pods(name: str, manifest: Object, events: Events) -> JobState:
     return _without_pod(name, events)
 
 
+def ended_by_its_node(explained: Object) -> JobState:
+    """From a pod's status or event. The state has no exit code, as that would blame the image."""
+    words = _words(explained)
+    is_short_of_room = re.search(r"ephemeral.(local )?storage", words)
+    return JobState(Stage.ENDED, f"{words} {_SCRATCH_ADVICE}" if is_short_of_room else words)
+
+
 def has_finished(manifest: Object) -> bool:
     """Whether a Job has run to its end."""
     return bool(_condition(manifest, "Failed") or _condition(manifest, "Complete"))
@@ -121,8 +128,7 @@ def _pod_state(job: JobDescription, pod: Object, events: Events, has_autoscaler:
 def _ending(pod: Object, terminated: Object | None) -> JobState | None:
     status = pod.get("status", {})
     if status.get("reason") and status.get("phase") == "Failed":  # evicted, past its deadline, or refused by its node
-        is_short_of_room = re.search(r"ephemeral.(local )?storage", _words(status))
-        return JobState(Stage.ENDED, f"{_words(status)} {_SCRATCH_ADVICE}" if is_short_of_room else _words(status))
+        return ended_by_its_node(status)
     if disruption := _condition(pod, "DisruptionTarget"):
         return JobState(Stage.ENDED, _words(disruption))
     if terminated and terminated.get("reason") == "OOMKilled":

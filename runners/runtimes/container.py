@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.images.engine import Engine, StoredImage
 from dlmatrix.runners.runtimes import cuda_demand, default_server
 from dlmatrix.runners.runtimes.base import MODEL_FOLDER, Command, ScriptModeLayout
-from dlmatrix.runners.runtimes.entrypoint import arguments_for, reports_on_entrypoint
+from dlmatrix.runners.runtimes.entrypoint import arguments_for, is_a_bare_interpreter, reports_on_entrypoint
 from dlmatrix.runners.runtimes.image import SHARED, ImageRuntime
 from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial, run_trial
 from dlmatrix.runners.support.cancellation import CancelToken
@@ -34,6 +35,9 @@ _KEPT_FOR_THE_HOST_MIB = 768
 _STOP_SECONDS = 10  # as `docker stop` waits by default
 _UNHANDLED_STOP_SECONDS = 1
 _FIND_SIGTERM_HANDLERS = 'grep -q "^SigCgt:.*[4-7c-f]...$" /proc/[0-9]*/status; [ $? != 1 ] || echo none'
+_LIST_ROOTS_PACKAGES = "ls -d /root/.local/lib/python3.*/site-packages/*.dist-info | head -n 500"
+# Runs its arguments, and then stays for as long as any process that they have left.
+_OUTLIVE = '"$@"; while kill -s 0 -- -1 2>/dev/null; do sleep 1; done'
 _NO_GPU_SIGNS = ("could not select device driver", "nvidia-container-cli", "CDI device", "GPU vendor")
 
 
@@ -59,13 +63,22 @@ class Container(ImageRuntime):
         waiver = self._meet_cuda_demand(place, cancel)
 
         def try_in(process: DetachedProcess, arguments: Sequence[str]) -> Trial:
-            flags = self._flags(process, place)
             if arguments or not any(map(reports_on_entrypoint, checks)):
-                return self._try(process, flags, arguments, cancel)
-            return self._try_default(process, flags, cancel)
+                return self._try(process, self._flags(process, place), arguments, cancel)
+            return self._try_default(process, place, cancel)
 
         warnings = self._try_entrypoint(try_in, "on `docker run`", checks)
+        self._roots_packages = self._list_roots_packages(cancel)
         return [waiver, *warnings] if waiver else warnings
+
+    def _list_roots_packages(self, cancel: CancelToken) -> str:
+        """What `pip install --user` has left in root's home, where `health` cannot look as another user."""
+        is_on_the_path = any(re.match(r"PATH=(.*:)?/root/", variable) for variable in self._image.variables)
+        if self._image.contents.names_root or not is_on_the_path:
+            return ""
+        flags = ["--rm", "--user=0", "--entrypoint=sh", "--network=none", *self._label_flags]
+        line = self._engine.line("run", *flags, self._image.id, "-c", _LIST_ROOTS_PACKAGES)
+        return self._machine.host.run(line, cancel=cancel).output
 
     def _meet_cuda_demand(self, place: Command, cancel: CancelToken) -> str | None:
         """Waives a demand that the engine refuses and the driver can meet all the same, and gives a warning if so."""
@@ -98,28 +111,50 @@ class Container(ImageRuntime):
             raise NoVerdict(self.why_not_started(trial.output))
         return trial
 
-    def _try_default(self, process: DetachedProcess, flags: Sequence[str], cancel: CancelToken) -> Trial:
-        """Runs the image with no arguments. If it stays up, it is held to its EXPOSE and its HEALTHCHECK."""
-        if self._image.healthcheck:
+    def _try_default(self, process: DetachedProcess, place: Command, cancel: CancelToken) -> Trial:
+        """Runs the image with no arguments, and holds it to its EXPOSE and its HEALTHCHECK."""
+        image, flags = self._image, self._flags(process, place)
+        if image.healthcheck:
             flags = [_QUICK_HEALTHCHECK if flag == _NO_HEALTHCHECK else flag for flag in flags]
+        trial, state = self._watch(process, image, flags, [], cancel)
+        trial = default_server.with_state(trial, image, state)
+        if trial.is_root is not None:  # some entrypoints leave root only for the image's own server
+            self.configured = replace(image.contents, is_root=trial.is_root)
+        if default_server.may_have_left_a_server(image, trial) and not is_a_bare_interpreter(image):
+            return default_server.with_survivors(trial, image, self._outlive_default(place, cancel))
+        return trial
+
+    def _outlive_default(self, place: Command, cancel: CancelToken) -> default_server.State:
+        """Runs the default command again, in a container that does not stop when that ends."""
+        process, image = DetachedProcess(self.workspace), self._image._replace(healthcheck=None)
+        flags = ["--entrypoint=sh", *self._flags(process, place)]
+        _, state = self._watch(process, image, flags, ["-c", _OUTLIVE, "sh", *image.entrypoint, *image.command], cancel)
+        return state
+
+    def _watch(
+        self,
+        process: DetachedProcess,
+        image: StoredImage,
+        flags: Sequence[str],
+        arguments: Sequence[str],
+        cancel: CancelToken,
+    ) -> tuple[Trial, default_server.State]:
+        """Runs a container until it ends, is what `image` declares, or is out of time."""
 
         def inspect() -> default_server.State:
             script = self._host_script("inspect_running", container=process.name)
             return default_server.State.parse(self._machine.host.run(script, cancel=cancel).output)
 
         # The host's own limit is there in case we lose the connection.
-        most_seconds = default_server.seconds_to_wait(self._image) + TRIAL_SECONDS
+        most_seconds = default_server.seconds_to_wait(image) + TRIAL_SECONDS
         with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(self._try, process, flags, [], cancel, most_seconds)
+            running = pool.submit(self._try, process, flags, arguments, cancel, most_seconds)
             try:
-                state = default_server.watch(self._image, running, inspect)
+                state = default_server.watch(image, running, inspect)
             finally:
                 if not running.done():
                     process.stop()
-        trial = default_server.with_state(running.result(), self._image, state)
-        if trial.is_root is not None:  # some entrypoints leave root only for the image's own server
-            self.configured = replace(self._image.contents, is_root=trial.is_root)
-        return trial
+        return running.result(), state
 
     def _learn_from(self, trial: DetachedProcess) -> None:
         super()._learn_from(trial)

@@ -1,4 +1,4 @@
-"""Holding a default command that stays up to what its image declares: the ports in EXPOSE, and the HEALTHCHECK."""
+"""Holding a default command to what its image declares: the ports in EXPOSE, and the HEALTHCHECK."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from dlmatrix.runners.support.likely_secrets import shown_command
 from dlmatrix.runners.support.waiting import Stopwatch
 
 _SECONDS_TO_LISTEN = 60  # as a server may load its model first
+_BESIDE_A_JOB = {22, 6006}  # sshd's port and TensorBoard's
 _MOST_SECONDS = 300  # of waiting for a HEALTHCHECK to pass
 # /proc/net/tcp has ADDRESS:PORT in hexadecimal, with the bytes of each 32-bit word in reverse. 0A is "listening",
 # and the fourth column after that is the socket's user.
@@ -128,3 +129,17 @@ def _with_failed_healthcheck(trial: Trial, healthcheck: Healthcheck, state: Stat
     if seconds < healthcheck.patience:  # an engine would go on waiting
         return replace(trial, doubt=finding)
     return replace(trial, flaw=f"{finding} Mend that or the server. If it is only inherited, write HEALTHCHECK NONE.")
+
+
+def may_have_left_a_server(image: StoredImage, trial: Trial) -> bool:
+    """A command that puts its server in the background ends as well as a job does."""
+    return trial.ending.succeeded and trial.has_worked and bool(_exposed_ports(image) - _BESIDE_A_JOB)
+
+
+def with_survivors(trial: Trial, image: StoredImage, afterwards: State) -> Trial:
+    """Adds what was seen of a container that was kept up after its command had ended."""
+    ports = {listener.port for listener in afterwards.listeners} & (_exposed_ports(image) - _BESIDE_A_JOB)
+    if not ports:
+        return trial
+    flaw = f"its server for port {min(ports)} is in the background, and so is killed. Keep that in the foreground."
+    return replace(trial, flaw=flaw)

@@ -47,7 +47,11 @@ class Entrypoint(NamedTuple):
     start: Start | None = None  # what the image does with no arguments, if that is known
 
     def warnings_for(self, checks: Sequence[Check]) -> list[str]:
-        return [self.warning] if self.warning and not none_starts_through_it(checks) else []
+        if not self.warning or none_starts_through_it(checks):
+            return []
+        if self.is_broken and not self.runs_commands and any(map(reports_on_entrypoint, checks)):
+            return ["Checks ran without the image's entrypoint."]  # the `entrypoint` check says why
+        return [self.warning]
 
 
 class _Outcome(NamedTuple):
@@ -144,7 +148,7 @@ def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[]
     """Tells a program that has refused our command from an entrypoint that is broken."""
     name = name_of(image)
     has_refused = default.ending.why == "exited" and not default.has_worked
-    if has_refused and not image.command and start_request.asks_for_arguments(default.output, image.entrypoint):
+    if has_refused and not image.command and start_request.asks_for_arguments(default, image.entrypoint):
         if tuple(image.entrypoint[:2]) == ("/bin/sh", "-c"):
             remedy = "An ENTRYPOINT without brackets is given no arguments, so write it with them."
             return _bypassed(f"{name} {default.failure(where)} {remedy}", is_broken=True)._replace(start="fails")
@@ -194,7 +198,8 @@ def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Tri
     """`name` begins the sentences, and `words` are the command that was started."""
     trial = replace(trial, is_one_program=_is_plain_python(words))
     if trial.flaw:
-        return _Outcome(f"{name} keeps running {where}, but {trial.flaw}", "fails", is_broken=True)
+        does = "ends" if trial.ending.succeeded else "keeps running"
+        return _Outcome(f"{name} {does} {where}, but {trial.flaw}", "fails", is_broken=True)
     if trial.has_worked:
         warning = f"{name} keeps running {where}, but {trial.doubt}" if trial.doubt else None
         return _Outcome(f"{name} starts.", _start_of(image, trial), warning=warning)
@@ -207,9 +212,14 @@ def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Tri
 
 def _start_of(image: StoredImage, trial: Trial) -> Start:
     """A bare shell ends as well as a job does, and `sleep` stays up as a server does, so their words have to tell."""
-    words = " ".join([*image.entrypoint, *image.command])
-    does_no_work = _ONLY_WAITS.fullmatch(words) or (_BARE_INTERPRETER.fullmatch(words) and not trial.is_serving)
+    only_waits = _ONLY_WAITS.fullmatch(" ".join([*image.entrypoint, *image.command]))
+    does_no_work = only_waits or (is_a_bare_interpreter(image) and not trial.is_serving)
     return "idles" if trial.has_worked and does_no_work else trial.start
+
+
+def is_a_bare_interpreter(image: StoredImage) -> bool:
+    """Whether the image starts a shell or a Python for its user to type in."""
+    return bool(_BARE_INTERPRETER.fullmatch(" ".join([*image.entrypoint, *image.command])))
 
 
 def _remedy(image: StoredImage, trial: Trial) -> str:
@@ -218,12 +228,11 @@ def _remedy(image: StoredImage, trial: Trial) -> str:
     if _DENIED.search(trial.output) and not image.contents.names_root:
         return "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
     remedy = "Correct the command, or add what it needs to the image."
-    if trial.ending.succeeded:
+    if trial.ending.succeeded or trial.ending.why == "timeout":
         return f"{remedy} If that error does no harm, use --skip-check entrypoint."
-    return (
-        f"{remedy} If its users mount that, declare the folder with VOLUME. "
-        "If they give it anything else, use --skip-check entrypoint."
-    )
+    if start_request.lacks_a_file(trial.output):
+        remedy += " If its users mount that, declare the folder with VOLUME."
+    return f"{remedy} If its users have to give it something, use --skip-check entrypoint."
 
 
 def _misuse_of_a_shell(image: StoredImage) -> str | None:

@@ -39,7 +39,8 @@ _CANNOT_LOAD = any_of(
 NOTICE = any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
 _ITEM = r"\b(record|row|sample|line|file|batch|item|entry|message)\b"
 _CAUGHT = any_of(
-    "falling back|continuing|going on|optional|retrying|from scratch|starting a?fresh",
+    "falling back|optional|retrying|from scratch|starting a?fresh|using .* instead",
+    r"^(?!.*\b(finished|completed?|done|succe\w+)\b).*(continuing|going on)",  # but not to the next step
     rf"(skipping|ignoring|dropping) (\w+ ){{0,2}}{_ITEM}",
     rf"{_ITEM}.{{0,30}}\b((skipp|ignor|dropp)(ing|ed))( it)?\b(?! \w+\b(?!=))",
     r"\bwarning\b.*(not (available|installed)|without|disabled|turned off)",
@@ -134,7 +135,7 @@ def shows_a_failure(output: str, has_ended: bool, is_one_program: bool, is_healt
     """
     if _HAS_DIED.search(output) or _loops_in_vain(output):
         return True
-    if _misses_a_program(output, has_ended) or any(map(_CANNOT_WRITE.match, _lines(output))):
+    if _skips_a_step(output, has_ended):
         return True  # as with `pyhton train.py; echo done`
     if TRACEBACK in output:
         if _goes_on_after_its_traceback(output, is_one_program):
@@ -195,15 +196,14 @@ def _programs_not_started(output: str) -> list[str]:
     return [name for name in map("".join, _NOT_STARTED.findall(output)) if not name.startswith("nvidia-")]
 
 
-def _misses_a_program(output: str, has_ended: bool) -> bool:
-    """Whether a script, or the end of any command, called a program that did not start, and made nothing of it."""
+def _skips_a_step(output: str, has_ended: bool) -> bool:
+    """Whether a program did not start or could not write, and the script that called it made nothing of that."""
     lines = _lines(output)
     for number, line in enumerate(lines):
         is_at_the_end = has_ended and number >= len(lines) - _LAST_WORDS_LINES
-        if not (_FROM_A_SCRIPT.match(line) or is_at_the_end):
-            continue
-        is_needed = not all(map(_NOT_NEEDED.fullmatch, _programs_not_started(line)))
-        if is_needed and not _CAUGHT.search("\n".join(lines[number : number + _LAST_WORDS_LINES])):
+        programs = _programs_not_started(line) if _FROM_A_SCRIPT.match(line) or is_at_the_end else []
+        has_failed = _CANNOT_WRITE.match(line) or not all(map(_NOT_NEEDED.fullmatch, programs))
+        if has_failed and not _CAUGHT.search("\n".join(lines[number : number + _LAST_WORDS_LINES])):
             return True
     return False
 

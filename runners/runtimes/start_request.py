@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 
 from dlmatrix.runners.runtimes.start_failure import TRACEBACK, USAGE, any_of, complaint_in, is_an_error, last_words
+from dlmatrix.runners.runtimes.trial import Trial
 
 _WANTS_A_GPU = any_of(
     r"libcuda\.so|libnvidia-|nvidia-smi|NVML|(cuda|nvidia) driver|failed to infer device type",
@@ -18,6 +19,10 @@ _WANTS_A_GPU = any_of(
     r"(cuda|gpu)s? (is |are )?(not available|unavailable|required)|cuda\.is_available\(\) is False",
 )
 _IS_ABSENT = any_of(r"NotFoundError|\b(no|missing|empty)\b|(not|n't) (be )?(found|find|exist|mounted)")
+_ABSOLUTE_PATH = re.compile(r"""(^|[\s'"`=(])/\w""")
+_WRONG_USAGE = 2  # the exit code of argparse, optparse, Click and most other parsers
+# A value, an option, a path, an address or a variable. A complaint with none of those is of what was not given.
+_NAMES_SOMETHING = re.compile(r"""[/"`]|(^|\s)['-]|\w[.:]\w|: |[A-Z]_[A-Z]""")
 _WANTS_MORE_ARGUMENTS = any_of(
     r"(argument|option|flag|parameter|command).* (are|is) required|required (argument|flag|option)",
     r"Missing (argument|option|command|mandatory value)|must have a value|is mandatory|(not enough|too few) arguments",
@@ -30,8 +35,7 @@ _SHORT_OPTION = re.compile(r"[ \[]-(?!h\b)\w\b")  # beside which argparse does n
 
 def wanted_from_outside(output: str, volumes: Sequence[str]) -> str | None:
     """What a failed program lacks that no image can hold, such as "a GPU". None for any other failure."""
-    lines = last_words(output) or [""]
-    cause = lines[0] if is_an_error(lines[0]) else lines[-1]
+    cause = _cause_in(output)
     if _WANTS_A_GPU.search(cause):
         return "a GPU"
     for volume in volumes:
@@ -41,12 +45,26 @@ def wanted_from_outside(output: str, volumes: Sequence[str]) -> str | None:
     return None
 
 
-def asks_for_arguments(output: str, entrypoint: Sequence[str]) -> bool:
+def lacks_a_file(output: str) -> bool:
+    cause = _cause_in(output)
+    return bool(_IS_ABSENT.search(cause) and _ABSOLUTE_PATH.search(cause))
+
+
+def _cause_in(output: str) -> str:
+    lines = last_words(output) or [""]
+    return lines[0] if is_an_error(lines[0]) else lines[-1]
+
+
+def asks_for_arguments(trial: Trial, entrypoint: Sequence[str]) -> bool:
     """Whether the program's parser wants more arguments, and has no fault to find with those of the entrypoint."""
+    output = trial.output
     if TRACEBACK in output:  # which is how Hydra asks
         return "MissingMandatoryValue" in last_words(output)[0]
     if _has_an_unknown_option(entrypoint, output):
         return False
+    said = " ".join(last_words(output)).rpartition("error:")[2]
+    if trial.ending.code == _WRONG_USAGE and said and not _NAMES_SOMETHING.search(said):
+        return True
     if complaint := complaint_in(output):
         return bool(_WANTS_MORE_ARGUMENTS.search("\n".join(complaint)))
     return bool(USAGE.search(output) or _WANTS_MORE_ARGUMENTS.search(output))

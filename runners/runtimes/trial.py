@@ -27,7 +27,7 @@ class Trial:
     ending: Exit
     output: str
     is_one_program: bool = False  # with no shell around it, so that a crash would have been its end
-    flaw: str = ""  # of a server that stays up, as the end of a sentence
+    flaw: str = ""  # of a server, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
     is_healthy: bool = False  # its HEALTHCHECK passed at the end
     listens: bool | None = None  # where its users reach it, if that was seen
@@ -49,7 +49,7 @@ class Trial:
             return False
         if start_failure.shows_a_failure(self.output, has_ended, self.is_one_program, self.is_healthy):
             return False
-        return self.ending.succeeded or not (has_ended or self.flaw)
+        return not self.flaw and (self.ending.succeeded or not has_ended)
 
     @property
     def start(self) -> Start:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import packaging
@@ -824,3 +825,20 @@ def test_a_requirement_that_is_out_of_range_is_known_by_its_modules_whatever_its
     failure, _ = run_health(site)
 
     assert "`import rpc.tls` fails: ImportError: cannot import name 'NEW'" in failure
+
+
+def test_a_package_fails_without_its_compiled_module_whatever_that_is_called(site):
+    helper = f"24eb__mypyc{EXTENSION_SUFFIXES[0]}"
+    add_files(site, "tidy", {"tidy/__init__.py": "__import__('24eb__mypyc')", helper: "compiled"})
+    (site / helper).unlink()
+
+    assert f"`import tidy` fails: {helper} has been deleted" in run_health(site)[0]
+
+
+@pytest.mark.parametrize(("listed", "is_fault"), [("", False), ("sniff-1.0.dist-info", True)])
+def test_packages_that_only_root_can_reach_fail(monkeypatch, listed, is_fault):
+    monkeypatch.setenv("DLMATRIX_JOB_ROOTS_PACKAGES", listed and f"/root/.local/lib/python3.9/site-packages/{listed}")
+
+    finding = misplaced._of_a_closed_folder(Path("/root/.local/bin"), Path("/root"), {})
+
+    assert (finding.is_fault, "sniff" in finding.what) == (is_fault, is_fault)

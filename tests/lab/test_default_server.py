@@ -61,3 +61,11 @@ def test_a_server_that_stays_up_and_cannot_answer_fails(start):
 
     assert outcome["status"] == "failed"
     assert "404 Not Found" in outcome["reason"]
+
+
+@pytest.mark.parametrize(("script", "status"), [("httpd -p 8000", "failed"), ("sleep 1 &", "passed")])
+def test_a_command_may_not_leave_its_server_in_the_background(start, script, status):
+    outcome = start(f"{script}\necho started")
+
+    assert outcome["status"] == status
+    assert ("port 8000 is in the background" in (outcome["reason"] or "")) == (status == "failed")

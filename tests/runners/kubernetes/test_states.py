@@ -3,6 +3,9 @@
 import pytest
 
 from dlmatrix.runners.cluster.job import Node, Stage
+from dlmatrix.runners.config.settings import KubernetesSettings
+from dlmatrix.runners.kubernetes.manifests import JOB_LABEL
+from dlmatrix.runners.kubernetes.scheduler import Kubernetes
 from dlmatrix.runners.kubernetes.states import state_from_pods, state_without_pods
 from tests.runners.cluster.schedulers import described
 
@@ -173,3 +176,22 @@ def test_a_refusal_by_nvidias_hook_is_not_the_exit_of_the_entrypoint(is_containe
     given = terminated(128, "StartError", message) if is_containerd else waiting("CreateContainerError", message)
     state = state_from_pods(JOB, [given], {})
     assert (state.code, state.unmet_cuda, state.patience, condition in state.reason) == (None, cuda, 0, True)
+
+
+@pytest.mark.parametrize("is_evicted", [True, False])
+def test_a_container_that_was_killed_for_its_pods_eviction_is_not_to_blame(is_evicted):
+    metadata = {"labels": {JOB_LABEL: JOB.name}}
+    eviction = {"reason": "Evicted", "message": "Pod ephemeral local storage usage exceeds the total limit."}
+
+    class Kubectl:
+        pods = [pod({"running": {}}, metadata=metadata)]  # noqa: RUF012
+
+        def get(self, kind, selector):
+            return self.pods if kind == "pods" else [eviction] * (is_evicted and "name=pod0," in selector)
+
+    scheduler = Kubernetes(Kubectl(), "run", KubernetesSettings())
+    scheduler.poll([JOB])
+    Kubectl.pods = [terminated(137, metadata=metadata, phase="Running")]
+    state = scheduler.explain_end(JOB.name, scheduler.poll([JOB])[JOB.name])
+
+    assert (state.code, "ask for more ephemeral-storage" in state.reason) == (None if is_evicted else 137, is_evicted)

@@ -74,7 +74,7 @@ def test_a_command_that_fails_is_a_fault_whatever_it_asks_for(output):
     outcome = judged("python a.py", 1, output, volumes=["/models"])
 
     assert outcome.is_broken
-    assert "VOLUME" in outcome.note
+    assert "--skip-check entrypoint" in outcome.note
 
 
 @pytest.mark.parametrize(
@@ -583,3 +583,43 @@ def test_a_bare_shell_or_a_sleep_does_no_work(words, why, start):
     trial = Trial(Exit(0, why, started=False, has_files=False, disk_full=False), "Welcome")
 
     assert judge_default_command(image, NO_ENTRYPOINT, trial, "here").start == start
+
+
+@pytest.mark.parametrize(
+    ("code", "output", "is_broken"),
+    [
+        (2, "Usage: lint [options] input ...\n\nlint: error: input not specified", False),
+        (2, "Please pass at least one file or directory", False),
+        (2, "usage: a.py [-h] [files ...]\na.py: error: nothing to do.", False),
+        (1, "The database is down", True),
+        (2, "", True),
+        (2, "usage: a [-h]\na: error: there is no config.yaml", True),
+        (2, "usage: a [-h]\na: error: unrecognized arguments: fast", True),
+        (2, "Usage: a [OPTIONS]\nError: No such command 'serv'.", True),
+        (2, "MODEL_ID is not set", True),
+    ],
+)
+def test_a_parser_may_ask_for_arguments_in_any_words_that_name_nothing(code, output, is_broken):
+    def try_with(arguments):
+        return exited(0, "usage: a") if arguments == ["--help"] else exited(code, output)
+
+    image = StoredImage("id", "digest", entrypoint=("program",))
+
+    assert judge_entrypoint(image, exited(1, "no"), try_with, "on `docker run`").is_broken == is_broken
+
+
+@pytest.mark.parametrize(
+    ("then", "start"), [("Training finished, continuing with cleanup", "fails"), ("Warm-up failed, continuing", "ends")]
+)
+def test_a_script_that_reports_success_has_not_noticed_the_crash(then, start):
+    assert judged("run.sh", 0, f"{importing('a', 'ValueError: no rows')}\n{then}").start == start
+
+
+@pytest.mark.parametrize(("then", "start"), [("not writable, using /tmp instead", "ends"), ("Done", "fails")])
+def test_a_script_may_do_without_a_folder_if_it_says_so(then, start):
+    assert judged("run.sh", 0, f"mkdir: cannot create directory '/var/a': Permission denied\n{then}").start == start
+
+
+@pytest.mark.parametrize(("error", "is_advised"), [("OSError: no file /models/a.pt", True), ("KeyError: 'ID'", False)])
+def test_a_volume_is_advised_only_for_a_missing_file(error, is_advised):
+    assert ("VOLUME" in judged("python a.py", 1, error).note) == is_advised
