@@ -37,7 +37,7 @@ _UNHANDLED_STOP_SECONDS = 1
 _FIND_SIGTERM_HANDLERS = 'grep -q "^SigCgt:.*[4-7c-f]...$" /proc/[0-9]*/status; [ $? != 1 ] || echo none'
 _LIST_ROOTS_PACKAGES = "ls -d /root/.local/lib/python3.*/site-packages/*.dist-info | head -n 500"
 # Runs its arguments, and then stays for as long as any process that they have left.
-_OUTLIVE = '"$@"; while kill -s 0 -- -1 2>/dev/null; do sleep 1; done'
+_OUTLIVE = '"$@"; while kill -0 -1 2>/dev/null; do sleep 1; done'
 _NO_GPU_SIGNS = ("could not select device driver", "nvidia-container-cli", "CDI device", "GPU vendor")
 
 
@@ -78,7 +78,7 @@ class Container(ImageRuntime):
             return ""
         flags = ["--rm", "--user=0", "--entrypoint=sh", "--network=none", *self._label_flags]
         line = self._engine.line("run", *flags, self._image.id, "-c", _LIST_ROOTS_PACKAGES)
-        return self._machine.host.run(line, cancel=cancel).output
+        return self._machine.host.run(line, cancel=cancel).output.strip()
 
     def _meet_cuda_demand(self, place: Command, cancel: CancelToken) -> str | None:
         """Waives a demand that the engine refuses and the driver can meet all the same, and gives a warning if so."""

@@ -89,3 +89,15 @@ def test_an_entrypoint_that_runs_nothing_fails_its_own_check_alone(run_with, tex
 
     assert (outcome["status"], seen) == ("failed", "no,")
     assert cause in outcome["reason"]
+
+
+def test_checks_are_told_of_packages_in_roots_home_that_the_images_user_cannot_see(lab, project):
+    engine, folder = lab.engine(), "/root/.local/lib/python3.9/site-packages/sniff-1.0.dist-info"
+    settings = ["USER 1000", "ENV PATH=/root/.local/bin:/bin"]
+    base = lab.publish("busybox", "base:1", ecr=False)
+    derive(lab, engine, base, "mine:dev", f"mkdir -p {folder}; chmod 700 /root", *settings)
+    project.check("told", f'[ "$DLMATRIX_JOB_ROOTS_PACKAGES" = {folder} ] && ! [ -e {folder} ]')
+
+    project.run("--on", "local", "--image", "mine:dev", env={"DOCKER_HOST": engine.docker_host})
+
+    assert project.statuses() == {"told": "passed"}
