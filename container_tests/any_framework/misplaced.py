@@ -2,6 +2,8 @@
 
 import importlib.util
 import os
+import pwd
+import re
 import sys
 from pathlib import Path
 from typing import Dict, Iterable, Iterator, List, Optional, Sequence
@@ -11,6 +13,8 @@ from container_tests.any_framework.installed import Package
 from container_tests.any_framework.modules import Module
 from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import import_folders
+
+_SITES = ("lib/python3.*/site-packages", "local/lib/python3.*/dist-packages")  # Debian's pip makes the second
 
 
 def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Iterator[Finding]:
@@ -27,15 +31,29 @@ def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Itera
     # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
     if sys.prefix != sys.base_prefix or os.environ.get("DLMATRIX_JOB_RUNTIME") != "image":
         return
-    folders = [Path(entry) for entry in dict.fromkeys(os.environ.get("PATH", "").split(os.pathsep)) if entry]
+    folders = _folders_in("PATH")
     for folder in folders:
         closed = _closed_above(folder)
         if closed:
             yield _of_a_closed_folder(folder, closed, present)
-        elif folder.name == "bin" and not os.path.exists(f"{folder.parent}/conda-meta"):  # noqa: PTH110
-            for site in sorted(folder.parent.glob("lib/python3.*/site-packages")):
-                if not _has_a_python(site, folders):
-                    yield from _if_stranded(site, present)
+    for prefix in _prefixes_named_by_the_image():
+        for site in sorted(site for pattern in _SITES for site in prefix.glob(pattern)):
+            if not _has_a_python(site, folders):
+                yield from _if_stranded(site, present)
+
+
+def _folders_in(variable: str) -> List[Path]:
+    return [Path(entry) for entry in dict.fromkeys(os.environ.get(variable, "").split(os.pathsep)) if entry]
+
+
+def _prefixes_named_by_the_image() -> List[Path]:
+    """Where its builder meant packages to be found. Those in any other folder may be for a program of its own."""
+    prefixes = [folder.parent for folder in _folders_in("PATH") if folder.name == "bin"]
+    prefixes += [Path(re.sub(r"(/local)?/lib/python3[^/]*(/.*)?$", "", str(one))) for one in _folders_in("PYTHONPATH")]
+    homes = [*_folders_in("HOME"), *(Path(user.pw_dir) for user in pwd.getpwall() if user.pw_uid == os.getuid())]
+    prefixes += [home / ".local" for home in homes]
+    readable = [prefix for prefix in dict.fromkeys(prefixes) if os.access(f"{prefix}/.", os.R_OK)]
+    return [prefix for prefix in readable if not (prefix / "conda-meta").exists()]
 
 
 def _of_a_closed_folder(folder: Path, closed: Path, present: Dict[str, Package]) -> Finding:
@@ -81,7 +99,7 @@ def _has_a_python(site: Path, folders: List[Path]) -> bool:
         return True
     if os.access(f"{site.parents[2]}/pyvenv.cfg", os.F_OK):
         return os.access(f"{site.parents[2]}/bin/python", os.X_OK)
-    pythons = [folder / site.parent.name for folder in folders]
+    pythons = [folder / site.parent.name for folder in [*folders, site.parents[2] / "bin"]]
     return any(os.access(str(one), os.X_OK) and not one.samefile(sys.executable) for one in pythons)
 
 
@@ -91,6 +109,6 @@ def _if_stranded(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     if names:
         what = (
             f"{site} holds {some_of(names)}, but {sys.executable} does not look there. "
-            "Install them with that Python, or remove the folder"
+            "Install them with that Python, name the folder in PYTHONPATH, or remove it"
         )
         yield about_folder(site, True, what)

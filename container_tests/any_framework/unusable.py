@@ -32,6 +32,9 @@ def findings_of(present: Dict[str, Package], overwritten: Sequence[Overwritten])
                 "nowhere, as into a cache that the build has not kept. Install them with UV_LINK_MODE=copy"
             )
             yield about_folder(site, True, what)
+        for metadata in sorted(site.glob("*.dist-info")):
+            if _has_nothing_left(metadata):
+                yield about_folder(metadata, True, f"{metadata.stem} has lost all of its modules. Install it again")
     # Often two builds of one library, as of OpenCV, either of which will do.
     for package, file, other in {one.package.name: one for one in overwritten}.values():
         yield Finding(package, False, f"{other} has written over {file} of {package}. Install only one of the two")
@@ -63,14 +66,29 @@ def lost_files(present: Dict[str, Package], overwritten: Sequence[Overwritten]) 
 
 
 def deleted_modules(present: Dict[str, Package]) -> Iterator[str]:
-    """The modules that some package says that it has, and that Python does not find. No verdict rests on them."""
+    """The modules that some package says that it has, and that Python does not find. Many a list is too long."""
     for site in {package.site for package in present.values()}:
         for metadata in site.glob("*-info"):
-            listing = metadata / "top_level.txt"
-            if os.access(str(listing), os.R_OK):
-                for name in listing.read_text(encoding="utf-8", errors="replace").split():
-                    if name.isidentifier() and name not in sys.modules and not importlib.util.find_spec(name):
-                        yield name
+            yield from (name for name in _declared_modules(metadata) if not _is_found(name))
+
+
+def _has_nothing_left(metadata: Path) -> bool:
+    """For a package whose list of files was deleted too, so that no import of it is even tried."""
+    declared = _declared_modules(metadata)
+    is_debians = metadata.parent.match("python3/dist-packages")  # which it splits, and gives no lists
+    has_lost_its_list = not (is_debians or os.access(f"{metadata}/RECORD", os.F_OK))
+    return bool(declared) and has_lost_its_list and not any(map(_is_found, declared))
+
+
+def _declared_modules(metadata: Path) -> List[str]:
+    listing = metadata / "top_level.txt"
+    if not os.access(str(listing), os.R_OK):
+        return []
+    return list(filter(str.isidentifier, listing.read_text(encoding="utf-8", errors="replace").split()))
+
+
+def _is_found(module: str) -> bool:
+    return module in sys.modules or importlib.util.find_spec(module) is not None
 
 
 def _of_programs(package: Package) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ from typing import Tuple
 # Where a value is to go, or where it is kept.
 _TEMPLATE = re.compile(
     rb"^[$%<{\[(`@~]|^\.{0,2}/[\w.-]+(/|$)|\$[{(]|\{\{|\{\w*\}|%\(|\.\.\.|\*\*\*|^\w+://|^arn:|^([a-z-]{2,}/){2}"
+    rb"|^projects/[\w-]+/secrets/"
 )
 _ENCRYPTED = re.compile(
     rb"ENC[\[(]|encrypted:|vault:|Ag[A-D][\w+/]{500}"  # by SOPS, Jasypt, dotenvx, Vault or Sealed Secrets

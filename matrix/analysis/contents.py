@@ -17,6 +17,7 @@ MOST_GROWTH_PERCENT = 20
 PYTHON = "python"
 _MOST_NAMES = 10
 _STARTS: tuple[Start, ...] = get_args(Start)
+_ENDINGS: tuple[Start, ...] = ("ends silently", "ends")
 
 Value = str | int | bool | tuple[str, ...] | None
 BuildPair = tuple[MergedCell, MergedCell]
@@ -187,11 +188,12 @@ def _start_of(builds: Sequence[MergedCell]) -> Start | None:
 def _compare_start(comparison: ContentsComparison, before: Start | None, after: Start | None) -> None:
     """`entrypoint` passes a command that ends at once or wants a volume. The last release shows if that is right."""
     if before not in (None, "fails") and after is None:
-        comparison.not_compared[Part.START] = "`entrypoint` did not run on the later image"
+        comparison.not_compared[Part.START] = "`entrypoint` did not try the later image's default command"
     elif {before, after} == {"listens", "stays up"}:
         comparison.not_compared[Part.START] = "only one side's runner could see whether it listens"
     elif before and after and before != after and {before, after} != {"stays up", "stays up on no exposed port"}:
-        allow = Part.START.value if _STARTS.index(after) < _STARTS.index(before) else None
+        no_longer_ends = before in _ENDINGS and after not in _ENDINGS
+        allow = Part.START.value if no_longer_ends or _STARTS.index(after) < _STARTS.index(before) else None
         comparison.differences.append(Difference(Part.START, None, "changed", before, after, allow))
 
 

@@ -67,6 +67,8 @@ class Gate:
             sentences = [f"The release gate passed for {count(self.cells, 'cell')}."]
             for reference, platforms in self.images.items():
                 sentences.append(f"It passed {reference} for {' and '.join(platforms) or 'its platform'}.")
+                if reference.startswith("sha256:"):
+                    sentences.append("That image has not been pushed, so its tag may hold another in a registry.")
         if self.reasons:
             sentences.append(f"Not run, because {'; '.join(self.reasons[:_MOST_REASONS])}.")
         if self.earlier_runs:

@@ -50,7 +50,8 @@ def gates_request(invocation: Invocation, now: datetime, doubts: list[str]) -> R
         except NoVerdict:
             problem = f"The registry has no {name}"
         if not image:
-            doubts.append(f"{problem}, so the gate went by the image that was last tested under that name.")
+            basis = "that digest alone" if "@" in name else "the image that was last tested under that name"
+            doubts.append(f"{problem}, so the gate went by {basis}.")
         elif not image.platforms:
             doubts.append(f"The registry did not say which platforms {name} has, so it may have untested ones.")
         return image

@@ -26,7 +26,8 @@ _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 # whose value this is, as in `--kernel python3`.
 _AFTER_A_WRAPPER = r"(([^;&|]* )?(--|-[a-z]*c|[^-\s;&|][^\s;&|]*) )?([^-\s;&|][^\s;&|]*/)?"
 _BARE_INTERPRETER = re.compile(rf"{_AFTER_A_WRAPPER}({'|'.join(_SHELLS)}|i?python[\d.]*)( -[\w-]+)*")
-_ONLY_WAITS = re.compile(rf"{_AFTER_A_WRAPPER}(sleep \w+|tail -[fF] /dev/null)")
+_WAITS = re.compile(rf"{_AFTER_A_WRAPPER}(sleep \w+|tail -[fF] /dev/null)")
+_DOES_NOTHING = re.compile(r"(.* -[a-z]*c |do )?(echo( .*)?|trap .*|while (true|:|\[ 1 \])|done|wait( .*)?|true|:|)")
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c")
 _USES_ITS_ARGUMENTS = re.compile(r"\$\{?[\d@*]|(^|\s)(source|\.) ")  # a sourced file gets them too
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
@@ -212,9 +213,15 @@ def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Tri
 
 def _start_of(image: StoredImage, trial: Trial) -> Start:
     """A bare shell ends as well as a job does, and `sleep` stays up as a server does, so their words have to tell."""
-    only_waits = _ONLY_WAITS.fullmatch(" ".join([*image.entrypoint, *image.command]))
-    does_no_work = only_waits or (is_a_bare_interpreter(image) and not trial.is_serving)
+    does_no_work = _only_waits(image) or (is_a_bare_interpreter(image) and not trial.is_serving)
     return "idles" if trial.has_worked and does_no_work else trial.start
+
+
+def _only_waits(image: StoredImage) -> bool:
+    """Whether its command is one such as `sleep infinity` or `echo up; while true; do sleep 9; done`."""
+    commands = map(str.strip, re.split(r"[;&|]", " ".join([*image.entrypoint, *image.command])))
+    others = [command for command in commands if not _DOES_NOTHING.fullmatch(command)]
+    return bool(others) and all(map(_WAITS.fullmatch, others))
 
 
 def is_a_bare_interpreter(image: StoredImage) -> bool:

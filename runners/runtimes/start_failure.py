@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections import Counter
 
@@ -70,8 +71,10 @@ _HAS_DIED = any_of(
 _NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
 # A library that only looks for a program does so through `sh -c`, which has no script's name to give.
 _FROM_A_SCRIPT = re.compile(r"\S+\.(ba)?sh: (line )?\d+: ")
+_SAYS_ABSENT = any_of(r"\b(no|not|without|missing|absent|unavailable|skipp\w+)\b|n't\b")
+_IS_NOT_CALM = any_of(r"error|fail|fatal|abort|exiting|required|please")
 _IS_FATAL = re.compile(r"\b(CRITICAL|FATAL)\b.*(?i:error|fail)")
-_FIGURE = re.compile(r"\S+: [-+]?\d[\d.e+-]* ?%?")  # as in "MeanSquaredError: 0.02"
+_FIGURE = re.compile(r"\S+: [-+]?(\d[\d.e+-]* ?%?|\d+\.[\d.e+-]+ ?%? ?[(,|].*)")  # as in "MeanSquaredError: 0.02"
 # Unlike a file that is missing, this does not depend on what a user mounts.
 _CANNOT_WRITE = re.compile(rf"(mkdir|cp|mv|tar|tee): (?!.*({_OFTEN_CLOSED})).*: (Permission denied|Read-only file)")
 _TRIES_AGAIN = any_of("retry|restart")
@@ -203,9 +206,17 @@ def _skips_a_step(output: str, has_ended: bool) -> bool:
         is_at_the_end = has_ended and number >= len(lines) - _LAST_WORDS_LINES
         programs = _programs_not_started(line) if _FROM_A_SCRIPT.match(line) or is_at_the_end else []
         has_failed = _CANNOT_WRITE.match(line) or not all(map(_NOT_NEEDED.fullmatch, programs))
-        if has_failed and not _CAUGHT.search("\n".join(lines[number : number + _LAST_WORDS_LINES])):
+        if has_failed and not _does_without(programs, lines[number + 1 : number + _LAST_WORDS_LINES]):
             return True
     return False
+
+
+def _does_without(programs: list[str], next_lines: list[str]) -> bool:
+    """Whether a script says that it goes on, or speaks calmly of the program, as in "no conda here"."""
+    names = {posixpath.basename(program) for program in programs}
+    calm = [line for line in next_lines if not (_IS_NOT_CALM.search(line) or is_an_error(line))]
+    has_noticed = any(_SAYS_ABSENT.search(line) and names & set(re.findall(r"[\w-]+", line)) for line in calm)
+    return has_noticed or any(map(_CAUGHT.search, next_lines))
 
 
 def _loops_in_vain(output: str) -> bool:

@@ -842,3 +842,36 @@ def test_packages_that_only_root_can_reach_fail(monkeypatch, listed, is_fault):
     finding = misplaced._of_a_closed_folder(Path("/root/.local/bin"), Path("/root"), {})
 
     assert (finding.is_fault, "sniff" in finding.what) == (is_fault, is_fault)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "folder"),
+    [
+        ("PYTHONPATH", "deps/lib/python3.4/site-packages", "deps/lib/python3.5/site-packages"),
+        ("PYTHONPATH", "deps", "deps/lib/python3.5/site-packages"),
+        ("PYTHONPATH", "deps/lib/python3.5/site-packages", "deps/local/lib/python3.5/dist-packages"),
+        ("HOME", "me", "me/.local/lib/python3.5/site-packages"),
+    ],
+)
+def test_packages_are_stranded_wherever_the_image_points_beside_them(tmp_path, monkeypatch, variable, value, folder):
+    (tmp_path / folder).mkdir(parents=True)
+    add_package(tmp_path / folder, "sniff", "1.0", "")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("DLMATRIX_JOB_RUNTIME", "image")
+    monkeypatch.setattr(sys, "prefix", sys.base_prefix)
+
+    def is_found():
+        return any(f"{tmp_path / folder} holds sniff" in str(finding) for finding in misplaced.findings_of({}, []))
+
+    assert not is_found()
+    monkeypatch.setenv(variable, str(tmp_path / value))
+    assert is_found()
+
+
+@pytest.mark.parametrize("declared", ["tables", "tables\njson"])
+def test_a_package_with_no_list_of_files_fails_if_none_of_its_modules_is_left(site, declared):
+    add_package(site, "tables", "1.0")
+    (site / "tables-1.0.dist-info/RECORD").unlink()
+    (site / "tables-1.0.dist-info/top_level.txt").write_text(declared)
+
+    assert ("tables-1.0 has lost all of its modules" in run_health(site)[0]) == (declared == "tables")

@@ -214,12 +214,14 @@ def test_an_allowance_that_does_nothing_gets_a_warning():
         ("ends", "fails", ["start"], "Started with no arguments: ends -> fails"),
         ("ends silently", "idles", ["start"], "ends silently -> idles"),
         ("ends", "ends silently", ["start"], "ends -> ends silently"),
+        ("ends", "stays up on no exposed port", ["start"], "ends -> stays up on no exposed port"),
+        ("idles", "listens", [], "idles -> listens"),
         ("stays up", "ends", ["start"], "stays up -> ends"),
         ("listens", "stays up on no exposed port", ["start"], "listens -> stays up on no exposed port"),
         ("listens", "stays up", [], "only one side's runner could see whether it listens"),
         ("stays up", "stays up on no exposed port", [], "No regression"),
         ("fails", "stays up", [], "fails -> stays up"),
-        ("ends", None, [], "How it starts: `entrypoint` did not run on the later image"),
+        ("ends", None, [], "How it starts: `entrypoint` did not try the later image's"),
     ],
 )
 def test_an_image_that_has_stopped_starting_is_a_regression(started, starts, regressions, note):

@@ -373,6 +373,8 @@ def test_a_loop_that_waits_on_a_missing_program_has_not_started():
     "output",
     [
         "/start.sh: line 2: git: command not found\ndone",
+        "/start.sh: line 2: conda: command not found\nno conda here, system Python it is\ndone",
+        "Error: 0.031 (limit 0.05), PASS",
         "/start.sh: line 2: aws: command not found\ncontinuing with local data\ndone",
         "/bin/sh: 1: sox: not found\nepoch 1\nepoch 2\ndone",
     ],
@@ -567,6 +569,10 @@ def test_it_is_run_only_for_the_check_that_reports_on_it():
         ("tini -g --|/bin/sh -c bash", "exited", "idles"),
         ("/usr/bin/env|bash --login", "exited", "idles"),
         ("|tail -f /dev/null", "timeout", "idles"),
+        ("|sh -c 'echo up; while true; do sleep 30; done'", "timeout", "idles"),
+        ("|bash -c 'trap : TERM; sleep infinity & wait'", "timeout", "idles"),
+        ("|sh -c 'while true; do python poll.py; sleep 30; done'", "timeout", "stays up"),
+        ("|sh -c 'echo hello'", "exited", "ends"),
         ("sleep|infinity", "timeout", "idles"),
         ("|sh -c 'python job.py && sleep 5'", "exited", "ends"),
         ("|bash start.sh --fast", "exited", "ends"),
@@ -623,3 +629,8 @@ def test_a_script_may_do_without_a_folder_if_it_says_so(then, start):
 @pytest.mark.parametrize(("error", "is_advised"), [("OSError: no file /models/a.pt", True), ("KeyError: 'ID'", False)])
 def test_a_volume_is_advised_only_for_a_missing_file(error, is_advised):
     assert ("VOLUME" in judged("python a.py", 1, error).note) == is_advised
+
+
+@pytest.mark.parametrize("then", ["conda is ready", "Error: no conda", "/start.sh: line 3: conda: command not found"])
+def test_a_script_does_not_do_without_a_program_just_by_naming_it(then):
+    assert judged("start.sh", 0, f"/start.sh: line 2: conda: command not found\n{then}\ndone").is_broken
