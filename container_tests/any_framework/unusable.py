@@ -53,8 +53,11 @@ def findings_of(present: Dict[str, Package], overwritten: Sequence[Overwritten])
             yield Finding(package, False, f"{package} has lost {some_of(package.deleted)}")
         yield from _of_programs(package)
         folder = _missing_sources(package)
-        if folder:  # which its users may mount
-            yield Finding(package, False, f"{package} is an editable install of {folder}, and there is no such folder")
+        if folder:
+            what = f"{package} is an editable install of {folder}, and there is no such folder"
+            is_in_a_volume = any(os.path.ismount(str(above)) for above in list(Path(folder).parents)[:-1])
+            remedy = "" if is_in_a_volume else ". Add that, or declare it with VOLUME if its users mount it"
+            yield Finding(package, not is_in_a_volume, what + remedy)
 
 
 def lost_files(present: Dict[str, Package], overwritten: Sequence[Overwritten]) -> Dict[str, List[str]]:

@@ -768,19 +768,26 @@ def test_a_deleted_namespace_and_a_deleted_bundle_fail(site):
 
 def test_a_package_that_leaves_nothing_to_import_is_named(site):
     add_files(site, "ujson", {"ujson.cpython-35m-x86_64-linux-gnu.so": "compiled"})
-    add_files(site, "mine", {"__editable__.mine.pth": "/gone/src"})
-    origin = {"url": "file:///gone/my%20src", "dir_info": {"editable": True}}
-    next(site.glob("mine-*.dist-info")).joinpath("direct_url.json").write_text(json.dumps(origin))
-
     (site / "tools-1.0.egg-info").mkdir()
     (site / "tools-1.0.egg-info/PKG-INFO").write_text("Name: tools\nVersion: 1.0\n")
     (site / "tools-1.0.egg-info/top_level.txt").write_text("deleted\n")
 
-    failure, warnings = run_health(site)
+    failure, _ = run_health(site)
 
     assert json.loads(site.with_name("imports.json").read_text())["deleted"] is False
     assert failure.startswith("FAILED: ujson 1.0 has only ujson.cpython-35m-x86_64-linux-gnu.so, which is for another")
-    assert warnings == ["mine 1.0 is an editable install of /gone/my src, and there is no such folder."]
+
+
+@pytest.mark.parametrize(("above", "fails"), [("/gone", True), ("/dev/gone", False)])  # /dev is always a mount
+def test_an_editable_install_needs_its_sources_unless_they_would_be_mounted(site, above, fails):
+    add_files(site, "mine", {"__editable__.mine.pth": f"{above}/my src"})
+    origin = {"url": f"file://{above}/my%20src", "dir_info": {"editable": True}}
+    next(site.glob("mine-*.dist-info")).joinpath("direct_url.json").write_text(json.dumps(origin))
+
+    failure, warnings = run_health(site)
+
+    finding = f"mine 1.0 is an editable install of {above}/my src, and there is no such folder."
+    assert (finding in failure, finding in warnings) == (fails, not fails)
 
 
 def test_a_package_that_the_user_may_not_read_fails(site):
