@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import sys
+import warnings
 from typing import Dict, List, Sequence
 
 from container_tests.any_framework import causes, findings, importing, installed, misplaced, modules, unusable
@@ -92,6 +93,7 @@ def faults_of_packages(
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", module="_distutils_hack")  # setuptools's, when we look for pip's modules
     imports = standard_imports()
     present = installed.packages()
     conflicts = conflicts_among(present)  # before pip is looked for, after which setuptools no longer imports

@@ -5,7 +5,7 @@ from typing import Iterable, Iterator, List, NamedTuple, Pattern, Tuple
 
 from .keys import private_keys
 from .statements import named_values
-from .values import MADE_UP, has_no_words, is_blank, is_hard_to_guess, is_random
+from .values import has_no_words, is_blank, is_hard_to_guess, is_made_up, is_random
 
 PRIVATE_KEY = "a private key"
 PASSWORD_IN_AN_ADDRESS = "an address with a password"
@@ -244,7 +244,7 @@ def _tokens(text: bytes) -> Iterator[Match]:
                 yield Match(kind, has_a_known_shape=True)
     candidates = [text[slice(*found.span(1))] for found in _NAMED_AWS_SECRET.finditer(text.lower())]
     for found in _AWS_KEY_ID.finditer(text):
-        if _stands_alone(found.start(), found.end(), text) and not MADE_UP.search(found.group()):
+        if _stands_alone(found.start(), found.end(), text) and not is_made_up(found.group()):
             around = text[max(0, found.start() - _AROUND_A_KEY_ID) : found.end() + _AROUND_A_KEY_ID]
             candidates += _AWS_SECRET.findall(around)
     if any(map(is_random, candidates)):
@@ -345,7 +345,7 @@ def _is_a_generated_password(name: str, value: bytes) -> bool:
     """Unlike a key, a password may be short, and have any symbol."""
     if not _SECRET_NAME.search(name) or _NO_SECRET.search(name) or is_blank(value):
         return False
-    if MADE_UP.search(value) or _NO_PASSWORD.search(value):
+    if is_made_up(value) or _NO_PASSWORD.search(value):
         return False
     if name.lower().endswith("token") and len(value) < 20:  # a tokenizer's
         return False
@@ -356,7 +356,7 @@ def _is_a_generated_password(name: str, value: bytes) -> bool:
 def _password(kind: str, value: bytes) -> Iterator[Match]:
     """Judges a value whose place says that it is a password."""
     if not is_blank(value):
-        yield Match(kind, _IS_MADE_UP if MADE_UP.search(value) else "")
+        yield Match(kind, _IS_MADE_UP if is_made_up(value) else "")
 
 
 def _named_secret(kind: str, value: bytes) -> Iterator[Match]:

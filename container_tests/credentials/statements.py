@@ -10,6 +10,7 @@ _HINT = re.compile(rb"token|secret|pass|pat\b|priv\b|key|pwd|pw\b|psk\b|auth|log
 _NAME_SO_FAR = re.compile(rb"(?:checksum/)?[\w.-]{0,60}\Z")  # Helm's annotations begin so
 _REST_OF_A_NAME = re.compile(rb"[\w.-]{0,60}")
 _CDATA = re.compile(rb"<!\[CDATA\[(\S{0,2000}?)\]\]>")
+_COMMENTS_IN_A_STATEMENT = re.compile(rb"(?<=[(\[{,=:])(?:\s+(?:#|//)[^\n]*)+(?=\n)")
 _LONGEST_STATEMENT = 2400
 # Minified code has few ends of statements, so there a value has to be close to its name.
 _MOST_CLAUSES_IN_A_LINE, _CLOSE = 20, 10
@@ -53,7 +54,7 @@ def named_values(text: bytes) -> Iterator[Tuple[str, bytes]]:
         before = _NAME_SO_FAR.findall(text[max(0, hint.start() - 60) : hint.start()])[0]
         name = before + _REST_OF_A_NAME.findall(text[hint.start() : hint.start() + 60])[0]
         end = hint.start() - len(before) + len(name)
-        for value in _values(text[end : end + _LONGEST_STATEMENT]):
+        for value in _values(_COMMENTS_IN_A_STATEMENT.sub(b"", text[end : end + _LONGEST_STATEMENT])):
             yield name.decode(), value
 
 

@@ -1,5 +1,6 @@
 """How a value looks: blank, made up, or as if from a generator."""
 
+import base64
 import re
 from typing import Tuple
 
@@ -19,7 +20,7 @@ _PUBLIC_KEY = re.compile(
     rb"|RW[Q-T][\w+/]{53}$"  # minisign's
 )
 _SETTING = re.compile(rb"(?i)[\d.]{0,7}|true|false|yes|no|on|off|none|null|unset|auto|x-oauth-basic|\W*")
-MADE_UP = re.compile(
+_MADE_UP = re.compile(
     rb"(?i)example|dummy|placeholder|change.?(me|it)|redacted|not.?a.?(real|key|token)|xxxxx|123456|abcdef|000000"
     rb"|(^|[\W_])(your|fake|test|testing|sample|foo|bar|my.?(password|token|secret))($|[\W_])"
     rb"|^(password|passwd|pass|pwd|secret|token)$"
@@ -36,6 +37,13 @@ def is_blank(value: bytes) -> bool:
     return bool(_SETTING.fullmatch(value) or (_TEMPLATE.search(value) and not _is_generated(value)))
 
 
+def is_made_up(value: bytes) -> bool:
+    """Whether it has the words of an example, as it stands or in Base64."""
+    is_base64 = len(value) % 4 == 0 and re.fullmatch(rb"[A-Za-z0-9+/]+={0,2}", value)
+    decoded = base64.b64decode(value) if is_base64 else b""
+    return bool(_MADE_UP.search(value) or (re.fullmatch(rb"[ a-z_-]+", decoded) and _MADE_UP.search(decoded)))
+
+
 def _is_generated(value: bytes) -> bool:
     """Whether it is random, although it begins as a path or a variable does."""
     if re.fullmatch(rb"[$%@~][^\s{}()/]{11,}", value):
@@ -50,12 +58,12 @@ def is_random(value: bytes) -> bool:
     capitals, small = _count_cases(value)
     # Words have few capitals. A hash in hexadecimal has just one of the cases.
     is_mixed = min(capitals, small) >= max(1, (capitals + small) // 6)
-    return is_mixed and len(set(value)) >= 12 and not MADE_UP.search(value)
+    return is_mixed and len(set(value)) >= 12 and not is_made_up(value)
 
 
 def is_hard_to_guess(value: bytes) -> bool:
     """Whether it is neither a few words nor a name, such as prod/db-password-2."""
-    if len(value) < 8 or MADE_UP.search(value) or re.search(rb"\s", value):
+    if len(value) < 8 or is_made_up(value) or re.search(rb"\s", value):
         return False
     if len(value) >= 20 and is_random(value):
         return True

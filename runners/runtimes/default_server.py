@@ -88,10 +88,10 @@ def _exposed_ports(image: StoredImage) -> set[int]:
 
 def with_state(trial: Trial, image: StoredImage, state: State) -> Trial:
     """Adds what was seen of a container that was still running."""
-    trial = replace(trial, is_healthy=state.is_healthy)
-    if trial.is_serving:
-        trial = _with_listeners(trial, image, state.listeners)
-    if trial.is_serving and image.healthcheck and not state.is_healthy:
+    if trial.ending.why != "timeout":
+        return trial
+    trial = _with_listeners(replace(trial, is_healthy=state.is_healthy), image, state.listeners)
+    if image.healthcheck and not (state.is_healthy or trial.flaw):
         trial = _with_failed_healthcheck(trial, image.healthcheck, state, seconds_to_wait(image))
     return trial
 

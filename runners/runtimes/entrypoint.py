@@ -95,11 +95,11 @@ def python_in(entrypoint: Sequence[str]) -> str | None:
     return None
 
 
-def _is_plain_python(command: Sequence[str]) -> bool:
-    """Whether the command runs one Python program, with or without brackets in the Dockerfile."""
+def _plain_python_in(command: Sequence[str]) -> Sequence[str]:
+    """The command's words if it runs one Python program, with or without brackets in the Dockerfile."""
     if tuple(command[:2]) == ("/bin/sh", "-c") and not re.search(r"[;&|]", "".join(command[2:3])):
         command = "".join(command[2:3]).split()
-    return python_in(command) is not None
+    return command if python_in(command) else ()
 
 
 def name_of(image: StoredImage) -> str:
@@ -197,8 +197,8 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
 
 def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Trial, where: str) -> _Outcome:
     """`name` begins the sentences, and `words` are the command that was started."""
-    trial = replace(trial, is_one_program=_is_plain_python(words))
-    if trial.flaw:
+    trial = replace(trial, python_words=_plain_python_in(words))
+    if trial.flaw and not trial.shows_a_failure:  # which would be the flaw's cause
         does = "ends" if trial.ending.succeeded else "keeps running"
         return _Outcome(f"{name} {does} {where}, but {trial.flaw}", "fails", is_broken=True)
     if trial.has_worked:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 from dlmatrix.matrix.results.text import ESCAPE_CODE
 
@@ -121,6 +122,14 @@ def _with_a_heading(output: str) -> str:
     if TRACEBACK in output or not frame or not any(map(_PYTHON_ERROR.match, _lines(output[frame.end() :]))):
         return output
     return f"{output[: frame.start()]}{TRACEBACK}:\n{output[frame.start() :]}"
+
+
+def without_tracebacks_of(words: Sequence[str], output: str) -> str:
+    """Drops the tracebacks that begin in a script that these words name."""
+    for script in (posixpath.basename(word) for word in words if word.endswith(".py")):
+        traceback = rf'{re.escape(TRACEBACK)}:\n +File "([^"]*/)?{re.escape(script)}", .*\n( .*\n)*.*'
+        output = re.sub(traceback, "", output)
+    return output
 
 
 def shows_usage(output: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -26,7 +27,7 @@ class Trial:
 
     ending: Exit
     output: str
-    is_one_program: bool = False  # with no shell around it, so that a crash would have been its end
+    python_words: Sequence[str] = ()  # if it is one Python program with no shell around it, whose crash would end it
     flaw: str = ""  # of a server, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
     is_healthy: bool = False  # its HEALTHCHECK passed at the end
@@ -43,13 +44,17 @@ class Trial:
     @property
     def has_worked(self) -> bool:
         """Whether it ended well, or was still running when its time was up."""
-        # `python train.py | tee log` exits with 0, and Django's reloader stays, whatever becomes of the program.
-        has_ended = self.ending.why != "timeout"
-        if start_failure.has_dead_workers(self.output):
-            return False
-        if start_failure.shows_a_failure(self.output, has_ended, self.is_one_program, self.is_healthy):
-            return False
-        return not self.flaw and (self.ending.succeeded or not has_ended)
+        return (self.ending.succeeded or self.ending.why == "timeout") and not (self.flaw or self.shows_a_failure)
+
+    @property
+    def shows_a_failure(self) -> bool:
+        """`python train.py | tee log` exits with 0, and Django's reloader stays, whatever becomes of the program."""
+        output, has_ended = self.output, self.ending.why != "timeout"
+        if start_failure.has_dead_workers(output):
+            return True
+        if self.listens:  # so its main program has outlived any error of its own
+            output = start_failure.without_tracebacks_of(self.python_words, output)
+        return start_failure.shows_a_failure(output, has_ended, bool(self.python_words), self.is_healthy)
 
     @property
     def start(self) -> Start:

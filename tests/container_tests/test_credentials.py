@@ -623,3 +623,21 @@ def test_the_key_in_a_sentry_address_is_public():
 
     assert rules.in_variable("SENTRY_DSN", f"https://{key}@o123.ingest.sentry.io/456") == []
     assert rules.in_variable("SOURCE", f"https://{key}@git.acme.io/456/code.git") != []
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        'setdefault(\n    "DB_PASSWORD",  # staging account\n    "%s",\n)',
+        'API_KEY = (  # noqa: S105\n    "%s"\n)',
+        'API_KEY = (\n    # the team\'s own\n    # since May\n    "%s"\n)',
+        'const apiKey = // staging\n  "%s";',
+        "api_key:  # staging\n  %s\n",
+    ],
+)
+def test_a_comment_between_a_name_and_its_value_hides_nothing(layout):
+    assert report_on({"app/a.py": layout % Planter().text(24)}).failures
+
+
+def test_an_example_in_base64_is_no_secret():
+    assert not report_on({"app/a.py": f'WS_KEY = "{base64.b64encode(b"the sample nonce").decode()}"'}).failures

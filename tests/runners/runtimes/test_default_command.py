@@ -634,3 +634,20 @@ def test_a_volume_is_advised_only_for_a_missing_file(error, is_advised):
 @pytest.mark.parametrize("then", ["conda is ready", "Error: no conda", "/start.sh: line 3: conda: command not found"])
 def test_a_script_does_not_do_without_a_program_just_by_naming_it(then):
     assert judged("start.sh", 0, f"/start.sh: line 2: conda: command not found\n{then}\ndone").is_broken
+
+
+@pytest.mark.parametrize(
+    ("command", "listens", "is_broken"),
+    [
+        ("python a.py", True, False),
+        ("python a.py", False, True),
+        ("python launch.py", True, True),
+        ("a.sh", True, True),
+    ],
+)
+def test_a_server_that_listens_has_caught_its_own_traceback(command, listens, is_broken):
+    output = f"{importing('ujson', 'ImportError: no ujson')}\nServing"
+    trial = Trial(Exit(137, "timeout", started=False, has_files=False, disk_full=False), output, listens=listens)
+    image = StoredImage("id", "digest", command=tuple(command.split()))
+
+    assert judge_default_command(image, NO_ENTRYPOINT, trial, "here").is_broken == is_broken
