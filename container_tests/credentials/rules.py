@@ -4,7 +4,7 @@ import re
 from typing import Iterable, Iterator, List, NamedTuple, Pattern, Tuple
 
 from .keys import private_keys
-from .statements import named_values
+from .statements import named_values, table_entries
 from .values import has_no_words, is_blank, is_hard_to_guess, is_made_up, is_random
 
 PRIVATE_KEY = "a private key"
@@ -78,9 +78,6 @@ _CODE = re.compile(r"(\.(py|ipynb|[jt]s|go|R|sh)|Makefile|Dockerfile)$")
 _SMALL_FILE_BYTES = 2**14  # may be settings or code under any name, whereas a large file is likely to be data
 # In code, what has no quotes is an expression.
 _BARE_SETTING = re.compile(rb"""(?m)^[ \t-]*([\w.-]{3,60})[ \t]*[=:][ \t]*([^\s"'\\]{12,2000})[ \t\r]*(?: #.*)?$""")
-# In YAML, each entry below `passwords:` has the name of a service or of a user.
-_TABLE_OF_SECRETS = re.compile(rb"(?im)^( *)\w*(?:passwords|api_?keys|tokens):[ \t\r]*\n((?:\1 +.*\n?)+)")
-_ENTRY = re.compile(rb"""(?m)(?::|^ *-) +["']?([^\s"']+)""")
 _PUBLIC = re.compile(rb"phc_\w+|0x[0-9a-fA-F]{40}")  # PostHog's key, or Ethereum's address
 _ONE_WORD = re.compile(rb"[^\s\"'\\<]{12,}")
 _KEY = re.compile(rb"[\w+/=-]{20,300}")
@@ -280,6 +277,7 @@ def _tokens_in_addresses(text: bytes) -> Iterator[Match]:
 
 def _commands(text: bytes) -> Iterator[Match]:
     text = text.replace(b"\\n", b"\n")  # as printf does
+    text = re.sub(rb"\\\r?\n[ \t]*", b"", text)  # a line that is continued
     yield from _tokens_in_addresses(text)
     for name, value in _ASSIGNMENT.findall(text):
         if _SECRET_NAME.search(name.decode()):
@@ -297,8 +295,7 @@ def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
     pairs = list(named_values(text))
     if not is_code:
         pairs += [(name.decode(), value) for name, value in _BARE_SETTING.findall(text)]
-        for _, entries in _TABLE_OF_SECRETS.findall(text):
-            pairs += [(_UNNAMED, value) for value in _ENTRY.findall(entries)]
+    pairs += [(_UNNAMED, value) for name, value in table_entries(text) if not _NO_SECRET.search(f"_{name}")]
     for pattern in (*_LOGINS, *_PASSWORD_IN_A_COMMAND):  # code runs commands too
         pairs += [(_UNNAMED, value.strip(b"\"'")) for value in pattern.findall(text)]
     return _generated(pairs)

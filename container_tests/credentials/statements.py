@@ -43,6 +43,26 @@ _ON_ITS_OWN_LINE = re.compile(
     rb"""["']?[ \t]*(?:[:=>][ \t]*(?:[|>]-?|<<-?\w+|\s*(?:"{3}|'{3}))?[ \t]*\n[ \t]*(?:- )?|\n[ \t]*- )"""
     rb"""([^\s"'<:(=]{12,2000}={0,2})[ \t]*(?:\n|\Z|"{3}|'{3}|</)"""
 )
+# Each entry of a table such as `passwords` has the name of a service or of a user. A tokenizer has `tokens` too.
+_TABLE_NAME = rb"(?:passwords|secrets|api_?keys|(?:api|access|auth)_?tokens)"
+_TABLES = [
+    re.compile(rb"(?im)^( *)\w{0,60}(?:%s|tokens):[ \t\r]*\n(?P<entries>(?:\1 +.*\n?)+)" % _TABLE_NAME),  # YAML's
+    re.compile(rb"(?im)^\[[\w.]{0,60}(?:%s|tokens)\](?P<entries>(?:\s*^[^\[\s].*)+)" % _TABLE_NAME),  # TOML's
+    re.compile(
+        rb"""(?i)%s["']?(?:: [\w\[\], ]{1,40})? ?[=:] ?(?:\{|dict\()(?P<entries>[^{}()]{0,5000})""" % _TABLE_NAME
+    ),
+]
+_ENTRY = re.compile(
+    rb"""(?m)(?:(?<![\w.-])([\w.-]{1,60})["']? *[:=]|^ *- ) *("[^\s"]+"|'[^\s']+'|[^\s"']+(?=[ \r]*$| +#))"""
+)
+
+
+def table_entries(text: bytes) -> Iterator[Tuple[str, bytes]]:
+    """The names and values in each table of secrets."""
+    for pattern in _TABLES:
+        for table in pattern.finditer(text):
+            for name, value in _ENTRY.findall(table.group("entries")):
+                yield name.decode(), value.strip(b"\"'")
 
 
 def named_values(text: bytes) -> Iterator[Tuple[str, bytes]]:
@@ -71,7 +91,8 @@ def _values(rest: bytes) -> Iterator[bytes]:
     elif rest[:1] in b"\"'`":  # which closes the name
         rest = rest[1:]
     # In a list of words, "password" is followed by many strings that have nothing to do with it.
-    strings_left = 1 if rest.startswith(b",") else 2
+    is_own_value = not rest.startswith(b",")
+    strings_left = 2 if is_own_value else 1
     is_minified = len(re.findall(rb"[,;(]", rest.partition(b"\n")[0])) > _MOST_CLAUSES_IN_A_LINE
     statement = _STATEMENT.match(rest)
     for part in _PART.finditer(statement.group() if statement else b""):
@@ -79,7 +100,10 @@ def _values(rest: bytes) -> Iterator[bytes]:
             return
         value = part.group("quoted") or part.group("in_xml")
         if part.group("name"):
-            strings_left = 1 if re.fullmatch(_NEUTRAL, part.group("name").lower()) else 0
+            is_own_value = bool(re.fullmatch(_NEUTRAL, part.group("name").lower()))
+            strings_left = 1 if is_own_value else 0
+        elif part.group() == b"or" and is_own_value:  # as in `getenv("A") or getenv("B") or "..."`
+            strings_left = 2
         elif value and strings_left:
             strings_left -= 1
             yield value

@@ -518,6 +518,8 @@ def test_a_public_key_is_no_credential_under_any_name(key):
         ("signer.key", '{"priv": "%s", "curve": 25519}'),
         ("a.sh", "sqlcmd -S db -U sa -P %s -i load.sql"),
         ("a.sh", "unzip -P %s weights.zip"),
+        ("a.sh", "python a.py \\\n  --token \\\n  %s"),
+        ("a.py", 'API_KEY = getenv("A") or getenv("B") or "%s"'),
         ("a.py", 'os.system("curl -u me:%s https://acme.io")'),
     ],
 )
@@ -641,3 +643,20 @@ def test_a_comment_between_a_name_and_its_value_hides_nothing(layout):
 
 def test_an_example_in_base64_is_no_secret():
     assert not report_on({"app/a.py": f'WS_KEY = "{base64.b64encode(b"the sample nonce").decode()}"'}).failures
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("a.py", 'PASSWORDS: dict[str, str] = {\n    "%s": "%s",\n}'),
+        ("a.py", 'SECRETS = dict(%s="%s")'),
+        ("a.json", '{"api_keys": {"%s": "%s", "n": 1}}'),
+        ("a.yaml", "secrets:\n  %s: %s\n"),
+        ("a.toml", '[tokens]\nn = 1\n\n%s = "%s"\n'),
+    ],
+)
+def test_each_entry_of_a_table_of_secrets_is_one_unless_it_is_an_id(name, layout):
+    value = Planter().text(24)
+
+    assert report_on({f"app/{name}": layout % ("prod", value)}).failures
+    assert not report_on({f"app/{name}": layout % ("tenant_id", value)}).failures
