@@ -24,10 +24,12 @@ def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Itera
             what = f"{module.package}: `import {module.name}` gives {stranger} in its place. Rename that"
             yield Finding(module.package, True, what)
     for site in map(Path, sys.path):
-        closed = _closed_above(site) if site.name in ("site-packages", "dist-packages") else None
+        closed = _closed_above(site) if _is_a_site(site) else None
         if closed:
             what = f"Python looks for packages in {site}, but user {os.getuid()} may not enter {closed}. Move them"
             yield about_folder(site, True, what)
+    for site in filter(Path.is_absolute, import_folders()):
+        yield from _nested_in(site, present)
     # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
     if sys.prefix != sys.base_prefix or os.environ.get("DLMATRIX_JOB_RUNTIME") != "image":
         return
@@ -42,6 +44,22 @@ def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Itera
                 yield from _if_stranded(site, present)
 
 
+def _is_a_site(folder: Path) -> bool:
+    return folder.name in ("site-packages", "dist-packages")
+
+
+def _nested_in(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
+    """A COPY with the wrong destination leaves packages a folder too deep. A package may hold others on purpose."""
+    if not (_is_a_site(site) or any(site.glob("*.dist-info")) or len(list(site.glob("*"))) == 1):
+        return  # a project's sources may add a folder of their own to the path
+    listed = {name: package for name, package in present.items() if package.version}
+    searched = [folder.resolve() for folder in import_folders()]
+    for folder in sorted({metadata.parent for metadata in site.glob("*/*.dist-info")}):
+        is_owned = any(file.startswith(f"{folder.name}/") for package in listed.values() for file in package.files)
+        if not (is_owned or os.access(f"{folder}/__init__.py", os.F_OK) or folder.resolve() in searched):
+            yield from _if_stranded(folder, listed)
+
+
 def _folders_in(variable: str) -> List[Path]:
     return [Path(entry) for entry in dict.fromkeys(os.environ.get(variable, "").split(os.pathsep)) if entry]
 
@@ -49,6 +67,7 @@ def _folders_in(variable: str) -> List[Path]:
 def _prefixes_named_by_the_image() -> List[Path]:
     """Where its builder meant packages to be found. Those in any other folder may be for a program of its own."""
     prefixes = [folder.parent for folder in _folders_in("PATH") if folder.name == "bin"]
+    prefixes += filter(_is_a_site, import_folders())
     prefixes += [Path(re.sub(r"(/local)?/lib/python3[^/]*(/.*)?$", "", str(one))) for one in _folders_in("PYTHONPATH")]
     homes = [*_folders_in("HOME"), *(Path(user.pw_dir) for user in pwd.getpwall() if user.pw_uid == os.getuid())]
     prefixes += [home / ".local" for home in homes]

@@ -25,7 +25,7 @@ def broken_programs(site: Path, listed: List[str], wheel: str) -> Dict[str, str]
         path = _command_at(site, file) if is_a_command else site / file
         start = _start_of(path) if path else b""
         if path is None:
-            broken[name] = _NOT_ON_PATH
+            broken[name] = "it is not there"
         elif is_a_command and not os.access(str(path), os.R_OK):
             broken[name] = f"user {os.getuid()} may not read it"
         elif is_a_command and not start and not path.suffix and path.is_file():

@@ -39,7 +39,7 @@ listens_only_on_loopback() {
 
 until dlmatrix_said=$(ask "$dlmatrix_url" 2>&1); do
     if [ "$(date +%s)" -gt $dlmatrix_deadline ]; then
-        echo "${dlmatrix_said:-no answer}" | tail -n 1
+        printf '%s\n' "${dlmatrix_said:-no answer}" | tail -n 1
         exit 75
     fi
     sleep 0.5

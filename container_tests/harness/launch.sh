@@ -59,7 +59,7 @@ make_scratch() {
     dlmatrix_number=1
     until export DLMATRIX_JOB_SCRATCH="$dlmatrix_temp/dlmatrix-$dlmatrix_number" &&
         dlmatrix_refusal=$(mkdir "$DLMATRIX_JOB_SCRATCH" 2>&1); do
-        [ -e "$DLMATRIX_JOB_SCRATCH" ] || { echo "$dlmatrix_refusal" && return 1; }
+        [ -e "$DLMATRIX_JOB_SCRATCH" ] || { printf '%s\n' "$dlmatrix_refusal" && return 1; }
         dlmatrix_number=$((dlmatrix_number + 1))
     done
 }

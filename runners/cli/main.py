@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 
 from dlmatrix.matrix.errors import UsageError, did_you_mean
@@ -18,7 +17,7 @@ from dlmatrix.runners.cli.invocation import BUILT_IN_NOXFILE, PROGRAM_VARIABLE, 
 from dlmatrix.runners.cli.noxfile import NeedsNox, has_own_session, load_noxfile
 from dlmatrix.runners.cli.output import print_output
 from dlmatrix.runners.cli.registration import cells_named
-from dlmatrix.runners.cli.system import require_unix
+from dlmatrix.runners.cli.system import own_version, require_unix
 from dlmatrix.runners.config.commands import COMMANDS, PREFIX
 from dlmatrix.runners.config.options import OPTIONS, flag
 from dlmatrix.runners.support.errors import Skipped
@@ -52,7 +51,7 @@ def _answer(arguments: list[str], folder: Path) -> int:
         print_output(overview())
         return 0
     if words == ["--version"]:
-        print_output(f"dlmatrix {metadata.version('dlmatrix')}")
+        print_output(f"dlmatrix {own_version()}")
         return 0
     option = name.partition("=")[0]
     if option in _NOT_NOXS_FLAGS:

@@ -11,7 +11,7 @@ address=$(echo "$SSH_CONNECTION" | cut -d' ' -f3)
 # Through a tunnel we arrive on loopback, where no peer could follow.
 case $address in 127.* | ::1) address=$(hostname -I 2>/dev/null | cut -d' ' -f1) ;; esac
 echo "address $address"
-echo "temp $TMPDIR"
+printf '%s\n' "temp $TMPDIR"
 [ -z "${CUDA_VISIBLE_DEVICES+set}" ] || echo "visible $CUDA_VISIBLE_DEVICES,"
 nvidia-smi -L 2>/dev/null
 ls -d /dev/neuron[0-9]* /dev/hl[0-9]* /dev/accel/accel[0-9]* 2>/dev/null

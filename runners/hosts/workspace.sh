@@ -25,7 +25,7 @@ case $action in
                 # shellcheck disable=SC3067  # every sh that we meet has -O
                 [ -O "$dir" ] && [ ! -h "$dir" ] && [ -f "$dir/run-id" ] || continue
                 [ -f "$dir/abandoned" ] && state=abandoned || state=live
-                echo "$(cat "$dir/run-id") $state $dir"
+                printf '%s\n' "$(cat "$dir/run-id") $state $dir"
             done
         done
         ;;

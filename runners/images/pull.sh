@@ -14,7 +14,7 @@ fi
 
 set -- "$@" env DOCKER_CONFIG="$config" REGISTRY_AUTH_FILE="$config/config.json" "$program"
 if ! said=$("$@" login -u "$user" --password-stdin "$registry" 2>&1); then
-    echo "$said" >&2
+    printf '%s\n' "$said" >&2
     exit 1
 fi
 "$@" pull -q "$uri"

@@ -136,7 +136,7 @@ def judge_entrypoint(
     # A program that takes as many arguments as our command has words may well accept them.
     if ending.succeeded and not _has_a_parser(trial, ask_for_help):
         remedy = 'End it with `exec "$@"`, or if it is a job that takes no command, use --skip-check entrypoint.'
-        return _bypassed(f"{name} ends without running its command. {remedy}", is_broken=True)
+        return _bypassed(f"{name} ends without running its command, or all of it. {remedy}", is_broken=True)
     return _judge_program(image, try_with([]), ask_for_help, where)._replace(has_tried_default=True)
 
 
@@ -230,6 +230,8 @@ def is_a_bare_interpreter(image: StoredImage) -> bool:
 
 
 def _remedy(image: StoredImage, trial: Trial) -> str:
+    if image.command and len(image.entrypoint) == 3 and tuple(image.entrypoint[:2]) == ("/bin/sh", "-c"):
+        return "An ENTRYPOINT without brackets is not given CMD, so write it with them."
     if variable := _unexpanded_variable(image, trial):
         return f"Only a shell fills in {variable}, so write CMD without brackets, or through `sh -c`."
     if _DENIED.search(trial.output) and not image.contents.names_root:

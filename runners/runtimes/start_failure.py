@@ -48,6 +48,9 @@ _CAUGHT = any_of(
     r"\bwarning\b.*(not (available|installed)|without|disabled|turned off)",
     r"; not expected\)",  # supervisord, which then tries again
 )
+# A job that logs a bad row and goes on has no fault of its image's.
+_BAD_VALUE = re.compile(r"[\w.]*(Value|Validation|Decode|Parser?)Error: ")
+_OF_ONE_RECORD = any_of(r"\b(record|row|sample|entry)\b|\b[1-9]\d* (records|rows|samples|entries)\b")
 # As in a handler's `logging.exception("apex is unavailable")`, above the error of that very module.
 _ABSENT_OPTION = any_of(r"\b(\w+)( is)? (unavailable|not available|not installed).*\n.*No module named '\1'")
 # A traceback that nothing has caught begins in the main program.
@@ -178,6 +181,8 @@ def _goes_on_after_its_traceback(output: str, is_one_program: bool) -> bool:
     absent = _ABSENT_MODULE.match(error)
     is_about_the_error = absent and re.search(rf"\b{absent.group(1)}\b", introduction)
     is_logged = _FROM_A_FUNCTION.match(traceback) or _LOG_RECORD.search(next_line)
+    if is_one_program and after and _BAD_VALUE.match(error) and _OF_ONE_RECORD.search(f"{introduction} {after[-1]}"):
+        return True
     if not (is_one_program or is_about_the_error or is_logged):
         return False
     return bool(_CAUGHT.search(introduction) or ((after or is_logged) and _IS_NO_FAILURE.search(introduction)))

@@ -580,7 +580,7 @@ FOR_S390 = NATIVE[:18] + b"\x16\x00" + NATIVE[20:]
 @pytest.mark.parametrize(
     ("program", "damage", "reason"),
     [
-        ("bin/a-tool", Path.unlink, "it is not on PATH"),
+        ("bin/a-tool", Path.unlink, "it is not there"),
         ("bin/a-tool", lambda path: path.write_text("#!/gone/python3\n"), "its first line names /gone/python3"),
         ("bin/a-tool", lambda path: path.write_bytes(b"#!/bin/sh\r\n"), "its lines end as on Windows"),
         ("bin/a-tool", lambda path: path.write_bytes(b""), "it is empty"),
@@ -882,3 +882,15 @@ def test_a_package_with_no_list_of_files_fails_if_none_of_its_modules_is_left(si
     (site / "tables-1.0.dist-info/top_level.txt").write_text(declared)
 
     assert ("tables-1.0 has lost all of its modules" in run_health(site)[0]) == (declared == "tables")
+
+
+@pytest.mark.parametrize("holder", [None, "ray"])
+def test_packages_that_lie_a_folder_too_deep_fail_unless_a_package_holds_them(site, holder):
+    add_package(site, "other", "1.0", "")
+    inner = site / "hashids"
+    inner.mkdir()
+    add_package(inner, "hashids", "1.0", "")
+    if holder:
+        add_files(site, holder, {"hashids/own.py": ""})
+
+    assert (f"{inner} holds hashids" in run_health(site)[0]) == (holder is None)

@@ -10,7 +10,6 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import partial
-from importlib import metadata
 
 from dlmatrix.matrix.analysis.gate import Gate
 from dlmatrix.matrix.analysis.named_image import required_platforms
@@ -28,6 +27,7 @@ from dlmatrix.runners.cli.invocation import Invocation
 from dlmatrix.runners.cli.output import chosen_format, remove_output, wants_colour, write_output
 from dlmatrix.runners.cli.request import gates_request, request_of
 from dlmatrix.runners.cli.select_runner import planned_cells
+from dlmatrix.runners.cli.system import own_version
 from dlmatrix.runners.prepare.name_check import untruths_of
 from dlmatrix.runners.store.reader import ResultFolder
 
@@ -81,7 +81,7 @@ def _attest(invocation: Invocation) -> None:
     noxfile = {}
     if name := invocation.command.noxfile:
         noxfile[name] = hashlib.sha256((invocation.root / name).read_bytes()).hexdigest()
-    write_output(settings, attestation.render(report, _own_version(), noxfile))
+    write_output(settings, attestation.render(report, own_version(), noxfile))
     print(terminal.wrapped(str(report.gate), indent=0), file=sys.stderr)
 
 
@@ -93,13 +93,6 @@ def _open_gate(invocation: Invocation) -> Report:
         failures = f" {headline.outcome}." if headline.status.is_red else ""
         raise UsageError(f"No attestation was written. {report.gate}{failures}")
     return report
-
-
-def _own_version() -> str:
-    try:
-        return metadata.version("dlmatrix")
-    except metadata.PackageNotFoundError:  # run from a clone
-        return "unreleased"
 
 
 def _report(invocation: Invocation) -> Report:

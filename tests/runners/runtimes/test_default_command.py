@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 
 import pytest
 
@@ -651,3 +652,25 @@ def test_a_server_that_listens_has_caught_its_own_traceback(command, listens, is
     image = StoredImage("id", "digest", command=tuple(command.split()))
 
     assert judge_default_command(image, NO_ENTRYPOINT, trial, "here").is_broken == is_broken
+
+
+@pytest.mark.parametrize(
+    ("command", "before", "error", "start"),
+    [
+        ("python a.py", "ERROR Row 'soon' is malformed", "ValueError: no float", "ends"),
+        ("a.sh", "ERROR Row 'soon' is malformed", "ValueError: no float", "fails"),
+        ("python a.py", "ERROR Row 1 is malformed", "ImportError: no lxml", "fails"),
+        ("python a.py", "ERROR The settings are malformed", "ValueError: no float", "fails"),
+    ],
+)
+def test_a_job_may_log_a_bad_row_and_go_on(command, before, error, start):
+    assert judged(command, 0, f"{before}\n{importing('a', error)}\nINFO Done").start == start
+
+
+def test_the_verdict_keeps_the_backslashes_of_its_reason():
+    reason = r"can't open file 'job.py\r' in C:\code"
+    variables = {"DLMATRIX_JOB_ENTRYPOINT_FAULT": reason}
+    script = entrypoint("pytorch", ["cpu"]).script
+    done = subprocess.run(["/bin/sh", script], env=variables, capture_output=True, text=True, check=False)
+
+    assert done.stdout == f"FAILED: {reason}\n"
