@@ -4,7 +4,7 @@ import re
 from typing import Iterable, Iterator, List, NamedTuple, Pattern, Tuple
 
 from .keys import private_keys
-from .statements import named_values, table_entries
+from .statements import cells, named_values, table_entries
 from .values import has_no_words, is_blank, is_hard_to_guess, is_made_up, is_random
 
 PRIVATE_KEY = "a private key"
@@ -67,7 +67,7 @@ _NO_SECRET = re.compile(
     r"(?i)(gpg|pgp|pub|public|publishable|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
     r"|(verif(y|ying|ication)|(gpg|pgp|apt|repo|release|package).*signing)[_.-]?key$"
     r"|(^|[_.-])(image|video|frame|sample|example|record|row|item|doc|document|object|\w*sheet)[_.-]?key$"  # ids
-    r"|(^|[_.-])(experiment|run|checkpoint|dataset|job|task|partition)[_.-]?key$"
+    r"|(^|[_.-])(experiment|run|checkpoint|dataset|job|task|partition|sort|foreign|routing|shard)[_.-]?key$"
     r"|[cx]srf|idempotency|request[_.-]?token|^checksum|(^|[_.-])hashed[_.-]"
     r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
 )
@@ -93,7 +93,6 @@ _LOGINS = [
     re.compile(rb"(?<![\w.~-])([\w.~-]{3,5}\dQ~[\w.~-]{31,34})(?![\w.~-])"),  # an Azure client secret
     re.compile(rb"/IncomingWebhook/([0-9a-f]{32})"),  # Microsoft Teams's
     re.compile(rb"""x-honeycomb-team["']?[=:] ?["']?(\w+)"""),
-    re.compile(rb"\AUser name,Password,.*\n[^,]*,([^,\s]+)"),  # the file that AWS's console gives a new user
     # An address with no scheme, as Oracle's, Go's for MySQL, and a proxy's are.
     re.compile(rb"""[:/](?<=\w.)([^\s/:@"']{12,100})@(?!sha256)(?:tcp\(|[\w./-]+:\d{2,5}\b)"""),
 ]
@@ -109,7 +108,10 @@ _TOKEN_IN_AN_ADDRESS = re.compile(
 _VALUE = rb"""("[^"\n]*"|'[^'\n]*'|[^\s"';&|]*)"""
 _ASSIGNMENT = re.compile(rb"(?<![\w.-])([\w.-]{1,100})=" + _VALUE)
 _SHELL_DEFAULT = re.compile(rb"""\$\{(\w+):?[-=]["']?([\w+/=-]+)""")
-_FROM_INPUT = rb"(?:--password-stdin|--with-token|\bkeyring\b[^\n;&|]{0,200} set\b)"
+_FROM_INPUT = (
+    rb"(?:--pass\w*-(?:stdin|fd)|--with-token|-pass\w* +stdin|\bsudo +(?:-\w+ +)*-\w*S"
+    rb"|\b(?:su|kinit|\w*(?<!ch)passwd)(?= |$)|\bkeyring\b[^\n;&|]{0,200} set\b)"
+)
 _PASSWORD_IN_A_COMMAND = [
     re.compile(rb"--(?:http-|ftp-|proxy-)?(?:password|token|api-key) +" + _VALUE),
     re.compile(rb"\b(?:login|sshpass|twine|mongo(?:sh|dump|restore))\b[^\n;&|]{0,200}? -p +" + _VALUE),
@@ -296,6 +298,7 @@ def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
     if not is_code:
         pairs += [(name.decode(), value) for name, value in _BARE_SETTING.findall(text)]
     pairs += [(_UNNAMED, value) for name, value in table_entries(text) if not _NO_SECRET.search(f"_{name}")]
+    pairs += [(name, value) for name, value in cells(text) if _SECRET_NAME.search(name)]
     for pattern in (*_LOGINS, *_PASSWORD_IN_A_COMMAND):  # code runs commands too
         pairs += [(_UNNAMED, value.strip(b"\"'")) for value in pattern.findall(text)]
     return _generated(pairs)

@@ -52,6 +52,7 @@ _TABLES = [
         rb"""(?i)%s["']?(?:: [\w\[\], ]{1,40})? ?[=:] ?(?:\{|dict\()(?P<entries>[^{}()]{0,5000})""" % _TABLE_NAME
     ),
 ]
+_HEADING = re.compile(rb'[\w" -]+([,;\t])[\w" ,;\t-]+\r?')
 _ENTRY = re.compile(
     rb"""(?m)(?:(?<![\w.-])([\w.-]{1,60})["']? *[:=]|^ *- ) *("[^\s"]+"|'[^\s']+'|[^\s"']+(?=[ \r]*$| +#))"""
 )
@@ -63,6 +64,17 @@ def table_entries(text: bytes) -> Iterator[Tuple[str, bytes]]:
         for table in pattern.finditer(text):
             for name, value in _ENTRY.findall(table.group("entries")):
                 yield name.decode(), value.strip(b"\"'")
+
+
+def cells(text: bytes) -> Iterator[Tuple[str, bytes]]:
+    """Each value of a CSV or TSV file, with its column's name."""
+    heading, _, rows = text.partition(b"\n")
+    found = _HEADING.fullmatch(heading)
+    if found:
+        separator = found.group(1)
+        names = [name.strip(b' "\r').replace(b" ", b"_").decode() for name in heading.split(separator)]
+        for row in rows.splitlines():
+            yield from zip(names, (value.strip(b' "') for value in row.split(separator)))
 
 
 def named_values(text: bytes) -> Iterator[Tuple[str, bytes]]:

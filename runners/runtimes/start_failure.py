@@ -21,7 +21,8 @@ _IGNORED_BY_PYTHON = re.compile(rf"^Exception ignored.*\n{re.escape(TRACEBACK)}:
 _PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: |[\w.]+Error:?$")
 _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
 _NO_INTERPRETER = r": (cannot execute: required file not found|bad interpreter: No such file)"  # in bash's words
-_OFTEN_CLOSED = r"/proc|/sys|/dev|\S*\.env:"  # scripts try these in case the host or the user allows it
+# Scripts try these in case the host or the user has them.
+_OFTEN_CLOSED = r"/proc|/sys|/dev|\S*(?:\.env|/\.\w*(?:rc|profile)|/profile\.d/\S+):"
 _CANNOT_OPEN = (
     "No such file|Permission denied|Directory nonexistent|(?:Is|Not) a directory|Read-only file system"
     "|ambiguous redirect|.*Exec format error"
@@ -59,7 +60,7 @@ _FROM_A_FUNCTION = re.compile(r':\n +File ".*", line \d+, in [a-z]\w*\n')
 _LOG_RECORD = re.compile(r"\b(DEBUG|INFO|WARN(ING)?)\b")
 _IS_NO_FAILURE = re.compile(r"\bWARN(ING)?\b|(?i:^(?!.*fail).*\bskipp(ing|ed)\b)")
 _ABSENT_MODULE = re.compile(r"(?:Import|ModuleNotFound)Error: .*?(\w+)\W*$")
-_TESTS_PASSED = re.compile(r"\nRan \d+ tests? in \S+\s+OK\b")  # unittest's words
+_TESTS_PASSED = re.compile(r"\n(Ran \d+ tests? in \S+\s+OK\b|Test passed\.)")  # unittest's words, and doctest's
 _DOES_NOT_COMPILE = any_of(r"\^\n(Syntax|Indentation|Tab)Error: ")  # a main program's has no traceback
 _CRASH = any_of(
     r"^(\S+: line \d+: +\d+ )?(Segmentation fault|Illegal instruction|Bus error|Floating point exception)",
@@ -153,7 +154,7 @@ def shows_a_failure(output: str, has_ended: bool, is_one_program: bool, is_healt
     if _skips_a_step(output, has_ended):
         return True  # as with `pyhton train.py; echo done`
     if TRACEBACK in output:
-        if _goes_on_after_its_traceback(output, is_one_program):
+        if _goes_on_after_its_traceback(output, is_one_program, is_healthy):
             return False
         if has_ended or _FROM_THE_TOP.match(output.rpartition(TRACEBACK)[2]):
             return True
@@ -167,7 +168,7 @@ def shows_a_failure(output: str, has_ended: bool, is_one_program: bool, is_healt
     return ends_on_an_error or bool(_IS_FATAL.search(last_line) or complaint_in(output))
 
 
-def _goes_on_after_its_traceback(output: str, is_one_program: bool) -> bool:
+def _goes_on_after_its_traceback(output: str, is_one_program: bool, is_healthy: bool) -> bool:
     """Whether the last traceback is of an error that was caught, and that the program makes light of."""
     before, _, traceback = output.rpartition(TRACEBACK)
     introduction = "".join(_lines(before)[-1:])
@@ -175,7 +176,7 @@ def _goes_on_after_its_traceback(output: str, is_one_program: bool) -> bool:
     next_line = "".join(after[:1])
     if _CAUGHT.search(next_line) or _TESTS_PASSED.search(traceback):
         return True
-    if after and (_ABSENT_OPTION.search(f"{introduction}\n{error}") or _is_a_probe(traceback, error)):
+    if after and (_ABSENT_OPTION.search(f"{introduction}\n{error}") or _is_a_probe(traceback, error, is_healthy)):
         return True
     # "No GPU, falling back to the CPU" may just as well be the last line before a crash that a shell hides.
     absent = _ABSENT_MODULE.match(error)
@@ -188,11 +189,11 @@ def _goes_on_after_its_traceback(output: str, is_one_program: bool) -> bool:
     return bool(_CAUGHT.search(introduction) or ((after or is_logged) and _IS_NO_FAILURE.search(introduction)))
 
 
-def _is_a_probe(traceback: str, error: str) -> bool:
+def _is_a_probe(traceback: str, error: str, is_healthy: bool) -> bool:
     """Scripts ask with `python -c` whether a module is installed, or whether a server is up yet."""
     frames = re.findall(r'File "(.*)", line', traceback)
     is_one_import = frames == ["<string>"] and error.startswith("ModuleNotFoundError")
-    return is_one_import or (frames[:1] == ["<string>"] and "Connection refused" in error)
+    return is_one_import or ((is_healthy or frames[:1] == ["<string>"]) and "Connection refused" in error)
 
 
 def last_words(output: str) -> list[str]:

@@ -518,6 +518,11 @@ def test_a_public_key_is_no_credential_under_any_name(key):
         ("signer.key", '{"priv": "%s", "curve": 25519}'),
         ("a.sh", "sqlcmd -S db -U sa -P %s -i load.sql"),
         ("a.sh", "unzip -P %s weights.zip"),
+        ("a.sh", "echo %s | sudo -S apt-get clean"),
+        ("a.sh", "echo '%s' | kinit me@ACME"),
+        ("a.sh", "gpg --passphrase-fd 0 -d a.gpg <<< %s"),
+        ("users.csv", "user,password,role\r\nme,,reader\r\nci,%s,writer\r\n"),
+        ("keys.tsv", 'team\tAPI key\nml\t"%s"'),
         ("a.sh", "python a.py \\\n  --token \\\n  %s"),
         ("a.py", 'API_KEY = getenv("A") or getenv("B") or "%s"'),
         ("a.py", 'os.system("curl -u me:%s https://acme.io")'),
@@ -660,3 +665,9 @@ def test_each_entry_of_a_table_of_secrets_is_one_unless_it_is_an_id(name, layout
 
     assert report_on({f"app/{name}": layout % ("prod", value)}).failures
     assert not report_on({f"app/{name}": layout % ("tenant_id", value)}).failures
+
+
+def test_the_other_columns_of_a_table_hold_no_secret():
+    assert not report_on(
+        {"app/users.csv": f"id,password,sort_key\n{Planter().text(24)},,{Planter().text(24)}"}
+    ).failures

@@ -376,6 +376,8 @@ def test_a_loop_that_waits_on_a_missing_program_has_not_started():
         "/start.sh: line 2: git: command not found\ndone",
         "/start.sh: line 2: conda: command not found\nno conda here, system Python it is\ndone",
         "Error: 0.031 (limit 0.05), PASS",
+        "/start.sh: line 2: /opt/conda/etc/profile.d/conda.sh: No such file or directory\ndone",
+        "Expecting:\n    Traceback (most recent call last):\n    ValueError: too far\nok\nTest passed.",
         "/start.sh: line 2: aws: command not found\ncontinuing with local data\ndone",
         "/bin/sh: 1: sox: not found\nepoch 1\nepoch 2\ndone",
     ],
@@ -578,6 +580,7 @@ def test_it_is_run_only_for_the_check_that_reports_on_it():
         ("|sh -c 'python job.py && sleep 5'", "exited", "ends"),
         ("|bash start.sh --fast", "exited", "ends"),
         ("|python -m job", "exited", "ends"),
+        ("|python --version", "exited", "ends"),
         ("|papermill in.ipynb out.ipynb --kernel python3", "exited", "ends"),
         ("|tox --discover /usr/bin/python3", "exited", "ends"),
         ("|tox --discover=/usr/bin/python3", "exited", "ends"),
@@ -674,3 +677,11 @@ def test_the_verdict_keeps_the_backslashes_of_its_reason():
     done = subprocess.run(["/bin/sh", script], env=variables, capture_output=True, text=True, check=False)
 
     assert done.stdout == f"FAILED: {reason}\n"
+
+
+@pytest.mark.parametrize("is_healthy", [True, False])
+def test_a_script_may_wait_for_a_server_that_becomes_healthy(is_healthy):
+    output = f"{importing('a', 'ConnectionRefusedError: [Errno 111] Connection refused')}\nThe server is up"
+    ending = Exit(137, "timeout", started=False, has_files=False, disk_full=False)
+
+    assert Trial(ending, output, is_healthy=is_healthy).has_worked == is_healthy
