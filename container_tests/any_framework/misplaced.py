@@ -33,6 +33,10 @@ def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Itera
     # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
     if sys.prefix != sys.base_prefix or os.environ.get("DLMATRIX_JOB_RUNTIME") != "image":
         return
+    for environment in _folders_in("VIRTUAL_ENV"):
+        what = f"VIRTUAL_ENV is {environment}, but PATH leads to {sys.executable}, so its packages were not examined"
+        if os.access(f"{environment}/pyvenv.cfg", os.F_OK):
+            yield about_folder(environment, False, what)
     folders = _folders_in("PATH")
     for folder in folders:
         closed = _closed_above(folder)

@@ -92,7 +92,7 @@ def _about_contents(comparison: Comparison) -> Iterator[str]:
         yield f"{count(len(differences), 'difference')} in the contents"
     of_images = [pair for pair in comparison.contents if pair.is_of_images]
     if any(pair.not_compared for pair in of_images):
-        yield "the images differ and not all of their contents could be compared"
+        yield "some parts not compared" if differences else "the images differ and some parts were not compared"
     elif not differences and any(not pair.is_of_one_image for pair in of_images):
         yield "the images differ but not in what is recorded of them"
     elif not differences and any(pair.before.tested.digest != pair.after.tested.digest for pair in of_images):

@@ -25,9 +25,7 @@ _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 # What base images start, and what keeps a container up for debugging. A wrapper may come first, but not an option
 # whose value this is, as in `--kernel python3`.
 _AFTER_A_WRAPPER = r"(([^;&|]* )?(--|-[a-z]*c|[^-\s;&|][^\s;&|]*) )?([^-\s;&|][^\s;&|]*/)?"
-_BARE_INTERPRETER = re.compile(
-    rf"{_AFTER_A_WRAPPER}({'|'.join(_SHELLS)}|i?python[\d.]*)( -(?!V|-version|-help)[\w-]+)*"
-)
+_BARE_INTERPRETER = re.compile(rf"{_AFTER_A_WRAPPER}({'|'.join(_SHELLS)}|i?python[\d.]*)( -[\w-]+)*")
 _WAITS = re.compile(rf"{_AFTER_A_WRAPPER}(sleep \w+|tail -[fF] /dev/null)")
 _DOES_NOTHING = re.compile(r"(.* -[a-z]*c |do )?(echo( .*)?|trap .*|while (true|:|\[ 1 \])|done|wait( .*)?|true|:|)")
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c")

@@ -27,13 +27,16 @@ _CANNOT_OPEN = (
     "No such file|Permission denied|Directory nonexistent|(?:Is|Not) a directory|Read-only file system"
     "|ambiguous redirect|.*Exec format error"
 )
+_CANNOT_EXECUTE = "(?:Permission denied|No such file|command not found)"
 # Each way in which a shell, a wrapper or the loader says that a program did not start. The group is its name.
 _NOT_STARTED = any_of(
     r"^.*sh: .*: (\S+): (?:command )?not found$",
     # A command does not start either if the shell cannot open its input or its output.
     rf"^\S*sh: (?:line )?(?:\d+: )?(?:cannot \w+ |cd: )?(?!{_OFTEN_CLOSED})(\S+): (?:{_CANNOT_OPEN})",
     r"^\S*sh: \d+: cd: can't cd to (\S+)",
-    r"^\S*(?:env|nohup|timeout|xargs): (?:failed to run command )?\W?(\S+?)\W?: (?:Permission denied|No such file)",
+    rf"^\S*(?:env|nice|xargs|sudo|find(?!: \W?/)): \W?(\S+?)\W?: {_CANNOT_EXECUTE}",
+    rf"^\S+: (?:failed to|cannot|unable to) (?:run|exec)\w* (?:command )?\W?(\S+?)\W?: {_CANNOT_EXECUTE}",
+    rf"^\S+: [^\w/]?(/\S*bin/\S+?)\W?: {_CANNOT_EXECUTE}",
     r"^(\S+): (?:error while loading shared libraries|symbol lookup error|\S+ version \S+ not found)",
 )
 _CANNOT_LOAD = any_of(
@@ -47,6 +50,7 @@ _CAUGHT = any_of(
     rf"(skipping|ignoring|dropping) (\w+ ){{0,2}}{_ITEM}",
     rf"{_ITEM}.{{0,30}}\b((skipp|ignor|dropp)(ing|ed))( it)?\b(?! \w+\b(?!=))",
     r"\bwarning\b.*(not (available|installed)|without|disabled|turned off)",
+    r"\b(attempt|retry)\b.*\bsucce|\bsucce.*\b(attempt|retr)",
     r"; not expected\)",  # supervisord, which then tries again
 )
 # A job that logs a bad row and goes on has no fault of its image's.

@@ -894,3 +894,14 @@ def test_packages_that_lie_a_folder_too_deep_fail_unless_a_package_holds_them(si
         add_files(site, holder, {"hashids/own.py": ""})
 
     assert (f"{inner} holds hashids" in run_health(site)[0]) == (holder is None)
+
+
+def test_a_virtual_environment_that_is_named_and_not_on_the_path_gets_a_warning(tmp_path, monkeypatch):
+    (tmp_path / "pyvenv.cfg").touch()
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path))
+    monkeypatch.setenv("DLMATRIX_JOB_RUNTIME", "image")
+    monkeypatch.setattr(sys, "prefix", sys.base_prefix)
+
+    [finding] = [finding for finding in misplaced.findings_of({}, []) if "VIRTUAL_ENV" in finding.what]
+
+    assert not finding.is_fault

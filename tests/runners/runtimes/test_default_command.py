@@ -580,7 +580,7 @@ def test_it_is_run_only_for_the_check_that_reports_on_it():
         ("|sh -c 'python job.py && sleep 5'", "exited", "ends"),
         ("|bash start.sh --fast", "exited", "ends"),
         ("|python -m job", "exited", "ends"),
-        ("|python --version", "exited", "ends"),
+        ("|python --version", "exited", "idles"),
         ("|papermill in.ipynb out.ipynb --kernel python3", "exited", "ends"),
         ("|tox --discover /usr/bin/python3", "exited", "ends"),
         ("|tox --discover=/usr/bin/python3", "exited", "ends"),
@@ -685,3 +685,26 @@ def test_a_script_may_wait_for_a_server_that_becomes_healthy(is_healthy):
     ending = Exit(137, "timeout", started=False, has_files=False, disk_full=False)
 
     assert Trial(ending, output, is_healthy=is_healthy).has_worked == is_healthy
+
+
+@pytest.mark.parametrize(
+    ("line", "is_broken"),
+    [
+        ("find: '/opt/venv/bin/convert': No such file or directory", True),
+        ("find: \u2018convert\u2019: No such file or directory", True),
+        ("setsid: failed to execute serve: No such file or directory", True),
+        ("stdbuf: failed to run command 'train': Permission denied", True),
+        ("time: cannot run train: No such file or directory", True),
+        ("sudo: train: command not found", True),
+        ("find: '/tmp/cache': No such file or directory", False),
+    ],
+)
+def test_a_program_is_missed_whichever_other_was_to_start_it(line, is_broken):
+    assert judged("run.sh", 0, f"{line}\nall done").is_broken == is_broken
+
+
+def test_a_job_may_succeed_at_its_second_attempt():
+    output = f"ERROR:root:Attempt 1 of 3 failed\n{importing('a', 'TimeoutError: locked')}"
+
+    assert judged("python a.py", 0, output).is_broken
+    assert not judged("python a.py", 0, f"{output}\nINFO:root:Attempt 2 succeeded").is_broken
