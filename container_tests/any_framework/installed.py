@@ -81,17 +81,27 @@ def packages() -> Dict[str, Package]:
             if package:
                 found.setdefault(canonical(package.name), package)
                 claimed.update(map(_top_name, package.files))
-    for site in sites:
-        for name in sorted(_names_in(site) - claimed):
-            files = _files_of(site, name)
-            if files and not name.startswith("_"):
-                found.setdefault(canonical(name), Package(name, "", [], site, files))
+        if is_a_site(site):  # what lies here hides a later folder's package, whether or not it has metadata
+            _add_without_metadata(site, claimed, found)
+    for site in itertools.filterfalse(is_a_site, sites):
+        _add_without_metadata(site, claimed, found)
     return found
+
+
+def is_a_site(folder: Path) -> bool:
+    return folder.name in ("site-packages", "dist-packages")
+
+
+def _add_without_metadata(site: Path, claimed: Set[str], found: Dict[str, Package]) -> None:
+    for name in sorted(_names_in(site) - claimed):
+        files = _files_of(site, name)
+        if files and not name.startswith("_"):
+            found.setdefault(canonical(name), Package(name, "", [], site, files))
 
 
 def _names_in(site: Path) -> Set[str]:
     """The modules that are installed in a folder, even if conda, Debian or a clean-up step has left no metadata."""
-    if site.name in ("site-packages", "dist-packages"):
+    if is_a_site(site):
         return {_top_name(path.name) for path in site.iterdir()}
     is_named = site in [Path(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     is_sources = any((site / name).exists() for name in ("pyproject.toml", "setup.py", "container_tests"))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Dict, Iterable, Iterator, List, Optional, Sequence
 
 from container_tests.any_framework.findings import Finding, about_folder, some_of
-from container_tests.any_framework.installed import Package
+from container_tests.any_framework.installed import Package, is_a_site
 from container_tests.any_framework.modules import Module
 from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import import_folders
@@ -24,7 +24,7 @@ def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Itera
             what = f"{module.package}: `import {module.name}` gives {stranger} in its place. Rename that"
             yield Finding(module.package, True, what)
     for site in map(Path, sys.path):
-        closed = _closed_above(site) if _is_a_site(site) else None
+        closed = _closed_above(site) if is_a_site(site) else None
         if closed:
             what = f"Python looks for packages in {site}, but user {os.getuid()} may not enter {closed}. Move them"
             yield about_folder(site, True, what)
@@ -48,13 +48,9 @@ def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Itera
                 yield from _if_stranded(site, present)
 
 
-def _is_a_site(folder: Path) -> bool:
-    return folder.name in ("site-packages", "dist-packages")
-
-
 def _nested_in(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     """A COPY with the wrong destination leaves packages a folder too deep. A package may hold others on purpose."""
-    if not (_is_a_site(site) or any(site.glob("*.dist-info")) or len(list(site.glob("*"))) == 1):
+    if not (is_a_site(site) or any(site.glob("*.dist-info")) or len(list(site.glob("*"))) == 1):
         return  # a project's sources may add a folder of their own to the path
     listed = {name: package for name, package in present.items() if package.version}
     searched = [folder.resolve() for folder in import_folders()]
@@ -71,7 +67,7 @@ def _folders_in(variable: str) -> List[Path]:
 def _prefixes_named_by_the_image() -> List[Path]:
     """Where its builder meant packages to be found. Those in any other folder may be for a program of its own."""
     prefixes = [folder.parent for folder in _folders_in("PATH") if folder.name == "bin"]
-    prefixes += filter(_is_a_site, import_folders())
+    prefixes += filter(is_a_site, import_folders())
     prefixes += [Path(re.sub(r"(/local)?/lib/python3[^/]*(/.*)?$", "", str(one))) for one in _folders_in("PYTHONPATH")]
     homes = [*_folders_in("HOME"), *(Path(user.pw_dir) for user in pwd.getpwall() if user.pw_uid == os.getuid())]
     prefixes += [home / ".local" for home in homes]

@@ -40,7 +40,8 @@ _BARE = re.compile(
 )
 # A value with a line to itself: in YAML, INI or XML, in a long string or in a here-document.
 _ON_ITS_OWN_LINE = re.compile(
-    rb"""["']?[ \t]*(?:[:=>][ \t]*(?:[|>]-?|<<-?\w+|\s*(?:"{3}|'{3}))?[ \t]*\n[ \t]*(?:- )?|\n[ \t]*- )"""
+    rb"""(?:["',:\s]+value)?"""
+    rb"""["']?[ \t]*(?:[:=>][ \t]*(?:[|>][+-]?|<<-?\w+|\s*(?:"{3}|'{3}))?[ \t]*\n[ \t]*(?:- )?|\n[ \t]*- )"""
     rb"""([^\s"'<:(=]{12,2000}={0,2})[ \t]*(?:\n|\Z|"{3}|'{3}|</)"""
 )
 # Each entry of a table such as `passwords` has the name of a service or of a user. A tokenizer has `tokens` too.

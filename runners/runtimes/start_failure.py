@@ -45,7 +45,7 @@ _CANNOT_LOAD = any_of(
 NOTICE = any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
 _ITEM = r"\b(record|row|sample|line|file|batch|item|entry|message)\b"
 _CAUGHT = any_of(
-    "falling back|optional|retrying|from scratch|starting a?fresh|using .* instead",
+    "falling back|optional|retrying|trying again|will (retry|try again)|from scratch|starting a?fresh|using .* instead",
     r"^(?!.*\b(finished|completed?|done|succe\w+)\b).*(continuing|going on)",  # but not to the next step
     rf"(skipping|ignoring|dropping) (\w+ ){{0,2}}{_ITEM}",
     rf"{_ITEM}.{{0,30}}\b((skipp|ignor|dropp)(ing|ed))( it)?\b(?! \w+\b(?!=))",

@@ -518,6 +518,7 @@ def test_a_public_key_is_no_credential_under_any_name(key):
         ("signer.key", '{"priv": "%s", "curve": 25519}'),
         ("a.sh", "sqlcmd -S db -U sa -P %s -i load.sql"),
         ("a.sh", "unzip -P %s weights.zip"),
+        ("a.yaml", "- name: DB_PASSWORD\n  value: >-\n    %s\n"),
         ("a.sh", "echo %s | sudo -S apt-get clean"),
         ("a.sh", "echo '%s' | kinit me@ACME"),
         ("a.sh", "gpg --passphrase-fd 0 -d a.gpg <<< %s"),

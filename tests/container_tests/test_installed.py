@@ -135,3 +135,16 @@ def test_a_conflict_is_reported_exactly_when_the_bound_is_missed(version, bound)
 
     unmet = installed.why_unmet(f"core>={bound}", packaging.requirements.Requirement, present)
     assert bool(unmet) == (version < bound)
+
+
+def test_code_with_no_metadata_is_not_taken_for_the_package_that_it_hides(tmp_path, monkeypatch):
+    first, later = tmp_path / "local/dist-packages", tmp_path / "python3/dist-packages"
+    for folder in (first, later):
+        folder.mkdir(parents=True)
+    (first / "sniff.py").touch()
+    add_package(later, "sniff", "5.1", "")
+    monkeypatch.setattr(sys, "path", [str(first), str(later)])
+
+    package = installed.packages()["sniff"]
+
+    assert (package.site, package.version) == (first, "")
