@@ -12,8 +12,10 @@ from dlmatrix.runners.cluster.queue import JobQueue
 from dlmatrix.runners.hosts.base import Disconnected, Host, Sink, explain
 from dlmatrix.runners.support.cancellation import NEVER, CancelToken
 from dlmatrix.runners.support.errors import HostLost, OutOfMemory
+from dlmatrix.runners.support.waiting import polls
 
 _MARK = b"\x1e"
+_ENDING_SECONDS = 10
 _FAILURES_IN_A_ROW = 4
 
 
@@ -64,6 +66,11 @@ class NodeHost(Host):
 
     def close(self) -> None:
         pass
+
+    def raise_if_going(self, cancel: CancelToken) -> None:
+        # node.sh stops the checks as soon as it gets a signal, and the scheduler says why only once that has ended.
+        for _ in polls(_ENDING_SECONDS, cancel, longest_pause=1):
+            self.check_alive(cancel)
 
     def check_alive(self, cancel: CancelToken) -> None:
         """Asks the scheduler, and raises HostLost with its reason if the job is over."""

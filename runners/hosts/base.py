@@ -54,6 +54,9 @@ class Host(ABC):
     def close(self) -> None:
         """Ends the connection. What runs detached on the host goes on."""
 
+    def raise_if_going(self, cancel: CancelToken) -> None:  # noqa: B027
+        """After something else has stopped a job: raises HostLost with the reason, if this host is being taken away."""
+
     def run(self, script: str, stdin: bytes | IO[bytes] = b"", cancel: CancelToken = NEVER) -> Reply:
         """Runs a script that is safe to repeat, so that a dropped connection does not matter."""
         source = io.BytesIO(stdin) if isinstance(stdin, bytes) else stdin

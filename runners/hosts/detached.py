@@ -63,13 +63,17 @@ class DetachedProcess:
         self.shared = f"{self.folder}/shared"
         self.host = workspace.host
         self._job_script = f"{workspace.files}/{JOB_SCRIPT}"
+        self._was_told_to_stop = False
 
     def run(self, scripts: Scripts, log: Sink, cancel: CancelToken, *, setup: int, timeout: int = 0) -> Exit:
         """Runs once, however often the connection drops. `timeout` counts from the check's own start."""
         scripts = replace(scripts, end=f"{scripts.end}\n{self.host.after_each_job}")
         payload = partial(_payload, scripts, f"{setup} {timeout} {self.host.orphan_seconds or 0}\n")
         try:
-            return self._follow(payload, log, cancel, setup + timeout + _GRACE_SECONDS)
+            ending = self._follow(payload, log, cancel, setup + timeout + _GRACE_SECONDS)
+            if ending.why in ("stopped", "lost") and not self._was_told_to_stop:
+                self.host.raise_if_going(cancel)
+            return ending
         except OutOfMemory:
             return KILLED_FOR_MEMORY
         except BaseException:
@@ -78,6 +82,7 @@ class DetachedProcess:
 
     def stop(self) -> None:
         """Ends it, from any thread. If the host is out of reach, the limits that it was started with do."""
+        self._was_told_to_stop = True
         with suppress(NoVerdict):
             self.host.run(shlex.join(["sh", self._job_script, "stop", self.folder]), cancel=NEVER)
 

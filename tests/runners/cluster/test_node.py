@@ -123,3 +123,15 @@ def test_the_main_process_ends_when_the_heartbeat_stops(tmp_path):
 def test_a_main_process_that_never_begins_is_said_to(host, tmp_path):
     with pytest.raises(NotReady):
         wait_until_ready(host, str(tmp_path), REQUEST, 0, NEVER)
+
+
+def test_the_scheduler_explains_a_process_that_its_node_has_stopped(host, scheduler, tmp_path):
+    with main_process(tmp_path):
+        process = DetachedProcess(workspace_on(host, tmp_path)[1])
+
+        def evict(_):
+            subprocess.run(["sh", REPOSITORY / "container_tests/harness/job.sh", "stop", process.folder], check=True)
+            scheduler.jobs[described().name] = JobState(Stage.ENDED, "Evicted.")
+
+        with pytest.raises(HostLost, match="Evicted"):
+            process.run(Scripts("echo running; sleep 60"), evict, NEVER, setup=60)
