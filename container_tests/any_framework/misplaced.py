@@ -1,5 +1,6 @@
 """Packages that the image holds and Python does not import: they lie off its path, or other code has their name."""
 
+import email
 import importlib.util
 import os
 import pwd
@@ -30,6 +31,7 @@ def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Itera
             yield about_folder(site, True, what)
     for site in filter(Path.is_absolute, import_folders()):
         yield from _nested_in(site, present)
+        yield from _spilled_into(site, present)
     # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
     if sys.prefix != sys.base_prefix or os.environ.get("DLMATRIX_JOB_RUNTIME") != "image":
         return
@@ -58,6 +60,16 @@ def _nested_in(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
         is_owned = any(file.startswith(f"{folder.name}/") for package in listed.values() for file in package.files)
         if not (is_owned or os.access(f"{folder}/__init__.py", os.F_OK) or folder.resolve() in searched):
             yield from _if_stranded(folder, listed)
+
+
+def _spilled_into(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
+    """`COPY name* site-packages/` copies what each folder holds and not the folder, which leaves METADATA loose."""
+    metadata = site / "METADATA"
+    if os.access(str(metadata), os.R_OK) and metadata.is_file():
+        name = email.message_from_string(metadata.read_text(encoding="utf-8", errors="replace"))["Name"]
+        if name and not (canonical(name) in present and present[canonical(name)].version):
+            what = f"the files of {name} lie loose in {site}, as after a COPY with a wildcard. Copy whole folders"
+            yield about_folder(site, True, what)
 
 
 def _folders_in(variable: str) -> List[Path]:

@@ -905,3 +905,12 @@ def test_a_virtual_environment_that_is_named_and_not_on_the_path_gets_a_warning(
     [finding] = [finding for finding in misplaced.findings_of({}, []) if "VIRTUAL_ENV" in finding.what]
 
     assert not finding.is_fault
+
+
+def test_a_package_whose_folders_were_emptied_into_the_site_fails(site):
+    (site / "METADATA").write_text("Metadata-Version: 2.1\nName: uritools\nVersion: 7.0\n")
+
+    assert f"the files of uritools lie loose in {site}" in run_health(site)[0]
+
+    add_package(site, "uritools", "7.0", "")
+    assert run_health(site)[0] == GOT_TO_THE_FRAMEWORK
