@@ -8,7 +8,7 @@ import warnings
 from typing import Dict, List, Sequence
 
 from container_tests.any_framework import causes, findings, importing, installed, misplaced, modules, unusable
-from container_tests.any_framework.overwritten import Overwritten, overwritten_files
+from container_tests.any_framework.overwritten import Overwritten, hidden_files, overwritten_files
 from container_tests.common import job
 from container_tests.harness.distributions import canonical
 
@@ -105,7 +105,7 @@ def main() -> None:
             if not any(error.startswith(causes.STOPPED) for error in errors):
                 imports[module] = not errors
     (job.OUTPUT / "imports.json").write_text(json.dumps(imports, sort_keys=True))
-    overwritten = list(overwritten_files(present.values()))
+    overwritten = [*overwritten_files(present.values()), *hidden_files(present.values())]
     (job.OUTPUT / "deleted.json").write_text(json.dumps(unusable.lost_files(present, overwritten), sort_keys=True))
     log_steps(outcomes)
     # Never both, as a known issue of the Python would then excuse the packages too.

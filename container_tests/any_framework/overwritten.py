@@ -1,10 +1,11 @@
-"""Which of a package's code another package has written over, as jwt does to PyJWT's."""
+"""Which of a package's code another package has written over, as jwt does to PyJWT's, or a copy hides."""
 
 import base64
 import hashlib
 import os
 import re
 from collections import Counter
+from pathlib import Path
 from typing import Collection, Iterator, NamedTuple
 
 from container_tests.any_framework.deleted import may_be_needed
@@ -15,11 +16,11 @@ _OF_A_NAMESPACE = re.compile(rb"\A\s*\Z|extend_path|declare_namespace")
 
 
 class Overwritten(NamedTuple):
-    """One of a package's files, in whose place is another package's."""
+    """One of a package's files, in whose place is another package's or a folder's."""
 
     package: Package
     file: str
-    by: Package
+    by: str
 
 
 def overwritten_files(packages: Collection[Package]) -> Iterator[Overwritten]:
@@ -31,6 +32,30 @@ def overwritten_files(packages: Collection[Package]) -> Iterator[Overwritten]:
         if len(by_hash) == 1 or not os.access(str(site / file), os.R_OK):
             continue
         contents = (site / file).read_bytes()
-        found = "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(contents).digest()).decode().rstrip("=")
+        found = _hash_of(contents)
         if found in by_hash and not _OF_A_NAMESPACE.search(contents):
-            yield from (Overwritten(one, file, by_hash[found]) for one in claimants if one.hashes[file] != found)
+            yield from (Overwritten(one, file, str(by_hash[found])) for one in claimants if one.hashes[file] != found)
+
+
+def hidden_files(packages: Collection[Package]) -> Iterator[Overwritten]:
+    """The files that differ in a copy which PYTHONPATH puts first, such as an old version among an app's sources."""
+    folders = [Path(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    for package in packages:
+        tops = {file.partition("/")[0] for file in package.hashes if may_be_needed(file)}
+        for folder in folders[: folders.index(package.site)] if package.site in folders else folders:
+            copied = {top for top in tops if os.access(f"{folder}/{top}/__init__.py", os.R_OK)}
+            for file in sorted(file for file in package.hashes if file.partition("/")[0] in copied):
+                if _differs(folder / file, package.hashes[file]):
+                    yield Overwritten(package, file, f"the copy in {folder}")
+
+
+def _differs(copy: Path, expected: str) -> bool:
+    if not (expected and os.access(str(copy), os.R_OK)):
+        return False
+    contents = copy.read_bytes()
+    return _hash_of(contents) != expected and not _OF_A_NAMESPACE.search(contents)
+
+
+def _hash_of(contents: bytes) -> str:
+    """As a RECORD has it."""
+    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(contents).digest()).decode().rstrip("=")

@@ -37,7 +37,7 @@ def findings_of(present: Dict[str, Package], overwritten: Sequence[Overwritten])
                 yield about_folder(metadata, True, f"{metadata.stem} has lost all of its modules. Install it again")
     # Often two builds of one library, as of OpenCV, either of which will do.
     for package, file, other in {one.package.name: one for one in overwritten}.values():
-        yield Finding(package, False, f"{other} has written over {file} of {package}. Install only one of the two")
+        yield Finding(package, False, f"{other} has replaced {file} of {package}. Keep only one of the two")
     for package in present.values():
         foreign = next(iter(for_another_python(package)), None)
         if foreign:

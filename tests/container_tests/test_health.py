@@ -561,7 +561,7 @@ def test_code_that_another_package_has_written_over_is_a_warning_and_is_recorded
 
     add_files(site, "jwt", {"jwt/__init__.py": "JWT = 1"})
 
-    warning = "jwt 1.0 has written over jwt/__init__.py of pyjwt 1.0. Install only one of the two."
+    warning = "jwt 1.0 has replaced jwt/__init__.py of pyjwt 1.0. Keep only one of the two."
     assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [warning])
     assert json.loads(site.with_name("deleted.json").read_text()) == {"pyjwt": ["jwt/__init__.py"]}
 
@@ -914,3 +914,18 @@ def test_a_package_whose_folders_were_emptied_into_the_site_fails(site):
 
     add_package(site, "uritools", "7.0", "")
     assert run_health(site)[0] == GOT_TO_THE_FRAMEWORK
+
+
+@pytest.mark.parametrize(("version", "is_first", "is_lost"), [(4, True, True), (7, True, False), (4, False, False)])
+def test_a_copy_that_differs_and_comes_first_is_a_loss_for_compare(site, tmp_path, version, is_first, is_lost):
+    add_files(site, "uris", {"uris/__init__.py": "VERSION = 7", "uris/core.py": ""})
+    (tmp_path / "app/uris").mkdir(parents=True)
+    (tmp_path / "app/uris/__init__.py").write_text(f"VERSION = {version}")
+    (tmp_path / "app/uris/core.py").touch()
+    folders = f"{tmp_path}/app:{site}" if is_first else f"{site}:{tmp_path}/app"
+
+    failure, warnings = run_health(site, PYTHONPATH=f"{ROOT}:{folders}")
+
+    assert (failure, len(warnings)) == (GOT_TO_THE_FRAMEWORK, is_lost)
+    lost = json.loads(site.with_name("deleted.json").read_text())
+    assert lost == ({"uris": ["uris/__init__.py"]} if is_lost else {})
