@@ -13,7 +13,7 @@ from container_tests.any_framework.findings import Finding, about_folder, some_o
 from container_tests.any_framework.installed import Package, is_a_site
 from container_tests.any_framework.modules import Module
 from container_tests.harness.distributions import canonical
-from container_tests.harness.metadata_files import import_folders
+from container_tests.harness.metadata_files import folders_in, import_folders
 
 _SITES = ("lib/python3.*/site-packages", "local/lib/python3.*/dist-packages")  # Debian's pip makes the second
 
@@ -35,11 +35,11 @@ def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Itera
     # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
     if sys.prefix != sys.base_prefix or os.environ.get("DLMATRIX_JOB_RUNTIME") != "image":
         return
-    for environment in _folders_in("VIRTUAL_ENV"):
+    for environment in folders_in("VIRTUAL_ENV"):
         what = f"VIRTUAL_ENV is {environment}, but PATH leads to {sys.executable}, so its packages were not examined"
         if os.access(f"{environment}/pyvenv.cfg", os.F_OK):
             yield about_folder(environment, False, what)
-    folders = _folders_in("PATH")
+    folders = folders_in("PATH")
     for folder in folders:
         closed = _closed_above(folder)
         if closed:
@@ -50,11 +50,15 @@ def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Itera
                 yield from _if_stranded(site, present)
 
 
+def _with_metadata(present: Dict[str, Package]) -> Dict[str, Package]:
+    return {name: package for name, package in present.items() if package.version}
+
+
 def _nested_in(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     """A COPY with the wrong destination leaves packages a folder too deep. A package may hold others on purpose."""
     if not (is_a_site(site) or any(site.glob("*.dist-info")) or len(list(site.glob("*"))) == 1):
         return  # a project's sources may add a folder of their own to the path
-    listed = {name: package for name, package in present.items() if package.version}
+    listed = _with_metadata(present)
     searched = [folder.resolve() for folder in import_folders()]
     for folder in sorted({metadata.parent for metadata in site.glob("*/*.dist-info")}):
         is_owned = any(file.startswith(f"{folder.name}/") for package in listed.values() for file in package.files)
@@ -67,21 +71,17 @@ def _spilled_into(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     metadata = site / "METADATA"
     if os.access(str(metadata), os.R_OK) and metadata.is_file():
         name = email.message_from_string(metadata.read_text(encoding="utf-8", errors="replace"))["Name"]
-        if name and not (canonical(name) in present and present[canonical(name)].version):
+        if name and canonical(name) not in _with_metadata(present):
             what = f"the files of {name} lie loose in {site}, as after a COPY with a wildcard. Copy whole folders"
             yield about_folder(site, True, what)
 
 
-def _folders_in(variable: str) -> List[Path]:
-    return [Path(entry) for entry in dict.fromkeys(os.environ.get(variable, "").split(os.pathsep)) if entry]
-
-
 def _prefixes_named_by_the_image() -> List[Path]:
     """Where its builder meant packages to be found. Those in any other folder may be for a program of its own."""
-    prefixes = [folder.parent for folder in _folders_in("PATH") if folder.name == "bin"]
+    prefixes = [folder.parent for folder in folders_in("PATH") if folder.name == "bin"]
     prefixes += filter(is_a_site, import_folders())
-    prefixes += [Path(re.sub(r"(/local)?/lib/python3[^/]*(/.*)?$", "", str(one))) for one in _folders_in("PYTHONPATH")]
-    homes = [*_folders_in("HOME"), *(Path(user.pw_dir) for user in pwd.getpwall() if user.pw_uid == os.getuid())]
+    prefixes += [Path(re.sub(r"(/local)?/lib/python3[^/]*(/.*)?$", "", str(one))) for one in folders_in("PYTHONPATH")]
+    homes = [*folders_in("HOME"), *(Path(user.pw_dir) for user in pwd.getpwall() if user.pw_uid == os.getuid())]
     prefixes += [home / ".local" for home in homes]
     readable = [prefix for prefix in dict.fromkeys(prefixes) if os.access(f"{prefix}/.", os.R_OK)]
     return [prefix for prefix in readable if not (prefix / "conda-meta").exists()]

@@ -1,7 +1,5 @@
 """Which of a package's code another package has written over, as jwt does to PyJWT's, or a copy hides."""
 
-import base64
-import hashlib
 import os
 import re
 from collections import Counter
@@ -10,6 +8,7 @@ from typing import Collection, Iterator, NamedTuple
 
 from container_tests.any_framework.deleted import may_be_needed
 from container_tests.any_framework.installed import Package
+from container_tests.harness.metadata_files import folders_in, record_hash
 
 # Every package of an old-style namespace has its own copy of that __init__.py, and any of them will do.
 _OF_A_NAMESPACE = re.compile(rb"\A\s*\Z|extend_path|declare_namespace")
@@ -32,14 +31,14 @@ def overwritten_files(packages: Collection[Package]) -> Iterator[Overwritten]:
         if len(by_hash) == 1 or not os.access(str(site / file), os.R_OK):
             continue
         contents = (site / file).read_bytes()
-        found = _hash_of(contents)
+        found = record_hash(contents)
         if found in by_hash and not _OF_A_NAMESPACE.search(contents):
             yield from (Overwritten(one, file, str(by_hash[found])) for one in claimants if one.hashes[file] != found)
 
 
 def hidden_files(packages: Collection[Package]) -> Iterator[Overwritten]:
     """The files that differ in a copy which PYTHONPATH puts first, such as an old version among an app's sources."""
-    folders = [Path(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    folders = folders_in("PYTHONPATH")
     for package in packages:
         tops = {file.partition("/")[0] for file in package.hashes if may_be_needed(file)}
         for folder in folders[: folders.index(package.site)] if package.site in folders else folders:
@@ -53,9 +52,4 @@ def _differs(copy: Path, expected: str) -> bool:
     if not (expected and os.access(str(copy), os.R_OK)):
         return False
     contents = copy.read_bytes()
-    return _hash_of(contents) != expected and not _OF_A_NAMESPACE.search(contents)
-
-
-def _hash_of(contents: bytes) -> str:
-    """As a RECORD has it."""
-    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(contents).digest()).decode().rstrip("=")
+    return record_hash(contents) != expected and not _OF_A_NAMESPACE.search(contents)

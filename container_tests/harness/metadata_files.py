@@ -17,6 +17,11 @@ def import_folders() -> List[Path]:
     return [Path(entry) for entry in sys.path if os.access(str(Path(entry)) + "/.", os.R_OK)]
 
 
+def folders_in(variable: str) -> List[Path]:
+    """The folders that a variable such as PATH names, each once."""
+    return [Path(entry) for entry in dict.fromkeys(os.environ.get(variable, "").split(os.pathsep)) if entry]
+
+
 def metadata_files(folder: Path) -> List[Path]:
     """Each package's METADATA or PKG-INFO. Of two for one package, that of the files which are there comes first.
 
@@ -51,7 +56,11 @@ def _is_intact(path: Path, digest: str, size: str) -> bool:
             return False
         if path.suffix != ".py":
             return True  # libraries can be gigabytes to read
-        found = base64.urlsafe_b64encode(hashlib.sha256(path.read_bytes()).digest())
+        return digest == record_hash(path.read_bytes())
     except (OSError, ValueError):
         return False
-    return digest == "sha256=" + found.decode().rstrip("=")
+
+
+def record_hash(contents: bytes) -> str:
+    """A file's hash, as a RECORD has it."""
+    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(contents).digest()).decode().rstrip("=")
