@@ -139,7 +139,7 @@ def _wants_a_missing_extension(package: Package, errors: List[str]) -> Optional[
         if file.rpartition("/")[2].partition(".")[0] in words:
             if file in package.deleted:
                 return f"{file} has been deleted. Install {package.name} again"
-            return f"{file} is for another Python or platform. Install {package.name} with this Python"
+            return f"{file} is for another Python or platform. Install {package.name} in the image itself"
     return None
 
 

@@ -7,8 +7,16 @@ import sys
 import warnings
 from typing import Dict, List, Sequence
 
-from container_tests.any_framework import causes, findings, importing, installed, misplaced, modules, unusable
-from container_tests.any_framework.overwritten import Overwritten, hidden_files, overwritten_files
+from container_tests.any_framework import (
+    causes,
+    findings,
+    importing,
+    installed,
+    misplaced,
+    modules,
+    overwritten,
+    unusable,
+)
 from container_tests.common import job
 from container_tests.harness.distributions import canonical
 
@@ -77,12 +85,13 @@ def faults_of_packages(
     outcomes: Sequence[importing.Outcome],
     present: Dict[str, installed.Package],
     conflicts: Sequence[installed.Conflict],
-    overwritten: Sequence[Overwritten],
+    replaced: Sequence[overwritten.Overwritten],
 ) -> List[str]:
     """A sentence for each fault. What is less than a fault gets a warning."""
     shipped = set(map(canonical, os.environ.get("DLMATRIX_JOB_UNCHECKED", "").split()))
-    found = list(misplaced.findings_of(present, [outcome.module for outcome in outcomes]))
-    found += unusable.findings_of(present, overwritten)
+    found = list(overwritten.findings_of([outcome.module for outcome in outcomes], replaced))
+    found += misplaced.findings_of(present)
+    found += unusable.findings_of(present)
     found += findings.findings_of(outcomes, conflicts, shipped)
     for sentence in findings.sentences([finding for finding in found if not finding.is_fault]):
         job.warn(sentence)
@@ -105,11 +114,11 @@ def main() -> None:
             if not any(error.startswith(causes.STOPPED) for error in errors):
                 imports[module] = not errors
     (job.OUTPUT / "imports.json").write_text(json.dumps(imports, sort_keys=True))
-    overwritten = [*overwritten_files(present.values()), *hidden_files(present.values())]
-    (job.OUTPUT / "deleted.json").write_text(json.dumps(unusable.lost_files(present, overwritten), sort_keys=True))
+    replaced = [*overwritten.overwritten_files(present.values()), *overwritten.hidden_files(present.values())]
+    (job.OUTPUT / "deleted.json").write_text(json.dumps(unusable.lost_files(present, replaced), sort_keys=True))
     log_steps(outcomes)
     # Never both, as a known issue of the Python would then excuse the packages too.
-    faults = faults_of_packages(outcomes, present, conflicts, overwritten) or faults_of_python(imports)
+    faults = faults_of_packages(outcomes, present, conflicts, replaced) or faults_of_python(imports)
     if faults:
         sys.stdout.flush()
         sys.exit("FAILED: " + " Also, ".join(faults))  # not through `verdict`, whose NumPy may be what is broken

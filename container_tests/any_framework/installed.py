@@ -13,7 +13,7 @@ from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set
 from container_tests.any_framework.deleted import losses_among
 from container_tests.any_framework.programs import broken_programs
 from container_tests.harness.distributions import canonical
-from container_tests.harness.metadata_files import import_folders, metadata_files
+from container_tests.harness.metadata_files import folders_in, import_folders, metadata_files
 
 # Many images lack packaging itself, and those that uv builds lack pip too.
 # pip's comes last, as setuptools no longer imports once pip has been looked for.
@@ -43,7 +43,7 @@ class Package(NamedTuple):
 
     @property
     def is_debians(self) -> bool:
-        return self.site.match("python3/dist-packages")
+        return is_debians(self.site)
 
     @property
     def needs(self) -> List[str]:
@@ -92,6 +92,10 @@ def is_a_site(folder: Path) -> bool:
     return folder.name in ("site-packages", "dist-packages")
 
 
+def is_debians(site: Path) -> bool:
+    return site.match("python3/dist-packages")
+
+
 def _add_without_metadata(site: Path, claimed: Set[str], found: Dict[str, Package]) -> None:
     for name in sorted(_names_in(site) - claimed):
         files = _files_of(site, name)
@@ -103,9 +107,8 @@ def _names_in(site: Path) -> Set[str]:
     """The modules that are installed in a folder, even if conda, Debian or a clean-up step has left no metadata."""
     if is_a_site(site):
         return {_top_name(path.name) for path in site.iterdir()}
-    is_named = site in [Path(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     is_sources = any((site / name).exists() for name in ("pyproject.toml", "setup.py", "container_tests"))
-    if is_named and not is_sources:
+    if site in folders_in("PYTHONPATH") and not is_sources:
         # A lone file there may be a script, which importing would run.
         return {path.parent.name for path in site.glob("*/__init__.py")}
     return set()

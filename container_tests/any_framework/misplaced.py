@@ -1,40 +1,42 @@
-"""Packages that the image holds and Python does not import: they lie off its path, or other code has their name."""
+"""Packages that the image holds in a place where Python does not find them."""
 
 import email
-import importlib.util
 import os
 import pwd
 import re
 import sys
 from pathlib import Path
-from typing import Dict, Iterable, Iterator, List, Optional, Sequence
+from typing import Dict, Iterable, Iterator, List, Optional
 
 from container_tests.any_framework.findings import Finding, about_folder, some_of
 from container_tests.any_framework.installed import Package, is_a_site
-from container_tests.any_framework.modules import Module
 from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import folders_in, import_folders
 
 _SITES = ("lib/python3.*/site-packages", "local/lib/python3.*/dist-packages")  # Debian's pip makes the second
 
 
-def findings_of(present: Dict[str, Package], modules: Sequence[Module]) -> Iterator[Finding]:
-    for module in modules:
-        stranger = _imported_in_place_of(module.package, module.name)
-        if stranger:
-            what = f"{module.package}: `import {module.name}` gives {stranger} in its place. Rename that"
-            yield Finding(module.package, True, what)
-    for site in map(Path, sys.path):
-        closed = _closed_above(site) if is_a_site(site) else None
+def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
+    yield from _of_pythons_path(present)
+    # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
+    if sys.prefix == sys.base_prefix and os.environ.get("DLMATRIX_JOB_RUNTIME") == "image":
+        yield from _of_the_images_variables(present)
+
+
+def _of_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
+    """Packages in a folder that Python searches, which it does not find there."""
+    for site in filter(is_a_site, map(Path, sys.path)):
+        closed = _closed_above(site)
         if closed:
             what = f"Python looks for packages in {site}, but user {os.getuid()} may not enter {closed}. Move them"
             yield about_folder(site, True, what)
     for site in filter(Path.is_absolute, import_folders()):
         yield from _nested_in(site, present)
         yield from _spilled_into(site, present)
-    # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
-    if sys.prefix != sys.base_prefix or os.environ.get("DLMATRIX_JOB_RUNTIME") != "image":
-        return
+
+
+def _of_the_images_variables(present: Dict[str, Package]) -> Iterator[Finding]:
+    """Packages in a folder that the image points to, and that Python does not search."""
     for environment in folders_in("VIRTUAL_ENV"):
         what = f"VIRTUAL_ENV is {environment}, but PATH leads to {sys.executable}, so its packages were not examined"
         if os.access(f"{environment}/pyvenv.cfg", os.F_OK):
@@ -106,22 +108,6 @@ def _closed_above(folder: Path) -> Optional[Path]:
         if os.access(str(above), os.F_OK) and not os.access(str(above), os.X_OK):
             return above
     return None
-
-
-def _imported_in_place_of(package: Package, name: str) -> Optional[str]:
-    """A project's own sources may stand in for its installed copy, so a folder with the same modules does not count."""
-    if canonical(name) != canonical(package.name) or not package.version or name in sys.modules or "." in name:
-        return None
-    own = [file[len(name) + 1 :] for file in package.files if file.startswith(f"{name}/")]
-    own = [file for file in own if file != "__init__.py"]
-    spec = importlib.util.find_spec(name)
-    if not (own and spec and spec.origin and spec.has_location) or package.site in Path(spec.origin).parents:
-        return None
-    if spec.origin.startswith(str(Path(os.__file__).with_name(name))):
-        return None  # the package is an old backport of a standard module
-    folders = spec.submodule_search_locations or []
-    has_the_same_modules = any(os.access(f"{folder}/{file}", os.F_OK) for folder in folders for file in own)
-    return None if has_the_same_modules else spec.origin
 
 
 def _has_a_python(site: Path, folders: List[Path]) -> bool:

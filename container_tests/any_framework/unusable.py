@@ -11,53 +11,58 @@ from urllib.parse import unquote, urlsplit
 
 from container_tests.any_framework import programs
 from container_tests.any_framework.findings import Finding, about_folder, some_of
-from container_tests.any_framework.installed import Package
+from container_tests.any_framework.installed import Package, is_debians
 from container_tests.any_framework.modules import extensions_of, for_another_python, importable
 from container_tests.any_framework.overwritten import Overwritten
 from container_tests.harness.distributions import canonical
 
 
-def findings_of(present: Dict[str, Package], overwritten: Sequence[Overwritten]) -> Iterator[Finding]:
+def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
     for site in sorted({package.site for package in present.values()}):
-        closed = {path.name for path in site.iterdir() if _is_closed(path)}
-        closed.update(path for package in present.values() if package.site == site for path in package.closed)
-        if closed:
-            what = f"user {os.getuid()} may not read {some_of(sorted(closed))} in {site}. Run `chmod -R a+rX` on that"
-            yield about_folder(site, True, what)
-        links = [folder / "METADATA" for folder in sorted(site.glob("*.dist-info")) if not _is_closed(folder)]
-        links = [link for link in links if link.is_symlink() and not os.access(str(link), os.R_OK)]
-        if links:
-            what = (
-                f"the files of {some_of([link.parent.stem for link in links])} in {site} are links that lead "
-                "nowhere, as into a cache that the build has not kept. Install them with UV_LINK_MODE=copy"
-            )
-            yield about_folder(site, True, what)
-        for metadata in sorted(site.glob("*.dist-info")):
-            if _has_nothing_left(metadata):
-                yield about_folder(metadata, True, f"{metadata.stem} has lost all of its modules. Install it again")
-    # Often two builds of one library, as of OpenCV, either of which will do.
-    for package, file, other in {one.package.name: one for one in overwritten}.values():
-        yield Finding(package, False, f"{other} has replaced {file} of {package}. Keep only one of the two")
+        yield from _of_a_site(site, present)
     for package in present.values():
-        foreign = next(iter(for_another_python(package)), None)
-        if foreign:
-            # Many a package does without its compiled modules. One that cannot has an import that fails.
-            has_nothing_else = not importable(package)
-            has = f"has only {foreign}, which is" if has_nothing_else else f"has compiled modules, such as {foreign},"
-            what = f"{package} {has} for another Python or platform. Install it with this Python"
-            yield Finding(package, has_nothing_else, what)
-        loss = _fatal_loss(package, present)
-        if loss:
-            yield Finding(package, True, f"{package} has lost {loss}. Install it again")
-        elif package.deleted:  # which may be meant, to make the image smaller
-            yield Finding(package, False, f"{package} has lost {some_of(package.deleted)}")
-        yield from _of_programs(package)
-        folder = _missing_sources(package)
-        if folder:
-            what = f"{package} is an editable install of {folder}, and there is no such folder"
-            is_in_a_volume = any(os.path.ismount(str(above)) for above in list(Path(folder).parents)[:-1])
-            remedy = "" if is_in_a_volume else ". Add that, or declare it with VOLUME if its users mount it"
-            yield Finding(package, not is_in_a_volume, what + remedy)
+        yield from _of_a_package(package, present)
+
+
+def _of_a_site(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
+    closed = {path.name for path in site.iterdir() if _is_closed(path)}
+    closed.update(path for package in present.values() if package.site == site for path in package.closed)
+    if closed:
+        what = f"user {os.getuid()} may not read {some_of(sorted(closed))} in {site}. Run `chmod -R a+rX` on that"
+        yield about_folder(site, True, what)
+    links = [folder / "METADATA" for folder in sorted(site.glob("*.dist-info")) if not _is_closed(folder)]
+    links = [link for link in links if link.is_symlink() and not os.access(str(link), os.R_OK)]
+    if links:
+        what = (
+            f"the files of {some_of([link.parent.stem for link in links])} in {site} are links that lead "
+            "nowhere, as into a cache that the build has not kept. Install them with UV_LINK_MODE=copy"
+        )
+        yield about_folder(site, True, what)
+    for metadata in sorted(site.glob("*.dist-info")):
+        if _has_nothing_left(metadata):
+            yield about_folder(metadata, True, f"{metadata.stem} has lost all of its modules. Install it again")
+
+
+def _of_a_package(package: Package, present: Dict[str, Package]) -> Iterator[Finding]:
+    foreign = next(iter(for_another_python(package)), None)
+    if foreign:
+        # Many a package does without its compiled modules. One that cannot has an import that fails.
+        has_nothing_else = not importable(package)
+        has = f"has only {foreign}, which is" if has_nothing_else else f"has compiled modules, such as {foreign},"
+        what = f"{package} {has} for another Python or platform. Install it in the image itself"
+        yield Finding(package, has_nothing_else, what)
+    loss = _fatal_loss(package, present)
+    if loss:
+        yield Finding(package, True, f"{package} has lost {loss}. Install it again")
+    elif package.deleted:  # which may be meant, to make the image smaller
+        yield Finding(package, False, f"{package} has lost {some_of(package.deleted)}")
+    yield from _of_programs(package)
+    folder = _missing_sources(package)
+    if folder:
+        what = f"{package} is an editable install of {folder}, and there is no such folder"
+        is_in_a_volume = any(os.path.ismount(str(above)) for above in list(Path(folder).parents)[:-1])
+        remedy = "" if is_in_a_volume else ". Add that, or declare it with VOLUME if its users mount it"
+        yield Finding(package, not is_in_a_volume, what + remedy)
 
 
 def lost_files(present: Dict[str, Package], overwritten: Sequence[Overwritten]) -> Dict[str, List[str]]:
@@ -78,8 +83,8 @@ def deleted_modules(present: Dict[str, Package]) -> Iterator[str]:
 def _has_nothing_left(metadata: Path) -> bool:
     """For a package whose list of files was deleted too, so that no import of it is even tried."""
     declared = _declared_modules(metadata)
-    is_debians = metadata.parent.match("python3/dist-packages")  # which it splits, and gives no lists
-    has_lost_its_list = not (is_debians or os.access(f"{metadata}/RECORD", os.F_OK))
+    # Debian splits its packages, and gives them no lists.
+    has_lost_its_list = not (is_debians(metadata.parent) or os.access(f"{metadata}/RECORD", os.F_OK))
     return bool(declared) and has_lost_its_list and not any(map(_is_found, declared))
 
 

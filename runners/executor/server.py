@@ -19,7 +19,7 @@ from dlmatrix.matrix.results.result import Failure, Status
 from dlmatrix.matrix.results.text import shortened
 from dlmatrix.runners.executor.artifacts import AttemptArtifacts
 from dlmatrix.runners.hosts.base import explain
-from dlmatrix.runners.hosts.detached import DetachedProcess, Exit
+from dlmatrix.runners.hosts.detached import KILLED, DetachedProcess, Exit
 from dlmatrix.runners.prepare.host import PreparedHost
 from dlmatrix.runners.runtimes.base import HEALTHCHECK_STARTED, MODEL_FOLDER, SERVER_STARTED, Command
 from dlmatrix.runners.snapshot import Snapshot
@@ -36,7 +36,6 @@ from dlmatrix.runners.verdict.judge import (
 )
 
 _NEVER_READY, _ONLY_ON_LOOPBACK = 75, 76  # from `harness/client.sh`
-_KILLED = 137
 _DYING_SECONDS = 3  # a client may notice a crash before the engine does
 _EXEC_SECONDS = 5  # for a HEALTHCHECK to be started, which its own timeout does not count
 _FOLDER_VARIABLE = re.compile(r"\$\{?(DLMATRIX_JOB_(?:FILES|MODEL))\b\}?")
@@ -156,7 +155,7 @@ class CheckServer:
     def try_stopping(self, cancel: CancelToken) -> None:
         """Warns of a server that `docker stop` has to kill. That is no failure, as TensorFlow Serving is one such."""
         self._was_stopped = self._runtime.stop_server(self.process, cancel)
-        if self._was_stopped and self._ending.result().code == _KILLED:
+        if self._was_stopped and self._ending.result().code == KILLED:
             self._artifacts.output.warnings.append(
                 "The server does not end when `docker stop` asks it to, and so is killed after 10 s. "
                 "Start it with `exec` and have it handle SIGTERM, or put tini in front of it."
@@ -165,13 +164,10 @@ class CheckServer:
     def fault(self, client: Exit | None, client_log: Path) -> Verdict | None:
         """The verdict, if the server is to blame. `client` is None if the server's end cut the check short."""
         ending = self._ending.result()
-        we_ended_it = ending.why == "stopped" and ending.code == _KILLED
-        if client and (we_ended_it or self._was_stopped):
+        if client and (ending.why == "stopped" or self._was_stopped):
             return self._fault_while_running(client, client_log)
         if client and client.succeeded and ending.code == 0:
             return None  # the check may have told it to shut down
-        if ending.why == "stopped" and not we_ended_it:
-            ending = replace(ending, why="exited")  # just before we came to it
         return without_a_verdict(self._job, ending, self.log, self._runtime) or self._died(ending)
 
     def _follow(

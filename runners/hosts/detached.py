@@ -20,6 +20,7 @@ from dlmatrix.runners.support.cancellation import NEVER, CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict, OutOfMemory
 from dlmatrix.runners.support.waiting import Stopwatch
 
+KILLED = 137  # the code of a process that SIGKILL has ended
 _ENDED = re.compile(rb"ended code=(\d+) why=(\w+) started=(\w+) files=(\w+) free=(\d*)")
 _GRACE_SECONDS = 60
 _TRIES = 3
@@ -52,7 +53,7 @@ class Exit:
         return self.code == 0 and self.why == "exited"
 
 
-KILLED_FOR_MEMORY = Exit(137, "oom", started=True, has_files=False, disk_full=False)
+KILLED_FOR_MEMORY = Exit(KILLED, "oom", started=True, has_files=False, disk_full=False)
 
 
 class DetachedProcess:
@@ -73,6 +74,8 @@ class DetachedProcess:
             ending = self._follow(payload, log, cancel, setup + timeout + _GRACE_SECONDS)
             if ending.why in ("stopped", "lost") and not self._was_told_to_stop:
                 self.host.raise_if_going(cancel)
+            elif ending.why == "stopped" and ending.code != KILLED:  # it ended by itself, just before we came to it
+                return replace(ending, why="exited")
             return ending
         except OutOfMemory:
             return KILLED_FOR_MEMORY

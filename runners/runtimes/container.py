@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from dlmatrix.matrix.model.check import Check
@@ -21,6 +21,7 @@ from dlmatrix.runners.runtimes import cuda_demand, default_server
 from dlmatrix.runners.runtimes.base import MODEL_FOLDER, Command, ScriptModeLayout
 from dlmatrix.runners.runtimes.entrypoint import arguments_for, is_a_bare_interpreter, reports_on_entrypoint
 from dlmatrix.runners.runtimes.image import SHARED, ImageRuntime
+from dlmatrix.runners.runtimes.start_failure import without_tolerated_steps
 from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial, run_trial
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict
@@ -36,6 +37,11 @@ _STOP_SECONDS = 10  # as `docker stop` waits by default
 _UNHANDLED_STOP_SECONDS = 1
 _FIND_SIGTERM_HANDLERS = 'grep -q "^SigCgt:.*[4-7c-f]...$" /proc/[0-9]*/status; [ $? != 1 ] || echo none'
 _LIST_ROOTS_PACKAGES = "ls -d /root/.local/lib/python3.*/site-packages/*.dist-info | head -n 500"
+_PRINT_SCRIPTS = """for name; do
+    [ -f "$name" ] || name=$(command -v -- "$name")
+    case $name in *.sh) ;; *) head -c 40 -- "$name" | grep -q '^#!.*sh\\b' || continue ;; esac
+    head -c 65536 -- "$name"; echo
+done"""
 # Runs its arguments, and then stays for as long as any process that they have left.
 _OUTLIVE = '"$@"; while kill -0 -1 2>/dev/null; do sleep 1; done'
 _NO_GPU_SIGNS = ("could not select device driver", "nvidia-container-cli", "CDI device", "GPU vendor")
@@ -76,9 +82,18 @@ class Container(ImageRuntime):
         is_on_the_path = any(re.match(r"PATH=(.*:)?/root/", variable) for variable in self._image.variables)
         if self._image.contents.names_root or not is_on_the_path:
             return ""
+        return self._look_as_root(_LIST_ROOTS_PACKAGES, [], cancel).strip()
+
+    def _read_scripts(self, output: str, cancel: CancelToken) -> str:
+        """The image's command, and the shell scripts that it or the output's errors name."""
+        words = [*self._image.entrypoint, *self._image.command]
+        names = [*re.split(r"[\s;&|]+", " ".join(words)), *re.findall(r"(?m)^(\S+): (?:line )?\d+: ", output)]
+        return "\n".join([self._look_as_root(_PRINT_SCRIPTS, list(dict.fromkeys(names)), cancel), *words])
+
+    def _look_as_root(self, script: str, arguments: Sequence[str], cancel: CancelToken) -> str:
         flags = ["--rm", "--user=0", "--entrypoint=sh", "--network=none", *self._label_flags]
-        line = self._engine.line("run", *flags, self._image.id, "-c", _LIST_ROOTS_PACKAGES)
-        return self._machine.host.run(line, cancel=cancel).output.strip()
+        line = self._engine.line("run", *flags, self._image.id, "-c", script, "sh", *arguments)
+        return self._machine.host.run(line, cancel=cancel).output
 
     def _meet_cuda_demand(self, place: Command, cancel: CancelToken) -> str | None:
         """Waives a demand that the engine refuses and the driver can meet all the same, and gives a warning if so."""
@@ -109,6 +124,9 @@ class Container(ImageRuntime):
         trial = run_trial(process, Scripts(f"exec {line}", self._end(process)), cancel, seconds)
         if trial.ending.code == _ENGINE_FAILED:
             raise NoVerdict(self.why_not_started(trial.output))
+        if trial.hides_a_failure and not trial.ending.started:
+            script = self._read_scripts(trial.output, cancel)
+            return replace(trial, output=without_tolerated_steps(script, trial.output))
         return trial
 
     def _try_default(self, process: DetachedProcess, place: Command, cancel: CancelToken) -> Trial:
@@ -139,22 +157,11 @@ class Container(ImageRuntime):
         arguments: Sequence[str],
         cancel: CancelToken,
     ) -> tuple[Trial, default_server.State]:
-        """Runs a container until it ends, is what `image` declares, or is out of time."""
-
         def inspect() -> default_server.State:
             script = self._host_script("inspect_running", container=process.name)
             return default_server.State.parse(self._machine.host.run(script, cancel=cancel).output)
 
-        # The host's own limit is there in case we lose the connection.
-        most_seconds = default_server.seconds_to_wait(image) + TRIAL_SECONDS
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(self._try, process, flags, arguments, cancel, most_seconds)
-            try:
-                state = default_server.watch(image, running, inspect)
-            finally:
-                if not running.done():
-                    process.stop()
-        return running.result(), state
+        return default_server.watch(image, partial(self._try, process, flags, arguments, cancel), inspect, process.stop)
 
     def _learn_from(self, trial: DetachedProcess) -> None:
         super()._learn_from(trial)

@@ -7,7 +7,7 @@ import math
 import re
 import shlex
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -62,8 +62,22 @@ def seconds_to_wait(image: StoredImage) -> int:
     return min(seconds, _MOST_SECONDS)
 
 
-def watch(image: StoredImage, running: Future[Trial], inspect: Callable[[], State]) -> State:
-    """Waits until the container has ended, is ready or is out of time. Gives the state in which it was last seen."""
+def watch(
+    image: StoredImage, run: Callable[[int], Trial], inspect: Callable[[], State], stop: Callable[[], None]
+) -> tuple[Trial, State]:
+    """Runs a container until it has ended, is what `image` declares, or is out of time. Gives its last state too."""
+    with ThreadPoolExecutor(1) as pool:
+        # The limit is the host's own, in case we lose the connection.
+        running = pool.submit(run, seconds_to_wait(image) + TRIAL_SECONDS)
+        try:
+            state = _last_state(image, running, inspect)
+        finally:
+            if not running.done():
+                stop()
+    return running.result(), state
+
+
+def _last_state(image: StoredImage, running: Future[Trial], inspect: Callable[[], State]) -> State:
     stopwatch, state = Stopwatch(), State([], {})
     wait([running], TRIAL_SECONDS)
     while not running.done():

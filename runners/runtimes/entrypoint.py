@@ -31,6 +31,7 @@ _DOES_NOTHING = re.compile(r"(.* -[a-z]*c |do )?(echo( .*)?|trap .*|while (true|
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c")
 _USES_ITS_ARGUMENTS = re.compile(r"\$\{?[\d@*]|(^|\s)(source|\.) ")  # a sourced file gets them too
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
+_ADD_BRACKETS = "An ENTRYPOINT without brackets is given neither CMD nor arguments, so write it with them."
 _DENIED = re.compile("Permission(Error| denied)|EACCES|unable to open database file")  # the last is SQLite's
 
 
@@ -135,6 +136,8 @@ def judge_entrypoint(
     ask_for_help = cache(lambda: try_with(["--help"]))
     # A program that takes as many arguments as our command has words may well accept them.
     if ending.succeeded and not _has_a_parser(trial, ask_for_help):
+        if trial.shows_a_failure:
+            return _bypassed(f"{name} runs no command. It {trial.failure(where)}", is_broken=True)
         remedy = 'End it with `exec "$@"`, or if it is a job that takes no command, use --skip-check entrypoint.'
         return _bypassed(f"{name} ends without running its command, or all of it. {remedy}", is_broken=True)
     return _judge_program(image, try_with([]), ask_for_help, where)._replace(has_tried_default=True)
@@ -150,9 +153,9 @@ def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[]
     name = name_of(image)
     has_refused = default.ending.why == "exited" and not default.has_worked
     if has_refused and not image.command and start_request.asks_for_arguments(default, image.entrypoint):
-        if tuple(image.entrypoint[:2]) == ("/bin/sh", "-c"):
-            remedy = "An ENTRYPOINT without brackets is given no arguments, so write it with them."
-            return _bypassed(f"{name} {default.failure(where)} {remedy}", is_broken=True)._replace(start="fails")
+        if _lacks_brackets(image):
+            note = f"{name} {default.failure(where)} {_ADD_BRACKETS}"
+            return _bypassed(note, is_broken=True)._replace(start="fails")
         # A script that fails before it gets to its arguments has no help to give. absl gives help, and exits with 1.
         asked = ask_for_help()
         if asked.ending.succeeded or (asked.output != default.output and "--help" in asked.output):
@@ -229,9 +232,15 @@ def is_a_bare_interpreter(image: StoredImage) -> bool:
     return bool(_BARE_INTERPRETER.fullmatch(" ".join([*image.entrypoint, *image.command])))
 
 
+def _lacks_brackets(image: StoredImage) -> bool:
+    """Whether the entrypoint is what Docker makes of `ENTRYPOINT python train.py`, which drops all arguments."""
+    *shell, script = image.entrypoint or [""]
+    return shell == ["/bin/sh", "-c"] and not _USES_ITS_ARGUMENTS.search(script)
+
+
 def _remedy(image: StoredImage, trial: Trial) -> str:
-    if image.command and len(image.entrypoint) == 3 and tuple(image.entrypoint[:2]) == ("/bin/sh", "-c"):
-        return "An ENTRYPOINT without brackets is not given CMD, so write it with them."
+    if image.command and _lacks_brackets(image):
+        return _ADD_BRACKETS
     if variable := _unexpanded_variable(image, trial):
         return f"Only a shell fills in {variable}, so write CMD without brackets, or through `sh -c`."
     if _DENIED.search(trial.output) and not image.contents.names_root:

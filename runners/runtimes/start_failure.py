@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from dlmatrix.matrix.results.text import ESCAPE_CODE
+from dlmatrix.runners.runtimes import shell_script
 
 
 def any_of(*patterns: str) -> re.Pattern[str]:
@@ -138,6 +139,19 @@ def without_tracebacks_of(words: Sequence[str], output: str) -> str:
         traceback = rf'{re.escape(TRACEBACK)}:\n +File "([^"]*/)?{re.escape(script)}", .*\n( .*\n)*.*'
         output = re.sub(traceback, "", output)
     return output
+
+
+def without_tolerated_steps(script: str, output: str) -> str:
+    """Drops the errors of the steps that the script lets fail, unless it tries one over and over."""
+    if _loops_in_vain(output):
+        return output
+    kept = []
+    for line in output.split("\n"):
+        writer = _CANNOT_WRITE.match(line)
+        programs = [writer.group(1)] if writer else _programs_not_started(line)
+        if not (programs and shell_script.tolerates(script, programs[0])):
+            kept.append(line)
+    return "\n".join(kept)
 
 
 def shows_usage(output: str) -> bool:

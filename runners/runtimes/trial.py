@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 
 from dlmatrix.matrix.results.result import Start
@@ -16,7 +17,6 @@ from dlmatrix.runners.support.cancellation import CancelToken
 
 TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not run the command, is a server's
 _LINGERING_SECONDS = 5  # for an entrypoint to end after its command has
-_KILLED = 137
 _KEPT_OUTPUT_BYTES = 2**16
 _QUOTED_CHARACTERS = 190  # of each line
 
@@ -47,6 +47,11 @@ class Trial:
         return (self.ending.succeeded or self.ending.why == "timeout") and not (self.flaw or self.shows_a_failure)
 
     @property
+    def hides_a_failure(self) -> bool:
+        """Whether only its output tells that it has failed."""
+        return (self.ending.succeeded or self.ending.why == "timeout") and self.shows_a_failure
+
+    @cached_property
     def shows_a_failure(self) -> bool:
         """`python train.py | tee log` exits with 0, and Django's reloader stays, whatever becomes of the program."""
         output, has_ended = self.output, self.ending.why != "timeout"
@@ -93,8 +98,6 @@ def run_trial(process: DetachedProcess, scripts: Scripts, cancel: CancelToken, s
     ]
     log, scripts = bytearray(), replace(scripts, run="\n".join(lines))
     ending = process.run(scripts, log.extend, cancel, setup=seconds, timeout=_LINGERING_SECONDS)
-    if ending.why == "stopped":  # by a caller that has seen enough, unless it ended just before
-        ending = replace(ending, why="timeout" if ending.code == _KILLED else "exited")
-    if ending.why == "timeout":
-        return Trial(ending, process.host.run(print_output, cancel=cancel).output)
+    if ending.why in ("timeout", "stopped"):  # the latter by a caller that has seen enough
+        return Trial(replace(ending, why="timeout"), process.host.run(print_output, cancel=cancel).output)
     return Trial(ending, log.decode(errors="replace"))

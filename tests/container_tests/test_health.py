@@ -506,7 +506,7 @@ def test_packages_that_no_python_looks_at_fail(tmp_path, monkeypatch, has_its_py
     monkeypatch.setenv("DLMATRIX_JOB_RUNTIME", "image")
     monkeypatch.setattr(sys, "prefix", sys.base_prefix)
 
-    faults = [str(finding) for finding in misplaced.findings_of({}, []) if finding.is_fault]
+    faults = [str(finding) for finding in misplaced.findings_of({}) if finding.is_fault]
 
     assert [fault.partition(",")[0] for fault in faults] == ([] if has_its_python else [f"{stranded} holds sniff"])
 
@@ -868,7 +868,7 @@ def test_packages_are_stranded_wherever_the_image_points_beside_them(tmp_path, m
     monkeypatch.setattr(sys, "prefix", sys.base_prefix)
 
     def is_found():
-        return any(f"{tmp_path / folder} holds sniff" in str(finding) for finding in misplaced.findings_of({}, []))
+        return any(f"{tmp_path / folder} holds sniff" in str(finding) for finding in misplaced.findings_of({}))
 
     assert not is_found()
     monkeypatch.setenv(variable, str(tmp_path / value))
@@ -902,7 +902,7 @@ def test_a_virtual_environment_that_is_named_and_not_on_the_path_gets_a_warning(
     monkeypatch.setenv("DLMATRIX_JOB_RUNTIME", "image")
     monkeypatch.setattr(sys, "prefix", sys.base_prefix)
 
-    [finding] = [finding for finding in misplaced.findings_of({}, []) if "VIRTUAL_ENV" in finding.what]
+    [finding] = [finding for finding in misplaced.findings_of({}) if "VIRTUAL_ENV" in finding.what]
 
     assert not finding.is_fault
 

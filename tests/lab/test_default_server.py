@@ -69,3 +69,8 @@ def test_a_command_may_not_leave_its_server_in_the_background(start, script, sta
 
     assert outcome["status"] == status
     assert ("port 8000 is in the background" in (outcome["reason"] or "")) == (status == "failed")
+
+
+@pytest.mark.parametrize(("guard", "status"), [("|| true", "passed"), ("", "failed")])
+def test_a_script_may_let_a_step_fail(start, guard, status):
+    assert start(f"warm-up {guard}\nseq 1", ExposedPorts={})["status"] == status

@@ -709,3 +709,20 @@ def test_a_job_may_succeed_at_its_second_attempt():
     assert judged("python a.py", 0, output).is_broken
     assert not judged("python a.py", 0, f"{output}\nINFO:root:Attempt 2 succeeded").is_broken
     assert not judged("run.sh", 0, f"{output}\nattempt failed, trying again in 1s\n10 rows").is_broken
+
+
+@pytest.mark.parametrize(("script", "lacks_them"), [("python a.py", True), ('exec python a.py "$@"', False)])
+def test_an_entrypoint_is_told_to_use_brackets_only_if_it_drops_its_arguments(script, lacks_them):
+    image = StoredImage("id", "digest", entrypoint=("/bin/sh", "-c", script), command=("--fast",))
+    failure = exited(1, "KeyError: 'MODEL'")
+
+    assert ("brackets" in judge_entrypoint(image, failure, lambda _: failure, "").note) == lacks_them
+
+
+def test_an_entrypoint_that_fails_to_run_its_command_is_quoted():
+    failure = exited(0, "/start.sh: line 2: /logs/job.log: No such file or directory")
+    outcome = judge_entrypoint(StoredImage("id", "digest", entrypoint=("/start.sh",)), failure, lambda _: failure, "")
+
+    assert outcome.is_broken
+    assert "/logs/job.log: No such file" in outcome.note
+    assert "exec" not in outcome.note

@@ -1,0 +1,50 @@
+"""Which steps a start-up script lets fail."""
+
+import subprocess
+
+import pytest
+
+from dlmatrix.runners.runtimes.start_failure import without_tolerated_steps
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize(
+    ("script", "is_tolerated"),
+    [
+        ("absent --warm || true\nseq 1", True),
+        ("absent --warm >/dev/null || :; seq 1", True),
+        ("cd . && absent \\\n  --warm || echo 'absent; so what'\nexec seq 1", True),
+        ("# absent warms the cache\nif absent; then\n  echo absent ran\nfi\nseq 1", True),
+        ("if ! ./absent; then seq 1; fi", True),
+        ("NAME=$(absent) || NAME=none\nseq 1", True),
+        ("absent || seq 1", True),
+        ("absent && echo warm || echo cold\nseq 1", True),
+        ("absent\nseq 1", False),
+        ("absent || exit 0\nseq 1", False),
+        ("absent || { echo failed; exit 0; }\nseq 1", False),
+        ("if ! absent; then exit; fi\nseq 1", False),
+        ("if absent; then seq 1; else echo skipped; fi", False),
+        ("absent && seq 1 || true\nseq 2", False),
+        ("absent || true\nabsent --train\nseq 1", False),
+        ("absent; true || true\nseq 1", False),
+        ("absent & true || true\nwait; seq 1", False),
+        ("seq 1\nabsent || true\necho done; date", False),
+        ("seq 1\nabsent || true\nif [ -f out ]; then cp out kept; fi", False),
+        ("if absent; then echo trained; else echo failed; fi", False),
+        ("for try in 1 2 3; do absent && break || sleep 0; done\nseq 1", False),
+        ("PROGRAM=absent\n$PROGRAM\nseq 1", False),
+    ],
+)
+def test_a_missing_program_is_tolerated_if_the_script_says_so_and_has_other_work(tmp_path, shell, script, is_tolerated):
+    (tmp_path / "run.sh").write_text(script)
+    output = subprocess.getoutput(f"cd {tmp_path} && {shell} run.sh")
+
+    assert "run.sh: " in output
+    assert ("run.sh: " not in without_tolerated_steps(script, output)) == is_tolerated
+
+
+@pytest.mark.parametrize(("guard", "left"), [("|| true", "Trained"), ("", None)])
+def test_a_folder_that_cannot_be_made_is_tolerated_likewise(guard, left):
+    output = "mkdir: cannot create directory '/cache': Permission denied\nTrained"
+
+    assert without_tolerated_steps(f"mkdir /cache {guard}\npython a.py", output) == (left or output)
