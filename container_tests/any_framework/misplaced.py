@@ -14,6 +14,10 @@ from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import folders_in, import_folders
 
 _SITES = ("lib/python3.*/site-packages", "local/lib/python3.*/dist-packages")  # Debian's pip makes the second
+_DEEPEST = 4
+_IS_NO_TARGET = re.compile(
+    r"^/+(usr/(lib|share|include)|lib\w*|var/(lib|cache)|tmp)$|/(\.\w+|node_modules|python3[.\d]*)$"
+)
 
 
 def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
@@ -50,6 +54,30 @@ def _of_the_images_variables(present: Dict[str, Package]) -> Iterator[Finding]:
         for site in sorted(site for pattern in _SITES for site in prefix.glob(pattern)):
             if not _has_a_python(site, folders):
                 yield from _if_stranded(site, present)
+    yield from _beside_a_wrong_pythonpath(Path("/"), present)
+
+
+def _beside_a_wrong_pythonpath(top: Path, present: Dict[str, Package]) -> Iterator[Finding]:
+    """A misspelt folder, or a `~` that nothing expands, leaves what `pip install --target` has made unfound."""
+    named = [folder for folder in folders_in("PYTHONPATH") if str(folder).startswith(("/", "~", "$"))]
+    missing = [str(folder) for folder in named if not (os.access(str(folder), os.F_OK) or _closed_above(folder))]
+    if missing:
+        for folder in _folders_of_packages(top):
+            for finding in _if_stranded(folder, present):
+                yield finding._replace(what=f"PYTHONPATH names {some_of(missing)}, which is not there. {finding.what}")
+
+
+def _folders_of_packages(top: Path) -> Iterator[Path]:
+    """The folders near the top that hold packages, and are no environment's or system's."""
+    for folder, inner, files in os.walk(str(top)):
+        is_an_environment = "pyvenv.cfg" in files or "conda-meta" in inner
+        holds_packages = any(name.endswith(".dist-info") for name in inner)
+        if holds_packages:
+            yield Path(folder)
+        if holds_packages or is_an_environment or len(Path(folder).relative_to(top).parts) == _DEEPEST:
+            inner.clear()
+        inner[:] = sorted(name for name in inner if not _IS_NO_TARGET.search(f"{folder}/{name}"))
+        inner[:] = [name for name in inner if not os.path.ismount(f"{folder}/{name}")]
 
 
 def _with_metadata(present: Dict[str, Package]) -> Dict[str, Package]:

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 from container_tests.any_framework import programs
 from container_tests.any_framework.findings import Finding, about_folder, some_of
 from container_tests.any_framework.installed import Package, is_debians
+from container_tests.any_framework.late_imports import deleted_and_imported
 from container_tests.any_framework.modules import extensions_of, for_another_python, importable
 from container_tests.any_framework.overwritten import Overwritten
 from container_tests.harness.distributions import canonical
@@ -107,7 +108,7 @@ def _of_programs(package: Package) -> Iterator[Finding]:
 
 
 def _fatal_loss(package: Package, present: Dict[str, Package]) -> Optional[str]:
-    """What the package has lost that nobody deletes on purpose."""
+    """What the package has lost and cannot do without."""
     emptied = _emptied_module(package, present)
     if emptied:
         return f"{emptied}, and so imports as if empty"
@@ -116,6 +117,9 @@ def _fatal_loss(package: Package, present: Dict[str, Package]) -> Optional[str]:
         return "all of its compiled modules"
     if _has_lost_its_bundle(package):
         return "cacert.pem, so HTTPS fails in requests"
+    needed = deleted_and_imported(package)
+    if needed:
+        return "{}, which its {} imports".format(*needed)
     return None
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Iterable, Iterator, List, NamedTuple, Pattern, Tuple
 
 from .keys import private_keys
-from .statements import cells, named_values, table_entries
+from .statements import arguments_of_clients, cells, named_values, table_entries
 from .values import has_no_words, is_blank, is_hard_to_guess, is_made_up, is_random
 
 PRIVATE_KEY = "a private key"
@@ -68,6 +68,7 @@ _NO_SECRET = re.compile(
     r"|(verif(y|ying|ication)|(gpg|pgp|apt|repo|release|package).*signing)[_.-]?key$"
     r"|(^|[_.-])(image|video|frame|sample|example|record|row|item|doc|document|object|\w*sheet)[_.-]?key$"  # ids
     r"|(^|[_.-])(experiment|run|checkpoint|dataset|job|task|partition|sort|foreign|routing|shard)[_.-]?key$"
+    r"|(^|[_.-])(dedup\w*|event|message|group|lookup|unique|entity|correlation|trace|lock|etag)[_.-]?key$"
     r"|[cx]srf|idempotency|request[_.-]?token|^checksum|(^|[_.-])hashed[_.-]"
     r"|[_.-](u?u?ids?|name|hash|sha\d*|md5|digest|checksum|fingerprint|arn|version|salt|prefix|path|file|dir|url|ref)$"
 )
@@ -96,6 +97,8 @@ _LOGINS = [
     # An address with no scheme, as Oracle's, Go's for MySQL, and a proxy's are.
     re.compile(rb"""[:/](?<=\w.)([^\s/:@"']{12,100})@(?!sha256)(?:tcp\(|[\w./-]+:\d{2,5}\b)"""),
 ]
+# What a client is given besides its secret: a UUID, a document of Google's, an address, a path or an AWS key's id.
+_AN_ID = re.compile(rb"[\w-]{0,12}[0-9a-f-]{32,36}|1[\w-]{32,43}|.*(://|\.[a-z]{2,}\b|[=/].*[=/]).*|A[KS]IA\w{16}")
 # Datasets such as nuScenes call the id of each record a token.
 _RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f-]{32,36}")
 # With a vendor's prefix or checksum. Under any name but a secret's, it is an id.
@@ -299,6 +302,7 @@ def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
         pairs += [(name.decode(), value) for name, value in _BARE_SETTING.findall(text)]
     pairs += [(_UNNAMED, value) for name, value in table_entries(text) if not _NO_SECRET.search(f"_{name}")]
     pairs += [(name, value) for name, value in cells(text) if _SECRET_NAME.search(name)]
+    pairs += [(_UNNAMED, value) for value in arguments_of_clients(text) if is_code and not _AN_ID.fullmatch(value)]
     for pattern in (*_LOGINS, *_PASSWORD_IN_A_COMMAND):  # code runs commands too
         pairs += [(_UNNAMED, value.strip(b"\"'")) for value in pattern.findall(text)]
     return _generated(pairs)

@@ -53,10 +53,22 @@ _TABLES = [
         rb"""(?i)%s["']?(?:: [\w\[\], ]{1,40})? ?[=:] ?(?:\{|dict\()(?P<entries>[^{}()]{0,5000})""" % _TABLE_NAME
     ),
 ]
+_CALL_OF_A_CLIENT = re.compile(
+    rb"(?:[cC]onnect(?:ion)?|Client|Session|A[Pp][Ii]|Auth\w{0,12}|Fernet|FTP(?:_TLS)?|[bB]ind\w{0,2}|jwt\.\w\wcode)"
+    rb"""(\((?:"[^"\n]*"|'[^'\n]*'|\([^()]{0,200}\)|[^()"']){0,400})"""
+)
+_UNNAMED_ARGUMENT = re.compile(rb"""[(,]\s*(?:key ?= ?)?b?(["'])([^\s"']+)\1(?=\s*(?:,|\Z))""")
+_RETURNED = re.compile(rb"""\([^()\n]*\)[^\n]{0,40}[:{]\s*(?:"{3}[^"]*"{3}\s*)?return b?["']([^\s"']+)["']""")
 _HEADING = re.compile(rb'[\w" -]+([,;\t])[\w" ,;\t-]+\r?')
 _ENTRY = re.compile(
     rb"""(?m)(?:(?<![\w.-])([\w.-]{1,60})["']? *[:=]|^ *- ) *("[^\s"]+"|'[^\s']+'|[^\s"']+(?=[ \r]*$| +#))"""
 )
+
+
+def arguments_of_clients(text: bytes) -> Iterator[bytes]:
+    """Each string that is given by its position, or as `key`, to a call such as `connect(...)` or `Client(...)`."""
+    for arguments in _CALL_OF_A_CLIENT.findall(text):
+        yield from (value for _, value in _UNNAMED_ARGUMENT.findall(arguments))
 
 
 def table_entries(text: bytes) -> Iterator[Tuple[str, bytes]]:
@@ -93,7 +105,7 @@ def named_values(text: bytes) -> Iterator[Tuple[str, bytes]]:
 
 def _values(rest: bytes) -> Iterator[bytes]:
     """The values in the text that follows a name."""
-    bare = _BARE.match(rest) or _ON_ITS_OWN_LINE.match(rest)
+    bare = _BARE.match(rest) or _ON_ITS_OWN_LINE.match(rest) or _RETURNED.match(rest)
     if bare:
         yield bare.group(1)
     annotation = _TYPE.match(rest)

@@ -21,7 +21,6 @@ from dlmatrix.runners.runtimes import cuda_demand, default_server
 from dlmatrix.runners.runtimes.base import MODEL_FOLDER, Command, ScriptModeLayout
 from dlmatrix.runners.runtimes.entrypoint import arguments_for, is_a_bare_interpreter, reports_on_entrypoint
 from dlmatrix.runners.runtimes.image import SHARED, ImageRuntime
-from dlmatrix.runners.runtimes.start_failure import without_tolerated_steps
 from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial, run_trial
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict
@@ -125,8 +124,7 @@ class Container(ImageRuntime):
         if trial.ending.code == _ENGINE_FAILED:
             raise NoVerdict(self.why_not_started(trial.output))
         if trial.hides_a_failure and not trial.ending.started:
-            script = self._read_scripts(trial.output, cancel)
-            return replace(trial, output=without_tolerated_steps(script, trial.output))
+            return replace(trial, script=self._read_scripts(trial.output, cancel))
         return trial
 
     def _try_default(self, process: DetachedProcess, place: Command, cancel: CancelToken) -> Trial:

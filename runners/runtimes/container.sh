@@ -23,7 +23,7 @@ inspect_running() {
     # Podman's own timer needs systemd.
     case $engine in *podman) $engine healthcheck run "$container" >/dev/null ;; esac
     printf '%s\n' "$($engine inspect '--format={{json .State.Health}}' "$container")"
-    $engine exec "$container" sh -c 'cat /proc/net/tcp*'
+    $engine exec "$container" sh -c 'cat /proc/net/tcp* /proc/net/udp*'
 }
 
 end() {

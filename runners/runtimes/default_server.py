@@ -21,8 +21,8 @@ _SECONDS_TO_LISTEN = 60  # as a server may load its model first
 _BESIDE_A_JOB = {22, 6006}  # sshd's port and TensorBoard's
 _MOST_SECONDS = 300  # of waiting for a HEALTHCHECK to pass
 # /proc/net/tcp has ADDRESS:PORT in hexadecimal, with the bytes of each 32-bit word in reverse. 0A is "listening",
-# and the fourth column after that is the socket's user.
-_LISTENER = re.compile(r"^ *\d+: (\w+):(\w+) \S+ 0A \S+ \S+ \S+ +(\d+)", re.MULTILINE)
+# 07 is its like in the table for UDP, and the fourth column after that is the socket's user.
+_LISTENER = re.compile(r"^ *\d+: (\w+):(\w+) \S+ (0A|07) \S+ \S+ \S+ +(\d+)", re.MULTILINE)
 _LOOPBACK = re.compile(r"(0{16}F{4}0{4})?\w{6}7F|0{24}01000000")  # 127.x.x.x, the same on an IPv6 socket, and ::1
 
 
@@ -32,6 +32,7 @@ class Listener(NamedTuple):
     port: int
     is_on_loopback: bool
     is_roots: bool
+    is_udp: bool
 
 
 class State(NamedTuple):
@@ -44,8 +45,8 @@ class State(NamedTuple):
     def parse(cls, printed: str) -> State:
         health, _, table = printed.partition("\n")
         listeners = [
-            Listener(int(port, 16), bool(_LOOPBACK.fullmatch(address)), user == "0")
-            for address, port, user in _LISTENER.findall(table)
+            Listener(int(port, 16), bool(_LOOPBACK.fullmatch(address)), user == "0", state == "07")
+            for address, port, state, user in _LISTENER.findall(table)
         ]
         return cls(listeners, json.loads(health or "null") or {})
 
@@ -91,8 +92,13 @@ def _last_state(image: StoredImage, running: Future[Trial], inspect: Callable[[]
 def _is_ready(image: StoredImage, state: State) -> bool:
     if image.healthcheck and not state.is_healthy:
         return False
-    exposed = _exposed_ports(image)
-    return not exposed or any(listener.port in exposed for listener in state.listeners)
+    return not _exposed_ports(image) or any(_is_exposed(listener, image) for listener in state.listeners)
+
+
+def _is_exposed(listener: Listener, image: StoredImage) -> bool:
+    if listener.is_udp:
+        return f"{listener.port}/udp" in (image.contents.ports or ())
+    return listener.port in _exposed_ports(image)
 
 
 def _exposed_ports(image: StoredImage) -> set[int]:
@@ -112,10 +118,12 @@ def with_state(trial: Trial, image: StoredImage, state: State) -> Trial:
 
 def _with_listeners(trial: Trial, image: StoredImage, listeners: list[Listener]) -> Trial:
     exposed = _exposed_ports(image)
+    # Any program may have a UDP socket, as for asking a name server.
+    listeners = [listener for listener in listeners if not listener.is_udp or _is_exposed(listener, image)]
     inside = {listener.port for listener in listeners if listener.is_on_loopback}
     outside = [listener for listener in listeners if not listener.is_on_loopback]
     # One port is enough, as a server may keep those for its management to itself.
-    reached = [listener for listener in outside if listener.port in exposed or not exposed]
+    reached = [listener for listener in outside if _is_exposed(listener, image) or not exposed]
     if reached:
         return replace(trial, listens=True, is_root=any(listener.is_roots for listener in reached))
     trial = replace(trial, listens=False)
@@ -152,7 +160,7 @@ def may_have_left_a_server(image: StoredImage, trial: Trial) -> bool:
 
 def with_survivors(trial: Trial, image: StoredImage, afterwards: State) -> Trial:
     """Adds what was seen of a container that was kept up after its command had ended."""
-    ports = {listener.port for listener in afterwards.listeners} & (_exposed_ports(image) - _BESIDE_A_JOB)
+    ports = {listener.port for listener in afterwards.listeners if _is_exposed(listener, image)} - _BESIDE_A_JOB
     if not ports:
         return trial
     flaw = f"its server for port {min(ports)} is in the background, and so is killed. Keep that in the foreground."

@@ -46,6 +46,7 @@ class Entrypoint(NamedTuple):
     warning: str | None = None  # of how checks are started
     has_tried_default: bool = False  # the image was also started with no arguments
     default_warning: str | None = None  # for the `entrypoint` check to give
+    greeting: str = ""  # what it printed when it ran our command
     start: Start | None = None  # what the image does with no arguments, if that is known
 
     def warnings_for(self, checks: Sequence[Check]) -> list[str]:
@@ -123,13 +124,13 @@ def judge_entrypoint(
     name, ending = name_of(image), trial.ending
     if ending.started:
         if ending.why == "exited" and ending.code == _OUTPUT_IS_DIRECT:
-            return Entrypoint(f"{name} runs a command.", runs_commands=True, wraps_checks=True)
+            return Entrypoint(f"{name} runs a command.", runs_commands=True, wraps_checks=True, greeting=trial.output)
         flaw = "does not end with its exit code"
         if ending.why == "exited" and ending.code == _OUTPUT_IS_HELD:
             flaw = "does not pass its output straight on"
         note = f"{name} runs a command, but {flaw}."
         warning = f"{note} Checks got the variables that it sets, but not its files or services."
-        return Entrypoint(note, runs_commands=True, warning=warning)
+        return Entrypoint(note, runs_commands=True, warning=warning, greeting=trial.output)
     if trial.is_serving:
         note = f"{name} kept running for {TRIAL_SECONDS} s without running a command, as a server's does."
         return _bypassed(note)._replace(start=_start_of(image, trial))
@@ -138,7 +139,10 @@ def judge_entrypoint(
     if ending.succeeded and not _has_a_parser(trial, ask_for_help):
         if trial.shows_a_failure:
             return _bypassed(f"{name} runs no command. It {trial.failure(where)}", is_broken=True)
-        remedy = 'End it with `exec "$@"`, or if it is a job that takes no command, use --skip-check entrypoint.'
+        remedy = (
+            'It has to hand on every word, as `exec "$@"` does, and `-c "$@"` does not. '
+            "If it is a job that takes no command, use --skip-check entrypoint."
+        )
         return _bypassed(f"{name} ends without running its command, or all of it. {remedy}", is_broken=True)
     return _judge_program(image, try_with([]), ask_for_help, where)._replace(has_tried_default=True)
 
@@ -182,8 +186,9 @@ def reports_on_entrypoint(check: Check) -> bool:
 def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Trial, where: str) -> Entrypoint:
     """Adds what a trial with no arguments showed."""
     if entrypoint.runs_commands and not image.command:  # it makes no promise, so this is only for `compare`
-        # An entrypoint that ends in `exec "$@"` has nothing to start, and says nothing.
-        return entrypoint._replace(start="idles" if trial.start == "ends silently" else _start_of(image, trial))
+        # An entrypoint that ends in `exec "$@"` has nothing to start, and says no more than it does for any command.
+        has_nothing_to_start = trial.start.startswith("ends") and _words(trial.output) <= _words(entrypoint.greeting)
+        return entrypoint._replace(start="idles" if has_nothing_to_start else _start_of(image, trial))
     name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
     flaw = _misuse_of_a_shell(image)
     if entrypoint.splits_words and _misuse_of_a_shell(image._replace(command=tuple(" ".join(image.command).split()))):
@@ -198,12 +203,18 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     )
 
 
+def _words(output: str) -> set[str]:
+    """Without those that differ from one container to the next, as the time and the host's name do."""
+    return set(filter(str.isalpha, re.findall(r"\w+", output)))
+
+
 def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Trial, where: str) -> _Outcome:
     """`name` begins the sentences, and `words` are the command that was started."""
     trial = replace(trial, python_words=_plain_python_in(words))
     if trial.flaw and not trial.shows_a_failure:  # which would be the flaw's cause
         does = "ends" if trial.ending.succeeded else "keeps running"
-        return _Outcome(f"{name} {does} {where}, but {trial.flaw}", "fails", is_broken=True)
+        advice = f" {_ADD_BRACKETS}" if image.command and _lacks_brackets(image) else ""
+        return _Outcome(f"{name} {does} {where}, but {trial.flaw}{advice}", "fails", is_broken=True)
     if trial.has_worked:
         warning = f"{name} keeps running {where}, but {trial.doubt}" if trial.doubt else None
         return _Outcome(f"{name} starts.", _start_of(image, trial), warning=warning)

@@ -32,6 +32,15 @@ def tolerates(script: str, program: str) -> bool:
     return bool(verdicts) and all(verdicts)
 
 
+def retried_in(script: str) -> list[str]:
+    """The words of the commands that it repeats until they succeed, as in `until python seed.py; do sleep 1; done`."""
+    script = _COMMENT.sub("", script)
+    if re.search(r"\b(break|exit 0)\b", script):
+        return []
+    words = " ".join(re.findall(r"\b(?:until|while +!) +([^\n;|]+)", script)).split()
+    return [word for word in words if script.count(word) == words.count(word)]
+
+
 def _goes_on(command: str, after_the_program: str, later: list[str]) -> bool:
     if not _CONDITION.match(command):
         on_success, guard, on_failure = after_the_program.partition("||")

@@ -29,12 +29,13 @@ _CANNOT_OPEN = (
     "|ambiguous redirect|.*Exec format error"
 )
 _CANNOT_EXECUTE = "(?:Permission denied|No such file|command not found)"
+_A_SHELL_SAYS = r"(?:\S+: (?:line )?\d+|\S*sh): "
 # Each way in which a shell, a wrapper or the loader says that a program did not start. The group is its name.
 _NOT_STARTED = any_of(
-    r"^.*sh: .*: (\S+): (?:command )?not found$",
+    r"^(?:.*sh: .*|\S+: (?:line )?\d+): (\S+): (?:command )?not found$",
     # A command does not start either if the shell cannot open its input or its output.
-    rf"^\S*sh: (?:line )?(?:\d+: )?(?:cannot \w+ |cd: )?(?!{_OFTEN_CLOSED})(\S+): (?:{_CANNOT_OPEN})",
-    r"^\S*sh: \d+: cd: can't cd to (\S+)",
+    rf"^{_A_SHELL_SAYS}(?:cannot \w+ |cd: )?(?!{_OFTEN_CLOSED})(\S+): (?:{_CANNOT_OPEN})",
+    rf"^{_A_SHELL_SAYS}cd: can't cd to (\S+)",
     rf"^\S*(?:env|nice|xargs|sudo|find(?!: \W?/)): \W?(\S+?)\W?: {_CANNOT_EXECUTE}",
     rf"^\S+: (?:failed to|cannot|unable to) (?:run|exec)\w* (?:command )?\W?(\S+?)\W?: {_CANNOT_EXECUTE}",
     rf"^\S+: [^\w/]?(/\S*bin/\S+?)\W?: {_CANNOT_EXECUTE}",
@@ -54,9 +55,13 @@ _CAUGHT = any_of(
     r"\b(attempt|retry)\b.*\bsucce|\bsucce.*\b(attempt|retr)",
     r"; not expected\)",  # supervisord, which then tries again
 )
-# A job that logs a bad row and goes on has no fault of its image's.
-_BAD_VALUE = re.compile(r"[\w.]*(Value|Validation|Decode|Parser?)Error: ")
-_OF_ONE_RECORD = any_of(r"\b(record|row|sample|entry)\b|\b[1-9]\d* (records|rows|samples|entries)\b")
+# A job that logs a bad row and goes on has no fault of its image's. These errors are of the code or of the machine.
+_NOT_OF_THE_DATA = re.compile(
+    r"[\w.]*(Import|NotFound|Permission|OS|Attribute|Name|Type|Runtime|Syntax|Memory|Connect\w*|URL|Operational)Error"
+)
+_OF_ONE_RECORD = any_of(
+    r"\b(record|row|sample|entry)\b|\b[1-9]\d* (?!errors|failures|seconds|attempts|\w*tries)\w{3,}s\b"
+)
 # As in a handler's `logging.exception("apex is unavailable")`, above the error of that very module.
 _ABSENT_OPTION = any_of(r"\b(\w+)( is)? (unavailable|not available|not installed).*\n.*No module named '\1'")
 # A traceback that nothing has caught begins in the main program.
@@ -80,7 +85,7 @@ _HAS_DIED = any_of(
 # Outside a loop, scripts call these only to describe the machine, or to dress their output.
 _NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
 # A library that only looks for a program does so through `sh -c`, which has no script's name to give.
-_FROM_A_SCRIPT = re.compile(r"\S+\.(ba)?sh: (line )?\d+: ")
+_FROM_A_SCRIPT = re.compile(r"(?!(\S*/)?(ba|da)?sh: )\S+: (line )?\d+: ")
 _SAYS_ABSENT = any_of(r"\b(no|not|without|missing|absent|unavailable|skipp\w+)\b|n't\b")
 _IS_NOT_CALM = any_of(r"error|fail|fatal|abort|exiting|required|please")
 _IS_FATAL = re.compile(r"\b(CRITICAL|FATAL)\b.*(?i:error|fail)")
@@ -182,7 +187,8 @@ def shows_a_failure(output: str, has_ended: bool, is_one_program: bool, is_healt
         return False  # its last error may be its answer to a HEALTHCHECK that came too early
     last_line = _last_line(output)
     is_printed_by_a_handler = last_line.startswith("No module named")  # Python's own has its name in front
-    ends_on_an_error = is_an_error(last_line) and not is_printed_by_a_handler and not _FIGURE.fullmatch(last_line)
+    is_a_result = _FIGURE.fullmatch(last_line) or (last_line.isidentifier() and TRACEBACK not in output)
+    ends_on_an_error = is_an_error(last_line) and not (is_printed_by_a_handler or is_a_result)
     return ends_on_an_error or bool(_IS_FATAL.search(last_line) or complaint_in(output))
 
 
@@ -200,7 +206,10 @@ def _goes_on_after_its_traceback(output: str, is_one_program: bool, is_healthy: 
     absent = _ABSENT_MODULE.match(error)
     is_about_the_error = absent and re.search(rf"\b{absent.group(1)}\b", introduction)
     is_logged = _FROM_A_FUNCTION.match(traceback) or _LOG_RECORD.search(next_line)
-    if is_one_program and after and _BAD_VALUE.match(error) and _OF_ONE_RECORD.search(f"{introduction} {after[-1]}"):
+    is_of_a_record = (
+        after and not _NOT_OF_THE_DATA.match(error) and _OF_ONE_RECORD.search(f"{introduction} {after[-1]}")
+    )
+    if is_one_program and is_of_a_record:
         return True
     if not (is_one_program or is_about_the_error or is_logged):
         return False

@@ -12,7 +12,7 @@ from dlmatrix.matrix.results.result import Start
 from dlmatrix.matrix.results.text import shortened
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Exit, Scripts
-from dlmatrix.runners.runtimes import start_failure
+from dlmatrix.runners.runtimes import shell_script, start_failure
 from dlmatrix.runners.support.cancellation import CancelToken
 
 TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not run the command, is a server's
@@ -28,6 +28,7 @@ class Trial:
     ending: Exit
     output: str
     python_words: Sequence[str] = ()  # if it is one Python program with no shell around it, whose crash would end it
+    script: str = ""  # the shell's code that it ran, if that was read
     flaw: str = ""  # of a server, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
     is_healthy: bool = False  # its HEALTHCHECK passed at the end
@@ -54,12 +55,20 @@ class Trial:
     @cached_property
     def shows_a_failure(self) -> bool:
         """`python train.py | tee log` exits with 0, and Django's reloader stays, whatever becomes of the program."""
-        output, has_ended = self.output, self.ending.why != "timeout"
-        if start_failure.has_dead_workers(output):
+        if start_failure.has_dead_workers(self.output):
             return True
+        has_ended = self.ending.why != "timeout"
+        return start_failure.shows_a_failure(self._unexcused, has_ended, bool(self.python_words), self.is_healthy)
+
+    @property
+    def _unexcused(self) -> str:
+        """The output, without the errors that it is known to have got over."""
+        output = start_failure.without_tolerated_steps(self.script, self.output)
         if self.listens:  # so its main program has outlived any error of its own
             output = start_failure.without_tracebacks_of(self.python_words, output)
-        return start_failure.shows_a_failure(output, has_ended, bool(self.python_words), self.is_healthy)
+        if self.listens or self.ending.succeeded:  # so it has left its loops
+            output = start_failure.without_tracebacks_of(shell_script.retried_in(self.script), output)
+        return output
 
     @property
     def start(self) -> Start:
@@ -73,7 +82,7 @@ class Trial:
 
     def failure(self, where: str) -> str:
         """The end of a sentence about the program that was tried."""
-        first, *later = start_failure.last_words(self.output) or [""]
+        first, *later = start_failure.last_words(self._unexcused) or [""]
         lines = [first, *takewhile(lambda line: not (start_failure.NOTICE.search(line) or "--help" in line), later)]
         # An error says the most at its beginning.
         last_words = explain(" / ".join(shortened(line, _QUOTED_CHARACTERS) for line in lines[:3]))

@@ -672,3 +672,21 @@ def test_the_other_columns_of_a_table_hold_no_secret():
     assert not report_on(
         {"app/users.csv": f"id,password,sort_key\n{Planter().text(24)},,{Planter().text(24)}"}
     ).failures
+
+
+@pytest.mark.parametrize(
+    ("layout", "is_found"),
+    [
+        ('db = pymysql.connect("db", "app", "%s", "shop")', True),
+        ('client = WeatherClient(\n    host(),\n    key="%s",\n)', True),
+        ('Fernet(b"%s")', True),
+        ('def get_api_key() -> str:\n    """For the weather."""\n    return "%s"', True),
+        ('client = WeatherClient(station="%s")', False),
+        ('client = DriveClient("1%s012345678")', False),
+        ('download("%s")', False),
+        ('def get_run_key():\n    return "%s"', False),
+        ('record = {"dedup_key": "%s"}', False),
+    ],
+)
+def test_a_secret_is_known_by_the_call_that_takes_or_gives_it(layout, is_found):
+    assert bool(report_on({"app/a.py": layout % Planter().text(24)}).failures) == is_found

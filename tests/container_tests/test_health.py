@@ -929,3 +929,37 @@ def test_a_copy_that_differs_and_comes_first_is_a_loss_for_compare(site, tmp_pat
     assert (failure, len(warnings)) == (GOT_TO_THE_FRAMEWORK, is_lost)
     lost = json.loads(site.with_name("deleted.json").read_text())
     assert lost == ({"uris": ["uris/__init__.py"]} if is_lost else {})
+
+
+@pytest.mark.parametrize(
+    ("code", "is_fault"),
+    [
+        ("def encode():\n    from . import table", True),
+        ("def encode(kind):\n    if kind:\n        from tex.table import ROWS", True),
+        ("def encode():\n    import tex.table", True),
+        ("def encode():\n    try:\n        from . import table\n    except ImportError:\n        pass", False),
+        ("if False:\n    from . import table", False),
+        ("def encode(table):\n    from os import path", False),
+    ],
+)
+def test_a_deleted_module_that_a_function_imports_fails(site, code, is_fault):
+    add_files(site, "tex", {"tex/__init__.py": code, "tex/table.py": "ROWS = 1"})
+    (site / "tex/table.py").unlink()
+
+    assert ("has lost tex/table.py, which its tex/__init__.py imports" in run_health(site)[0]) == is_fault
+
+
+@pytest.mark.parametrize(
+    ("folder", "is_found"),
+    [("home/app/deps", True), ("opt/deps", True), ("opt/env/deps", False), ("a/b/c/d/deps", False)],
+)
+def test_a_pythonpath_that_misses_its_packages_fails(tmp_path, monkeypatch, folder, is_found):
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "opt/env").mkdir(parents=True, exist_ok=True)
+    (tmp_path / "opt/env/pyvenv.cfg").touch()
+    add_package(tmp_path / folder, "sniff", "1.0", "")
+
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert not list(misplaced._beside_a_wrong_pythonpath(tmp_path, {}))
+    monkeypatch.setenv("PYTHONPATH", "~/deps")
+    assert bool(list(misplaced._beside_a_wrong_pythonpath(tmp_path, {}))) == is_found

@@ -726,3 +726,55 @@ def test_an_entrypoint_that_fails_to_run_its_command_is_quoted():
     assert outcome.is_broken
     assert "/logs/job.log: No such file" in outcome.note
     assert "exec" not in outcome.note
+
+
+@pytest.mark.parametrize(("output", "start"), [("Starting at 10:02 on 9f3c", "idles"), ("Starting\nTrained", "ends")])
+def test_a_wrapper_that_says_no_more_than_its_banner_starts_nothing(output, start):
+    image = StoredImage("id", "digest", entrypoint=("/start.sh",))
+    with_ours = Exit(42, "exited", started=True, has_files=False, disk_full=False)
+    wrapper = judge_entrypoint(image, Trial(with_ours, "Starting at 10:01 on 77ab: sh"), None, "")
+
+    assert judge_default_command(image, wrapper, exited(0, output), "").start == start
+
+
+@pytest.mark.parametrize(
+    "error",
+    ["line 2: warm: command not found", "2: warm: not found", "line 2: /logs/a.log: No such file or directory"],
+)
+def test_a_script_needs_no_suffix(error):
+    assert judged("start", 0, f"/usr/local/bin/start: {error}\n" + "epoch\n" * 5).is_broken
+
+
+@pytest.mark.parametrize(
+    ("error", "last", "start"),
+    [
+        ("pak.ZipError: corrupt", "Imported 2 files, 1 quarantined", "ends"),
+        ("pak.ZipError: corrupt", "Imported 0 files, 3 errors", "fails"),
+        ("pak.ZipError: corrupt", "Ended after 12 seconds", "fails"),
+        ("PermissionError: /out", "Imported 2 files", "fails"),
+    ],
+)
+def test_a_job_may_log_a_bad_input_and_count_the_others(error, last, start):
+    assert judged("python a.py", 0, f"ERROR:root:b.zip\n{importing('a', error)}\n{last}").start == start
+
+
+def test_a_job_may_print_a_word_that_ends_as_errors_do():
+    assert judged("list a.dbc", 0, "EngineSpeed\nEngineError").start == "ends"
+
+
+@pytest.mark.parametrize(
+    ("script", "why", "has_worked"),
+    [
+        ("until python a.py; do sleep 1; done", "exited", True),
+        ("while ! python /app/a.py; do sleep 1; done", "exited", True),
+        ("until python a.py; do sleep 1; done", "timeout", False),
+        ("until python a.py; do [ $n = 2 ] && break; done", "exited", False),
+        ("until python a.py --ping; do sleep 1; done; python a.py; echo", "exited", False),
+        ("until python b.py; do sleep 1; done; python a.py; echo", "exited", False),
+    ],
+)
+def test_a_script_that_is_past_its_loop_has_got_over_the_errors_in_it(script, why, has_worked):
+    ending = Exit(0, why, started=False, has_files=False, disk_full=False)
+    output = f"{importing('a', 'OSError: refused')}\nSeeded"
+
+    assert Trial(ending, output, script=script).has_worked == has_worked

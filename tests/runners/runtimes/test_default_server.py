@@ -103,3 +103,10 @@ def test_an_error_in_answer_to_an_early_healthcheck_is_none_once_it_passes(healt
 )
 def test_a_server_has_time_to_become_what_its_image_declares(ports, patience, seconds):
     assert seconds_to_wait(image(ports, patience and Healthcheck(("curl",), 30, patience))) == seconds
+
+
+@pytest.mark.parametrize(("exposed", "start"), [("5005/udp", "listens"), ("5005/tcp", "fails")])
+def test_a_server_may_be_reached_over_udp_alone(exposed, start):
+    sockets = f"{table((LOOPBACK, 9100))}\n{table((ANY, 5005)).replace(' 0A ', ' 07 ')}"
+
+    assert with_listeners(UP, sockets, [exposed, "9100/tcp"]).start == start
