@@ -64,7 +64,7 @@ def _beside_a_wrong_pythonpath(top: Path, present: Dict[str, Package]) -> Iterat
     if missing:
         for folder in _folders_of_packages(top):
             for finding in _if_stranded(folder, present):
-                yield finding._replace(what=f"PYTHONPATH names {some_of(missing)}, which is not there. {finding.what}")
+                yield finding._replace(what=f"{some_of(missing)} on PYTHONPATH cannot be found. {finding.what}")
 
 
 def _folders_of_packages(top: Path) -> Iterator[Path]:

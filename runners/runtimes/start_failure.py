@@ -17,6 +17,7 @@ def any_of(*patterns: str) -> re.Pattern[str]:
 
 TRACEBACK = "Traceback (most recent call last)"
 _QUOTED_TRACEBACK = re.compile(re.escape(TRACEBACK) + r':\\n(\\.|[^"\\])*')  # in a record of JSON or logfmt
+_ITS_CAUSES = rf"({re.escape(TRACEBACK)}:\n( .*\n)*.*\n\n(During handling|The above exception).*\n\n)*"
 _MAIN_FRAME = re.compile(r"^.*\.py\b.*\d.*<module>", re.MULTILINE)  # in any layout
 _IGNORED_BY_PYTHON = re.compile(rf"^Exception ignored.*\n{re.escape(TRACEBACK)}:\n( .*\n)*.*", re.MULTILINE)
 _PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: |[\w.]+Error:?$")
@@ -139,10 +140,10 @@ def _with_a_heading(output: str) -> str:
 
 
 def without_tracebacks_of(words: Sequence[str], output: str) -> str:
-    """Drops the tracebacks that begin in a script that these words name."""
+    """Drops the tracebacks that begin in a script that these words name, with the errors that led to them."""
     for script in (posixpath.basename(word) for word in words if word.endswith(".py")):
         traceback = rf'{re.escape(TRACEBACK)}:\n +File "([^"]*/)?{re.escape(script)}", .*\n( .*\n)*.*'
-        output = re.sub(traceback, "", output)
+        output = re.sub(_ITS_CAUSES + traceback, "", output)
     return output
 
 

@@ -775,6 +775,7 @@ def test_a_job_may_print_a_word_that_ends_as_errors_do():
 )
 def test_a_script_that_is_past_its_loop_has_got_over_the_errors_in_it(script, why, has_worked):
     ending = Exit(0, why, started=False, has_files=False, disk_full=False)
-    output = f"{importing('a', 'OSError: refused')}\nSeeded"
+    cause = importing("a", "OSError: refused").replace("/app/a.py", "/lib/urllib.py")
+    output = f"{cause}\n\nDuring handling of the above exception:\n\n{importing('a', 'OSError: no server')}\nSeeded"
 
     assert Trial(ending, output, script=script).has_worked == has_worked
