@@ -55,6 +55,9 @@ def _of_the_images_variables(present: Dict[str, Package]) -> Iterator[Finding]:
             if not _has_a_python(site, folders):
                 yield from _if_stranded(site, present)
     yield from _beside_a_wrong_pythonpath(Path("/"), present)
+    for folder in folders_in("DLMATRIX_JOB_EVERY_PYTHONPATH"):
+        if folder.is_absolute() and folder not in import_folders() and os.access(f"{folder}/.", os.R_OK):
+            yield from _if_stranded(folder, present, "A later ENV has replaced PYTHONPATH. ")
 
 
 def _beside_a_wrong_pythonpath(top: Path, present: Dict[str, Package]) -> Iterator[Finding]:
@@ -63,8 +66,7 @@ def _beside_a_wrong_pythonpath(top: Path, present: Dict[str, Package]) -> Iterat
     missing = [str(folder) for folder in named if not (os.access(str(folder), os.F_OK) or _closed_above(folder))]
     if missing:
         for folder in _folders_of_packages(top):
-            for finding in _if_stranded(folder, present):
-                yield finding._replace(what=f"{some_of(missing)} on PYTHONPATH cannot be found. {finding.what}")
+            yield from _if_stranded(folder, present, f"{some_of(missing)} on PYTHONPATH cannot be found. ")
 
 
 def _folders_of_packages(top: Path) -> Iterator[Path]:
@@ -148,12 +150,12 @@ def _has_a_python(site: Path, folders: List[Path]) -> bool:
     return any(os.access(str(one), os.X_OK) and not one.samefile(sys.executable) for one in pythons)
 
 
-def _if_stranded(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
+def _if_stranded(site: Path, present: Dict[str, Package], cause: str = "") -> Iterator[Finding]:
     """As when a build copies /usr/local from a stage that has another Python, or into Debian's."""
     names = _not_installed(site.glob("*.dist-info"), present)
     if names:
         what = (
-            f"{site} holds {some_of(names)}, but {sys.executable} does not look there. "
+            f"{cause}{site} holds {some_of(names)}, but {sys.executable} does not look there. "
             "Install them with that Python, name the folder in PYTHONPATH, or remove it"
         )
         yield about_folder(site, True, what)

@@ -181,6 +181,9 @@ def _on_use(package: Package, name: str, every_name: Set[str]) -> List[str]:
         # With any suffix, as one that is compiled for another Python is the very fault to find.
         if any(file.partition(".")[0] == module.replace(".", "/") for file in package.files):
             found.append(module)
+    # With no metadata, only an import can tell that its requirements were left behind.
+    if not (package.version or package.is_debians) and f"{name}/core.py" in package.files:
+        found.append(f"{name}.core")
     return found
 
 

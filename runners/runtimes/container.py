@@ -73,7 +73,10 @@ class Container(ImageRuntime):
             return self._try_default(process, place, cancel)
 
         warnings = self._try_entrypoint(try_in, "on `docker run`", checks)
-        self._roots_packages = self._list_roots_packages(cancel)
+        self._engines_findings = {
+            "DLMATRIX_JOB_ROOTS_PACKAGES": self._list_roots_packages(cancel),
+            "DLMATRIX_JOB_EVERY_PYTHONPATH": self._list_pythonpaths(cancel),
+        }
         return [waiver, *warnings] if waiver else warnings
 
     def _list_roots_packages(self, cancel: CancelToken) -> str:
@@ -82,6 +85,14 @@ class Container(ImageRuntime):
         if self._image.contents.names_root or not is_on_the_path:
             return ""
         return self._look_as_root(_LIST_ROOTS_PACKAGES, [], cancel).strip()
+
+    def _list_pythonpaths(self, cancel: CancelToken) -> str:
+        """Each value that the build has given PYTHONPATH, as a second ENV may have dropped the first one's folders."""
+        if not any(variable.startswith("PYTHONPATH=") for variable in self._image.variables):
+            return ""
+        line = self._engine.line("history", "--no-trunc", "--format={{.CreatedBy}}", self._image.id)
+        history = self._machine.host.run(line, cancel=cancel).output
+        return ":".join(re.findall(r"(?m)(?:^|#\(nop\) +)ENV (?:.* )?PYTHONPATH=(\S+)", history))
 
     def _read_scripts(self, output: str, cancel: CancelToken) -> str:
         """The image's command, and the shell scripts that it or the output's errors name."""

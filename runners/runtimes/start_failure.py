@@ -49,6 +49,7 @@ NOTICE = any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\
 _ITEM = r"\b(record|row|sample|line|file|batch|item|entry|message)\b"
 _CAUGHT = any_of(
     "falling back|optional|retrying|trying again|will (retry|try again)|from scratch|starting a?fresh|using .* instead",
+    r"\bre-?(build|comput|creat|generat)ing\b",
     r"^(?!.*\b(finished|completed?|done|succe\w+)\b).*(continuing|going on)",  # but not to the next step
     rf"(skipping|ignoring|dropping) (\w+ ){{0,2}}{_ITEM}",
     rf"{_ITEM}.{{0,30}}\b((skipp|ignor|dropp)(ing|ed))( it)?\b(?! \w+\b(?!=))",
@@ -81,7 +82,10 @@ _CRASH = any_of(
 _NO_MAIN_PROGRAM = r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)|^\S*sh: 0: can\S+ open"
 # No program goes on after these.
 _HAS_DIED = any_of(
-    _CRASH.pattern, _NO_MAIN_PROGRAM, _NO_INTERPRETER, r"^\S+: (line )?\d+: (syntax error|.*bad substitution)"
+    _CRASH.pattern,
+    _NO_MAIN_PROGRAM,
+    _NO_INTERPRETER,
+    r"^\S+: (line )?\d+: (syntax error|.*bad substitution|warning: here-document)",
 )
 # Outside a loop, scripts call these only to describe the machine, or to dress their output.
 _NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")

@@ -963,3 +963,20 @@ def test_a_pythonpath_that_misses_its_packages_fails(tmp_path, monkeypatch, fold
     assert not list(misplaced._beside_a_wrong_pythonpath(tmp_path, {}))
     monkeypatch.setenv("PYTHONPATH", "~/deps")
     assert bool(list(misplaced._beside_a_wrong_pythonpath(tmp_path, {}))) == is_found
+
+
+def test_packages_in_a_folder_that_pythonpath_has_lost_fail(tmp_path, monkeypatch):
+    add_package(tmp_path, "sniff", "1.0", "")
+    monkeypatch.setenv("DLMATRIX_JOB_EVERY_PYTHONPATH", f"/gone:{tmp_path}")
+
+    faults = list(map(str, misplaced._of_the_images_variables({})))
+
+    assert any(f"replaced PYTHONPATH. {tmp_path} holds sniff" in fault for fault in faults)
+
+
+def test_a_package_with_no_metadata_needs_what_its_core_imports(site):
+    (site / "schema").mkdir()
+    (site / "schema/__init__.py").touch()
+    (site / "schema/core.py").write_text("import ruamel")
+
+    assert "`import schema.core` fails: ModuleNotFoundError" in run_health(site)[0]

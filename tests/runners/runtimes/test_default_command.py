@@ -90,6 +90,7 @@ def test_a_command_that_fails_is_a_fault_whatever_it_asks_for(output):
         ("start.sh", "start.sh: line 2:     7 Illegal instruction     (core dumped) python a.py\ndone"),
         ("start.sh", "terminate called without an active exception\nAborted (core dumped)\ndone"),
         ("start.sh", FROM_HYDRA),
+        ("start.sh", "start.sh: line 6: warning: here-document at line 3 delimited by end-of-file (wanted `EOT')"),
         ("start.sh", "CRITICAL:root:Training failed: no data"),
         ("start.sh", FROM_TYPER),
         ("start.sh", "train.py 3 <module>\nimport pandas\n\nModuleNotFoundError:\nNo module named 'pandas'"),
@@ -286,6 +287,7 @@ def test_an_error_that_a_server_has_caught_is_no_failure(output):
         "WARNING  falling back to the defaults",
         "INFO:root:No checkpoint found, training from scratch",
         "WARNING:root:MIDI is turned off",
+        "ERROR:root:Cannot read the cache, rebuilding it",
         "Exception ignored in: <function close>",
     ],
 )

@@ -110,3 +110,8 @@ def test_a_server_may_be_reached_over_udp_alone(exposed, start):
     sockets = f"{table((LOOPBACK, 9100))}\n{table((ANY, 5005)).replace(' 0A ', ' 07 ')}"
 
     assert with_listeners(UP, sockets, [exposed, "9100/tcp"]).start == start
+
+
+@pytest.mark.parametrize(("exposed", "start"), [(["5005/udp"], "fails"), ([], DEAF)])
+def test_a_udp_port_on_loopback_fails_only_if_it_is_exposed(exposed, start):
+    assert with_listeners(UP, table((LOOPBACK, 5005)).replace(" 0A ", " 07 "), exposed).start == start
