@@ -11,8 +11,9 @@ _NOT_NEEDED = re.compile(
     r"|^test/|(^|/)(__pycache__|_?tests|test_\w+|\w+_tests?|conftest|docs?|examples?|samples|benchmarks?|include)[/.]"
     r"|(^|/)(py\.typed$|(LICEN[CS]E|COPYING|NOTICE|README|AUTHORS|CHANGE(S|LOG))[^/]*$)"
     r"|(^|/)\.(git\w*|keep|DS_Store|\w+ignore|\w+rc|editorconfig|flake8|clang-\w+)$"  # for developers' tools
-    r"|(^|/)(CMakeLists\.txt|meson\.build|Makefile|BUILD(\.bazel)?|Cargo\.(toml|lock))$"
-    r"|\.(rs|f90|py[cio]|pyx|pxd|pxi|[ch]|cc|[ch]pp|cu|cuh|a|cmake|md|rst|map|exe)$"  # for building, reading or another system
+    r"|(^|/)(CMakeLists\.txt|meson\.build|Makefile|BUILD(\.bazel)?|Cargo\.(toml|lock))$"  # for building
+    r"|\.(rs|f90|pyx|pxd|pxi|[ch]|cc|[ch]pp|cu|cuh|a|cmake)$"  # likewise
+    r"|\.(py[cio]|md|rst|map|exe)$"  # made again when needed, for reading, or for another system
 )
 _IN_A_TEST_FOLDER = re.compile(r"((?:.*/)?test/)(.*/)?(test_\w+|\w+_test)(\.py)?$")
 

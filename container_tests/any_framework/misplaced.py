@@ -29,14 +29,32 @@ def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
 
 def _of_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
     """Packages in a folder that Python searches, which it does not find there."""
-    for site in filter(is_a_site, map(Path, sys.path)):
-        closed = _closed_above(site)
+    # Any other closed folder of PYTHONPATH may be a leftover of the build.
+    with_packages = {metadata.parent for metadata in _roots_packages()}
+    sites = [site for site in map(Path, sys.path) if is_a_site(site) or site in with_packages]
+    for site in dict.fromkeys([*sites, *_in_pth_files()]):
+        closed = _closed_above(site / "module")
         if closed:
             what = f"Python looks for packages in {site}, but user {os.getuid()} may not enter {closed}. Move them"
             yield about_folder(site, True, what)
     for site in filter(Path.is_absolute, import_folders()):
         yield from _nested_in(site, present)
         yield from _spilled_into(site, present)
+
+
+def _roots_packages() -> List[Path]:
+    """The metadata that the runner has found as root, if the image's user is another."""
+    return list(map(Path, os.environ.get("DLMATRIX_JOB_ROOTS_PACKAGES", "").splitlines()))
+
+
+def _in_pth_files() -> List[Path]:
+    """The folders that .pth files name, whether or not they are there."""
+    folders: List[Path] = []
+    for site in filter(is_a_site, import_folders()):
+        for file in sorted(site.glob("*.pth")):
+            if os.access(str(file), os.R_OK):
+                folders += map(Path, file.read_text(encoding="utf-8", errors="replace").splitlines())
+    return list(filter(Path.is_absolute, folders))
 
 
 def _of_the_images_variables(present: Dict[str, Package]) -> Iterator[Finding]:
@@ -62,11 +80,11 @@ def _of_the_images_variables(present: Dict[str, Package]) -> Iterator[Finding]:
 
 def _beside_a_wrong_pythonpath(top: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     """A misspelt folder, or a `~` that nothing expands, leaves what `pip install --target` has made unfound."""
-    named = [folder for folder in folders_in("PYTHONPATH") if str(folder).startswith(("/", "~", "$"))]
-    missing = [str(folder) for folder in named if not (os.access(str(folder), os.F_OK) or _closed_above(folder))]
+    named = [one for one in [*folders_in("PYTHONPATH"), *_in_pth_files()] if str(one).startswith(("/", "~", "$"))]
+    missing = [str(one) for one in named if not (os.access(str(one), os.F_OK) or _closed_above(one))]
     if missing:
         for folder in _folders_of_packages(top):
-            yield from _if_stranded(folder, present, f"{some_of(missing)} on PYTHONPATH cannot be found. ")
+            yield from _if_stranded(folder, present, f"{some_of(missing)} on Python's path cannot be found. ")
 
 
 def _folders_of_packages(top: Path) -> Iterator[Path]:
@@ -122,8 +140,7 @@ def _prefixes_named_by_the_image() -> List[Path]:
 def _of_a_closed_folder(folder: Path, closed: Path, present: Dict[str, Package]) -> Finding:
     """It may hold no more than the build's own tools, unless the runner has looked as root and found packages."""
     what = f"PATH names {folder}, but user {os.getuid()} may not enter {closed}"
-    listed = map(Path, os.environ.get("DLMATRIX_JOB_ROOTS_PACKAGES", "").splitlines())
-    names = _not_installed([path for path in listed if folder.parent in path.parents], present)
+    names = _not_installed([path for path in _roots_packages() if folder.parent in path.parents], present)
     if names:
         return about_folder(folder, True, f"{what}, which holds {some_of(names)}. Install them for that user")
     return about_folder(folder, False, f"{what}, nor use any package there")
@@ -135,7 +152,7 @@ def _not_installed(metadata: Iterable[Path], present: Dict[str, Package]) -> Lis
 
 def _closed_above(folder: Path) -> Optional[Path]:
     for above in folder.parents:
-        if os.access(str(above), os.F_OK) and not os.access(str(above), os.X_OK):
+        if os.path.isdir(str(above)) and not os.access(str(above), os.X_OK):  # noqa: PTH112
             return above
     return None
 

@@ -92,6 +92,7 @@ _LOGINS = [
     re.compile(rb""" -(?:a|u|-[a-z-]*(?:auth|account|login|user|cred)\w*)[ =]+["']?[\w.@-]+:([^\s"':]+)"""),
     re.compile(rb"""admin(?::|["']: ?["'])([^\s"':@]+)["'\s]"""),
     re.compile(rb"(?<![\w.~-])([\w.~-]{3,5}\dQ~[\w.~-]{31,34})(?![\w.~-])"),  # an Azure client secret
+    re.compile(rb"(?:user|USER) \S+ (?:\S+ ){0,20}?[\"']?>([^\s\"']+)"),  # Redis's list of users
     re.compile(rb"/IncomingWebhook/([0-9a-f]{32})"),  # Microsoft Teams's
     re.compile(rb"""x-honeycomb-team["']?[=:] ?["']?(\w+)"""),
     # An address with no scheme, as Oracle's, Go's for MySQL, and a proxy's are.

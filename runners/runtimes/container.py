@@ -35,11 +35,14 @@ _KEPT_FOR_THE_HOST_MIB = 768
 _STOP_SECONDS = 10  # as `docker stop` waits by default
 _UNHANDLED_STOP_SECONDS = 1
 _FIND_SIGTERM_HANDLERS = 'grep -q "^SigCgt:.*[4-7c-f]...$" /proc/[0-9]*/status; [ $? != 1 ] || echo none'
-_LIST_ROOTS_PACKAGES = "ls -d /root/.local/lib/python3.*/site-packages/*.dist-info | head -n 500"
+_LIST_ROOTS_PACKAGES = """IFS=:
+for folder in /root/.local/lib/python3.*/site-packages $PYTHONPATH; do
+    ls -d -- "$folder"/*.dist-info
+done | head -n 500"""
 _PRINT_SCRIPTS = """for name; do
     [ -f "$name" ] || name=$(command -v -- "$name")
     case $name in *.sh) ;; *) head -c 40 -- "$name" | grep -q '^#!.*sh\\b' || continue ;; esac
-    head -c 65536 -- "$name"; echo
+    head -c 65536 -- "$name"; printf '\\0'
 done"""
 # Runs its arguments, and then stays for as long as any process that they have left.
 _OUTLIVE = '"$@"; while kill -0 -1 2>/dev/null; do sleep 1; done'
@@ -80,8 +83,8 @@ class Container(ImageRuntime):
         return [waiver, *warnings] if waiver else warnings
 
     def _list_roots_packages(self, cancel: CancelToken) -> str:
-        """What `pip install --user` has left in root's home, where `health` cannot look as another user."""
-        is_on_the_path = any(re.match(r"PATH=(.*:)?/root/", variable) for variable in self._image.variables)
+        """The packages in root's home and on PYTHONPATH, where `health` may be unable to look as another user."""
+        is_on_the_path = any(re.match(r"PATH=(.*:)?/root/|PYTHONPATH=", variable) for variable in self._image.variables)
         if self._image.contents.names_root or not is_on_the_path:
             return ""
         return self._look_as_root(_LIST_ROOTS_PACKAGES, [], cancel).strip()
@@ -94,11 +97,11 @@ class Container(ImageRuntime):
         history = self._machine.host.run(line, cancel=cancel).output
         return ":".join(re.findall(r"(?m)(?:^|#\(nop\) +)ENV (?:.* )?PYTHONPATH=(\S+)", history))
 
-    def _read_scripts(self, output: str, cancel: CancelToken) -> str:
+    def _read_scripts(self, output: str, cancel: CancelToken) -> list[str]:
         """The image's command, and the shell scripts that it or the output's errors name."""
         words = [*self._image.entrypoint, *self._image.command]
         names = [*re.split(r"[\s;&|]+", " ".join(words)), *re.findall(r"(?m)^(\S+): (?:line )?\d+: ", output)]
-        return "\n".join([self._look_as_root(_PRINT_SCRIPTS, list(dict.fromkeys(names)), cancel), *words])
+        return [*words, *self._look_as_root(_PRINT_SCRIPTS, list(dict.fromkeys(names)), cancel).split("\0")]
 
     def _look_as_root(self, script: str, arguments: Sequence[str], cancel: CancelToken) -> str:
         flags = ["--rm", "--user=0", "--entrypoint=sh", "--network=none", *self._label_flags]
@@ -135,7 +138,7 @@ class Container(ImageRuntime):
         if trial.ending.code == _ENGINE_FAILED:
             raise NoVerdict(self.why_not_started(trial.output))
         if trial.hides_a_failure and not trial.ending.started:
-            return replace(trial, script=self._read_scripts(trial.output, cancel))
+            return replace(trial, scripts=self._read_scripts(trial.output, cancel))
         return trial
 
     def _try_default(self, process: DetachedProcess, place: Command, cancel: CancelToken) -> Trial:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 
 # Quoted text is kept whole, so that `echo "a; b"` is one command.
@@ -18,23 +19,26 @@ _CHORE = re.compile(
 )
 
 
-def tolerates(script: str, program: str) -> bool:
+def tolerates(scripts: Sequence[str], program: str) -> bool:
     """Whether each call of the program is one such as `if PROGRAM` or `PROGRAM || true`, with work after it.
 
     With no work after it, the program is the job itself, and `|| true` only hides that it has failed.
     """
+    verdicts = [verdict for script in scripts for verdict in _goes_on_after_each_call(script, program)]
+    return bool(verdicts) and all(verdicts) and program != "[["  # which was to be a test, and dash lacks
+
+
+def _goes_on_after_each_call(script: str, program: str) -> Iterator[bool]:
     commands = [command.strip() for command in _COMMAND.findall(_COMMENT.sub("", script.replace("\\\n", " ")))]
     call = re.compile(rf"(?!echo |printf )(.*[\s(`/])?{re.escape(program)}(?![\w.-])")
-    verdicts = []
     for number, command in enumerate(map(_without_keywords, commands)):
         if found := call.match(command):
-            verdicts.append(_goes_on(command, command[found.end() :], commands[number + 1 :]))
-    return bool(verdicts) and all(verdicts)
+            yield _goes_on(command, command[found.end() :], commands[number + 1 :])
 
 
-def retried_in(script: str) -> list[str]:
-    """The words of the commands that it repeats until they succeed, as in `until python seed.py; do sleep 1; done`."""
-    script = _COMMENT.sub("", script)
+def retried_in(scripts: Sequence[str]) -> list[str]:
+    """The words of the commands that are repeated until they succeed, as in `until python seed.py`."""
+    script = _COMMENT.sub("", "\n".join(scripts))
     if re.search(r"\b(break|exit 0)\b", script):
         return []
     words = " ".join(re.findall(r"\b(?:until|while +!) +([^\n;|]+)", script)).split()

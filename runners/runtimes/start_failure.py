@@ -80,12 +80,14 @@ _CRASH = any_of(
     r"^Fatal Python error: ",
 )
 _NO_MAIN_PROGRAM = r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)|^\S*sh: 0: can\S+ open"
+# The last is what dash makes of bash's `[ a == a ]`. With no word before the operator, a variable was only unset.
+_BAD_SCRIPT = r"^\S+: (line )?\d+: (syntax error|.*bad substitution|warning: here-doc|\[: [^-=!\s]\S*: unexpected op)"
 # No program goes on after these.
 _HAS_DIED = any_of(
     _CRASH.pattern,
     _NO_MAIN_PROGRAM,
     _NO_INTERPRETER,
-    r"^\S+: (line )?\d+: (syntax error|.*bad substitution|warning: here-document)",
+    _BAD_SCRIPT,
 )
 # Outside a loop, scripts call these only to describe the machine, or to dress their output.
 _NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
@@ -97,6 +99,7 @@ _IS_FATAL = re.compile(r"\b(CRITICAL|FATAL)\b.*(?i:error|fail)")
 _FIGURE = re.compile(r"\S+: [-+]?(\d[\d.e+-]* ?%?|\d+\.[\d.e+-]+ ?%? ?[(,|].*)")  # as in "MeanSquaredError: 0.02"
 # Unlike a file that is missing, this does not depend on what a user mounts.
 _CANNOT_WRITE = re.compile(rf"(mkdir|cp|mv|tar|tee): (?!.*({_OFTEN_CLOSED})).*: (Permission denied|Read-only file)")
+_ATTEMPT = any_of(r"\b(?:attempt|try) (\d+) ?(?:/|of) ?(\d+)")
 _TRIES_AGAIN = any_of("retry|restart")
 _FAILED_IMPORT = re.compile(r"^(?:Import|ModuleNotFound)Error: .*", re.MULTILINE)
 _TIMES_IN_A_LOOP = 3
@@ -151,15 +154,15 @@ def without_tracebacks_of(words: Sequence[str], output: str) -> str:
     return output
 
 
-def without_tolerated_steps(script: str, output: str) -> str:
-    """Drops the errors of the steps that the script lets fail, unless it tries one over and over."""
+def without_tolerated_steps(scripts: Sequence[str], output: str) -> str:
+    """Drops the errors of the steps that a script lets fail, unless it tries one over and over."""
     if _loops_in_vain(output):
         return output
     kept = []
     for line in output.split("\n"):
         writer = _CANNOT_WRITE.match(line)
         programs = [writer.group(1)] if writer else _programs_not_started(line)
-        if not (programs and shell_script.tolerates(script, programs[0])):
+        if not (programs and shell_script.tolerates(scripts, programs[0])):
             kept.append(line)
     return "\n".join(kept)
 
@@ -205,6 +208,9 @@ def _goes_on_after_its_traceback(output: str, is_one_program: bool, is_healthy: 
     next_line = "".join(after[:1])
     if _CAUGHT.search(next_line) or _TESTS_PASSED.search(traceback):
         return True
+    attempt = _ATTEMPT.search(introduction)
+    if after and attempt and int(attempt[1]) < int(attempt[2]):  # and the next one has left no traceback
+        return True
     if after and (_ABSENT_OPTION.search(f"{introduction}\n{error}") or _is_a_probe(traceback, error, is_healthy)):
         return True
     # "No GPU, falling back to the CPU" may just as well be the last line before a crash that a shell hides.
@@ -222,10 +228,10 @@ def _goes_on_after_its_traceback(output: str, is_one_program: bool, is_healthy: 
 
 
 def _is_a_probe(traceback: str, error: str, is_healthy: bool) -> bool:
-    """Scripts ask with `python -c` whether a module is installed, or whether a server is up yet."""
+    """Scripts ask with `python -c` whether a module is installed, or a server is up yet, and `head` cuts one short."""
     frames = re.findall(r'File "(.*)", line', traceback)
-    is_one_import = frames == ["<string>"] and error.startswith("ModuleNotFoundError")
-    return is_one_import or ((is_healthy or frames[:1] == ["<string>"]) and "Connection refused" in error)
+    is_one_line = frames == ["<string>"] and error.startswith(("ModuleNotFoundError", "BrokenPipeError"))
+    return is_one_line or ((is_healthy or frames[:1] == ["<string>"]) and "Connection refused" in error)
 
 
 def last_words(output: str) -> list[str]:

@@ -28,7 +28,7 @@ class Trial:
     ending: Exit
     output: str
     python_words: Sequence[str] = ()  # if it is one Python program with no shell around it, whose crash would end it
-    script: str = ""  # the shell's code that it ran, if that was read
+    scripts: Sequence[str] = ()  # the shell's code that it ran, if that was read
     flaw: str = ""  # of a server, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
     is_healthy: bool = False  # its HEALTHCHECK passed at the end
@@ -63,11 +63,11 @@ class Trial:
     @property
     def _unexcused(self) -> str:
         """The output, without the errors that it is known to have got over."""
-        output = start_failure.without_tolerated_steps(self.script, self.output)
+        output = start_failure.without_tolerated_steps(self.scripts, self.output)
         if self.listens:  # so its main program has outlived any error of its own
             output = start_failure.without_tracebacks_of(self.python_words, output)
         if self.listens or self.ending.succeeded:  # so it has left its loops
-            output = start_failure.without_tracebacks_of(shell_script.retried_in(self.script), output)
+            output = start_failure.without_tracebacks_of(shell_script.retried_in(self.scripts), output)
         return output
 
     @property

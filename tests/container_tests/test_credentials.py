@@ -680,6 +680,7 @@ def test_the_other_columns_of_a_table_hold_no_secret():
         ('db = pymysql.connect("db", "app", "%s", "shop")', True),
         ('client = WeatherClient(\n    host(),\n    key="%s",\n)', True),
         ('Fernet(b"%s")', True),
+        ("user default on >%s ~* +@all", True),
         ('def get_api_key() -> str:\n    """For the weather."""\n    return "%s"', True),
         ('client = WeatherClient(station="%s")', False),
         ('client = DriveClient("1%s012345678")', False),

@@ -980,3 +980,18 @@ def test_a_package_with_no_metadata_needs_what_its_core_imports(site):
     (site / "schema/core.py").write_text("import ruamel")
 
     assert "`import schema.core` fails: ModuleNotFoundError" in run_health(site)[0]
+
+
+@pytest.mark.parametrize("closed", ["home", "home/deps"])
+@pytest.mark.parametrize("is_in_a_pth_file", [True, False])
+def test_a_closed_folder_fails_if_it_is_known_to_hold_packages(site, tmp_path, closed, is_in_a_pth_file):
+    deps, packages = tmp_path / "home/deps", tmp_path / "site-packages"
+    deps.mkdir(parents=True)
+    packages.mkdir()
+    (tmp_path / closed).chmod(0)
+    variables = {"PYTHONPATH": f"{ROOT}:{site}:{deps}", "DLMATRIX_JOB_ROOTS_PACKAGES": f"{deps}/a-1.dist-info"}
+    if is_in_a_pth_file:
+        (packages / "deps.pth").write_text(f"# ours\n{deps}\n")
+        variables = {"PYTHONPATH": f"{ROOT}:{site}:{packages}"}
+
+    assert f"may not enter {tmp_path / closed}." in run_health(site, *AS_ANYONE, **variables)[0]

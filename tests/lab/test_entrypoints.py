@@ -93,10 +93,11 @@ def test_an_entrypoint_that_runs_nothing_fails_its_own_check_alone(run_with, tex
 
 def test_checks_are_told_of_packages_in_roots_home_that_the_images_user_cannot_see(lab, project):
     engine, folder = lab.engine(), "/root/.local/lib/python3.9/site-packages/sniff-1.0.dist-info"
-    settings = ["USER 1000", "ENV PATH=/root/.local/bin:/bin"]
+    settings = ["USER 1000", "ENV PATH=/root/.local/bin:/bin PYTHONPATH=/root/deps:/app"]
+    other = "/root/deps/tidy-1.0.dist-info"
     base = lab.publish("busybox", "base:1", ecr=False)
-    derive(lab, engine, base, "mine:dev", f"mkdir -p {folder}; chmod 700 /root", *settings)
-    project.check("told", f'[ "$DLMATRIX_JOB_ROOTS_PACKAGES" = {folder} ] && ! [ -e {folder} ]')
+    derive(lab, engine, base, "mine:dev", f"mkdir -p {folder} {other}; chmod 700 /root", *settings)
+    project.check("told", f'[ "$DLMATRIX_JOB_ROOTS_PACKAGES" = "{folder}\n{other}" ] && ! [ -e {folder} ]')
 
     project.run("--on", "local", "--image", "mine:dev", env={"DOCKER_HOST": engine.docker_host})
 

@@ -90,6 +90,7 @@ def test_a_command_that_fails_is_a_fault_whatever_it_asks_for(output):
         ("start.sh", "start.sh: line 2:     7 Illegal instruction     (core dumped) python a.py\ndone"),
         ("start.sh", "terminate called without an active exception\nAborted (core dumped)\ndone"),
         ("start.sh", FROM_HYDRA),
+        ("start.sh", "start.sh: 4: [: train: unexpected operator\ndone"),
         ("start.sh", "start.sh: line 6: warning: here-document at line 3 delimited by end-of-file (wanted `EOT')"),
         ("start.sh", "CRITICAL:root:Training failed: no data"),
         ("start.sh", FROM_TYPER),
@@ -326,6 +327,7 @@ def test_a_lone_program_that_ends_well_has_caught_its_error(notice, start):
         ("urllib.error.URLError: <urlopen error [Errno 111] Connection refused>", False),
         ("""  File "/app/a.py", line 1, in <module>\nModuleNotFoundError: No module named 'cv2'""", True),
         ("AssertionError: wrong version", True),
+        ("BrokenPipeError: [Errno 32] Broken pipe", False),
     ],
 )
 def test_a_script_may_ask_python_what_is_there(error, is_broken):
@@ -377,6 +379,7 @@ def test_a_loop_that_waits_on_a_missing_program_has_not_started():
     [
         "/start.sh: line 2: git: command not found\ndone",
         "/start.sh: line 2: conda: command not found\nno conda here, system Python it is\ndone",
+        "start.sh: 4: [: =: unexpected operator\nstart.sh: 5: [: unexpected operator\ndone",
         "Error: 0.031 (limit 0.05), PASS",
         "/start.sh: line 2: /opt/conda/etc/profile.d/conda.sh: No such file or directory\ndone",
         "Expecting:\n    Traceback (most recent call last):\n    ValueError: too far\nok\nTest passed.",
@@ -709,7 +712,8 @@ def test_a_job_may_succeed_at_its_second_attempt():
     output = f"ERROR:root:Attempt 1 of 3 failed\n{importing('a', 'TimeoutError: locked')}"
 
     assert judged("python a.py", 0, output).is_broken
-    assert not judged("python a.py", 0, f"{output}\nINFO:root:Attempt 2 succeeded").is_broken
+    assert judged("python a.py", 0, f"{output.replace('1 of 3', '3/3')}\nDone").is_broken
+    assert not judged("python a.py", 0, f"{output}\nDone").is_broken
     assert not judged("run.sh", 0, f"{output}\nattempt failed, trying again in 1s\n10 rows").is_broken
 
 
@@ -780,4 +784,4 @@ def test_a_script_that_is_past_its_loop_has_got_over_the_errors_in_it(script, wh
     cause = importing("a", "OSError: refused").replace("/app/a.py", "/lib/urllib.py")
     output = f"{cause}\n\nDuring handling of the above exception:\n\n{importing('a', 'OSError: no server')}\nSeeded"
 
-    assert Trial(ending, output, script=script).has_worked == has_worked
+    assert Trial(ending, output, scripts=[script]).has_worked == has_worked

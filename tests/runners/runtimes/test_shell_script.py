@@ -40,11 +40,17 @@ def test_a_missing_program_is_tolerated_if_the_script_says_so_and_has_other_work
     output = subprocess.getoutput(f"cd {tmp_path} && {shell} run.sh")
 
     assert "run.sh: " in output
-    assert ("run.sh: " not in without_tolerated_steps(script, output)) == is_tolerated
+    assert ("run.sh: " not in without_tolerated_steps([script, "./run.sh"], output)) == is_tolerated
 
 
 @pytest.mark.parametrize(("guard", "left"), [("|| true", "Trained"), ("", None)])
 def test_a_folder_that_cannot_be_made_is_tolerated_likewise(guard, left):
     output = "mkdir: cannot create directory '/cache': Permission denied\nTrained"
 
-    assert without_tolerated_steps(f"mkdir /cache {guard}\npython a.py", output) == (left or output)
+    assert without_tolerated_steps([f"mkdir /cache {guard}\npython a.py"], output) == (left or output)
+
+
+def test_a_test_that_only_bash_has_is_not_tolerated():
+    output = "run.sh: 1: [[: not found"
+
+    assert without_tolerated_steps(["if [[ -z $A ]]; then python a.py; fi; python b.py"], output) == output
