@@ -257,6 +257,8 @@ def _remedy(image: StoredImage, trial: Trial) -> str:
     if _DENIED.search(trial.output) and not image.contents.names_root:
         return "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
     remedy = "Correct the command, or add what it needs to the image."
+    if trial.failed_step:
+        return f"{remedy} If that step may fail, say so with `|| true`."
     if trial.ending.succeeded or trial.ending.why == "timeout":
         return f"{remedy} If that error does no harm, use --skip-check entrypoint."
     if start_request.lacks_a_file(trial.output):

@@ -16,6 +16,7 @@ from dlmatrix.matrix.results.result import Tested
 from dlmatrix.runners.hosts.detached import DetachedProcess
 from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
 from dlmatrix.runners.images.engine import Healthcheck, StoredImage
+from dlmatrix.runners.runtimes import failed_step
 from dlmatrix.runners.runtimes.base import (
     HEALTHCHECK_STARTED,
     SERVER_STARTED,
@@ -92,8 +93,19 @@ class ImageRuntime(Runtime):
             if trial.ending.started and has_a_phrase and self._read(process, "arguments").strip() == "3":
                 self._entrypoint = self._entrypoint._replace(splits_words=True)
         if needs_default_trial(self._image, self._entrypoint, checks):
-            self._entrypoint = judge_default_command(self._image, self._entrypoint, try_with([]), where)
+            default = self._with_failed_step(try_with([]), try_with)
+            self._entrypoint = judge_default_command(self._image, self._entrypoint, default, where)
         return self._conclude_trials(checks)
+
+    def _with_failed_step(self, default: Trial, try_with: Callable[[Sequence[str]], Trial]) -> Trial:
+        """Runs a script that seems to work once more, so that its shell tells of a step that has failed."""
+        entrypoint = self._image.entrypoint
+        takes_a_command = self._entrypoint.wraps_checks or not entrypoint
+        if not (default.has_worked and takes_a_command and failed_step.may_have_one(self._image)):
+            return default
+        command = ["sh", f"{self.files}/{HARNESS}/stop_on_error.sh", *self._image.command]
+        traced = try_with(arguments_for(entrypoint, command) if entrypoint else command)
+        return failed_step.with_failed_step(default, traced)
 
     def _conclude_trials(self, checks: Sequence[Check]) -> list[str]:
         """Records what the image does by itself, and gives the trials' warnings."""

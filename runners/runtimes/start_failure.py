@@ -211,6 +211,8 @@ def _goes_on_after_its_traceback(output: str, is_one_program: bool, is_healthy: 
     attempt = _ATTEMPT.search(introduction)
     if after and attempt and int(attempt[1]) < int(attempt[2]):  # and the next one has left no traceback
         return True
+    if error.startswith("BrokenPipeError") and not is_one_program:  # as before `| head`
+        return True
     if after and (_ABSENT_OPTION.search(f"{introduction}\n{error}") or _is_a_probe(traceback, error, is_healthy)):
         return True
     # "No GPU, falling back to the CPU" may just as well be the last line before a crash that a shell hides.
@@ -228,10 +230,10 @@ def _goes_on_after_its_traceback(output: str, is_one_program: bool, is_healthy: 
 
 
 def _is_a_probe(traceback: str, error: str, is_healthy: bool) -> bool:
-    """Scripts ask with `python -c` whether a module is installed, or a server is up yet, and `head` cuts one short."""
+    """Scripts ask with `python -c` whether a module is installed, or whether a server is up yet."""
     frames = re.findall(r'File "(.*)", line', traceback)
-    is_one_line = frames == ["<string>"] and error.startswith(("ModuleNotFoundError", "BrokenPipeError"))
-    return is_one_line or ((is_healthy or frames[:1] == ["<string>"]) and "Connection refused" in error)
+    is_one_import = frames == ["<string>"] and error.startswith("ModuleNotFoundError")
+    return is_one_import or ((is_healthy or frames[:1] == ["<string>"]) and "Connection refused" in error)
 
 
 def last_words(output: str) -> list[str]:

@@ -29,6 +29,7 @@ class Trial:
     output: str
     python_words: Sequence[str] = ()  # if it is one Python program with no shell around it, whose crash would end it
     scripts: Sequence[str] = ()  # the shell's code that it ran, if that was read
+    failed_step: str = ""  # the program whose ending this is, if its script took no notice
     flaw: str = ""  # of a server, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
     is_healthy: bool = False  # its HEALTHCHECK passed at the end
@@ -89,6 +90,8 @@ class Trial:
         if self.ending.why == "timeout":
             flaw = "its workers die" if start_failure.has_dead_workers(self.output) else "its output shows a failure"
             return f"keeps running {where}, but {flaw}: {last_words}"
+        if self.failed_step:
+            return f"goes on {where} after `{self.failed_step}` has exited with code {self.ending.code}: {last_words}"
         if self.ending.succeeded:
             return f"exits with code 0 {where}, but its output shows a failure: {last_words}"
         return f"exits with code {self.ending.code} {where}: {last_words}"

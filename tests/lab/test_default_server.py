@@ -17,6 +17,7 @@ def start(lab, project, tmp_path, request):
 
     def start(script, **settings):
         files = {"serve": f"#!/bin/sh\n{script}", "etc/passwd": "root:x:0:0::/root:/bin/sh\n"}
+        files["opt/python"] = "#!/bin/sh\nexit 3"
         settings = {"Cmd": ["/serve"], "ExposedPorts": {"8000/tcp": {}}, **settings}
         image = images.busybox().with_files(tmp_path / "image", files, **settings)
         uri = lab.publish(image, "served:1", ecr=False)
@@ -74,3 +75,9 @@ def test_a_command_may_not_leave_its_server_in_the_background(start, script, sta
 @pytest.mark.parametrize(("guard", "status"), [("|| true", "passed"), ("", "failed")])
 def test_a_script_may_let_a_step_fail(start, guard, status):
     assert start(f"warm-up {guard}\nseq 1", ExposedPorts={})["status"] == status
+
+
+def test_a_script_does_not_hide_a_step_that_fails_in_silence(start):
+    outcome = start("/opt/python migrate.py\necho done", ExposedPorts={})
+
+    assert "after `/opt/python migrate.py` has exited with code 3" in outcome["reason"]

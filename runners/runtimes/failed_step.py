@@ -1,0 +1,36 @@
+"""Finding the step that fails in a script which goes on regardless, as `python check.py; echo done` does."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from dlmatrix.runners.images.engine import StoredImage
+from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter
+from dlmatrix.runners.runtimes.trial import Trial
+
+# As `harness/stop_on_error.sh` prints them.
+_STEP = re.compile(r"^\++dlmatrix (?!tee\b)(?:\w+=\S* )*(\S+) ?(\S*).*\n", re.MULTILINE)
+_LAST_LINE = "\ndlmatrix programs:"
+
+
+def may_have_one(image: StoredImage) -> bool:
+    """Whether the default command may be a script of several steps."""
+    program, *arguments = image.command or ["python"]
+    if program.endswith("sh") and arguments[:1] == ["-c"] and not re.search(r"[;|\n]", "".join(arguments[1:2])):
+        return False
+    return not (re.search(r"(^|/)python[\d.]*$", program) or is_a_bare_interpreter(image))
+
+
+def with_failed_step(trial: Trial, traced: Trial) -> Trial:
+    """The trial that tells more. Only a Python program counts, as `grep`, `rm` and their like often fail harmlessly."""
+    output, has_ended, programs = traced.output.rpartition(_LAST_LINE)
+    steps = list(_STEP.finditer(output))
+    if traced.ending.succeeded or not (has_ended and steps):
+        return trial
+    program, argument = steps[-1].groups()
+    if program not in programs.split() or argument == "-c":  # with which scripts ask what is installed
+        return trial
+    name = f"{program} {argument}" if argument.endswith(".py") else program
+    own_output = re.sub(r"(?m)^\++dlmatrix .*\n", "", output[steps[-1].end() :])
+    return replace(traced, output=own_output, failed_step=name)

@@ -1,0 +1,85 @@
+"""Real shells tell of the step that has failed in a script that goes on."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS
+from dlmatrix.runners.hosts.detached import Exit
+from dlmatrix.runners.images.engine import StoredImage
+from dlmatrix.runners.runtimes.entrypoint import NO_ENTRYPOINT, judge_default_command
+from dlmatrix.runners.runtimes.failed_step import may_have_one, with_failed_step
+from dlmatrix.runners.runtimes.trial import Trial
+
+
+@pytest.fixture
+def judged(tmp_path):
+    """Runs a command as it is and then traced, in a folder with two Python programs that fail."""
+    for name in ("check.py", "validate"):
+        (tmp_path / name).write_text(f"#!{sys.executable}\nimport sys\nsys.exit(sys.argv[-1])")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "python").symlink_to(sys.executable)
+
+    def run(*command):
+        variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        done = subprocess.run(command, cwd=tmp_path, env=variables, text=True, **pipes)
+        return Trial(Exit(done.returncode, "exited", started=False, has_files=False, disk_full=False), done.stdout)
+
+    def judged(*command):
+        image, plain = StoredImage("id", "digest", command=command), run(*command)
+        assert plain.has_worked
+        assert may_have_one(image)
+        traced = run("sh", BUILT_IN_SCRIPTS / "harness/stop_on_error.sh", *command)
+        return judge_default_command(image, NO_ENTRYPOINT, with_failed_step(plain, traced), "here")
+
+    return judged
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize(
+    ("step", "named"),
+    [
+        ("python check.py invalid", "python check.py"),
+        ("MODE=fast validate invalid", "validate"),
+        ("for _ in 1 2; do ./check.py invalid; done", "./check.py"),
+        ("main() { cd .; validate invalid; }; main", "validate"),
+        ("validate invalid || true", None),
+        ("if validate invalid; then echo valid; fi", None),
+        ("validate invalid; [ $? = 1 ] && echo expected", None),
+        ("python -c 'exit(1)'", None),
+        ("python -V; grep absent check.py", None),
+        ("python -V | grep absent", None),
+        ("python -V & grep absent check.py", None),
+        ("python -V; (grep absent check.py) 2>/dev/null", None),
+        ("python -V", None),
+    ],
+)
+def test_a_python_program_may_fail_only_if_its_script_handles_that(tmp_path, judged, shell, step, named):
+    script = f"#!/usr/bin/env {shell}\n{step}\necho done"
+    (tmp_path / "run").write_text(script)
+    (tmp_path / "run").chmod(0o755)
+
+    for command in (["run"], [shell, "run"], [shell, "-c", script]):
+        outcome = judged(*command)
+
+        assert outcome.is_broken == bool(named)
+        assert (f"after `{named}` has exited with code 1: invalid." in outcome.note) == bool(named)
+
+
+def test_bash_tells_of_a_failure_before_tee(judged):
+    assert judged("bash", "-c", "validate invalid | tee log").is_broken
+
+
+def test_a_step_may_want_a_gpu(judged):
+    outcome = judged("sh", "-c", "validate 'No GPU found'; echo done")
+
+    assert not outcome.is_broken
+    assert "it wants a GPU" in outcome.default_warning
+
+
+@pytest.mark.parametrize("command", [(), ("python3", "a.py"), ("bash",), ("/bin/sh", "-c", "python a.py && echo done")])
+def test_a_command_that_hides_no_exit_code_is_run_once(command):
+    assert not may_have_one(StoredImage("id", "digest", command=command))
