@@ -8,26 +8,23 @@ import sys
 from pathlib import Path
 from typing import Dict, Iterable, Iterator, List, Optional
 
+from container_tests.any_framework import target_folders
 from container_tests.any_framework.findings import Finding, about_folder, some_of
 from container_tests.any_framework.installed import Package, is_a_site
 from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import folders_in, import_folders
 
 _SITES = ("lib/python3.*/site-packages", "local/lib/python3.*/dist-packages")  # Debian's pip makes the second
-_DEEPEST = 4
-_IS_NO_TARGET = re.compile(
-    r"^/+(usr/(lib|share|include)|lib\w*|var/(lib|cache)|tmp)$|/(\.\w+|node_modules|python3[.\d]*)$"
-)
 
 
 def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
-    yield from _of_pythons_path(present)
+    yield from _on_pythons_path(present)
     # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
     if sys.prefix == sys.base_prefix and os.environ.get("DLMATRIX_JOB_RUNTIME") == "image":
-        yield from _of_the_images_variables(present)
+        yield from _off_pythons_path(present)
 
 
-def _of_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
+def _on_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
     """Packages in a folder that Python searches, which it does not find there."""
     # Any other closed folder of PYTHONPATH may be a leftover of the build.
     with_packages = {metadata.parent for metadata in _roots_packages()}
@@ -57,8 +54,8 @@ def _in_pth_files() -> List[Path]:
     return list(filter(Path.is_absolute, folders))
 
 
-def _of_the_images_variables(present: Dict[str, Package]) -> Iterator[Finding]:
-    """Packages in a folder that the image points to, and that Python does not search."""
+def _off_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
+    """Packages in a folder that Python does not search."""
     for environment in folders_in("VIRTUAL_ENV"):
         what = f"VIRTUAL_ENV is {environment}, but PATH leads to {sys.executable}, so its packages were not examined"
         if os.access(f"{environment}/pyvenv.cfg", os.F_OK):
@@ -72,32 +69,8 @@ def _of_the_images_variables(present: Dict[str, Package]) -> Iterator[Finding]:
         for site in sorted(site for pattern in _SITES for site in prefix.glob(pattern)):
             if not _has_a_python(site, folders):
                 yield from _if_stranded(site, present)
-    yield from _beside_a_wrong_pythonpath(Path("/"), present)
-    for folder in folders_in("DLMATRIX_JOB_EVERY_PYTHONPATH"):
-        if folder.is_absolute() and folder not in import_folders() and os.access(f"{folder}/.", os.R_OK):
-            yield from _if_stranded(folder, present, "A later ENV has replaced PYTHONPATH. ")
-
-
-def _beside_a_wrong_pythonpath(top: Path, present: Dict[str, Package]) -> Iterator[Finding]:
-    """A misspelt folder, or a `~` that nothing expands, leaves what `pip install --target` has made unfound."""
-    named = [one for one in [*folders_in("PYTHONPATH"), *_in_pth_files()] if str(one).startswith(("/", "~", "$"))]
-    missing = [str(one) for one in named if not (os.access(str(one), os.F_OK) or _closed_above(one))]
-    if missing:
-        for folder in _folders_of_packages(top):
-            yield from _if_stranded(folder, present, f"{some_of(missing)} on Python's path cannot be found. ")
-
-
-def _folders_of_packages(top: Path) -> Iterator[Path]:
-    """The folders near the top that hold packages, and are no environment's or system's."""
-    for folder, inner, files in os.walk(str(top)):
-        is_an_environment = "pyvenv.cfg" in files or "conda-meta" in inner
-        holds_packages = any(name.endswith(".dist-info") for name in inner)
-        if holds_packages:
-            yield Path(folder)
-        if holds_packages or is_an_environment or len(Path(folder).relative_to(top).parts) == _DEEPEST:
-            inner.clear()
-        inner[:] = sorted(name for name in inner if not _IS_NO_TARGET.search(f"{folder}/{name}"))
-        inner[:] = [name for name in inner if not os.path.ismount(f"{folder}/{name}")]
+    for folder in target_folders.unused_below(Path("/"), os.environ.get("DLMATRIX_JOB_IMAGE_COMMAND", "")):
+        yield from _if_stranded(folder, present)
 
 
 def _with_metadata(present: Dict[str, Package]) -> Dict[str, Package]:
@@ -167,12 +140,12 @@ def _has_a_python(site: Path, folders: List[Path]) -> bool:
     return any(os.access(str(one), os.X_OK) and not one.samefile(sys.executable) for one in pythons)
 
 
-def _if_stranded(site: Path, present: Dict[str, Package], cause: str = "") -> Iterator[Finding]:
+def _if_stranded(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     """As when a build copies /usr/local from a stage that has another Python, or into Debian's."""
     names = _not_installed(site.glob("*.dist-info"), present)
     if names:
         what = (
-            f"{cause}{site} holds {some_of(names)}, but {sys.executable} does not look there. "
+            f"{site} holds {some_of(names)}, but {sys.executable} does not look there. "
             "Install them with that Python, name the folder in PYTHONPATH, or remove it"
         )
         yield about_folder(site, True, what)

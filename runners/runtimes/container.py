@@ -46,6 +46,7 @@ _PRINT_SCRIPTS = """for name; do
 done"""
 # Runs its arguments, and then stays for as long as any process that they have left.
 _OUTLIVE = '"$@"; while kill -0 -1 2>/dev/null; do sleep 1; done'
+_ONE_STREAM = 'exec "$@" 2>&1'
 _NO_GPU_SIGNS = ("could not select device driver", "nvidia-container-cli", "CDI device", "GPU vendor")
 
 
@@ -76,10 +77,7 @@ class Container(ImageRuntime):
             return self._try_default(process, place, cancel)
 
         warnings = self._try_entrypoint(try_in, "on `docker run`", checks)
-        self._engines_findings = {
-            "DLMATRIX_JOB_ROOTS_PACKAGES": self._list_roots_packages(cancel),
-            "DLMATRIX_JOB_EVERY_PYTHONPATH": self._list_pythonpaths(cancel),
-        }
+        self._roots_packages = self._list_roots_packages(cancel)
         return [waiver, *warnings] if waiver else warnings
 
     def _list_roots_packages(self, cancel: CancelToken) -> str:
@@ -88,14 +86,6 @@ class Container(ImageRuntime):
         if self._image.contents.names_root or not is_on_the_path:
             return ""
         return self._look_as_root(_LIST_ROOTS_PACKAGES, [], cancel).strip()
-
-    def _list_pythonpaths(self, cancel: CancelToken) -> str:
-        """Each value that the build has given PYTHONPATH, as a second ENV may have dropped the first one's folders."""
-        if not any(variable.startswith("PYTHONPATH=") for variable in self._image.variables):
-            return ""
-        line = self._engine.line("history", "--no-trunc", "--format={{.CreatedBy}}", self._image.id)
-        history = self._machine.host.run(line, cancel=cancel).output
-        return ":".join(re.findall(r"(?m)(?:^|#\(nop\) +)ENV (?:.* )?PYTHONPATH=(\S+)", history))
 
     def _read_scripts(self, output: str, cancel: CancelToken) -> list[str]:
         """The image's command, and the shell scripts that it or the output's errors name."""
@@ -143,32 +133,29 @@ class Container(ImageRuntime):
 
     def _try_default(self, process: DetachedProcess, place: Command, cancel: CancelToken) -> Trial:
         """Runs the image with no arguments, and holds it to its EXPOSE and its HEALTHCHECK."""
-        image, flags = self._image, self._flags(process, place)
-        if image.healthcheck:
-            flags = [_QUICK_HEALTHCHECK if flag == _NO_HEALTHCHECK else flag for flag in flags]
-        trial, state = self._watch(process, image, flags, [], cancel)
+        image = self._image
+        trial, state = self._watch(process, image, place, cancel)
+        if trial.may_be_garbled:
+            trial, state = self._watch(DetachedProcess(self.workspace), image, place, cancel, wrapper=_ONE_STREAM)
         trial = default_server.with_state(trial, image, state)
         if trial.is_root is not None:  # some entrypoints leave root only for the image's own server
             self.configured = replace(image.contents, is_root=trial.is_root)
         if default_server.may_have_left_a_server(image, trial) and not is_a_bare_interpreter(image):
-            return default_server.with_survivors(trial, image, self._outlive_default(place, cancel))
+            unprobed = image._replace(healthcheck=None)
+            _, afterwards = self._watch(DetachedProcess(self.workspace), unprobed, place, cancel, wrapper=_OUTLIVE)
+            return default_server.with_survivors(trial, image, afterwards)
         return trial
 
-    def _outlive_default(self, place: Command, cancel: CancelToken) -> default_server.State:
-        """Runs the default command again, in a container that does not stop when that ends."""
-        process, image = DetachedProcess(self.workspace), self._image._replace(healthcheck=None)
-        flags = ["--entrypoint=sh", *self._flags(process, place)]
-        _, state = self._watch(process, image, flags, ["-c", _OUTLIVE, "sh", *image.entrypoint, *image.command], cancel)
-        return state
-
     def _watch(
-        self,
-        process: DetachedProcess,
-        image: StoredImage,
-        flags: Sequence[str],
-        arguments: Sequence[str],
-        cancel: CancelToken,
+        self, process: DetachedProcess, image: StoredImage, place: Command, cancel: CancelToken, wrapper: str = ""
     ) -> tuple[Trial, default_server.State]:
+        """Runs the default command, as the arguments of a shell's script if there is a `wrapper`."""
+        flags, arguments = self._flags(process, place), []
+        if image.healthcheck:
+            flags = [_QUICK_HEALTHCHECK if flag == _NO_HEALTHCHECK else flag for flag in flags]
+        if wrapper:
+            flags, arguments = ["--entrypoint=sh", *flags], ["-c", wrapper, "sh", *image.entrypoint, *image.command]
+
         def inspect() -> default_server.State:
             script = self._host_script("inspect_running", container=process.name)
             return default_server.State.parse(self._machine.host.run(script, cancel=cancel).output)

@@ -55,7 +55,7 @@ class ImageRuntime(Runtime):
         self._image = image
         self._entrypoint = NO_ENTRYPOINT
         self._entrypoint_variables = ""  # a script that exports them
-        self._engines_findings: dict[str, str] = {}  # variables that tell `health` what it cannot see from inside
+        self._roots_packages = ""  # their metadata folders, one a line, if the image's user is another
 
     def tested(self, python_version: str | None, packages: Mapping[str, str]) -> Tested:
         image = self._image
@@ -134,7 +134,10 @@ class ImageRuntime(Runtime):
             variables["DLMATRIX_JOB_ENTRYPOINT_WARNING"] = self._entrypoint.default_warning
         if python := python_in(self._image.entrypoint):
             variables["DLMATRIX_JOB_ENTRYPOINT_PYTHON"] = python
-        variables.update((name, value) for name, value in self._engines_findings.items() if value)
+        if self._roots_packages:
+            variables["DLMATRIX_JOB_ROOTS_PACKAGES"] = self._roots_packages
+        shown = self._image.contents
+        variables["DLMATRIX_JOB_IMAGE_COMMAND"] = " ".join([*(shown.entrypoint or ()), *(shown.command or ())])
         inside = self._inside(shared, command, variables, _USABLE_TMPDIR)
         if self._borrows_from_entrypoint(command):
             return self._entrypoint_variables + inside

@@ -100,6 +100,7 @@ _FIGURE = re.compile(r"\S+: [-+]?(\d[\d.e+-]* ?%?|\d+\.[\d.e+-]+ ?%? ?[(,|].*)")
 # Unlike a file that is missing, this does not depend on what a user mounts.
 _CANNOT_WRITE = re.compile(rf"(mkdir|cp|mv|tar|tee): (?!.*({_OFTEN_CLOSED})).*: (Permission denied|Read-only file)")
 _ATTEMPT = any_of(r"\b(?:attempt|try) (\d+) ?(?:/|of) ?(\d+)")
+_IS_EXPECTED = any_of(r"\bas expected\b")
 _TRIES_AGAIN = any_of("retry|restart")
 _FAILED_IMPORT = re.compile(r"^(?:Import|ModuleNotFound)Error: .*", re.MULTILINE)
 _TIMES_IN_A_LOOP = 3
@@ -196,6 +197,7 @@ def shows_a_failure(output: str, has_ended: bool, is_one_program: bool, is_healt
     last_line = _last_line(output)
     is_printed_by_a_handler = last_line.startswith("No module named")  # Python's own has its name in front
     is_a_result = _FIGURE.fullmatch(last_line) or (last_line.isidentifier() and TRACEBACK not in output)
+    is_a_result = is_a_result or any(map(_IS_EXPECTED.search, _lines(output)[-2:]))
     ends_on_an_error = is_an_error(last_line) and not (is_printed_by_a_handler or is_a_result)
     return ends_on_an_error or bool(_IS_FATAL.search(last_line) or complaint_in(output))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from dlmatrix.runners.support.cancellation import CancelToken
 
 TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not run the command, is a server's
 _LINGERING_SECONDS = 5  # for an entrypoint to end after its command has
+_FROM_DASH = re.compile(r"(/\S+|sh): \d+: ")
 _KEPT_OUTPUT_BYTES = 2**16
 _QUOTED_CHARACTERS = 190  # of each line
 
@@ -46,12 +48,21 @@ class Trial:
     @property
     def has_worked(self) -> bool:
         """Whether it ended well, or was still running when its time was up."""
-        return (self.ending.succeeded or self.ending.why == "timeout") and not (self.flaw or self.shows_a_failure)
+        return self._has_gone_on and not (self.flaw or self.shows_a_failure)
+
+    @property
+    def may_be_garbled(self) -> bool:
+        """dash writes an error in pieces, and an engine may put the next line of the other stream between them."""
+        return self._has_gone_on and bool(_FROM_DASH.search(self.output))
+
+    @property
+    def _has_gone_on(self) -> bool:
+        return self.ending.succeeded or self.ending.why == "timeout"
 
     @property
     def hides_a_failure(self) -> bool:
         """Whether only its output tells that it has failed."""
-        return (self.ending.succeeded or self.ending.why == "timeout") and self.shows_a_failure
+        return self._has_gone_on and self.shows_a_failure
 
     @cached_property
     def shows_a_failure(self) -> bool:

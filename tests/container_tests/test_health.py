@@ -14,7 +14,7 @@ from pathlib import Path
 import packaging
 import pytest
 
-from container_tests.any_framework import misplaced
+from container_tests.any_framework import misplaced, target_folders
 from tests.container_tests.packages import EXTENSION, add_files, add_package, extension, library
 
 ROOT = Path(__file__).parents[2]
@@ -507,6 +507,7 @@ def test_packages_that_no_python_looks_at_fail(tmp_path, monkeypatch, has_its_py
     monkeypatch.setattr(sys, "prefix", sys.base_prefix)
 
     faults = [str(finding) for finding in misplaced.findings_of({}) if finding.is_fault]
+    faults = [fault for fault in faults if fault.startswith(str(tmp_path))]  # and not this machine's own
 
     assert [fault.partition(",")[0] for fault in faults] == ([] if has_its_python else [f"{stranded} holds sniff"])
 
@@ -950,28 +951,33 @@ def test_a_deleted_module_that_a_function_imports_fails(site, code, is_fault):
 
 
 @pytest.mark.parametrize(
-    ("folder", "is_found"),
-    [("home/app/deps", True), ("opt/deps", True), ("opt/env/deps", False), ("a/b/c/d/deps", False)],
+    ("folder", "others", "command", "is_unused"),
+    [
+        ("home/app/deps", {}, "python /app/a.py", True),
+        ("opt/deps", {"app/Dockerfile": "ENV PYTHONPATH=/opt/deps", "opt/deps/requirements.txt": ""}, "", True),
+        ("opt/deps", {"app/run": "PYTHONPATH=/opt/other python a.py  # with its deps"}, "", True),
+        ("opt/deps", {}, "sh -c PYTHONPATH=/opt/deps python a.py", False),
+        ("opt/deps", {"usr/local/bin/tool": "DEPS=/opt/deps\nPYTHONPATH=$DEPS python -m sniff"}, "", False),
+        ("app/deps", {"app/a.py": "sys.path.insert(0, str(HERE / 'deps'))"}, "", False),
+        ("var/task", {"var/task/handler.py": ""}, "", False),
+        ("opt/tool", {"opt/tool/tool": "a program that brings its own Python"}, "", False),
+        ("opt/env/deps", {"opt/env/pyvenv.cfg": ""}, "", False),
+        ("a/b/c/d/deps", {}, "", False),
+    ],
 )
-def test_a_pythonpath_that_misses_its_packages_fails(tmp_path, monkeypatch, folder, is_found):
+def test_a_folder_of_packages_is_unused_if_nothing_names_it(tmp_path, monkeypatch, folder, others, command, is_unused):
     (tmp_path / folder).mkdir(parents=True)
-    (tmp_path / "opt/env").mkdir(parents=True, exist_ok=True)
-    (tmp_path / "opt/env/pyvenv.cfg").touch()
     add_package(tmp_path / folder, "sniff", "1.0", "")
+    (tmp_path / folder / "sniff-1.0.dist-info/RECORD").write_text(
+        "\n".join(path.name for path in (tmp_path / folder).iterdir())
+    )
+    for name, text in others.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
 
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert not list(misplaced._beside_a_wrong_pythonpath(tmp_path, {}))
-    monkeypatch.setenv("PYTHONPATH", "~/deps")
-    assert bool(list(misplaced._beside_a_wrong_pythonpath(tmp_path, {}))) == is_found
-
-
-def test_packages_in_a_folder_that_pythonpath_has_lost_fail(tmp_path, monkeypatch):
-    add_package(tmp_path, "sniff", "1.0", "")
-    monkeypatch.setenv("DLMATRIX_JOB_EVERY_PYTHONPATH", f"/gone:{tmp_path}")
-
-    faults = list(map(str, misplaced._of_the_images_variables({})))
-
-    assert any(f"replaced PYTHONPATH. {tmp_path} holds sniff" in fault for fault in faults)
+    assert target_folders.unused_below(tmp_path, command) == ([tmp_path / folder] if is_unused else [])
+    monkeypatch.syspath_prepend(tmp_path / folder)
+    assert target_folders.unused_below(tmp_path, command) == []
 
 
 def test_a_package_with_no_metadata_needs_what_its_core_imports(site):

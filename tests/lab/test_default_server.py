@@ -81,3 +81,11 @@ def test_a_script_does_not_hide_a_step_that_fails_in_silence(start):
     outcome = start("/opt/python migrate.py\necho done", ExposedPorts={})
 
     assert "after `/opt/python migrate.py` has exited with code 3" in outcome["reason"]
+
+
+def test_an_error_that_is_written_in_pieces_is_read_whole(start):
+    # Only where the two streams are one does this error come out whole.
+    tear = "[ /proc/$$/fd/1 -ef /proc/$$/fd/2 ] || echo torn >&2"
+    outcome = start(f"printf '/serve: 2: ' >&2\n{tear}\necho 'warm: not found' >&2\necho done", ExposedPorts={})
+
+    assert "/serve: 2: warm: not found" in outcome["reason"]

@@ -102,14 +102,3 @@ def test_checks_are_told_of_packages_in_roots_home_that_the_images_user_cannot_s
     project.run("--on", "local", "--image", "mine:dev", env={"DOCKER_HOST": engine.docker_host})
 
     assert project.statuses() == {"told": "passed"}
-
-
-def test_checks_are_told_of_each_pythonpath_of_the_build(lab, project):
-    engine, base = lab.engine(), lab.publish("busybox", "base:1", ecr=False)
-    dockerfile = f"FROM {base}\nENV A=1 PYTHONPATH=/deps\nENV PYTHONPATH /app"
-    engine.run(f"echo '{dockerfile}' | DOCKER_BUILDKIT=0 docker build -t mine:dev -")
-    project.check("told", '[ "$DLMATRIX_JOB_EVERY_PYTHONPATH" = /app:/deps ]')
-
-    project.run("--on", "local", "--image", "mine:dev", env={"DOCKER_HOST": engine.docker_host})
-
-    assert project.statuses() == {"told": "passed"}

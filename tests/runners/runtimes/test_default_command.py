@@ -380,6 +380,7 @@ def test_a_loop_that_waits_on_a_missing_program_has_not_started():
         "/start.sh: line 2: git: command not found\ndone",
         "/start.sh: line 2: conda: command not found\nno conda here, system Python it is\ndone",
         "start.sh: 4: [: =: unexpected operator\nstart.sh: 5: [: unexpected operator\ndone",
+        "Bad input is rejected, as expected:\nParseError: no header",
         "Error: 0.031 (limit 0.05), PASS",
         "/start.sh: line 2: /opt/conda/etc/profile.d/conda.sh: No such file or directory\ndone",
         "Expecting:\n    Traceback (most recent call last):\n    ValueError: too far\nok\nTest passed.",
