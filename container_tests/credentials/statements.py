@@ -59,6 +59,10 @@ _CALL_OF_A_CLIENT = re.compile(
 )
 _UNNAMED_ARGUMENT = re.compile(rb"""[(,]\s*(?:key ?= ?)?b?(["'])([^\s"']+)\1(?=\s*(?:,|\Z))""")
 _RETURNED = re.compile(rb"""\([^()\n]*\)[^\n]{0,40}[:{]\s*(?:"{3}[^"]*"{3}\s*)?return b?["']([^\s"']+)["']""")
+# An entry of Kubernetes's `env`, or of its like in JSON, may have its two keys in either order.
+_VALUE_BEFORE_ITS_NAME = re.compile(
+    rb"""(?:- |\{)\s*"?[vV]alue"?: *["']?([^\s"']{12,2000}?)["']?,?\s+"?(?:[nN]ame|[kK]ey)"?: *["']?([\w.-]{3,60})"""
+)
 _HEADING = re.compile(rb'[\w" -]+([,;\t])[\w" ,;\t-]+\r?')
 _ENTRY = re.compile(
     rb"""(?m)(?:(?<![\w.-])([\w.-]{1,60})["']? *[:=]|^ *- ) *("[^\s"]+"|'[^\s']+'|[^\s"']+(?=[ \r]*$| +#))"""
@@ -93,6 +97,8 @@ def cells(text: bytes) -> Iterator[Tuple[str, bytes]]:
 def named_values(text: bytes) -> Iterator[Tuple[str, bytes]]:
     """Each name that has a word such as `token` in it, with each value that it may be given."""
     text, end = _CDATA.sub(rb"\1", text.replace(b"\r\n", b"\n")), 0
+    for value, name in _VALUE_BEFORE_ITS_NAME.findall(text):
+        yield name.decode(), value
     for hint in _HINT.finditer(text.lower()):
         if hint.start() < end:
             continue

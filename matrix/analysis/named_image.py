@@ -42,7 +42,8 @@ class ImageNames:
         names = {common_name(self.named), *(_name_of(file) for file in found if file)}
         if files and names.isdisjoint(map(_name_of, files)):
             remedy = f"Run cells with --image {self.named} first."
-            raise UsageError(f"No result is of {self.title}. {_held_by(files)} {remedy}")
+            asked = f" The tag was looked up {_where(self.meant[0])}." if self.meant and not is_pinned else ""
+            raise UsageError(f"No result is of {self.title}.{asked} {_held_by(files)} {remedy}")
         for file, counted in zip(files, found, strict=True):
             if counted:
                 yield counted
@@ -134,5 +135,8 @@ def _held_by(files: Sequence[ResultFile]) -> str:
 def _moved(name: str, image: NamedImage) -> str:
     if _DIGEST.search(name):
         return "it has not run on this digest"
-    where = "in its registry" if image.is_pushed else "on this machine"
-    return f"{name} is now {short_digest(image.digest)} {where}, which it has not run on"
+    return f"{name} is now {short_digest(image.digest)} {_where(image)}, which it has not run on"
+
+
+def _where(image: NamedImage) -> str:
+    return "in its registry" if image.is_pushed else "on this machine"

@@ -227,7 +227,8 @@ def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Tri
 
 def _start_of(image: StoredImage, trial: Trial) -> Start:
     """A bare shell ends as well as a job does, and `sleep` stays up as a server does, so their words have to tell."""
-    does_no_work = _only_waits(image) or (is_a_bare_interpreter(image) and not trial.is_serving)
+    drops_its_command = bool(image.entrypoint) and posixpath.basename(image.entrypoint[0]) in ("echo", "true")
+    does_no_work = drops_its_command or _only_waits(image) or (is_a_bare_interpreter(image) and not trial.is_serving)
     return "idles" if trial.has_worked and does_no_work else trial.start
 
 

@@ -89,6 +89,8 @@ _HAS_DIED = any_of(
     _NO_INTERPRETER,
     _BAD_SCRIPT,
 )
+# As of `main()` where `asyncio.run(main())` was meant. Libraries leave coroutines of their own as they shut down.
+_NEVER_RAN = any_of(r"^(?!\S*/lib/python)\S+\.py:\d+: RuntimeWarning: coroutine '\S+' was never awaited")
 # Outside a loop, scripts call these only to describe the machine, or to dress their output.
 _NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
 # A library that only looks for a program does so through `sh -c`, which has no script's name to give.
@@ -181,7 +183,7 @@ def shows_a_failure(output: str, has_ended: bool, is_one_program: bool, is_healt
 
     Once the program has ended, any traceback counts. A server that is still up may have logged one that it caught.
     """
-    if _HAS_DIED.search(output) or _loops_in_vain(output):
+    if _HAS_DIED.search(output) or _NEVER_RAN.search(output) or _loops_in_vain(output):
         return True
     if _skips_a_step(output, has_ended):
         return True  # as with `pyhton train.py; echo done`
@@ -306,6 +308,6 @@ def _last_line(output: str) -> str:
 def is_an_error(line: str) -> bool:
     if _OF_A_LAUNCHER.search(line):
         return False
-    if _PYTHON_ERROR.match(line) or _CRASH.match(line) or _CANNOT_WRITE.match(line):
+    if _PYTHON_ERROR.match(line) or _CRASH.match(line) or _CANNOT_WRITE.match(line) or _NEVER_RAN.match(line):
         return True
     return bool(_CANNOT_LOAD.search(line) and not NOTICE.search(line))

@@ -680,6 +680,9 @@ def test_the_other_columns_of_a_table_hold_no_secret():
         ('db = pymysql.connect("db", "app", "%s", "shop")', True),
         ('client = WeatherClient(\n    host(),\n    key="%s",\n)', True),
         ('Fernet(b"%s")', True),
+        ("env:\n- value: %s\n  name: DB_PASSWORD", True),
+        ('[{"value": "%s", "name": "DB_PASSWORD"}]', True),
+        ("env:\n- name: BUILD\n  value: %s\n- name: DB_PASSWORD", False),
         ("user default on >%s ~* +@all", True),
         ('def get_api_key() -> str:\n    """For the weather."""\n    return "%s"', True),
         ('client = WeatherClient(station="%s")', False),
@@ -689,5 +692,5 @@ def test_the_other_columns_of_a_table_hold_no_secret():
         ('record = {"dedup_key": "%s"}', False),
     ],
 )
-def test_a_secret_is_known_by_the_call_that_takes_or_gives_it(layout, is_found):
+def test_a_secret_need_not_follow_its_name(layout, is_found):
     assert bool(report_on({"app/a.py": layout % Planter().text(24)}).failures) == is_found
