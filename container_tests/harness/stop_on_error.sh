@@ -39,7 +39,9 @@ done
 
 options=-ex
 [ "${shell##*/}" = bash ] && options='-exo pipefail'
-"$shell" -c "PS4='+dlmatrix '; set $options; $script" "$@"
+# Each step begins a line, whatever the last one has printed.
+"$shell" -c "PS4='
++dlmatrix '; set $options; $script" "$@" 2>&1
 code=$?
 printf '\ndlmatrix programs:%s\n' "$programs"
 exit $code

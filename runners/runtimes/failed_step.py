@@ -10,7 +10,7 @@ from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter
 from dlmatrix.runners.runtimes.trial import Trial
 
 # As `harness/stop_on_error.sh` prints them.
-_STEP = re.compile(r"^\++dlmatrix (?!tee\b)(?:\w+=\S* )*(\S+) ?(\S*).*\n", re.MULTILINE)
+_STEP = re.compile(r"^\+dlmatrix (?!tee\b)(?:\w+=\S* )*(\S+) ?(\S*).*\n", re.MULTILINE)
 _LAST_LINE = "\ndlmatrix programs:"
 
 
@@ -32,5 +32,5 @@ def with_failed_step(trial: Trial, traced: Trial) -> Trial:
     if program not in programs.split() or argument == "-c":  # with which scripts ask what is installed
         return trial
     name = f"{program} {argument}" if argument.endswith(".py") else program
-    own_output = re.sub(r"(?m)^\++dlmatrix .*\n", "", output[steps[-1].end() :])
+    own_output = re.sub(r"(?m)^\+dlmatrix .*\n", "", output[steps[-1].end() :])
     return replace(traced, output=own_output, failed_step=name)

@@ -54,6 +54,7 @@ def judged(tmp_path):
         ("python -V | grep absent", None),
         ("python -V & grep absent check.py", None),
         ("python -V; (grep absent check.py) 2>/dev/null", None),
+        ("printf ready; validate invalid", "validate"),
         ("python -V", None),
     ],
 )
