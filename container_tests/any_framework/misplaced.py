@@ -69,7 +69,11 @@ def _off_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
         for site in sorted(site for pattern in _SITES for site in prefix.glob(pattern)):
             if not _has_a_python(site, folders):
                 yield from _if_stranded(site, present)
-    for folder in target_folders.unused_below(Path("/"), os.environ.get("DLMATRIX_JOB_IMAGE_COMMAND", "")):
+    unused = target_folders.unused_below(Path("/"), os.environ.get("DLMATRIX_JOB_IMAGE_COMMAND", ""))
+    # Nothing expands a `~` or a quoted `$HOME` in an ENV.
+    meant = [Path(os.path.expandvars(os.path.expanduser(str(one)))) for one in folders_in("PYTHONPATH")]  # noqa: PTH111
+    unused += [one for one in meant if one not in folders_in("PYTHONPATH") and os.access(f"{one}/.", os.R_OK)]
+    for folder in dict.fromkeys(unused):
         yield from _if_stranded(folder, present)
 
 

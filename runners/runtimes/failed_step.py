@@ -10,7 +10,9 @@ from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter
 from dlmatrix.runners.runtimes.trial import Trial
 
 # As `harness/stop_on_error.sh` prints them.
-_STEP = re.compile(r"^\+dlmatrix (?!tee\b)(?:\w+=\S* )*(\S+) ?(\S*).*\n", re.MULTILINE)
+_STEP = re.compile(r"^\+dlmatrix (?!tee\b)(?:\w+=\S* )*(\S+)(.*)\n", re.MULTILINE)
+_ONLY_ASKS = re.compile(r"^\S+ -c |\bpip[\d.]* show ")  # what is installed
+_WHAT_IT_RUNS = re.compile(r" -m [\w.]+| \S+\.py\b")
 _LAST_LINE = "\ndlmatrix programs:"
 
 
@@ -28,9 +30,9 @@ def with_failed_step(trial: Trial, traced: Trial) -> Trial:
     steps = list(_STEP.finditer(output))
     if traced.ending.succeeded or not (has_ended and steps):
         return trial
-    program, argument = steps[-1].groups()
-    if program not in programs.split() or argument == "-c":  # with which scripts ask what is installed
+    program, arguments = steps[-1].groups()
+    if program not in programs.split() or _ONLY_ASKS.search(program + arguments):
         return trial
-    name = f"{program} {argument}" if argument.endswith(".py") else program
+    name = program + "".join(_WHAT_IT_RUNS.findall(arguments)[:1])  # and no other argument, which may be a secret
     own_output = re.sub(r"(?m)^\+dlmatrix .*\n", "", output[steps[-1].end() :])
     return replace(traced, output=own_output, failed_step=name)

@@ -102,7 +102,8 @@ class Trial:
             flaw = "its workers die" if start_failure.has_dead_workers(self.output) else "its output shows a failure"
             return f"keeps running {where}, but {flaw}: {last_words}"
         if self.failed_step:
-            return f"goes on {where} after `{self.failed_step}` has exited with code {self.ending.code}: {last_words}"
+            step = f"its step `{self.failed_step}` exits with code {self.ending.code}"
+            return f"takes no notice {where} when {step}: {last_words}"
         if self.ending.succeeded:
             return f"exits with code 0 {where}, but its output shows a failure: {last_words}"
         return f"exits with code {self.ending.code} {where}: {last_words}"

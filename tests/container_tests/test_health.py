@@ -1001,3 +1001,13 @@ def test_a_closed_folder_fails_if_it_is_known_to_hold_packages(site, tmp_path, c
         variables = {"PYTHONPATH": f"{ROOT}:{site}:{packages}"}
 
     assert f"may not enter {tmp_path / closed}." in run_health(site, *AS_ANYONE, **variables)[0]
+
+
+@pytest.mark.parametrize("home", ["~", "$HOME"])
+def test_packages_behind_a_home_that_nothing_expands_fail(tmp_path, monkeypatch, home):
+    (tmp_path / ".cache/deps").mkdir(parents=True)
+    add_package(tmp_path / ".cache/deps", "sniff", "1.0", "")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", f"{home}/.cache/deps")
+
+    assert any(f"{tmp_path}/.cache/deps holds sniff" in str(finding) for finding in misplaced._off_pythons_path({}))

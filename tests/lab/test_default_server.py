@@ -80,7 +80,7 @@ def test_a_script_may_let_a_step_fail(start, guard, status):
 def test_a_script_does_not_hide_a_step_that_fails_in_silence(start):
     outcome = start("/opt/python migrate.py\necho done", ExposedPorts={})
 
-    assert "after `/opt/python migrate.py` has exited with code 3" in outcome["reason"]
+    assert "step `/opt/python migrate.py` exits with code 3" in outcome["reason"]
 
 
 def test_an_error_that_is_written_in_pieces_is_read_whole(start):

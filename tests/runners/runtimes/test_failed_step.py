@@ -55,6 +55,8 @@ def judged(tmp_path):
         ("python -V & grep absent check.py", None),
         ("python -V; (grep absent check.py) 2>/dev/null", None),
         ("printf ready; validate invalid", "validate"),
+        ("python -u -m check invalid", "python -m check"),
+        ("python -m pip show absent >/dev/null 2>&1", None),
         ("python -V", None),
     ],
 )
@@ -67,7 +69,7 @@ def test_a_python_program_may_fail_only_if_its_script_handles_that(tmp_path, jud
         outcome = judged(*command)
 
         assert outcome.is_broken == bool(named)
-        assert (f"after `{named}` has exited with code 1: invalid." in outcome.note) == bool(named)
+        assert (f"step `{named}` exits with code 1: invalid." in outcome.note) == bool(named)
 
 
 def test_bash_tells_of_a_failure_before_tee(judged):
