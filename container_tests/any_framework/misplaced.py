@@ -6,6 +6,7 @@ import pwd
 import re
 import sys
 from pathlib import Path
+from site import PREFIXES
 from typing import Dict, Iterable, Iterator, List, Optional
 
 from container_tests.any_framework import target_folders
@@ -19,9 +20,14 @@ _SITES = ("lib/python3.*/site-packages", "local/lib/python3.*/dist-packages")  #
 
 def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
     yield from _on_pythons_path(present)
-    # A virtual environment hides other packages on purpose, and a host's PATH is no part of what is tested.
-    if sys.prefix == sys.base_prefix and os.environ.get("DLMATRIX_JOB_RUNTIME") == "image":
+    # A host's PATH is no part of what is tested.
+    if os.environ.get("DLMATRIX_JOB_RUNTIME") == "image" and not _is_isolated():
         yield from _off_pythons_path(present)
+
+
+def _is_isolated() -> bool:
+    """Whether this is a virtual environment that hides the system's packages on purpose."""
+    return sys.base_prefix not in PREFIXES
 
 
 def _on_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
@@ -58,7 +64,7 @@ def _off_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
     """Packages in a folder that Python does not search."""
     for environment in folders_in("VIRTUAL_ENV"):
         what = f"VIRTUAL_ENV is {environment}, but PATH leads to {sys.executable}, so its packages were not examined"
-        if os.access(f"{environment}/pyvenv.cfg", os.F_OK):
+        if os.access(f"{environment}/pyvenv.cfg", os.F_OK) and environment != Path(sys.prefix):
             yield about_folder(environment, False, what)
     folders = folders_in("PATH")
     for folder in folders:

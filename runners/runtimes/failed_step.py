@@ -1,8 +1,9 @@
-"""Finding the step that fails in a script which goes on regardless, as `python check.py; echo done` does."""
+"""Finding an exit code that a script or an entrypoint hides, as `python check.py; echo done` does."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dlmatrix.runners.images.engine import StoredImage
@@ -13,7 +14,23 @@ from dlmatrix.runners.runtimes.trial import Trial
 _STEP = re.compile(r"^\+dlmatrix (?!tee\b)(?:\w+=\S* )*(\S+)(.*)\n", re.MULTILINE)
 _ONLY_ASKS = re.compile(r"^\S+ -c |\bpip[\d.]* show ")  # what is installed
 _WHAT_IT_RUNS = re.compile(r" -m [\w.]+| \S+\.py\b")
+_REPORT = """exec 2>&1; "$@" || printf '\\ndlmatrix exit code: %s\\n' $?"""
+_REPORTED = re.compile(r"\ndlmatrix exit code: (\d+)\n")
 _LAST_LINE = "\ndlmatrix programs:"
+
+
+def reporting_its_code(command: Sequence[str]) -> list[str]:
+    """The command, such that its output ends in its exit code if it fails."""
+    return ["sh", "-c", _REPORT, "sh", *command]
+
+
+def with_hidden_code(trial: Trial, reported: Trial) -> Trial:
+    """The trial that tells more, of a command whose entrypoint does not hand on its exit code."""
+    found = _REPORTED.search(reported.output)
+    if not found:
+        return trial
+    ending = replace(reported.ending, code=int(found[1]), why="exited")
+    return Trial(ending, reported.output[: found.start()])
 
 
 def may_have_one(image: StoredImage) -> bool:

@@ -98,14 +98,21 @@ class ImageRuntime(Runtime):
         return self._conclude_trials(checks)
 
     def _with_failed_step(self, default: Trial, try_with: Callable[[Sequence[str]], Trial]) -> Trial:
-        """Runs a script that seems to work once more, so that its shell tells of a step that has failed."""
-        entrypoint = self._image.entrypoint
-        takes_a_command = self._entrypoint.wraps_checks or not entrypoint
-        if not (default.has_worked and takes_a_command and failed_step.may_have_one(self._image)):
+        """Runs a command that seems to work once more, if its script or the entrypoint may hide a failure."""
+        entrypoint, command = self._image.entrypoint, self._image.command
+        if not (default.has_worked and command):
             return default
-        command = ["sh", f"{self.files}/{HARNESS}/stop_on_error.sh", *self._image.command]
-        traced = try_with(arguments_for(entrypoint, command) if entrypoint else command)
-        return failed_step.with_failed_step(default, traced)
+
+        def run(words: Sequence[str]) -> Trial:
+            return try_with(arguments_for(entrypoint, words) if entrypoint else words)
+
+        if entrypoint and not self._entrypoint.wraps_checks:
+            if self._entrypoint.runs_commands and not self._entrypoint.splits_words:
+                return failed_step.with_hidden_code(default, run(failed_step.reporting_its_code(command)))
+        elif failed_step.may_have_one(self._image):
+            traced = run(["sh", f"{self.files}/{HARNESS}/stop_on_error.sh", *command])
+            return failed_step.with_failed_step(default, traced)
+        return default
 
     def _conclude_trials(self, checks: Sequence[Check]) -> list[str]:
         """Records what the image does by itself, and gives the trials' warnings."""

@@ -103,6 +103,7 @@ _FIGURE = re.compile(r"\S+: [-+]?(\d[\d.e+-]* ?%?|\d+\.[\d.e+-]+ ?%? ?[(,|].*)")
 _CANNOT_WRITE = re.compile(rf"(mkdir|cp|mv|tar|tee): (?!.*({_OFTEN_CLOSED})).*: (Permission denied|Read-only file)")
 _ATTEMPT = any_of(r"\b(?:attempt|try) (\d+) ?(?:/|of) ?(\d+)")
 _IS_EXPECTED = any_of(r"\bas expected\b")
+_NO_MAIN_MODULE = re.compile(r"\S*python[\d.]*: (?:No module named |Error while finding module .*?')([\w.]+)")
 _TRIES_AGAIN = any_of("retry|restart")
 _FAILED_IMPORT = re.compile(r"^(?:Import|ModuleNotFound)Error: .*", re.MULTILINE)
 _TIMES_IN_A_LOOP = 3
@@ -163,8 +164,8 @@ def without_tolerated_steps(scripts: Sequence[str], output: str) -> str:
         return output
     kept = []
     for line in output.split("\n"):
-        writer = _CANNOT_WRITE.match(line)
-        programs = [writer.group(1)] if writer else _programs_not_started(line)
+        named = _CANNOT_WRITE.match(line) or _NO_MAIN_MODULE.match(line)
+        programs = [named.group(1)] if named else _programs_not_started(line)
         if not (programs and shell_script.tolerates(scripts, programs[0])):
             kept.append(line)
     return "\n".join(kept)

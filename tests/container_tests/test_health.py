@@ -504,7 +504,7 @@ def test_packages_that_no_python_looks_at_fail(tmp_path, monkeypatch, has_its_py
         (tmp_path / "bin/python3.5").touch(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin")
     monkeypatch.setenv("DLMATRIX_JOB_RUNTIME", "image")
-    monkeypatch.setattr(sys, "prefix", sys.base_prefix)
+    monkeypatch.setattr(misplaced, "PREFIXES", [sys.base_prefix])
 
     faults = [str(finding) for finding in misplaced.findings_of({}) if finding.is_fault]
     faults = [fault for fault in faults if fault.startswith(str(tmp_path))]  # and not this machine's own
@@ -866,7 +866,7 @@ def test_packages_are_stranded_wherever_the_image_points_beside_them(tmp_path, m
     add_package(tmp_path / folder, "sniff", "1.0", "")
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("DLMATRIX_JOB_RUNTIME", "image")
-    monkeypatch.setattr(sys, "prefix", sys.base_prefix)
+    monkeypatch.setattr(misplaced, "PREFIXES", [sys.base_prefix])
 
     def is_found():
         return any(f"{tmp_path / folder} holds sniff" in str(finding) for finding in misplaced.findings_of({}))
@@ -901,7 +901,7 @@ def test_a_virtual_environment_that_is_named_and_not_on_the_path_gets_a_warning(
     (tmp_path / "pyvenv.cfg").touch()
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path))
     monkeypatch.setenv("DLMATRIX_JOB_RUNTIME", "image")
-    monkeypatch.setattr(sys, "prefix", sys.base_prefix)
+    monkeypatch.setattr(misplaced, "PREFIXES", [sys.base_prefix])
 
     [finding] = [finding for finding in misplaced.findings_of({}) if "VIRTUAL_ENV" in finding.what]
 
@@ -1011,3 +1011,13 @@ def test_packages_behind_a_home_that_nothing_expands_fail(tmp_path, monkeypatch,
     monkeypatch.setenv("PYTHONPATH", f"{home}/.cache/deps")
 
     assert any(f"{tmp_path}/.cache/deps holds sniff" in str(finding) for finding in misplaced._off_pythons_path({}))
+
+
+@pytest.mark.parametrize("sees_the_system", [True, False])
+def test_only_an_environment_that_hides_the_systems_packages_is_isolated(tmp_path, sees_the_system):
+    venv.create(tmp_path, symlinks=True, system_site_packages=sees_the_system)
+    code = "from container_tests.any_framework import misplaced; print(misplaced._is_isolated())"
+
+    assert subprocess.check_output([tmp_path / "bin/python", "-c", code], cwd=ROOT).strip() == b"%r" % (
+        not sees_the_system
+    )

@@ -10,7 +10,7 @@ from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS
 from dlmatrix.runners.hosts.detached import Exit
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes.entrypoint import NO_ENTRYPOINT, judge_default_command
-from dlmatrix.runners.runtimes.failed_step import may_have_one, with_failed_step
+from dlmatrix.runners.runtimes.failed_step import may_have_one, reporting_its_code, with_failed_step, with_hidden_code
 from dlmatrix.runners.runtimes.trial import Trial
 
 
@@ -86,3 +86,15 @@ def test_a_step_may_want_a_gpu(judged):
 @pytest.mark.parametrize("command", [(), ("python3", "a.py"), ("bash",), ("/bin/sh", "-c", "python a.py && echo done")])
 def test_a_command_that_hides_no_exit_code_is_run_once(command):
     assert not may_have_one(StoredImage("id", "digest", command=command))
+
+
+@pytest.mark.parametrize(("code", "has_worked"), [(0, True), (3, False)])
+def test_an_entrypoint_does_not_hide_its_commands_exit_code(code, has_worked):
+    entrypoint = ["sh", "-c", 'trap "echo cleaning up; exit 0" EXIT; "$@"', "sh"]
+    output = subprocess.check_output([*entrypoint, *reporting_its_code(["sh", "-c", f"echo no data; exit {code}"])])
+    plain = Trial(Exit(0, "exited", started=False, has_files=False, disk_full=False), output.decode())
+
+    trial = with_hidden_code(plain, plain)
+
+    assert (trial.has_worked, trial.ending.code) == (has_worked, code)
+    assert has_worked or trial.failure("here") == "exits with code 3 here: no data."

@@ -54,3 +54,10 @@ def test_a_test_that_only_bash_has_is_not_tolerated():
     output = "run.sh: 1: [[: not found"
 
     assert without_tolerated_steps(["if [[ -z $A ]]; then python a.py; fi; python b.py"], output) == output
+
+
+@pytest.mark.parametrize(("script", "left"), [("python -m fast.ext || true; seq 1", ""), ("python -m fast.ext", None)])
+def test_a_missing_module_is_tolerated_as_a_missing_program_is(script, left):
+    output = "/usr/bin/python: No module named fast.ext"
+
+    assert without_tolerated_steps([script], output) == (output if left is None else left)
