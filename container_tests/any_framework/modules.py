@@ -23,6 +23,7 @@ _LOADED_ON_USE = {
     "PIL.Image": "PIL",
     "diffusers.pipelines.pipeline_utils": "torch",
     "lxml.etree": "lxml",
+    "oscrypto.asymmetric": "oscrypto",
     "pylibdmtx.pylibdmtx": "pylibdmtx",
     "pyzbar.pyzbar": "pyzbar",
     "transformers.modeling_tf_utils": "tensorflow",

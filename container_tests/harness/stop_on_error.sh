@@ -17,8 +17,9 @@ case $1 in
     *) script=$(cat -- "$1") || exit 0 ;;
 esac
 
+# To print an exit code is not to look at it.
 has() {
-    printf '%s\n' "$script" | grep -Eq "$1"
+    printf '%s\n' "$script" | sed -E 's/(echo|printf) [^;&|]*//g' | grep -Eq "$1"
 }
 
 has 'set +[-+]([a-z]*e|o +errexit)|\$\?|PIPESTATUS|trap |BASH_SOURCE|PS4' && exit 0

@@ -100,7 +100,9 @@ _IS_NOT_CALM = any_of(r"error|fail|fatal|abort|exiting|required|please")
 _IS_FATAL = re.compile(r"\b(CRITICAL|FATAL)\b.*(?i:error|fail)")
 _FIGURE = re.compile(r"\S+: [-+]?(\d[\d.e+-]* ?%?|\d+\.[\d.e+-]+ ?%? ?[(,|].*)")  # as in "MeanSquaredError: 0.02"
 # Unlike a file that is missing, this does not depend on what a user mounts.
-_CANNOT_WRITE = re.compile(rf"(mkdir|cp|mv|tar|tee): (?!.*({_OFTEN_CLOSED})).*: (Permission denied|Read-only file)")
+_CANNOT_WRITE = re.compile(
+    rf"(mkdir|cp|mv|ln|touch|install|sed|tar|gzip|tee): (?!.*({_OFTEN_CLOSED})).*: (Permission denied|Read-only file)"
+)
 _ATTEMPT = any_of(r"\b(?:attempt|try) (\d+) ?(?:/|of) ?(\d+)")
 _IS_EXPECTED = any_of(r"\bas expected\b")
 _NO_MAIN_MODULE = re.compile(r"\S*python[\d.]*: (?:No module named |Error while finding module .*?')([\w.]+)")

@@ -432,6 +432,8 @@ def test_a_file_that_is_closed_to_the_user_is_a_fault_with_its_own_remedy(error)
         "/run.sh: 2: cannot create /app/logs/train.log: Directory nonexistent",
         "/run.sh: 2: cannot open data.csv: No such file",
         "mkdir: cannot create directory '/app/out': Permission denied",
+        "touch: cannot touch '/app/run.lock': Permission denied",
+        "sed: couldn't open temporary file ./sedleFdSZ: Permission denied",
         "./run.sh: 2: cd: can't cd to /workspace/src",
         "/run.sh: line 2: $LOG: ambiguous redirect",
         "/run.sh: line 2: cd: /app/src: No such file or directory",

@@ -57,6 +57,7 @@ def judged(tmp_path):
         ("printf ready; validate invalid", "validate"),
         ("python -u -m check invalid", "python -m check"),
         ("python -m pip show absent >/dev/null 2>&1", None),
+        ('validate invalid; echo "status $?"', "validate"),
         ("python -V", None),
     ],
 )
