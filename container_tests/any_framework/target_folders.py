@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Iterable, List, Set, Tuple
 
-from container_tests.harness.metadata_files import import_folders
+from container_tests.harness.metadata_files import folders_in, import_folders
 
 _DEEPEST = 4
 _IS_PASSED_OVER = re.compile(
@@ -19,8 +19,11 @@ _LONGEST_SCRIPT = 2**16
 def unused_below(top: Path, command: str) -> List[Path]:
     """`command` is the image's own. It, or a tool's wrapper or a program, may add a folder for itself."""
     holders, files = _walk(top)
-    used = {folder.resolve() for folder in [*import_folders(), Path.cwd()]}
-    unused = [folder for folder in holders if folder.resolve() not in used and _holds_only_packages(folder)]
+    # A check does not start in the image's WORKDIR, from which a relative PYTHONPATH counts.
+    working = Path(os.environ.get("DLMATRIX_JOB_IMAGE_WORKDIR", "/"))
+    searched = [*import_folders(), working, *(working / folder for folder in folders_in("PYTHONPATH"))]
+    used = {os.path.realpath(str(folder)) for folder in searched}
+    unused = [folder for folder in holders if str(folder.resolve()) not in used and _holds_only_packages(folder)]
     if not unused:
         return []
     named = _words_in(command) | _words_of_scripts(files)

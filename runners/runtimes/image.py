@@ -144,6 +144,7 @@ class ImageRuntime(Runtime):
         if self._roots_packages:
             variables["DLMATRIX_JOB_ROOTS_PACKAGES"] = self._roots_packages
         shown = self._image.contents
+        variables["DLMATRIX_JOB_IMAGE_WORKDIR"] = self._image.working_folder
         variables["DLMATRIX_JOB_IMAGE_COMMAND"] = " ".join([*(shown.entrypoint or ()), *(shown.command or ())])
         inside = self._inside(shared, command, variables, _USABLE_TMPDIR)
         if self._borrows_from_entrypoint(command):

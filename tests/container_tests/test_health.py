@@ -1021,3 +1021,15 @@ def test_only_an_environment_that_hides_the_systems_packages_is_isolated(tmp_pat
     assert subprocess.check_output([tmp_path / "bin/python", "-c", code], cwd=ROOT).strip() == b"%r" % (
         not sees_the_system
     )
+
+
+@pytest.mark.parametrize(
+    ("working", "path", "is_unused"), [("app", "vendor", False), ("app/vendor", "", False), ("app/src", "vendor", True)]
+)
+def test_a_folder_of_packages_may_be_found_from_the_workdir(tmp_path, monkeypatch, working, path, is_unused):
+    (tmp_path / "app/vendor").mkdir(parents=True)
+    add_files(tmp_path / "app/vendor", "sniff", {"sniff/__init__.py": ""})
+    monkeypatch.setenv("DLMATRIX_JOB_IMAGE_WORKDIR", str(tmp_path / working))
+    monkeypatch.setenv("PYTHONPATH", path)
+
+    assert bool(target_folders.unused_below(tmp_path, "")) == is_unused
