@@ -175,6 +175,7 @@ class Engine:
         image = StoredImage(identifier, digest, bool(own), arch, variables, entrypoint, command, image_id=identifier)
         healthcheck = Healthcheck.of(config) or Healthcheck.of(details)  # podman has it beside the config
         return image._replace(
+            working_folder=config.get("WorkingDir") or "/",
             contents=contents,
             healthcheck=healthcheck,
             stop_signal=config.get("StopSignal"),
