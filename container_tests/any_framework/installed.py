@@ -13,7 +13,7 @@ from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set
 from container_tests.any_framework.deleted import losses_among
 from container_tests.any_framework.programs import broken_programs
 from container_tests.harness.distributions import canonical
-from container_tests.harness.metadata_files import folders_in, import_folders, metadata_files
+from container_tests.harness.metadata_files import folders_in, import_folders, metadata_files, text_of
 
 # Many images lack packaging itself, and those that uv builds lack pip too.
 # pip's comes last, as setuptools no longer imports once pip has been looked for.
@@ -158,13 +158,13 @@ def _requirement_class() -> Any:
 
 def _package_at(metadata: Path) -> Optional[Package]:
     path = metadata if metadata.suffix == ".egg-info" else metadata.parent  # an egg-info can be one plain file
-    fields = email.message_from_string(_read(metadata))
+    fields = email.message_from_string(text_of(metadata))
     if not (fields["Name"] and fields["Version"]):
         return None
     # An egg lists its unconditional requirements first, and the others in [sections].
-    of_egg = itertools.takewhile(lambda line: not line.startswith("["), _read(path / "requires.txt").splitlines())
+    of_egg = itertools.takewhile(lambda line: not line.startswith("["), text_of(path / "requires.txt").splitlines())
     requirements = fields.get_all("Requires-Dist") or list(filter(None, of_egg))
-    rows = list(csv.reader(filter(None, _read(path / "RECORD").splitlines())))
+    rows = list(csv.reader(filter(None, text_of(path / "RECORD").splitlines())))
     listed = [row[0] for row in rows]
     code = _code_of(path, fields["Name"], listed)
     package = Package(fields["Name"], fields["Version"], requirements, path.parent, code)
@@ -175,7 +175,7 @@ def _package_at(metadata: Path) -> Optional[Package]:
     return package._replace(
         deleted=losses.deleted,
         closed=losses.closed,
-        broken_programs=broken_programs(package.site, listed, _read(path / "WHEEL")),
+        broken_programs=broken_programs(package.site, listed, text_of(path / "WHEEL")),
         hashes={row[0]: row[1] for row in rows if len(row) > 1 and _CODE.search(row[0])},
     )
 
@@ -186,7 +186,7 @@ def _code_of(metadata: Path, name: str, listed: List[str]) -> List[str]:
     is_editable = not files and any(file.endswith(".pth") for file in listed)
     if listed and not is_editable:
         return files
-    for top in _read(metadata / "top_level.txt").split() or [canonical(name).replace("-", "_")]:
+    for top in text_of(metadata / "top_level.txt").split() or [canonical(name).replace("-", "_")]:
         files += _files_of(metadata.parent, top) or _files_elsewhere(top)
     return files
 
@@ -212,10 +212,3 @@ def _files_elsewhere(top: str) -> List[str]:
 
 def _top_name(file: str) -> str:
     return file.partition("/")[0].partition(".")[0]
-
-
-def _read(path: Path) -> str:
-    # What may not be read is told of by `unusable`.
-    if not (os.access(str(path), os.R_OK) and path.is_file()):
-        return ""
-    return path.read_text(encoding="utf-8", errors="replace")

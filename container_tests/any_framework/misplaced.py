@@ -13,7 +13,7 @@ from container_tests.any_framework import target_folders
 from container_tests.any_framework.findings import Finding, about_folder, some_of
 from container_tests.any_framework.installed import Package, is_a_site
 from container_tests.harness.distributions import canonical
-from container_tests.harness.metadata_files import folders_in, import_folders
+from container_tests.harness.metadata_files import folders_in, import_folders, text_of
 
 _SITES = ("lib/python3.*/site-packages", "local/lib/python3.*/dist-packages")  # Debian's pip makes the second
 
@@ -55,8 +55,7 @@ def _in_pth_files() -> List[Path]:
     folders: List[Path] = []
     for site in filter(is_a_site, import_folders()):
         for file in sorted(site.glob("*.pth")):
-            if os.access(str(file), os.R_OK):
-                folders += map(Path, file.read_text(encoding="utf-8", errors="replace").splitlines())
+            folders += map(Path, text_of(file).splitlines())
     return list(filter(Path.is_absolute, folders))
 
 
@@ -76,11 +75,15 @@ def _off_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
             if not _has_a_python(site, folders):
                 yield from _if_stranded(site, present)
     unused = target_folders.unused_below(Path("/"), os.environ.get("DLMATRIX_JOB_IMAGE_COMMAND", ""))
-    # Nothing expands a `~` or a quoted `$HOME` in an ENV.
-    meant = [Path(os.path.expandvars(os.path.expanduser(str(one)))) for one in folders_in("PYTHONPATH")]  # noqa: PTH111
-    unused += [one for one in meant if one not in folders_in("PYTHONPATH") and os.access(f"{one}/.", os.R_OK)]
-    for folder in dict.fromkeys(unused):
+    for folder in dict.fromkeys([*unused, *_meant_by_pythonpath()]):
         yield from _if_stranded(folder, present)
+
+
+def _meant_by_pythonpath() -> List[Path]:
+    """The folders that it fails to name, as nothing expands a `~` or a quoted `$HOME` in an ENV."""
+    named = folders_in("PYTHONPATH")
+    meant = [Path(os.path.expandvars(os.path.expanduser(str(folder)))) for folder in named]  # noqa: PTH111
+    return [folder for folder in meant if folder not in named and os.access(f"{folder}/.", os.R_OK)]
 
 
 def _with_metadata(present: Dict[str, Package]) -> Dict[str, Package]:
@@ -101,12 +104,10 @@ def _nested_in(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
 
 def _spilled_into(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     """`COPY name* site-packages/` copies what each folder holds and not the folder, which leaves METADATA loose."""
-    metadata = site / "METADATA"
-    if os.access(str(metadata), os.R_OK) and metadata.is_file():
-        name = email.message_from_string(metadata.read_text(encoding="utf-8", errors="replace"))["Name"]
-        if name and canonical(name) not in _with_metadata(present):
-            what = f"the files of {name} lie loose in {site}, as after a COPY with a wildcard. Copy whole folders"
-            yield about_folder(site, True, what)
+    name = email.message_from_string(text_of(site / "METADATA"))["Name"]
+    if name and canonical(name) not in _with_metadata(present):
+        what = f"the files of {name} lie loose in {site}, as after a COPY with a wildcard. Copy whole folders"
+        yield about_folder(site, True, what)
 
 
 def _prefixes_named_by_the_image() -> List[Path]:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Iterable, List, Set, Tuple
 
-from container_tests.harness.metadata_files import folders_in, import_folders
+from container_tests.harness.metadata_files import folders_in, import_folders, text_of
 
 _DEEPEST = 4
 _IS_PASSED_OVER = re.compile(
@@ -49,7 +49,7 @@ def _holds_only_packages(folder: Path) -> bool:
     """A program that lies among its packages, as on AWS Lambda, finds them by itself."""
     listed = set()
     for metadata in folder.glob("*.dist-info"):
-        listed.update(re.findall(r"(?m)^[^/,\n]+", _text_of(f"{metadata}/RECORD", 2**24)))
+        listed.update(re.findall(r"(?m)^[^/,\n]+", _text_if_short(f"{metadata}/RECORD", 2**24)))
     entries = [path for path in folder.iterdir() if not re.match(r"bin$|__pycache__|\.", path.name)]
     code = {path.name for path in entries if path.suffix in ("", ".py", ".pyc", ".so")}
     return bool(code) and code <= listed
@@ -58,7 +58,7 @@ def _holds_only_packages(folder: Path) -> bool:
 def _words_of_scripts(files: Iterable[str]) -> Set[str]:
     words: Set[str] = set()
     for file in files:
-        text = "" if _ONLY_DESCRIBES.search(file) else _text_of(file, _LONGEST_SCRIPT)
+        text = "" if _ONLY_DESCRIBES.search(file) else _text_if_short(file, _LONGEST_SCRIPT)
         if _SETS_THE_PATH.search(text) and "\0" not in text:
             words |= _words_in(text)
     return words
@@ -69,8 +69,6 @@ def _words_in(text: str) -> Set[str]:
     return set(re.findall(r"""(?<=[/="':])[\w.-]+""", text))
 
 
-def _text_of(file: str, most_bytes: int) -> str:
+def _text_if_short(file: str, most_bytes: int) -> str:
     path = Path(file)
-    if not (os.access(file, os.R_OK) and path.is_file() and path.stat().st_size <= most_bytes):
-        return ""
-    return path.read_text(encoding="utf-8", errors="replace")
+    return text_of(path) if os.access(file, os.R_OK) and path.stat().st_size <= most_bytes else ""

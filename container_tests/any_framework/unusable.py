@@ -16,6 +16,7 @@ from container_tests.any_framework.late_imports import deleted_and_imported
 from container_tests.any_framework.modules import extensions_of, for_another_python, importable
 from container_tests.any_framework.overwritten import Overwritten
 from container_tests.harness.distributions import canonical
+from container_tests.harness.metadata_files import text_of
 
 
 def findings_of(present: Dict[str, Package]) -> Iterator[Finding]:
@@ -90,10 +91,7 @@ def _has_nothing_left(metadata: Path) -> bool:
 
 
 def _declared_modules(metadata: Path) -> List[str]:
-    listing = metadata / "top_level.txt"
-    if not os.access(str(listing), os.R_OK):
-        return []
-    return list(filter(str.isidentifier, listing.read_text(encoding="utf-8", errors="replace").split()))
+    return list(filter(str.isidentifier, text_of(metadata / "top_level.txt").split()))
 
 
 def _is_found(module: str) -> bool:

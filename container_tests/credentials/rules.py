@@ -303,7 +303,8 @@ def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
         pairs += [(name.decode(), value) for name, value in _BARE_SETTING.findall(text)]
     pairs += [(_UNNAMED, value) for name, value in table_entries(text) if not _NO_SECRET.search(f"_{name}")]
     pairs += [(name, value) for name, value in cells(text) if _SECRET_NAME.search(name)]
-    pairs += [(_UNNAMED, value) for value in arguments_of_clients(text) if is_code and not _AN_ID.fullmatch(value)]
+    if is_code:
+        pairs += [(_UNNAMED, value) for value in arguments_of_clients(text) if not _AN_ID.fullmatch(value)]
     for pattern in (*_LOGINS, *_PASSWORD_IN_A_COMMAND):  # code runs commands too
         pairs += [(_UNNAMED, value.strip(b"\"'")) for value in pattern.findall(text)]
     return _generated(pairs)

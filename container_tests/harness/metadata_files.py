@@ -22,6 +22,13 @@ def folders_in(variable: str) -> List[Path]:
     return [Path(entry) for entry in dict.fromkeys(os.environ.get(variable, "").split(os.pathsep)) if entry]
 
 
+def text_of(path: Path) -> str:
+    """Nothing, if it is no file that this user may read."""
+    if not (os.access(str(path), os.R_OK) and path.is_file()):
+        return ""
+    return path.read_text(encoding="utf-8", errors="replace")
+
+
 def metadata_files(folder: Path) -> List[Path]:
     """Each package's METADATA or PKG-INFO. Of two for one package, that of the files which are there comes first.
 

@@ -260,7 +260,7 @@ def _remedy(image: StoredImage, trial: Trial) -> str:
     remedy = "Correct the command, or add what it needs to the image."
     if trial.failed_step:
         return f"{remedy} If that step may fail, say so with `|| true`."
-    if trial.ending.succeeded or trial.ending.why == "timeout":
+    if trial.has_gone_on:
         return f"{remedy} If that error does no harm, use --skip-check entrypoint."
     if start_request.lacks_a_file(trial.output):
         remedy += " If its users mount that, declare the folder with VOLUME."

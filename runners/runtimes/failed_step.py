@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dlmatrix.runners.images.engine import StoredImage
-from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter
+from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter, python_in
 from dlmatrix.runners.runtimes.trial import Trial
 
 # As `harness/stop_on_error.sh` prints them.
@@ -35,10 +35,11 @@ def with_hidden_code(trial: Trial, reported: Trial) -> Trial:
 
 def may_have_one(image: StoredImage) -> bool:
     """Whether the default command may be a script of several steps."""
-    program, *arguments = image.command or ["python"]
-    if program.endswith("sh") and arguments[:1] == ["-c"] and not re.search(r"[;|\n]", "".join(arguments[1:2])):
+    if not image.command or python_in(image.command) or is_a_bare_interpreter(image):
         return False
-    return not (re.search(r"(^|/)python[\d.]*$", program) or is_a_bare_interpreter(image))
+    program, *arguments = image.command
+    is_inline = program.endswith("sh") and arguments[:1] == ["-c"]
+    return not is_inline or bool(re.search(r"[;|\n]", "".join(arguments[1:2])))
 
 
 def with_failed_step(trial: Trial, traced: Trial) -> Trial:

@@ -162,7 +162,7 @@ def without_tracebacks_of(words: Sequence[str], output: str) -> str:
 
 def without_tolerated_steps(scripts: Sequence[str], output: str) -> str:
     """Drops the errors of the steps that a script lets fail, unless it tries one over and over."""
-    if _loops_in_vain(output):
+    if not scripts or _loops_in_vain(output):
         return output
     kept = []
     for line in output.split("\n"):

@@ -48,21 +48,22 @@ class Trial:
     @property
     def has_worked(self) -> bool:
         """Whether it ended well, or was still running when its time was up."""
-        return self._has_gone_on and not (self.flaw or self.shows_a_failure)
+        return self.has_gone_on and not (self.flaw or self.shows_a_failure)
 
     @property
     def may_be_garbled(self) -> bool:
         """dash writes an error in pieces, and an engine may put the next line of the other stream between them."""
-        return self._has_gone_on and bool(_FROM_DASH.search(self.output))
+        return self.has_gone_on and bool(_FROM_DASH.search(self.output))
 
     @property
-    def _has_gone_on(self) -> bool:
+    def has_gone_on(self) -> bool:
+        """Whether it ended with 0 or stayed up, whatever it printed."""
         return self.ending.succeeded or self.ending.why == "timeout"
 
     @property
     def hides_a_failure(self) -> bool:
         """Whether only its output tells that it has failed."""
-        return self._has_gone_on and self.shows_a_failure
+        return self.has_gone_on and self.shows_a_failure
 
     @cached_property
     def shows_a_failure(self) -> bool:
@@ -72,7 +73,7 @@ class Trial:
         has_ended = self.ending.why != "timeout"
         return start_failure.shows_a_failure(self._unexcused, has_ended, bool(self.python_words), self.is_healthy)
 
-    @property
+    @cached_property
     def _unexcused(self) -> str:
         """The output, without the errors that it is known to have got over."""
         output = start_failure.without_tolerated_steps(self.scripts, self.output)

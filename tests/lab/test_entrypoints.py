@@ -102,3 +102,13 @@ def test_checks_are_told_of_packages_in_roots_home_that_the_images_user_cannot_s
     project.run("--on", "local", "--image", "mine:dev", env={"DOCKER_HOST": engine.docker_host})
 
     assert project.statuses() == {"told": "passed"}
+
+
+def test_checks_are_told_of_the_images_workdir(lab, project):
+    engine, base = lab.engine(), lab.publish("busybox", "base:1", ecr=False)
+    derive(lab, engine, base, "mine:dev", "mkdir -p /srv/app", "WORKDIR /srv/app")
+    project.check("told", '[ "$DLMATRIX_JOB_IMAGE_WORKDIR" = /srv/app ]')
+
+    project.run("--on", "local", "--image", "mine:dev", env={"DOCKER_HOST": engine.docker_host})
+
+    assert project.statuses() == {"told": "passed"}

@@ -720,6 +720,7 @@ def test_a_job_may_succeed_at_its_second_attempt():
     assert judged("python a.py", 0, output).is_broken
     assert judged("python a.py", 0, f"{output.replace('1 of 3', '3/3')}\nDone").is_broken
     assert not judged("python a.py", 0, f"{output}\nDone").is_broken
+    assert not judged("python a.py", 0, f"{output}\nINFO:root:Attempt 2 succeeded").is_broken
     assert not judged("run.sh", 0, f"{output}\nattempt failed, trying again in 1s\n10 rows").is_broken
 
 
