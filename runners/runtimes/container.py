@@ -71,9 +71,9 @@ class Container(ImageRuntime):
         place = Command("entrypoint.sh", processor=processor, devices=devices)
         waiver = self._meet_cuda_demand(place, cancel)
 
-        def try_in(process: DetachedProcess, arguments: Sequence[str]) -> Trial:
-            if arguments or not any(map(reports_on_entrypoint, checks)):
-                return self._try(process, self._flags(process, place), arguments, cancel)
+        def try_in(process: DetachedProcess, arguments: Sequence[str], wrapper: str) -> Trial:
+            if arguments or wrapper or not any(map(reports_on_entrypoint, checks)):
+                return self._try(process, self._flags(process, place), arguments, wrapper, cancel)
             return self._try_default(process, place, cancel)
 
         warnings = self._try_entrypoint(try_in, "on `docker run`", checks)
@@ -119,10 +119,14 @@ class Container(ImageRuntime):
         process: DetachedProcess,
         flags: Sequence[str],
         arguments: Sequence[str],
+        wrapper: str,
         cancel: CancelToken,
         seconds: int = TRIAL_SECONDS,
     ) -> Trial:
         """Runs the image as `docker run FLAGS IMAGE ARGUMENTS` does."""
+        if wrapper:
+            words = [*self._image.entrypoint, *self._image.command]
+            flags, arguments = ["--entrypoint=sh", *flags], ["-c", wrapper, "sh", *words]
         line = self._engine.line("run", f"--name={process.name}", *flags, self._image.id, *arguments)
         trial = run_trial(process, Scripts(f"exec {line}", self._end(process)), cancel, seconds)
         if trial.ending.code == _ENGINE_FAILED:
@@ -150,17 +154,17 @@ class Container(ImageRuntime):
         self, process: DetachedProcess, image: StoredImage, place: Command, cancel: CancelToken, wrapper: str = ""
     ) -> tuple[Trial, default_server.State]:
         """Runs the default command, as the arguments of a shell's script if there is a `wrapper`."""
-        flags, arguments = self._flags(process, place), []
+        flags = self._flags(process, place)
         if image.healthcheck:
             flags = [_QUICK_HEALTHCHECK if flag == _NO_HEALTHCHECK else flag for flag in flags]
-        if wrapper:
-            flags, arguments = ["--entrypoint=sh", *flags], ["-c", wrapper, "sh", *image.entrypoint, *image.command]
 
         def inspect() -> default_server.State:
             script = self._host_script("inspect_running", container=process.name)
             return default_server.State.parse(self._machine.host.run(script, cancel=cancel).output)
 
-        return default_server.watch(image, partial(self._try, process, flags, arguments, cancel), inspect, process.stop)
+        return default_server.watch(
+            image, partial(self._try, process, flags, [], wrapper, cancel), inspect, process.stop
+        )
 
     def _learn_from(self, trial: DetachedProcess) -> None:
         super()._learn_from(trial)

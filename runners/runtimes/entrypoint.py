@@ -155,7 +155,7 @@ def _has_a_parser(trial: Trial, ask_for_help: Callable[[], Trial]) -> bool:
 def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[], Trial], where: str) -> Entrypoint:
     """Tells a program that has refused our command from an entrypoint that is broken."""
     name = name_of(image)
-    has_refused = default.ending.why == "exited" and not default.has_worked
+    has_refused = default.ending.why == "exited" and not (default.has_worked or default.failed_step)
     if has_refused and not image.command and start_request.asks_for_arguments(default, image.entrypoint):
         if _lacks_brackets(image):
             note = f"{name} {default.failure(where)} {_ADD_BRACKETS}"
@@ -211,12 +211,12 @@ def _words(output: str) -> set[str]:
 def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Trial, where: str) -> _Outcome:
     """`name` begins the sentences, and `words` are the command that was started."""
     trial = replace(trial, python_words=_plain_python_in(words))
+    does = "ends" if trial.ending.succeeded else "keeps running"
     if trial.flaw and not trial.shows_a_failure:  # which would be the flaw's cause
-        does = "ends" if trial.ending.succeeded else "keeps running"
         advice = f" {_ADD_BRACKETS}" if image.command and _lacks_brackets(image) else ""
         return _Outcome(f"{name} {does} {where}, but {trial.flaw}{advice}", "fails", is_broken=True)
     if trial.has_worked:
-        warning = f"{name} keeps running {where}, but {trial.doubt}" if trial.doubt else None
+        warning = f"{name} {does} {where}, but {trial.doubt}" if trial.doubt else None
         return _Outcome(f"{name} starts.", _start_of(image, trial), warning=warning)
     failure = f"{name} {trial.failure(where)}"
     if wanted := start_request.wanted_from_outside(trial.output, image.volumes):
@@ -259,7 +259,7 @@ def _remedy(image: StoredImage, trial: Trial) -> str:
         return "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
     remedy = "Correct the command, or add what it needs to the image."
     if trial.failed_step:
-        return f"{remedy} If that step may fail, say so with `|| true`."
+        return f"{remedy} If that step is not the job itself and may fail, say so with `|| true`."
     if trial.has_gone_on:
         return f"{remedy} If that error does no harm, use --skip-check entrypoint."
     if start_request.lacks_a_file(trial.output):

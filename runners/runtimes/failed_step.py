@@ -2,55 +2,135 @@
 
 from __future__ import annotations
 
+import json
+import posixpath
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from dlmatrix.runners.images.engine import StoredImage
+from dlmatrix.runners.runtimes import shell_script
 from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter, python_in
 from dlmatrix.runners.runtimes.trial import Trial
 
-# As `harness/stop_on_error.sh` prints them.
-_STEP = re.compile(r"^\+dlmatrix (?!tee\b)(?:\w+=\S* )*(\S+)(.*)\n", re.MULTILINE)
-_ONLY_ASKS = re.compile(r"^\S+ -c |\bpip[\d.]* show ")  # what is installed
-_WHAT_IT_RUNS = re.compile(r" -m [\w.]+| \S+\.py\b")
-_REPORT = """exec 2>&1; "$@" || printf '\\ndlmatrix exit code: %s\\n' $?"""
-_REPORTED = re.compile(r"\ndlmatrix exit code: (\d+)\n")
-_LAST_LINE = "\ndlmatrix programs:"
+_ONLY_ASKS = re.compile(r"\S+ (-\w )*(-c|-V|--version)\b|.*\bpip[\d.]* (show|list|freeze)\b")  # what is installed
+_WHAT_IT_RUNS = re.compile(r" (-m [\w.]+|[^-\s]\S*)")
+_KILLED = 128 + 9
+_REFUSED = "its scripts' steps could not be traced, as this host forbids ptrace. One of them may have failed unseen."
 
 
-def reporting_its_code(command: Sequence[str]) -> list[str]:
-    """The command, such that its output ends in its exit code if it fails."""
-    return ["sh", "-c", _REPORT, "sh", *command]
+@dataclass
+class _Program:
+    """As `harness/trace_programs.py` records it."""
 
+    number: int  # in the order of their starts
+    caller: _Program | None
+    words: list[str]
+    is_command: bool
+    script: str | None  # if it is a shell
+    code: int | None = None  # unless it was still running, or was told to end
+    output: str = ""
 
-def with_hidden_code(trial: Trial, reported: Trial) -> Trial:
-    """The trial that tells more, of a command whose entrypoint does not hand on its exit code."""
-    found = _REPORTED.search(reported.output)
-    if not found:
-        return trial
-    ending = replace(reported.ending, code=int(found[1]), why="exited")
-    return Trial(ending, reported.output[: found.start()])
+    @property
+    def has_failed(self) -> bool:
+        return self.code not in (None, 0, _KILLED)
+
+    @property
+    def is_a_python_step(self) -> bool:
+        """Only these count, as `grep`, `rm` and their like often fail harmlessly."""
+        return bool(python_in(self.words)) and not _ONLY_ASKS.match(" ".join(self.words))
+
+    @property
+    def name(self) -> str:
+        """With no argument but what Python runs, as any other may be a secret."""
+        program, *arguments = self.words
+        target = "".join(_WHAT_IT_RUNS.findall(" " + " ".join(arguments))[:1]) if self.is_a_python_step else ""
+        return f"{posixpath.basename(program)} {target}".strip()
 
 
 def may_have_one(image: StoredImage) -> bool:
-    """Whether the default command may be a script of several steps."""
-    if not image.command or python_in(image.command) or is_a_bare_interpreter(image):
+    """Whether the image may start a script of several steps."""
+    words = [*image.entrypoint, *image.command]
+    if not image.entrypoint and (python_in(words) or is_a_bare_interpreter(image)):
         return False
-    program, *arguments = image.command
-    is_inline = program.endswith("sh") and arguments[:1] == ["-c"]
-    return not is_inline or bool(re.search(r"[;|\n]", "".join(arguments[1:2])))
+    is_inline = words[0].endswith("sh") and words[1:2] == ["-c"]
+    return not (is_inline and re.fullmatch(r"(exec )?python[^;&|\n(`]*", "".join(words[2:3])))
 
 
-def with_failed_step(trial: Trial, traced: Trial) -> Trial:
-    """The trial that tells more. Only a Python program counts, as `grep`, `rm` and their like often fail harmlessly."""
-    output, has_ended, programs = traced.output.rpartition(_LAST_LINE)
-    steps = list(_STEP.finditer(output))
-    if traced.ending.succeeded or not (has_ended and steps):
+def wrapper(tracer: str, folder: str, command: Sequence[str]) -> str:
+    """A shell's script that runs its arguments under the tracer. With no Python, there is no step to trace."""
+    arguments = shlex.join(["-I", "-S", tracer, folder, str(len(command))])
+    return f'python=$(command -v python3 || command -v python) && exec "$python" {arguments} "$@"'
+
+
+def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
+    """The trial that tells more: the plain one, or that of a program whose failure nothing has handled."""
+    events = [json.loads(line) for line in trace.split("\n")[:-1]]
+    if {"refused": True} in events:
+        return replace(trial, doubt=trial.doubt or _REFUSED)
+    programs = _programs_in(events)
+    # Tracing has changed its course if the whole has failed, or if sudo has been denied its rights.
+    if not traced.has_gone_on or any(one.has_failed and one.name in ("sudo", "su") for one in programs):
         return trial
-    program, arguments = steps[-1].groups()
-    if program not in programs.split() or _ONLY_ASKS.search(program + arguments):
-        return trial
-    name = program + "".join(_WHAT_IT_RUNS.findall(arguments)[:1])  # and no other argument, which may be a secret
-    own_output = re.sub(r"(?m)^\+dlmatrix .*\n", "", output[steps[-1].end() :])
-    return replace(traced, output=own_output, failed_step=name)
+    for program in programs:
+        if program.has_failed and not _is_handled(program, programs):
+            ending = replace(traced.ending, code=program.code or 0, why="exited")
+            return Trial(ending, program.output, failed_step=program.name)
+    return trial
+
+
+def _programs_in(events: Sequence[dict[str, Any]]) -> list[_Program]:
+    programs: dict[int, _Program] = {}
+    for event in events:
+        number = event["number"]
+        if "code" in event:
+            programs[number].code, programs[number].output = event["code"], event["output"]
+        else:
+            programs[number] = _Program(**{**event, "caller": programs.get(event["caller"])})
+    return list(programs.values())
+
+
+def _is_handled(failed: _Program, programs: Sequence[_Program]) -> bool:
+    """A guard such as `|| true` counts only beside other work. Without any, it hides the failure of the job itself."""
+    if not (failed.is_a_python_step or failed.is_command):
+        return True
+    later = programs[failed.number :]
+    if any(one.words == failed.words and one.code == 0 for one in later):
+        return True
+    guards = set(_guards_of(failed))
+    if "unknown" in guards:
+        return True
+    has_later_work = any(_is_other_work(one, failed) for one in later)
+    has_any_work = has_later_work or any(one.is_a_python_step and _is_other_work(one, failed) for one in programs)
+    return ("on failure" in guards and has_any_work) or ("on success" in guards and has_later_work)
+
+
+def _guards_of(program: _Program) -> Iterator[str | None]:
+    """One for each script on the way up to the image's CMD, whose failure no entrypoint may hide."""
+    while (caller := program.caller) and not program.is_command:
+        if caller.script is not None:
+            yield shell_script.guard_of(caller.script, program.words)
+        elif not _is_a_wrapper(caller, program):
+            yield "unknown"  # what a program makes of its own children is its business
+        program = caller
+
+
+def _is_a_wrapper(caller: _Program, program: _Program) -> bool:
+    """Whether it was given the program to run, as `timeout` and `gosu` are."""
+    given = set(map(posixpath.basename, caller.words[1:]))
+    return posixpath.basename(program.words[-1]) in given and not caller.is_a_python_step
+
+
+def _is_other_work(program: _Program, failed: _Program) -> bool:
+    is_a_chore = shell_script.CHORE.fullmatch(program.name) and not program.is_command
+    is_a_child = any(caller is failed for caller in _callers_of(program))
+    # A wrapper that is started for another attempt ends in the same words.
+    return not (is_a_chore or is_a_child or program.has_failed or program.words[-1:] == failed.words[-1:])
+
+
+def _callers_of(program: _Program) -> Iterator[_Program]:
+    while program.caller:
+        program = program.caller
+        yield program

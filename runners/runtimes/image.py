@@ -33,12 +33,16 @@ from dlmatrix.runners.runtimes.entrypoint import (
     needs_default_trial,
     none_starts_through_it,
     python_in,
+    reports_on_entrypoint,
 )
 from dlmatrix.runners.runtimes.trial import Trial
 
 SHARED = "/dlmatrix-job"  # a process's shared folder, seen from inside a container of its own
 # An image may name a folder that its users mount. Python and most other programs then fall back on /tmp too.
 _USABLE_TMPDIR = '[ -n "$TMPDIR" ] && mkdir -p "$TMPDIR" 2>/dev/null && [ -w "$TMPDIR" ] || export TMPDIR=/tmp'
+
+# Starts the image with these arguments. Given a shell's script too, it starts that, with the image's own words as "$@".
+TryIn = Callable[[DetachedProcess, Sequence[str], str], Trial]
 
 
 class ImageRuntime(Runtime):
@@ -70,13 +74,14 @@ class ImageRuntime(Runtime):
     def healthcheck(self) -> Healthcheck | None:
         return self._image.healthcheck
 
-    def _try_entrypoint(
-        self, try_in: Callable[[DetachedProcess, Sequence[str]], Trial], where: str, checks: Sequence[Check]
-    ) -> list[str]:
+    def _try_entrypoint(self, try_in: TryIn, where: str, checks: Sequence[Check]) -> list[str]:
         """Learns how the image starts, from containers that `try_in` starts as its users would. Gives warnings."""
 
         def try_with(arguments: Sequence[str]) -> Trial:
-            return try_in(DetachedProcess(self.workspace), arguments)
+            trial = try_in(DetachedProcess(self.workspace), arguments, "")
+            if arguments or not any(map(reports_on_entrypoint, checks)):
+                return trial
+            return self._with_failed_step(trial, try_in)
 
         if self._image.entrypoint:
             process = DetachedProcess(self.workspace)
@@ -85,7 +90,7 @@ class ImageRuntime(Runtime):
             has_a_phrase = any(" " in word for word in self._image.command)
             if has_a_phrase:
                 command.append("two words")
-            trial = try_in(process, arguments_for(self._image.entrypoint, command))
+            trial = try_in(process, arguments_for(self._image.entrypoint, command), "")
             if trial.ending.started:
                 self._learn_from(process)
             if trial.ending.started or not none_starts_through_it(checks):
@@ -93,26 +98,17 @@ class ImageRuntime(Runtime):
             if trial.ending.started and has_a_phrase and self._read(process, "arguments").strip() == "3":
                 self._entrypoint = self._entrypoint._replace(splits_words=True)
         if needs_default_trial(self._image, self._entrypoint, checks):
-            default = self._with_failed_step(try_with([]), try_with)
-            self._entrypoint = judge_default_command(self._image, self._entrypoint, default, where)
+            self._entrypoint = judge_default_command(self._image, self._entrypoint, try_with([]), where)
         return self._conclude_trials(checks)
 
-    def _with_failed_step(self, default: Trial, try_with: Callable[[Sequence[str]], Trial]) -> Trial:
-        """Runs a command that seems to work once more, if its script or the entrypoint may hide a failure."""
-        entrypoint, command = self._image.entrypoint, self._image.command
-        if not (default.has_worked and command):
+    def _with_failed_step(self, default: Trial, try_in: TryIn) -> Trial:
+        """Starts an image that seems to work once more, traced, if a script of its own may hide a failure."""
+        if not (default.has_worked and failed_step.may_have_one(self._image)):
             return default
-
-        def run(words: Sequence[str]) -> Trial:
-            return try_with(arguments_for(entrypoint, words) if entrypoint else words)
-
-        if entrypoint and not self._entrypoint.wraps_checks:
-            if self._entrypoint.runs_commands and not self._entrypoint.splits_words:
-                return failed_step.with_hidden_code(default, run(failed_step.reporting_its_code(command)))
-        elif failed_step.may_have_one(self._image):
-            traced = run(["sh", f"{self.files}/{HARNESS}/stop_on_error.sh", *command])
-            return failed_step.with_failed_step(default, traced)
-        return default
+        process, tracer = DetachedProcess(self.workspace), f"{self.files}/{HARNESS}/trace_programs.py"
+        traced = try_in(process, [], failed_step.wrapper(tracer, f"{SHARED}/out", self._image.command))
+        trace = self.workspace.host.run(shlex.join(["cat", f"{process.shared}/out/trace"])).output
+        return failed_step.with_failed_step(default, traced, trace)
 
     def _conclude_trials(self, checks: Sequence[Check]) -> list[str]:
         """Records what the image does by itself, and gives the trials' warnings."""

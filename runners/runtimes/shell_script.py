@@ -2,71 +2,220 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from itertools import dropwhile
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
-# Quoted text is kept whole, so that `echo "a; b"` is one command.
-_COMMAND = re.compile(r"""(?:"[^"\n]*"|'[^'\n]*'|[<>]&|&>|&&|[^\n;&])+""")
-_COMMENT = re.compile(r"(^|\s)#.*")
-_KEYWORDS = re.compile(r"^((then|else|do|fi|done|esac|[{}()])(\s+|$))*")
-_CONDITION = re.compile(r"(el)?if\s")
-_ENDS_A_BRANCH = re.compile(r"(else|fi)\b")
-_EXITS = re.compile(r"(^|\|\||[{&])\s*exit\b")
-_CHORE = re.compile(
-    r"(echo|printf|exit|return|true|:|sleep|wait|date|ls|cat|tail|cp|mv|rm|touch|mkdir|cd|export|set|if|elif|test|\[+)"
-    r"(\s|$)|\w+=\S*$|$"
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+# What a script does about a step's failure: it has a branch for that, or only for the step's success, or neither.
+Guard = Literal["on failure", "on success", None]
+
+# Commands that do nothing of what an image is for.
+CHORE = re.compile(
+    r"echo|printf|exit|return|break|continue|true|:|sleep|wait|date|ls|cat|tail|tee|cp|mv|rm|touch|mkdir|cd|set|test|\["
 )
+_BASH = Language(tree_sitter_bash.language())
+_BRANCHING = ("if_statement", "elif_clause", "while_statement")
+_RUNS_OTHER_CODE = (".", "source", "eval")
+_BEFORE_A_PROGRAM = ("exec", "command", "time")
+_LITERAL = re.compile(r"[^$`*?~{\\]+")
+_READS_THE_CODE = re.compile(r"\$\?|PIPESTATUS")
 
 
-def tolerates(scripts: Sequence[str], program: str) -> bool:
+class _Sequel(NamedTuple):
+    """What follows when a step fails."""
+
+    guard: Guard
+    skipped: list[Node]  # by `&&`
+    later: list[Node]
+
+
+def guard_of(script: str, words: Sequence[str]) -> Guard | Literal["unknown"]:
+    """How the script guards the command that has started a process with these words."""
+    calls = _calls_with(_parse(script), words)
+    guards = {sequel.guard for call in calls for sequel in _sequels(call)}
+    # If several commands may be the one, the script has the benefit of the doubt.
+    if "on failure" in guards:
+        return "on failure"
+    if "on success" in guards:
+        return "on success"
+    return None if calls else "unknown"
+
+
+def tolerates(scripts: Sequence[str], program: str, line: int | None = None) -> bool:
     """Whether each call of the program is one such as `if PROGRAM` or `PROGRAM || true`, with work after it.
 
-    With no work after it, the program is the job itself, and `|| true` only hides that it has failed.
+    With no work after it, the program is the job itself, and `|| true` only hides that it has failed. `line` is
+    where the shell says that it was, which finds a call such as `"$program"`.
     """
-    verdicts = [verdict for script in scripts for verdict in _goes_on_after_each_call(script, program)]
-    return bool(verdicts) and all(verdicts) and program != "[["  # which was to be a test, and dash lacks
-
-
-def _goes_on_after_each_call(script: str, program: str) -> Iterator[bool]:
-    commands = [command.strip() for command in _COMMAND.findall(_COMMENT.sub("", script.replace("\\\n", " ")))]
-    call = re.compile(rf"(?!echo |printf )(.*[\s(`/])?{re.escape(program)}(?![\w.-])")
-    for number, command in enumerate(map(_without_keywords, commands)):
-        if found := call.match(command):
-            yield _goes_on(command, command[found.end() :], commands[number + 1 :])
+    commands = [command for script in scripts for command in _commands(_parse(script))]
+    mention = re.compile(rf"(?!echo |printf )(.*[\s/<>])?{re.escape(program)}(?![\w.-])", re.DOTALL)
+    calls = [command for command in commands if mention.match(_text(_with_redirections(command)))]
+    calls = calls or [one for one in commands if one.start_point.row + 1 == line and "$" in _text(one)]
+    sequels = [sequel for call in calls for sequel in _sequels(call)]
+    return bool(sequels) and all(map(_goes_on, sequels))
 
 
 def retried_in(scripts: Sequence[str]) -> list[str]:
     """The words of the commands that are repeated until they succeed, as in `until python seed.py`."""
-    script = _COMMENT.sub("", "\n".join(scripts))
-    if re.search(r"\b(break|exit 0)\b", script):
+    commands = [command for script in scripts for command in _commands(_parse(script))]
+    if any(re.match(r"break\b|exit 0", _text(command)) for command in commands):
         return []
-    words = " ".join(re.findall(r"\b(?:until|while +!) +([^\n;|]+)", script)).split()
-    return [word for word in words if script.count(word) == words.count(word)]
+    retried: set[str] = set()
+    others: set[str] = set()
+    for command in commands:
+        (retried if _is_retried(command) else others).update(_literal_words(command))
+    return sorted(retried - others)
 
 
-def _goes_on(command: str, after_the_program: str, later: list[str]) -> bool:
-    if not _CONDITION.match(command):
-        on_success, guard, on_failure = after_the_program.partition("||")
-        skips_work = any(map(_is_work, on_success.split("&&")[1:]))
-        return bool(guard) and not skips_work and _comes_to_work([on_failure.strip(), *later])
-    if "!" not in command.split():  # so the first branch is skipped
-        later = list(dropwhile(lambda one: not _ENDS_A_BRANCH.match(one), later))
-    return _comes_to_work(later)
+def _is_retried(command: Node) -> bool:
+    loop = next((node for node in _and_above(command) if node.type == "while_statement"), None)
+    return bool(loop and _is_in_its_condition(command, loop) and re.match(r"until|while +!", _text(loop)))
 
 
-def _comes_to_work(commands: list[str]) -> bool:
-    for command in map(_without_keywords, commands):
-        if _is_work(command):
+def _goes_on(sequel: _Sequel) -> bool:
+    if sequel.guard != "on failure" or any(map(_has_work, sequel.skipped)):
+        return False
+    for statement in sequel.later:
+        if _has_work(statement):
             return True
-        if _EXITS.search(command):
+        if statement.type in ("command", "compound_statement") and "exit" in map(_name, _commands(statement)):
             break
     return False
 
 
-def _is_work(command: str) -> bool:
-    return not _CHORE.match(command.strip())
+def _calls_with(script: Node, words: Sequence[str]) -> list[Node]:
+    """The commands that fit the words best. A variable may stand for any of them."""
+    names = set(map(posixpath.basename, words))
+    fits: dict[int, list[Node]] = {}
+    for command in _commands(script):
+        literals = set(map(posixpath.basename, _literal_words(command))) - set(_BEFORE_A_PROGRAM)
+        if literals <= names:
+            fits.setdefault(len(literals), []).append(command)
+    if any(_name(command) in _RUNS_OTHER_CODE for command in _commands(script)):
+        fits.pop(0, None)  # `"$@"` fits anything, but the call may be in that other code
+    return fits[max(fits)] if fits else []
 
 
-def _without_keywords(command: str) -> str:
-    return _KEYWORDS.sub("", command)
+def _sequels(step: Node, functions: Sequence[str] = ()) -> Iterator[_Sequel]:
+    """Climbs from a step to the top of its script. A step in a function has a sequel for each call of that."""
+    guard: Guard = None
+    skipped: list[Node] = []
+    later: list[Node] = []
+    for node in _and_above(step):
+        if node.type == "function_definition":
+            name = _text(node.child_by_field_name("name"))
+            calls = [] if name in functions else [one for one in _commands(_top(node)) if _name(one) == name]
+            for outer in (sequel for call in calls for sequel in _sequels(call, [*functions, name])):
+                yield _Sequel(guard or outer.guard, skipped + outer.skipped, later + outer.later)
+            return
+        operator, right = _operator_after(node)
+        if operator == "&&" and guard != "on failure":
+            guard = "on success"
+            skipped += right
+            continue
+        if operator == "||" or _is_a_condition(node) or _is_checked_later(node):
+            guard = "on failure"
+        later += right or _statements_after(node)
+    yield _Sequel(guard, skipped, later)
+
+
+def _operator_after(node: Node) -> tuple[str, list[Node]]:
+    """The `&&` or `||` that follows, with its right side."""
+    operator = node.next_sibling
+    if operator and operator.type == "heredoc_redirect":  # which holds the rest of its first line
+        operator = operator.child_by_field_name("operator")
+    if operator and operator.type in ("&&", "||") and operator.next_sibling:
+        return operator.type, [operator.next_sibling]
+    return "", []
+
+
+def _is_a_condition(node: Node) -> bool:
+    parent = node.parent
+    is_tested = node.type in ("test_command", "negated_command")
+    return is_tested or bool(parent and parent.type in _BRANCHING and _is_in_its_condition(node, parent))
+
+
+def _is_in_its_condition(node: Node, branching: Node) -> bool:
+    body = next((child for child in branching.children if child.type in ("then", "do_group")), branching)
+    return node.end_byte <= body.start_byte
+
+
+def _is_checked_later(node: Node) -> bool:
+    """Whether the script looks at the exit code or the output afterwards, or says that it does not mind."""
+    script, following = _text(_top(node)), _statements_after(node)
+    if following and _name(following[0]) not in ("echo", "printf") and _READS_THE_CODE.search(_text(following[0])):
+        return True
+    if node.type == "variable_assignment":
+        name = re.escape(_text(node.child_by_field_name("name")))
+        return bool(re.search(rf"(\[|test |case )[^\n;]*\$\{{?{name}\b|\$\{{{name}:?[-=]", script))
+    if node.type == "command_substitution":
+        return bool(re.search(r"2> ?/dev/null", _text(node)))
+    if node.next_sibling and node.next_sibling.type == "&":
+        waits = [one for statement in following for one in _commands(statement) if _name(one) == "wait"]
+        return any(sequel.guard == "on failure" for wait in waits for sequel in _sequels(wait))
+    settings = [_text(one) for one in _commands(_top(node)) if one.end_byte <= node.start_byte]
+    return re.findall(r"(?m)^set ([-+])[a-z]*e", "\n".join(settings))[-2:] == ["-", "+"]
+
+
+def _statements_after(node: Node) -> list[Node]:
+    """Those of the same block that run once this one has failed."""
+    parent = node.parent
+    if parent is None or parent.type in ("pipeline", "command", "redirected_statement", "case_statement"):
+        return []
+    following = [one for one in parent.named_children if one.start_byte >= node.end_byte and one.type != "comment"]
+    other_branches = [one for one in following if one.type in ("elif_clause", "else_clause")]
+    is_a_failed_condition = parent.type in _BRANCHING and _is_in_its_condition(node, parent)
+    if is_a_failed_condition and node.type != "negated_command" and parent.children[0].type != "until":
+        return other_branches
+    return [one for one in following if one not in other_branches]
+
+
+def _has_work(statement: Node) -> bool:
+    return any(not CHORE.fullmatch(_name(command)) for command in _commands(statement))
+
+
+@lru_cache(maxsize=32)
+def _parse(script: str) -> Node:
+    return Parser(_BASH).parse(script.encode(errors="replace")).root_node
+
+
+def _commands(node: Node) -> Iterator[Node]:
+    waiting = [node]
+    while waiting:
+        node = waiting.pop()
+        if node.type == "command":
+            yield node
+        waiting += reversed(node.children)
+
+
+def _and_above(node: Node | None) -> Iterator[Node]:
+    while node:
+        yield node
+        node = node.parent
+
+
+def _top(node: Node) -> Node:
+    return list(_and_above(node))[-1]
+
+
+def _with_redirections(command: Node) -> Node:
+    parent = command.parent
+    return parent if parent and parent.type == "redirected_statement" else command
+
+
+def _literal_words(command: Node) -> list[str]:
+    words = [command.child_by_field_name("name"), *command.children_by_field_name("argument")]
+    return [re.sub("[\"']", "", text) for text in map(_text, words) if _LITERAL.fullmatch(text)]
+
+
+def _name(command: Node) -> str:
+    return _text(command.child_by_field_name("name"))
+
+
+def _text(node: Node | None) -> str:
+    return node.text.decode() if node and node.text else ""

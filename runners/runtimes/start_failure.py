@@ -94,7 +94,7 @@ _NEVER_RAN = any_of(r"^(?!\S*/lib/python)\S+\.py:\d+: RuntimeWarning: coroutine 
 # Outside a loop, scripts call these only to describe the machine, or to dress their output.
 _NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
 # A library that only looks for a program does so through `sh -c`, which has no script's name to give.
-_FROM_A_SCRIPT = re.compile(r"(?!(\S*/)?(ba|da)?sh: )\S+: (line )?\d+: ")
+_FROM_A_SCRIPT = re.compile(r"(?!(\S*/)?(ba|da)?sh: )\S+: (line )?(?P<line>\d+): ")
 _SAYS_ABSENT = any_of(r"\b(no|not|without|missing|absent|unavailable|skipp\w+)\b|n't\b")
 _IS_NOT_CALM = any_of(r"error|fail|fatal|abort|exiting|required|please")
 _IS_FATAL = re.compile(r"\b(CRITICAL|FATAL)\b.*(?i:error|fail)")
@@ -168,7 +168,9 @@ def without_tolerated_steps(scripts: Sequence[str], output: str) -> str:
     for line in output.split("\n"):
         named = _CANNOT_WRITE.match(line) or _NO_MAIN_MODULE.match(line)
         programs = [named.group(1)] if named else _programs_not_started(line)
-        if not (programs and shell_script.tolerates(scripts, programs[0])):
+        place = _FROM_A_SCRIPT.match(line)
+        is_tolerated = programs and shell_script.tolerates(scripts, programs[0], place and int(place["line"]))
+        if not is_tolerated or programs == ["[["]:  # which was to be a test, and dash lacks
             kept.append(line)
     return "\n".join(kept)
 

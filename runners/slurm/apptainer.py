@@ -48,8 +48,10 @@ class Apptainer(ImageRuntime):
         self._look_at_file_system(cancel)
         place = Command("entrypoint.sh", processor=processor, devices=devices)
 
-        def try_in(process: DetachedProcess, arguments: Sequence[str]) -> Trial:
+        def try_in(process: DetachedProcess, arguments: Sequence[str], wrapper: str) -> Trial:
             words = [*self._image.entrypoint, *(arguments or self._image.command)]
+            if wrapper:
+                words = ["sh", "-c", wrapper, "sh", *words]
             scripts = Scripts(self._start(process, place, words, is_first=True), files=self._files_for({}))
             trial = run_trial(process, scripts, cancel)
             if trial.ending.code in _APPTAINER_FAILED and "container creation failed" in trial.output:

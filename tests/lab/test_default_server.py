@@ -15,11 +15,10 @@ def start(lab, project, tmp_path, request):
     """Gives the outcome of `entrypoint` on an image that runs this script."""
     project.checks.append(f'Check("entrypoint", "{BUILT_IN_SCRIPTS}/harness/entrypoint_verdict.sh", memory_gib=0.1)')
 
-    def start(script, **settings):
+    def start(script, base=images.busybox, **settings):
         files = {"serve": f"#!/bin/sh\n{script}", "etc/passwd": "root:x:0:0::/root:/bin/sh\n"}
-        files["opt/python"] = "#!/bin/sh\nexit 3"
         settings = {"Cmd": ["/serve"], "ExposedPorts": {"8000/tcp": {}}, **settings}
-        image = images.busybox().with_files(tmp_path / "image", files, **settings)
+        image = base().with_files(tmp_path / "image", files, **settings)
         uri = lab.publish(image, "served:1", ecr=False)
         env = with_podman(lab, uri) if request.param == "podman" else {"DOCKER_HOST": lab.engine().docker_host}
         project.run("--on", "local", "--image", uri, env=env)
@@ -77,10 +76,12 @@ def test_a_script_may_let_a_step_fail(start, guard, status):
     assert start(f"warm-up {guard}\nseq 1", ExposedPorts={})["status"] == status
 
 
-def test_a_script_does_not_hide_a_step_that_fails_in_silence(start):
-    outcome = start("/opt/python migrate.py\necho done", ExposedPorts={})
+@pytest.mark.parametrize("user", ["0", "1000"])
+def test_a_script_does_not_hide_a_step_that_fails_in_the_background(start, user):
+    outcome = start("python -m absent >/tmp/log 2>&1 &\nwait\necho done", images.debian, ExposedPorts={}, User=user)
 
-    assert "step `/opt/python migrate.py` exits with code 3" in outcome["reason"]
+    assert "step `python -m absent` exits with code 1" in outcome["reason"]
+    assert "No module named absent" in outcome["reason"]
 
 
 def test_an_error_that_is_written_in_pieces_is_read_whole(start):

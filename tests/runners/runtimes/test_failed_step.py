@@ -1,8 +1,10 @@
-"""Real shells tell of the step that has failed in a script that goes on."""
+"""Real shells are traced, to find the step that has failed in a script that goes on."""
 
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -10,92 +12,180 @@ from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS
 from dlmatrix.runners.hosts.detached import Exit
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes.entrypoint import NO_ENTRYPOINT, judge_default_command
-from dlmatrix.runners.runtimes.failed_step import may_have_one, reporting_its_code, with_failed_step, with_hidden_code
+from dlmatrix.runners.runtimes.failed_step import may_have_one, with_failed_step, wrapper
 from dlmatrix.runners.runtimes.trial import Trial
+
+PROGRAMS = {
+    "check.py": "import sys\nsys.exit(sys.argv[-1])",
+    "validate": "import sys\nsys.exit(sys.argv[-1])",
+    "work.py": "print('working')",
+    "flaky.py": "import os\nos.path.exists('tried') and exit(os.remove('tried'))\nopen('tried', 'w')\nexit(1)",
+    "server.py": "import signal, time\nsignal.signal(15, lambda *_: exit(3))\nprint('up', flush=True)\ntime.sleep(9)",
+    "chatty.py": "import os, sys\nsys.excepthook = lambda *_: os._exit(1)\nwhile True: print('more')",
+    "parent.py": "import subprocess, sys\nsubprocess.call(sys.argv[1:])",
+    "crash.py": "import os\nos.abort()",
+}
 
 
 @pytest.fixture
 def judged(tmp_path):
-    """Runs a command as it is and then traced, in a folder with two Python programs that fail."""
-    for name in ("check.py", "validate"):
-        (tmp_path / name).write_text(f"#!{sys.executable}\nimport sys\nsys.exit(sys.argv[-1])")
+    """Runs a command as it is and then traced, in a folder of Python programs."""
+    for name, code in PROGRAMS.items():
+        (tmp_path / name).write_text(f"#!{sys.executable}\n{code}")
         (tmp_path / name).chmod(0o755)
     (tmp_path / "python").symlink_to(sys.executable)
 
     def run(*command):
-        variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+        variables = {"PATH": f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        done = subprocess.run(command, cwd=tmp_path, env=variables, text=True, **pipes)
+        done = subprocess.run(command, cwd=tmp_path, env=variables, text=True, timeout=60, **pipes)
         return Trial(Exit(done.returncode, "exited", started=False, has_files=False, disk_full=False), done.stdout)
 
-    def judged(*command):
-        image, plain = StoredImage("id", "digest", command=command), run(*command)
+    def judged(*command, entrypoint=()):
+        image, plain = StoredImage("id", "digest", entrypoint=entrypoint, command=command), run(*entrypoint, *command)
         assert plain.has_worked
         assert may_have_one(image)
-        traced = run("sh", BUILT_IN_SCRIPTS / "harness/stop_on_error.sh", *command)
-        return judge_default_command(image, NO_ENTRYPOINT, with_failed_step(plain, traced), "here")
+        folder = tempfile.mkdtemp(dir=tmp_path)
+        script = wrapper(f"{BUILT_IN_SCRIPTS}/harness/trace_programs.py", folder, command)
+        traced = run("sh", "-c", script, "sh", *entrypoint, *command)
+        assert (traced.ending.code, traced.output) == (0, "")
+        trial = with_failed_step(plain, traced, Path(folder, "trace").read_text())
+        return judge_default_command(image, NO_ENTRYPOINT, trial, "here")
 
     return judged
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 @pytest.mark.parametrize(
-    ("step", "named"),
+    "script",
     [
-        ("python check.py invalid", "python check.py"),
-        ("MODE=fast validate invalid", "validate"),
-        ("for _ in 1 2; do ./check.py invalid; done", "./check.py"),
-        ("main() { cd .; validate invalid; }; main", "validate"),
-        ("validate invalid || true", None),
-        ("if validate invalid; then echo valid; fi", None),
-        ("validate invalid; [ $? = 1 ] && echo expected", None),
-        ("python -c 'exit(1)'", None),
-        ("python -V; grep absent check.py", None),
-        ("python -V | grep absent", None),
-        ("python -V & grep absent check.py", None),
-        ("python -V; (grep absent check.py) 2>/dev/null", None),
-        ("printf ready; validate invalid", "validate"),
-        ("python -u -m check invalid", "python -m check"),
-        ("python -m pip show absent >/dev/null 2>&1", None),
-        ('validate invalid; echo "status $?"', "validate"),
-        ("python -V", None),
+        "python check.py invalid",
+        "MODE=fast ./check.py invalid; work.py",
+        "for _ in 1 2; do ./check.py invalid; done",
+        "main() { cd .; check.py invalid; }; main; work.py",
+        'check.py invalid; echo "status $?"; work.py',
+        "grep absent work.py; check.py invalid",
+        "trap 'echo bye' EXIT; check.py invalid; work.py",
+        "check.py invalid 2>&1 | tee log; work.py",
+        "check.py invalid >log 2>&1 &\nwork.py &\nwait",
+        "export MODEL=$(check.py invalid); work.py",
+        "set -e; work.py; check.py invalid && echo finished",
+        "check.py invalid || true",
+        "python -V; check.py invalid || echo failed; date",
+        "if check.py invalid; then echo good; else echo bad; fi",
+        "if ! check.py invalid; then exit 0; fi; work.py",
+        "for _ in 1 2; do timeout 9 check.py invalid && break; done",
+        "timeout 9 env A=1 python check.py invalid; work.py",
+        "sh -c 'check.py invalid; echo inner'; work.py",
+        'PYTHON=python; $PYTHON check.py "invalid"; work.py',
+        'step() { "$@"; }; step check.py invalid; step work.py',
+        "work.py || true; check.py invalid; work.py",
     ],
 )
-def test_a_python_program_may_fail_only_if_its_script_handles_that(tmp_path, judged, shell, step, named):
-    script = f"#!/usr/bin/env {shell}\n{step}\necho done"
-    (tmp_path / "run").write_text(script)
+def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script):
+    note = judged(shell, "-c", f"{script}\necho done").note
+
+    assert "check.py` exits with code 1: invalid." in note
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "validate invalid || true; work.py",
+        "work.py; validate invalid || true",
+        "validate invalid >/dev/null 2>&1 || :; seq 1",
+        "if validate invalid; then echo valid; fi; work.py",
+        "if false; then :; elif validate invalid; then :; fi; work.py",
+        "validate invalid && export DEVICE=cuda; work.py",
+        "validate invalid; [ $? = 1 ] && echo expected; work.py",
+        "validate invalid; code=$?; work.py",
+        "set -e; set +e; validate invalid; set -e; work.py",
+        "has_gpu() { validate invalid; }; if has_gpu; then :; fi; work.py",
+        "sh -c 'validate invalid; echo inner' || true; work.py",
+        "for step in validate; do $step invalid || true; done; work.py",
+        "python - <<END || true\nexit(1)\nEND\nwork.py",
+        'COUNT=$(validate invalid); [ -n "$COUNT" ] || COUNT=1; work.py',
+        'COUNT=$(validate invalid); work.py "${COUNT:-1}"',
+        'echo "GPUs: $(validate invalid 2>/dev/null)"; work.py',
+        "validate invalid &\nwait $! || true; work.py",
+        "echo 'validate invalid || true' >library; . ./library; set -- work.py; \"$@\"",
+        "until flaky.py; do :; done",
+        "flaky.py; flaky.py",
+        "rm -f up; server.py >up &\nuntil [ -s up ]; do sleep 0.1; done; kill $!; wait",
+        "chatty.py | head -n 1",
+        "python parent.py validate invalid",
+        "python -c 'exit(1)'",
+        "python -m pip show absent >/dev/null 2>&1",
+        "work.py | grep absent",
+    ],
+)
+def test_a_failure_that_is_handled_or_is_none_passes(judged, shell, script):
+    assert not judged(shell, "-c", f"{script}\necho done").is_broken
+
+
+@pytest.mark.parametrize("command", [["run"], ["./run"], ["sh", "run"], ["bash", "-euo", "pipefail", "run"]])
+@pytest.mark.parametrize(("guard", "is_broken"), [("|| true", False), ("&\nwait", True)])
+def test_a_script_is_read_from_its_file(tmp_path, judged, command, guard, is_broken):
+    (tmp_path / "run").write_text(f"#!/usr/bin/env bash\nvalidate invalid {guard}\nwork.py")
     (tmp_path / "run").chmod(0o755)
 
-    for command in (["run"], [shell, "run"], [shell, "-c", script]):
-        outcome = judged(*command)
-
-        assert outcome.is_broken == bool(named)
-        assert (f"step `{named}` exits with code 1: invalid." in outcome.note) == bool(named)
+    assert judged(*command).is_broken == is_broken
 
 
-def test_bash_tells_of_a_failure_before_tee(judged):
-    assert judged("bash", "-c", "validate invalid | tee log").is_broken
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [
+        ("python -u -m check --token hunter2 invalid", "step `python -m check` exits with code 1: invalid."),
+        ("python crash.py", "step `python crash.py` exits with code 134"),
+    ],
+)
+def test_a_step_is_named_without_its_arguments(judged, step, said):
+    assert said in judged("sh", "-c", f"exec 2>log; {step}; echo done").note.rpartition("takes no notice")[2]
 
 
 def test_a_step_may_want_a_gpu(judged):
-    outcome = judged("sh", "-c", "validate 'No GPU found'; echo done")
+    outcome = judged("sh", "-c", "validate 'No GPU found' 2>&1 | tee log; echo done")
 
     assert not outcome.is_broken
     assert "it wants a GPU" in outcome.default_warning
 
 
-@pytest.mark.parametrize("command", [(), ("python3", "a.py"), ("bash",), ("/bin/sh", "-c", "python a.py && echo done")])
+@pytest.mark.parametrize("command", [("python3", "a.py"), ("bash",), ("/bin/sh", "-c", "python a.py --epochs $N")])
 def test_a_command_that_hides_no_exit_code_is_run_once(command):
     assert not may_have_one(StoredImage("id", "digest", command=command))
 
 
-@pytest.mark.parametrize(("code", "has_worked"), [(0, True), (3, False)])
-def test_an_entrypoint_does_not_hide_its_commands_exit_code(code, has_worked):
-    entrypoint = ["sh", "-c", 'trap "echo cleaning up; exit 0" EXIT; "$@"', "sh"]
-    output = subprocess.check_output([*entrypoint, *reporting_its_code(["sh", "-c", f"echo no data; exit {code}"])])
-    plain = Trial(Exit(0, "exited", started=False, has_files=False, disk_full=False), output.decode())
+@pytest.mark.parametrize(
+    "entrypoint",
+    [
+        ("sh", "-c", 'trap "echo cleaning up; exit 0" EXIT; "$@"', "sh"),
+        ("sh", "-c", '"$@" || true; work.py', "sh"),
+        ("python", "parent.py"),
+    ],
+)
+@pytest.mark.parametrize("code", [0, 3])
+def test_an_entrypoint_does_not_hide_its_commands_exit_code(judged, entrypoint, code):
+    outcome = judged("sh", "-c", f"echo no data; exit {code}", entrypoint=entrypoint)
 
-    trial = with_hidden_code(plain, plain)
+    assert outcome.is_broken == bool(code)
+    assert ("exits with code 3: no data." in outcome.note) == bool(code)
 
-    assert (trial.has_worked, trial.ending.code) == (has_worked, code)
-    assert has_worked or trial.failure("here") == "exits with code 3 here: no data."
+
+def test_the_entrypoints_own_steps_count(judged):
+    outcome = judged("python", "work.py", entrypoint=("sh", "-c", 'python check.py invalid; exec "$@"', "sh"))
+
+    assert "step `python check.py` exits with code 1" in outcome.note
+
+
+def test_a_host_that_forbids_tracing_is_told_of(tmp_path):
+    """No process can have two tracers, so the inner one here is refused."""
+    (tmp_path / "inner").mkdir()
+    tracer = [sys.executable, BUILT_IN_SCRIPTS / "harness/trace_programs.py"]
+    subprocess.run([*tracer, tmp_path, "1", *tracer, tmp_path / "inner", "1", "true"], check=True)
+    plain = Trial(Exit(0, "exited", started=False, has_files=False, disk_full=False), "")
+
+    trial = with_failed_step(plain, plain, (tmp_path / "inner/trace").read_text())
+
+    assert trial.has_worked
+    assert "forbids ptrace" in trial.doubt

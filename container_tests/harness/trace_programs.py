@@ -1,0 +1,196 @@
+"""trace_programs.py FOLDER COUNT WORD...: runs an image's entrypoint and command, and records each program's ending.
+
+The kernel reports every start and exit to us, as it does to strace. So nothing that a script does with an exit code
+or with a program's output can hide a failure. The last COUNT words are the image's CMD. FOLDER/trace gets a line of
+JSON for each start and each exit, which `runtimes/failed_step.py` reads.
+"""
+
+import ctypes
+import json
+import os
+import re
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any, Dict, List, NamedTuple, Optional, Set
+
+# From <sys/ptrace.h> and <sys/wait.h>.
+TRACEME, CONT, SETOPTIONS, GETEVENTMSG = 0, 7, 0x4200, 0x4201
+FORK, VFORK, EXEC, EXIT = 1, 2, 4, 6
+EXITKILL = 1 << 20
+ALL_CHILDREN = 0x40000000
+
+SHELL = re.compile(r"(ba|da|a|z)?sh")
+PYTHON = re.compile(r"python[\d.]*")
+REQUESTS_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGPIPE)
+MOST_TRACE_BYTES = 2**22
+MOST_SCRIPT_BYTES = 2**16
+MOST_OUTPUT_BYTES = 2**13
+
+libc = ctypes.CDLL(None)
+libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
+
+
+class Program(NamedTuple):
+    """What a process runs. A subshell shares this with the shell that it was forked from."""
+
+    number: int
+    pid: int
+    is_python: bool
+    is_command: bool  # it is the image's CMD
+    errors: Path  # the file that its errors go to
+    errors_start: int  # that file's size when it started
+
+
+class Tracer:
+    """Follows one process and all that it starts."""
+
+    def __init__(self, folder: Path, command: List[str]) -> None:
+        self._log = folder / "log"
+        self._trace = (folder / "trace").open("ab", buffering=0)
+        self._command = command
+        self._count = 0
+        self._programs: Dict[int, Optional[Program]] = {}
+        self._told_to_end: Set[int] = set()
+
+    def run(self, words: List[str]) -> int:
+        """Gives the first process's status, or 0 as soon as no failure is left for anything to hide."""
+        first = self._start(words)
+        if not os.WIFSTOPPED(os.waitpid(first, 0)[1]):
+            self._write(refused=True)
+            return 0
+        libc.ptrace(SETOPTIONS, first, 0, EXITKILL | sum(1 << event for event in (FORK, VFORK, EXEC, EXIT)))
+        self._programs[first] = None
+        self._record_start(first)
+        libc.ptrace(CONT, first, 0, 0)
+        while self._trace.tell() < MOST_TRACE_BYTES and not self._is_all_in_view(first):
+            pid, status = os.waitpid(-1, ALL_CHILDREN)
+            if os.WIFSTOPPED(status):
+                libc.ptrace(CONT, pid, 0, self._on_stop(pid, status))
+            elif pid == first:
+                return status
+            else:
+                self._programs.pop(pid, None)
+        return 0
+
+    def _start(self, words: List[str]) -> int:
+        # Python has changed its own variables and signals, and the image's programs must not inherit that.
+        variables = dict(one.partition("=")[::2] for one in _words_in("/proc/self/environ"))
+        log = os.open(str(self._log), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._log.chmod(0o666)  # /dev/stdout leads here, whichever user opens it
+        pid = os.fork()
+        if pid:
+            return pid
+        try:
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            if libc.ptrace(TRACEME, 0, 0, 0) == 0:
+                os.execvpe(words[0], words, variables)
+        finally:
+            os._exit(1)
+
+    def _is_all_in_view(self, first: int) -> bool:
+        """Whether the container now consists of one Python program, whose exit code is the container's own."""
+        program = self._programs[first]
+        is_last = program and program.is_python and (program.is_command or not self._command)
+        return bool(is_last) and len(self._programs) == 1
+
+    def _on_stop(self, pid: int, status: int) -> int:
+        """Takes note of why the process has stopped, and gives the signal that it is to go on with."""
+        if pid not in self._programs:  # a new process may be heard of before its parent's fork
+            parent = re.findall(r"PPid:\s+(\d+)", _text_of(f"/proc/{pid}/status"))
+            self._programs[pid] = self._programs.get(int("".join(parent) or 0))
+        event, stop_signal = status >> 16, os.WSTOPSIG(status)
+        if not event:
+            if stop_signal in REQUESTS_TO_END:
+                self._told_to_end.add(pid)
+            return 0 if stop_signal == signal.SIGSTOP else stop_signal  # each new process begins with that one
+        message = ctypes.c_ulong()
+        libc.ptrace(GETEVENTMSG, pid, 0, ctypes.byref(message))
+        if event == EXEC:
+            self._record_start(pid)
+        elif event == EXIT:
+            self._record_exit(pid, message.value)
+        elif os.access(f"/proc/{message.value}", os.F_OK):
+            self._programs.setdefault(message.value, self._programs[pid])
+        return 0
+
+    def _record_start(self, pid: int) -> None:
+        caller, words = self._programs[pid], _words_in(f"/proc/{pid}/cmdline") or [""]
+        name = Path(words[0]).name
+        has_become_it = bool(caller and caller.is_command and caller.pid == pid)
+        is_command = has_become_it or self._is_the_command(pid, words)
+        errors = Path(f"/proc/{pid}/fd/2")
+        if not os.path.isfile(str(errors)):  # noqa: PTH113
+            errors = self._log  # where the errors arrive if they go through `tee`
+        self._count += 1
+        is_python = bool(PYTHON.fullmatch(name))
+        self._programs[pid] = Program(self._count, pid, is_python, is_command, errors, _size_of(errors))
+        self._write(
+            number=self._count,
+            caller=caller and caller.number,
+            words=words,
+            is_command=is_command,
+            script=_script_of(pid, words) if SHELL.fullmatch(name) else None,
+        )
+
+    def _is_the_command(self, pid: int, words: List[str]) -> bool:
+        if words == self._command or not self._command:
+            return words == self._command
+        # A script's words begin with its interpreter, but the kernel names the process after the script.
+        name = _text_of(f"/proc/{pid}/comm").strip()
+        return Path(self._command[0]).name[:15] == name != Path(words[0]).name[:15]
+
+    def _record_exit(self, pid: int, status: int) -> None:
+        program = self._programs[pid]
+        if not program or program.pid != pid or pid in self._told_to_end:
+            return
+        code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        output = ""
+        if code and (program.is_python or program.is_command):
+            time.sleep(0.1)  # for a pipe to drain. The script waits as long, as this process has not yet gone
+            start = max(program.errors_start, _size_of(program.errors) - MOST_OUTPUT_BYTES)
+            output = _text_of(str(program.errors), start)
+        self._write(number=program.number, code=code, output=output)
+
+    def _write(self, **fields: Any) -> None:
+        self._trace.write(json.dumps(fields).encode() + b"\n")
+
+
+def _script_of(pid: int, words: List[str]) -> str:
+    """The code that a shell with these words runs."""
+    options = []
+    for word in words[1:]:
+        if word.startswith("-") or word == "pipefail":
+            options.append(word)
+        elif any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in options):
+            return word
+        else:  # the folder of a process that has changed its user is closed to us
+            return _text_of(str(Path(f"/proc/{pid}/cwd", word))) or _text_of(word)
+    return ""
+
+
+def _words_in(file: str) -> List[str]:
+    return _text_of(file, most_bytes=-1).split("\0")[:-1]
+
+
+def _text_of(file: str, start: int = 0, most_bytes: int = MOST_SCRIPT_BYTES) -> str:
+    if not (os.path.isfile(file) and os.access(file, os.R_OK)):  # noqa: PTH113
+        return ""
+    try:
+        with Path(file).open("rb") as opened:
+            opened.seek(start)
+            return os.fsdecode(opened.read(most_bytes))
+    except OSError:  # its process has been killed meanwhile
+        return ""
+
+
+def _size_of(file: Path) -> int:
+    return file.stat().st_size if os.access(str(file), os.F_OK) else 0
+
+
+if __name__ == "__main__":
+    folder, count, *all_words = sys.argv[1:]
+    sys.exit(1 if Tracer(Path(folder), all_words[len(all_words) - int(count) :]).run(all_words) else 0)
