@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import List, Mapping, NamedTuple
 
 _NOT_NEEDED = re.compile(
-    r"^(\.\.|/|bin/)|\.(dist-info|egg-info|data)/"  # commands and metadata, which installers move and rewrite
+    # Installers move commands and rewrite metadata. But plug-ins are found through entry_points.txt.
+    r"^(\.\.|/|bin/)|\.(dist-info|egg-info|data)/(?!entry_points\.txt)"
     r"|^test/|(^|/)(__pycache__|_?tests|test_\w+|\w+_tests?|conftest|docs?|examples?|samples|benchmarks?|include)[/.]"
     r"|(^|/)(py\.typed$|(LICEN[CS]E|COPYING|NOTICE|README|AUTHORS|CHANGE(S|LOG))[^/]*$)"
     r"|(^|/)\.(git\w*|keep|DS_Store|\w+ignore|\w+rc|editorconfig|flake8|clang-\w+)$"  # for developers' tools

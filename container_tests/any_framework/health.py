@@ -15,10 +15,12 @@ from container_tests.any_framework import (
     misplaced,
     modules,
     overwritten,
+    target_folders,
     unusable,
 )
 from container_tests.common import job
 from container_tests.harness.distributions import canonical
+from container_tests.harness.metadata_files import folders_in
 
 # Python builds without these, and only says so in passing, when their libraries' headers are missing.
 # Those that a server has no use for, such as readline and tkinter, are left out.
@@ -101,7 +103,16 @@ def faults_of_packages(
     return findings.sentences(faults)
 
 
+def search_as_from_the_workdir() -> None:
+    """Has this process and its imports find the packages that the image's own command would."""
+    for folder in map(str, target_folders.found_from_the_workdir()):
+        if folder not in sys.path:
+            sys.path.insert(1 + len(folders_in("PYTHONPATH")), folder)
+            os.environ["PYTHONPATH"] += os.pathsep + folder
+
+
 def main() -> None:
+    search_as_from_the_workdir()
     warnings.filterwarnings("ignore", module="_distutils_hack")  # setuptools's, when we look for pip's modules
     imports = standard_imports()
     present = installed.packages()

@@ -13,21 +13,30 @@ _IS_PASSED_OVER = re.compile(
 )
 _ONLY_DESCRIBES = re.compile(r"(?i)(docker|container)file|\.(md|rst)$")
 _SETS_THE_PATH = re.compile(r"PYTHONPATH|python-?path|sys\.path\b|addsitedir|\b(cd|chdir)\b.*\s.*\bpython")
+_IS_FOR_A_TERMINAL = re.compile(r"/(\.?(bash\.)?bashrc|\.zshrc|\.?(bash_)?profile|profile\.d/[^/]+)$")
+_STARTS_A_TERMINALS_SHELL = re.compile(r"\b(ba|z)?sh( -\w*[il]| --login)|(source|\.) +\S*(bashrc|profile)\b")
 _LONGEST_SCRIPT = 2**16
 
 
 def unused_below(top: Path, command: str) -> List[Path]:
     """`command` is the image's own. It, or a tool's wrapper or a program, may add a folder for itself."""
     holders, files = _walk(top)
-    # A check does not start in the image's WORKDIR, from which a relative PYTHONPATH counts.
-    working = Path(os.environ.get("DLMATRIX_JOB_IMAGE_WORKDIR", "/"))
-    searched = [*import_folders(), working, *(working / folder for folder in folders_in("PYTHONPATH"))]
-    used = {os.path.realpath(str(folder)) for folder in searched}
+    used = {os.path.realpath(str(folder)) for folder in [*import_folders(), *found_from_the_workdir()]}
     unused = [folder for folder in holders if str(folder.resolve()) not in used and _holds_only_packages(folder)]
     if not unused:
         return []
-    named = _words_in(command) | _words_of_scripts(files)
+    named = _words_in(command) | _words_of_scripts(files, command)
     return [folder for folder in unused if folder.name not in named]
+
+
+def found_from_the_workdir() -> List[Path]:
+    """The folders of packages that Python finds only from the image's WORKDIR, where no check starts."""
+    working = os.environ.get("DLMATRIX_JOB_IMAGE_WORKDIR")
+    if not working:
+        return []
+    relative = [folder for folder in folders_in("PYTHONPATH") if not folder.is_absolute()]
+    folders = dict.fromkeys(Path(working, folder) for folder in [Path(), *relative])
+    return [folder for folder in folders if os.access(f"{folder}/.", os.R_OK) and any(folder.glob("*.dist-info"))]
 
 
 def _walk(top: Path) -> Tuple[List[Path], List[str]]:
@@ -55,13 +64,23 @@ def _holds_only_packages(folder: Path) -> bool:
     return bool(code) and code <= listed
 
 
-def _words_of_scripts(files: Iterable[str]) -> Set[str]:
+def _words_of_scripts(files: Iterable[str], command: str) -> Set[str]:
+    """A .bashrc or a profile counts only if the image starts a shell that reads it."""
     words: Set[str] = set()
+    for_a_terminal: Set[str] = set()
+    is_read = (
+        "BASH_ENV" in os.environ or re.search(r"\b(ba|z)sh$", command) or _STARTS_A_TERMINALS_SHELL.search(command)
+    )
     for file in files:
         text = "" if _ONLY_DESCRIBES.search(file) else _text_if_short(file, _LONGEST_SCRIPT)
-        if _SETS_THE_PATH.search(text) and "\0" not in text:
-            words |= _words_in(text)
-    return words
+        named = _words_in(text) if _SETS_THE_PATH.search(text) and "\0" not in text else set()
+        if _IS_FOR_A_TERMINAL.search(file):
+            for_a_terminal |= named
+            continue
+        words |= named
+        if Path(file).name in command:
+            is_read = is_read or _STARTS_A_TERMINALS_SHELL.search(text)
+    return words | for_a_terminal if is_read else words
 
 
 def _words_in(text: str) -> Set[str]:

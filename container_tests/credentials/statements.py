@@ -38,10 +38,10 @@ _BARE = re.compile(
     rb"""(?i)(?:[ \t]+|(?:["'\]]*[ \t]*(?:[?:]?=|:-?|,(?=[\w+/=-]+\}))[ \t]*)(?:(?:&|!!)\w+ +|\[\[)?"""
     rb"""|["',:{\s]+value"?:[ \t]*)([\w+/-]{20,300}={0,2})(?![\w+/=.(-])"""
 )
-# A value with a line to itself: in YAML, INI or XML, in a long string or in a here-document.
+# A value with a line to itself: in YAML, NestedText, INI or XML, in a long string or in a here-document.
 _ON_ITS_OWN_LINE = re.compile(
     rb"""(?:["',:\s]+value)?"""
-    rb"""["']?[ \t]*(?:[:=>][ \t]*(?:[|>][+-]?|<<-?\w+|\s*(?:"{3}|'{3}))?[ \t]*\n[ \t]*(?:- )?|\n[ \t]*- )"""
+    rb"""["']?[ \t]*(?:[:=>][ \t]*(?:[|>][+-]?|<<-?\w+|\s*(?:"{3}|'{3}))?[ \t]*\n[ \t]*(?:[->] )?|\n[ \t]*- )"""
     rb"""([^\s"'<:(=]{12,2000}={0,2})[ \t]*(?:\n|\Z|"{3}|'{3}|</)"""
 )
 # Each entry of a table such as `passwords` has the name of a service or of a user. A tokenizer has `tokens` too.

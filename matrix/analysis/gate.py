@@ -68,7 +68,9 @@ class Gate:
             for reference, platforms in self.images.items():
                 sentences.append(f"It passed {reference} for {' and '.join(platforms) or 'its platform'}.")
                 if reference.startswith("sha256:"):
-                    sentences.append("That image has not been pushed, so its tag may hold another in a registry.")
+                    sentences.append(
+                        "That image has not been pushed to its repository, where its tag may hold another."
+                    )
         if self.reasons:
             sentences.append(f"Not run, because {'; '.join(self.reasons[:_MOST_REASONS])}.")
         if self.earlier_runs:

@@ -32,7 +32,7 @@ def subject_of(report: Report) -> str:
         )
     if "@" not in references[0]:
         raise UsageError(
-            f"The image {references[0]} passed, but it has no digest to attest until it is in a registry. "
+            f"The image {references[0]} passed, but it has no digest to attest until it is pushed under that name. "
             "Push it, and name it with --image. Its results will still count."
         )
     return references[0]

@@ -84,7 +84,7 @@ def explain(output: str) -> str:
     """A failed command's last words, on one line."""
     lines = [line.strip() for line in output.splitlines() if line.strip() and not _POINTS_TO_HELP.match(line)]
     words = " ".join(lines[-3:])[-600:].rstrip(".") or "it printed nothing"
-    sentence = words if words.endswith("?") else f"{words}."
+    sentence = words if words.endswith(("?", "!")) else f"{words}."
     return f"{sentence} {DISK_FULL}" if disk_is_full(output) else sentence
 
 

@@ -228,15 +228,18 @@ def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Tri
 def _start_of(image: StoredImage, trial: Trial) -> Start:
     """A bare shell ends as well as a job does, and `sleep` stays up as a server does, so their words have to tell."""
     drops_its_command = bool(image.entrypoint) and posixpath.basename(image.entrypoint[0]) in ("echo", "true")
-    does_no_work = drops_its_command or _only_waits(image) or (is_a_bare_interpreter(image) and not trial.is_serving)
+    does_no_work = drops_its_command or trial.has_only_chores or _only_waits(image, trial)
     return "idles" if trial.has_worked and does_no_work else trial.start
 
 
-def _only_waits(image: StoredImage) -> bool:
-    """Whether its command is one such as `sleep infinity` or `echo up; while true; do sleep 9; done`."""
+def _only_waits(image: StoredImage, trial: Trial) -> bool:
+    """Whether its command is one such as `sleep infinity` or `echo up; exec bash`."""
+    if is_a_bare_interpreter(image) and not trial.is_serving:
+        return True
     commands = map(str.strip, re.split(r"[;&|]", " ".join([*image.entrypoint, *image.command])))
     others = [command for command in commands if not _DOES_NOTHING.fullmatch(command)]
-    return bool(others) and all(map(_WAITS.fullmatch, others))
+    waiting = (_WAITS,) if trial.is_serving else (_WAITS, _BARE_INTERPRETER)
+    return bool(others) and all(any(pattern.fullmatch(other) for pattern in waiting) for other in others)
 
 
 def is_a_bare_interpreter(image: StoredImage) -> bool:

@@ -43,6 +43,12 @@ class _Program:
         return bool(python_in(self.words)) and not _ONLY_ASKS.match(" ".join(self.words))
 
     @property
+    def is_a_chore(self) -> bool:
+        """Whether it only starts other programs, or is one such as `cat` or a bare `python`."""
+        is_bare = bool(python_in(self.words)) and len(self.words) == 1
+        return self.script is not None or is_bare or self.name == "env" or bool(shell_script.CHORE.fullmatch(self.name))
+
+    @property
     def name(self) -> str:
         """With no argument but what Python runs, as any other may be a secret."""
         program, *arguments = self.words
@@ -78,7 +84,7 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         if program.has_failed and not _is_handled(program, programs):
             ending = replace(traced.ending, code=program.code or 0, why="exited")
             return Trial(ending, program.output, failed_step=program.name)
-    return trial
+    return replace(trial, has_only_chores=bool(programs) and all(one.is_a_chore for one in programs))
 
 
 def _programs_in(events: Sequence[dict[str, Any]]) -> list[_Program]:
@@ -124,7 +130,7 @@ def _is_a_wrapper(caller: _Program, program: _Program) -> bool:
 
 
 def _is_other_work(program: _Program, failed: _Program) -> bool:
-    is_a_chore = shell_script.CHORE.fullmatch(program.name) and not program.is_command
+    is_a_chore = program.is_a_chore and program.script != "" and not program.is_command  # a bare shell is for a user
     is_a_child = any(caller is failed for caller in _callers_of(program))
     # A wrapper that is started for another attempt ends in the same words.
     return not (is_a_chore or is_a_child or program.has_failed or program.words[-1:] == failed.words[-1:])

@@ -24,7 +24,8 @@ _WRONG_USAGE = 2  # the exit code of argparse, optparse, Click and most other pa
 # A value, an option, a path, an address or a variable. A complaint with none of those is of what was not given.
 _NAMES_SOMETHING = re.compile(r"""[/"`]|(^|\s)['-]|\w[.:]\w|: |[A-Z]_[A-Z]""")
 _WANTS_MORE_ARGUMENTS = any_of(
-    r"(argument|option|flag|parameter|command).* (are|is) required|required (argument|flag|option)",
+    r"(argument|option|flag|parameter|command).* ((are|is) required|must be (set|given))",
+    r"required (argument|flag|option)",
     r"Missing (argument|option|command|mandatory value)|must have a value|is mandatory|(not enough|too few) arguments",
     r": error: (\w+ ){0,2}(specify|provide|give|supply|no input|(at least )?one of)\b",
 )

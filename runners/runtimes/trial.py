@@ -32,6 +32,7 @@ class Trial:
     python_words: Sequence[str] = ()  # if it is one Python program with no shell around it, whose crash would end it
     scripts: Sequence[str] = ()  # the shell's code that it ran, if that was read
     failed_step: str = ""  # the program whose ending this is, if its script took no notice
+    has_only_chores: bool = False  # it was traced, and ran nothing but shells and the likes of `cat` and `sleep`
     flaw: str = ""  # of a server, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
     is_healthy: bool = False  # its HEALTHCHECK passed at the end

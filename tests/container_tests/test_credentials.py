@@ -83,6 +83,7 @@ PLAIN_FILES = {
     "app/headers.py": lambda plant: f'HEADERS = {{"Authorization": "Bearer {plant.text(40)}"}}\n',
     "app/bytes.py": lambda plant: f'SECRET_KEY = b"{plant.text(32)}"\n',
     "app/wrapped.py": lambda plant: f'API_KEY = (\n    "{plant.text(64)}"\n)\n',
+    "app/conf.nt": lambda plant: f"db:\n  password:\n    > {plant.text(24)}\n",
     "app/block.yaml": lambda plant: f"db:\n  password: >-\n    {plant.text(32)}\n",
     "app/db.env": lambda plant: f'DB_CONN="host=db password={plant.text(32)} dbname=x"\n',
     "app/submit": lambda plant: f"#!/bin/bash\nexport WANDB_API_KEY={plant.text(40, HEX)}\n",

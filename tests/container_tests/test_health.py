@@ -963,6 +963,11 @@ def test_a_deleted_module_that_a_function_imports_fails(site, code, is_fault):
         ("opt/tool", {"opt/tool/tool": "a program that brings its own Python"}, "", False),
         ("opt/env/deps", {"opt/env/pyvenv.cfg": ""}, "", False),
         ("a/b/c/d/deps", {}, "", False),
+        ("opt/deps", {"root/.bashrc": "export PYTHONPATH=/opt/deps"}, "python app.py", True),
+        ("opt/deps", {"etc/profile.d/deps.sh": "export PYTHONPATH=/opt/deps"}, "/bin/sh -c python app.py", True),
+        ("opt/deps", {"etc/profile.d/deps.sh": "export PYTHONPATH=/opt/deps"}, "bash -lc python app.py", False),
+        ("opt/deps", {"root/.bashrc": "export PYTHONPATH=/opt/deps"}, "/bin/bash", False),
+        ("opt/deps", {"root/.bashrc": "export PYTHONPATH=/opt/deps", "run.sh": ". ~/.bashrc"}, "/run.sh", False),
     ],
 )
 def test_a_folder_of_packages_is_unused_if_nothing_names_it(tmp_path, monkeypatch, folder, others, command, is_unused):
@@ -1033,3 +1038,20 @@ def test_a_folder_of_packages_may_be_found_from_the_workdir(tmp_path, monkeypatc
     monkeypatch.setenv("PYTHONPATH", path)
 
     assert bool(target_folders.unused_below(tmp_path, "")) == is_unused
+
+
+@pytest.mark.parametrize(("working", "path"), [("app", "vendor"), ("app/vendor", "")])
+def test_packages_that_are_found_from_the_workdir_are_examined(site, tmp_path, working, path):
+    (tmp_path / "app/vendor").mkdir(parents=True)
+    add_package(tmp_path / "app/vendor", "sniff", "1.0", "import absent", requires=["absent"])
+    variables = {"PYTHONPATH": f"{ROOT}:{site}:{path}", "DLMATRIX_JOB_IMAGE_WORKDIR": str(tmp_path / working)}
+
+    assert "`import sniff` fails" in run_health(site, **variables)[0]
+
+
+def test_the_loss_of_a_packages_entry_points_is_told_of(site):
+    add_files(site, "sniff", {"sniff/__init__.py": ""})
+    (record,) = site.glob("sniff-*/RECORD")
+    record.write_text(f"{record.read_text()}\n{record.parent.name}/entry_points.txt,,\n")
+
+    assert any("has lost" in warning and "entry_points.txt" in warning for warning in run_health(site)[1])

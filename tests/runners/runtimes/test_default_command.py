@@ -586,6 +586,7 @@ def test_it_is_run_only_for_the_check_that_reports_on_it():
         ("|bash -c 'trap : TERM; sleep infinity & wait'", "timeout", "idles"),
         ("|sh -c 'while true; do python poll.py; sleep 30; done'", "timeout", "stays up"),
         ("|sh -c 'echo hello'", "exited", "ends"),
+        ("|sh -c 'echo debug shell; exec bash'", "exited", "idles"),
         ("sleep|infinity", "timeout", "idles"),
         ("/bin/echo|python job.py", "exited", "idles"),
         ("|sh -c 'python job.py && sleep 5'", "exited", "ends"),
@@ -610,6 +611,11 @@ def test_a_bare_shell_or_a_sleep_does_no_work(words, why, start):
     ("code", "output", "is_broken"),
     [
         (2, "Usage: lint [options] input ...\n\nlint: error: input not specified", False),
+        (
+            2,
+            "Usage: a [OPTIONS]\n\nError: exactly 1 of the following parameters must be set:\n  --file\n  --dir",
+            False,
+        ),
         (2, "Please pass at least one file or directory", False),
         (2, "usage: a.py [-h] [files ...]\na.py: error: nothing to do.", False),
         (1, "The database is down", True),

@@ -178,6 +178,15 @@ def test_the_entrypoints_own_steps_count(judged):
     assert "step `python check.py` exits with code 1" in outcome.note
 
 
+@pytest.mark.parametrize(
+    ("script", "start"), [("date; sleep 0; exec bash </dev/null", "idles"), ("date; work.py", "ends")]
+)
+def test_a_script_that_starts_no_work_idles(tmp_path, judged, script, start):
+    (tmp_path / "run").write_text(script)
+
+    assert judged("sh", "run").start == start
+
+
 def test_a_host_that_forbids_tracing_is_told_of(tmp_path):
     """No process can have two tracers, so the inner one here is refused."""
     (tmp_path / "inner").mkdir()
