@@ -103,6 +103,10 @@ class Invocation:
         if not (self.patterns or default):
             example = self.command.line("run", "pytorch-2.*-cpu-*")
             raise UsageError(f"Name the cells to run, as in: {example}")
+        checks = {check.name for spec in self.specs.values() for check in spec.checks}
+        for pattern in self.patterns:
+            if pattern in checks and pattern not in self.specs:
+                raise UsageError(f"{pattern!r} is a check, and not a cell. Give each its own flag: --check {pattern}")
         cells = [spec.cell for spec in self.specs.values()]
         return [self.specs[name] for name in select_cells(cells, self.patterns or [str(default)])]
 

@@ -16,7 +16,7 @@ from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter, python_i
 from dlmatrix.runners.runtimes.trial import Trial
 
 _ONLY_ASKS = re.compile(r"\S+ (-\w )*(-c|-V|--version)\b|.*\bpip[\d.]* (show|list|freeze)\b")  # what is installed
-_WHAT_IT_RUNS = re.compile(r" (-m [\w.]+|[^-\s]\S*)")
+_WHAT_IT_RUNS = re.compile(r"^\.?/\S+|(?<!\S)(?:-m [\w.]+|[^-\s]\S*\.py\b)")
 _KILLED = 128 + 9
 _REFUSED = "its scripts' steps could not be traced, as this host forbids ptrace. One of them may have failed unseen."
 
@@ -52,7 +52,7 @@ class _Program:
     def name(self) -> str:
         """With no argument but what Python runs, as any other may be a secret."""
         program, *arguments = self.words
-        target = "".join(_WHAT_IT_RUNS.findall(" " + " ".join(arguments))[:1]) if self.is_a_python_step else ""
+        target = "".join(_WHAT_IT_RUNS.findall(" ".join(arguments))[:1]) if self.is_a_python_step else ""
         return f"{posixpath.basename(program)} {target}".strip()
 
 
@@ -65,10 +65,11 @@ def may_have_one(image: StoredImage) -> bool:
     return not (is_inline and re.fullmatch(r"(exec )?python[^;&|\n(`]*", "".join(words[2:3])))
 
 
-def wrapper(tracer: str, folder: str, command: Sequence[str]) -> str:
-    """A shell's script that runs its arguments under the tracer. With no Python, there is no step to trace."""
+def wrapper(tracer: str, folder: str, command: Sequence[str], exports: str = "") -> str:
+    """A shell's script that runs its arguments under the tracer. `exports` sets the entrypoint's variables."""
+    path = "".join(re.findall(r"(?m)^export PATH=.*\n", exports)[:1])  # which may be the only way to a Python
     arguments = shlex.join(["-I", "-S", tracer, folder, str(len(command))])
-    return f'python=$(command -v python3 || command -v python) && exec "$python" {arguments} "$@"'
+    return f'python=$({path}command -v python3 || command -v python) && exec "$python" {arguments} "$@"'
 
 
 def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:

@@ -106,7 +106,8 @@ class ImageRuntime(Runtime):
         if not (default.has_worked and failed_step.may_have_one(self._image)):
             return default
         process, tracer = DetachedProcess(self.workspace), f"{self.files}/{HARNESS}/trace_programs.py"
-        traced = try_in(process, [], failed_step.wrapper(tracer, f"{SHARED}/out", self._image.command))
+        wrapper = failed_step.wrapper(tracer, f"{SHARED}/out", self._image.command, self._entrypoint_variables)
+        traced = try_in(process, [], wrapper)
         trace = self.workspace.host.run(shlex.join(["cat", f"{process.shared}/out/trace"])).output
         return failed_step.with_failed_step(default, traced, trace)
 

@@ -111,6 +111,16 @@ def test_a_default_command_whose_workers_keep_dying_fails(site, project, tmp_pat
     assert "its workers die: ImportError: libGL.so.1" in project.outcome("entrypoint")["reason"]
 
 
+@only_on("slurm")
+def test_a_script_does_not_hide_a_step_that_fails(site, project, tmp_path):
+    command = ["sh", "-c", "python -m absent >/tmp/log 2>&1 & wait; echo done"]
+    site.use(images.debian().with_files(tmp_path / "image", {}, Cmd=command), "own:1")
+    project.checks.append(ENTRYPOINT_CHECK)
+    site.run()
+
+    assert "step `python -m absent` exits with code 1" in project.outcome("entrypoint")["reason"]
+
+
 @only_on("kubernetes")
 def test_a_server_has_to_be_reachable_and_healthy(site, project, use):
     probe = ["CMD-SHELL", 'wget -qO- "http://127.0.0.1:${PROBED:-8000}/passwd"']

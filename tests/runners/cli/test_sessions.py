@@ -66,6 +66,14 @@ def test_what_runs_no_cell(twins, arguments, code, said):
     assert not cells_run(twins)
 
 
+def test_a_second_check_after_one_flag_is_not_taken_for_a_cell(twins):
+    twins.check("other", "true")
+    done = twins.dlmatrix("run", "toy-2.1-cpu-single", "--check", "hello", "other")
+
+    assert "Give each its own flag: --check other" in " ".join((done.stdout + done.stderr).split())
+    assert cells_run(twins) == []
+
+
 def test_listing_loads_nothing_heavy(project):
     run = project.nox("-f", REPOSITORY / "noxfile.py", "-l", env={"PYTHONPROFILEIMPORTTIME": "1"})
 

@@ -137,6 +137,7 @@ def test_a_script_is_read_from_its_file(tmp_path, judged, command, guard, is_bro
     ("step", "said"),
     [
         ("python -u -m check --token hunter2 invalid", "step `python -m check` exits with code 1: invalid."),
+        ("python - hunter2 <check.py", "step `python` exits with code 1"),
         ("python crash.py", "step `python crash.py` exits with code 134"),
     ],
 )
@@ -185,6 +186,15 @@ def test_a_script_that_starts_no_work_idles(tmp_path, judged, script, start):
     (tmp_path / "run").write_text(script)
 
     assert judged("sh", "run").start == start
+
+
+def test_the_tracer_may_use_a_python_that_only_the_entrypoint_finds(tmp_path):
+    exports = f"export PATH='{Path(sys.executable).parent}'\nexport TOKEN=hunter2\n"
+    script = wrapper(f"{BUILT_IN_SCRIPTS}/harness/trace_programs.py", str(tmp_path), [], exports)
+    subprocess.run(["/bin/sh", "-c", script, "sh", "/bin/true"], env={"PATH": "/absent"}, check=True)
+
+    assert "/bin/true" in (tmp_path / "trace").read_text()
+    assert "hunter2" not in script
 
 
 def test_a_host_that_forbids_tracing_is_told_of(tmp_path):

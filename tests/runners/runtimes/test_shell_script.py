@@ -1,9 +1,11 @@
 """Which steps a start-up script lets fail."""
 
+import random
 import subprocess
 
 import pytest
 
+from dlmatrix.runners.runtimes.shell_script import guard_of
 from dlmatrix.runners.runtimes.start_failure import without_tolerated_steps
 
 
@@ -65,3 +67,36 @@ def test_a_missing_module_is_tolerated_as_a_missing_program_is(script, left):
     output = "/usr/bin/python: No module named fast.ext"
 
     assert without_tolerated_steps([script], output) == (output if left is None else left)
+
+
+# Ways to put a step inside something else. `set -e` stops at a failure in each but the last five.
+AROUND = [
+    "{ %s; }",
+    "( %s )",
+    "{ :; %s; } >/dev/null 2>&1",
+    "for _ in 1; do %s; done",
+    "if true; then %s; fi",
+    "if false; then :; else %s; fi",
+    "case a in a) %s;; esac",
+    "while true; do %s; break; done",
+    "true && { %s; }",
+    "false || { %s; }",
+    "NAME() { %s; }; NAME",
+    "{ %s; } || true",
+    "! ( %s )",
+    "if %s; then :; fi",
+    "if false; then :; elif %s; then :; fi",
+    "until %s; do break; done",
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_step_has_no_guard_exactly_if_the_shell_would_stop_at_it(seed):
+    choose = random.Random(seed).choice
+    for _ in range(50):
+        script = "ls /absent"
+        for depth in range(choose([1, 2, 3])):
+            script = choose(AROUND).replace("NAME", f"step{depth}") % script
+        goes_on = subprocess.run(["bash", "-ec", f"{script}\ntrue"], capture_output=True).returncode == 0
+
+        assert guard_of(script, ["ls", "/absent"]) == ("on failure" if goes_on else None), script
