@@ -26,7 +26,7 @@ PYTHON = re.compile(r"python[\d.]*")
 REQUESTS_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGPIPE)
 MOST_TRACE_BYTES = 2**22
 MOST_SCRIPT_BYTES = 2**16
-MOST_OUTPUT_BYTES = 2**13
+MOST_OUTPUT_BYTES = 2**12
 
 libc = ctypes.CDLL(None)
 libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
@@ -122,9 +122,9 @@ class Tracer:
         name = Path(words[0]).name
         has_become_it = bool(caller and caller.is_command and caller.pid == pid)
         is_command = has_become_it or self._is_the_command(pid, words)
-        errors = Path(f"/proc/{pid}/fd/2")
-        if not os.path.isfile(str(errors)):  # noqa: PTH113
-            errors = self._log  # where the errors arrive if they go through `tee`
+        # A pipe has no file. Through one, as to `tee`, the errors are likely to arrive in our log.
+        stream = Path(f"/proc/{pid}/fd/2")
+        errors = stream.resolve() if os.access(str(stream), os.F_OK) and not stream.is_fifo() else self._log
         self._count += 1
         is_python = bool(PYTHON.fullmatch(name))
         self._programs[pid] = Program(self._count, pid, is_python, is_command, errors, _size_of(errors))
@@ -149,8 +149,9 @@ class Tracer:
             return
         code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         output = ""
-        if code and (program.is_python or program.is_command):
-            time.sleep(0.1)  # for a pipe to drain. The script waits as long, as this process has not yet gone
+        if code:
+            if program.is_python:
+                time.sleep(0.1)  # for a pipe to drain. The script waits as long, as this process has not yet gone
             start = max(program.errors_start, _size_of(program.errors) - MOST_OUTPUT_BYTES)
             output = _text_of(str(program.errors), start)
         self._write(number=program.number, code=code, output=output)

@@ -115,7 +115,7 @@ class Tested:
 
 
 # From the worst to the best. "stays up" is for a runner that cannot tell which of its two neighbours holds.
-Start = Literal["fails", "idles", "ends silently", "ends", "stays up on no exposed port", "stays up", "listens"]
+Start = Literal["fails", "does no work", "ends silently", "ends", "stays up on no exposed port", "stays up", "listens"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -188,7 +188,7 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     if entrypoint.runs_commands and not image.command:  # it makes no promise, so this is only for `compare`
         # An entrypoint that ends in `exec "$@"` has nothing to start, and says no more than it does for any command.
         has_nothing_to_start = trial.start.startswith("ends") and _words(trial.output) <= _words(entrypoint.greeting)
-        return entrypoint._replace(start="idles" if has_nothing_to_start else _start_of(image, trial))
+        return entrypoint._replace(start="does no work" if has_nothing_to_start else _start_of(image, trial))
     name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
     flaw = _misuse_of_a_shell(image)
     if entrypoint.splits_words and _misuse_of_a_shell(image._replace(command=tuple(" ".join(image.command).split()))):
@@ -229,7 +229,7 @@ def _start_of(image: StoredImage, trial: Trial) -> Start:
     """A bare shell ends as well as a job does, and `sleep` stays up as a server does, so their words have to tell."""
     drops_its_command = bool(image.entrypoint) and posixpath.basename(image.entrypoint[0]) in ("echo", "true")
     does_no_work = drops_its_command or trial.has_only_chores or _only_waits(image, trial)
-    return "idles" if trial.has_worked and does_no_work else trial.start
+    return "does no work" if trial.has_worked and does_no_work else trial.start
 
 
 def _only_waits(image: StoredImage, trial: Trial) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes import shell_script
 from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter, python_in
+from dlmatrix.runners.runtimes.start_failure import NOT_NEEDED
 from dlmatrix.runners.runtimes.trial import Trial
 
 _ONLY_ASKS = re.compile(r"\S+ (-\w )*(-c|-V|--version)\b|.*\bpip[\d.]* (show|list|freeze)\b")  # what is installed
@@ -21,7 +22,7 @@ _KILLED = 128 + 9
 _REFUSED = "its scripts' steps could not be traced, as this host forbids ptrace. One of them may have failed unseen."
 
 
-@dataclass
+@dataclass(eq=False)
 class _Program:
     """As `harness/trace_programs.py` records it."""
 
@@ -39,7 +40,6 @@ class _Program:
 
     @property
     def is_a_python_step(self) -> bool:
-        """Only these count, as `grep`, `rm` and their like often fail harmlessly."""
         return bool(python_in(self.words)) and not _ONLY_ASKS.match(" ".join(self.words))
 
     @property
@@ -101,8 +101,6 @@ def _programs_in(events: Sequence[dict[str, Any]]) -> list[_Program]:
 
 def _is_handled(failed: _Program, programs: Sequence[_Program]) -> bool:
     """A guard such as `|| true` counts only beside other work. Without any, it hides the failure of the job itself."""
-    if not (failed.is_a_python_step or failed.is_command):
-        return True
     later = programs[failed.number :]
     if any(one.words == failed.words and one.code == 0 for one in later):
         return True
@@ -111,6 +109,10 @@ def _is_handled(failed: _Program, programs: Sequence[_Program]) -> bool:
         return True
     has_later_work = any(_is_other_work(one, failed) for one in later)
     has_any_work = has_later_work or any(one.is_a_python_step and _is_other_work(one, failed) for one in programs)
+    if not (failed.is_a_python_step or failed.is_command):
+        # `grep`, `rm` and their like often fail harmlessly. So one counts only if it complains, and no work was done.
+        only_describes = NOT_NEEDED.fullmatch(failed.name) or python_in(failed.words) or failed.script is not None
+        return bool(any(guards) or has_any_work or only_describes or not failed.output.strip())
     return ("on failure" in guards and has_any_work) or ("on success" in guards and has_later_work)
 
 
@@ -119,22 +121,22 @@ def _guards_of(program: _Program) -> Iterator[str | None]:
     while (caller := program.caller) and not program.is_command:
         if caller.script is not None:
             yield shell_script.guard_of(caller.script, program.words)
-        elif not _is_a_wrapper(caller, program):
+        elif not (caller.has_failed or _is_a_wrapper(caller, program)):
             yield "unknown"  # what a program makes of its own children is its business
         program = caller
 
 
 def _is_a_wrapper(caller: _Program, program: _Program) -> bool:
-    """Whether it was given the program to run, as `timeout` and `gosu` are."""
+    """Whether it was given the program to run, as `timeout` and `find -exec` are."""
     given = set(map(posixpath.basename, caller.words[1:]))
-    return posixpath.basename(program.words[-1]) in given and not caller.is_a_python_step
+    return not (given.isdisjoint(map(posixpath.basename, program.words[:2])) or caller.is_a_python_step)
 
 
 def _is_other_work(program: _Program, failed: _Program) -> bool:
     is_a_chore = program.is_a_chore and program.script != "" and not program.is_command  # a bare shell is for a user
-    is_a_child = any(caller is failed for caller in _callers_of(program))
+    is_related = failed in _callers_of(program) or program in _callers_of(failed)
     # A wrapper that is started for another attempt ends in the same words.
-    return not (is_a_chore or is_a_child or program.has_failed or program.words[-1:] == failed.words[-1:])
+    return not (is_a_chore or is_related or program.has_failed or program.words[-1:] == failed.words[-1:])
 
 
 def _callers_of(program: _Program) -> Iterator[_Program]:

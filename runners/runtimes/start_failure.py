@@ -82,17 +82,20 @@ _CRASH = any_of(
 _NO_MAIN_PROGRAM = r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)|^\S*sh: 0: can\S+ open"
 # The last is what dash makes of bash's `[ a == a ]`. With no word before the operator, a variable was only unset.
 _BAD_SCRIPT = r"^\S+: (line )?\d+: (syntax error|.*bad substitution|warning: here-doc|\[: [^-=!\s]\S*: unexpected op)"
+# The shell drops a command whose words it cannot expand, even under `set -e`.
+_BAD_EXPANSION = r"^\S+: (line )?\d+: .*(\(error token is|arithmetic expression: |bad array subscript|unbound variable)"
 # No program goes on after these.
 _HAS_DIED = any_of(
     _CRASH.pattern,
     _NO_MAIN_PROGRAM,
     _NO_INTERPRETER,
     _BAD_SCRIPT,
+    _BAD_EXPANSION,
 )
 # As of `main()` where `asyncio.run(main())` was meant. Libraries leave coroutines of their own as they shut down.
 _NEVER_RAN = any_of(r"^(?!\S*/lib/python)\S+\.py:\d+: RuntimeWarning: coroutine '\S+' was never awaited")
 # Outside a loop, scripts call these only to describe the machine, or to dress their output.
-_NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
+NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
 # A library that only looks for a program does so through `sh -c`, which has no script's name to give.
 _FROM_A_SCRIPT = re.compile(r"(?!(\S*/)?(ba|da)?sh: )\S+: (line )?(?P<line>\d+): ")
 _SAYS_ABSENT = any_of(r"\b(no|not|without|missing|absent|unavailable|skipp\w+)\b|n't\b")
@@ -269,7 +272,7 @@ def _skips_a_step(output: str, has_ended: bool) -> bool:
     for number, line in enumerate(lines):
         is_at_the_end = has_ended and number >= len(lines) - _LAST_WORDS_LINES
         programs = _programs_not_started(line) if _FROM_A_SCRIPT.match(line) or is_at_the_end else []
-        has_failed = _CANNOT_WRITE.match(line) or not all(map(_NOT_NEEDED.fullmatch, programs))
+        has_failed = _CANNOT_WRITE.match(line) or not all(map(NOT_NEEDED.fullmatch, programs))
         if has_failed and not _does_without(programs, lines[number + 1 : number + _LAST_WORDS_LINES]):
             return True
     return False

@@ -212,10 +212,10 @@ def test_an_allowance_that_does_nothing_gets_a_warning():
     ("started", "starts", "regressions", "note"),
     [
         ("ends", "fails", ["start"], "Started with no arguments: ends -> fails"),
-        ("ends silently", "idles", ["start"], "ends silently -> idles"),
+        ("ends silently", "does no work", ["start"], "ends silently -> does no work"),
         ("ends", "ends silently", ["start"], "ends -> ends silently"),
         ("ends", "stays up on no exposed port", ["start"], "ends -> stays up on no exposed port"),
-        ("idles", "listens", [], "idles -> listens"),
+        ("does no work", "listens", [], "does no work -> listens"),
         ("stays up", "ends", ["start"], "stays up -> ends"),
         ("listens", "stays up on no exposed port", ["start"], "listens -> stays up on no exposed port"),
         ("listens", "stays up", [], "only one side's runner could see whether it listens"),

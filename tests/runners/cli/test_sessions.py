@@ -70,7 +70,7 @@ def test_a_second_check_after_one_flag_is_not_taken_for_a_cell(twins):
     twins.check("other", "true")
     done = twins.dlmatrix("run", "toy-2.1-cpu-single", "--check", "hello", "other")
 
-    assert "Give each its own flag: --check other" in " ".join((done.stdout + done.stderr).split())
+    assert "Give each its own flag: --check other" in " ".join(done.stdout.split())
     assert cells_run(twins) == []
 
 

@@ -360,7 +360,7 @@ def test_tests_that_pass_may_log_an_error(verdict, start):
     assert judged("start.sh", 0, output).start == start
 
 
-@pytest.mark.parametrize(("output", "start"), [("", "idles"), ("Trained", "ends")])
+@pytest.mark.parametrize(("output", "start"), [("", "does no work"), ("Trained", "ends")])
 def test_a_wrapper_with_no_command_and_no_output_starts_nothing(output, start):
     image = StoredImage("id", "digest", entrypoint=("/start.sh",))
     outcome = judge_default_command(image, NO_ENTRYPOINT._replace(runs_commands=True), exited(0, output), "")
@@ -576,23 +576,23 @@ def test_it_is_run_only_for_the_check_that_reports_on_it():
 @pytest.mark.parametrize(
     ("words", "why", "start"),
     [
-        ("|python3", "exited", "idles"),
-        ("|/bin/bash", "exited", "idles"),
-        ("/entry|bash", "exited", "idles"),
-        ("tini -g --|/bin/sh -c bash", "exited", "idles"),
-        ("/usr/bin/env|bash --login", "exited", "idles"),
-        ("|tail -f /dev/null", "timeout", "idles"),
-        ("|sh -c 'echo up; while true; do sleep 30; done'", "timeout", "idles"),
-        ("|bash -c 'trap : TERM; sleep infinity & wait'", "timeout", "idles"),
+        ("|python3", "exited", "does no work"),
+        ("|/bin/bash", "exited", "does no work"),
+        ("/entry|bash", "exited", "does no work"),
+        ("tini -g --|/bin/sh -c bash", "exited", "does no work"),
+        ("/usr/bin/env|bash --login", "exited", "does no work"),
+        ("|tail -f /dev/null", "timeout", "does no work"),
+        ("|sh -c 'echo up; while true; do sleep 30; done'", "timeout", "does no work"),
+        ("|bash -c 'trap : TERM; sleep infinity & wait'", "timeout", "does no work"),
         ("|sh -c 'while true; do python poll.py; sleep 30; done'", "timeout", "stays up"),
         ("|sh -c 'echo hello'", "exited", "ends"),
-        ("|sh -c 'echo debug shell; exec bash'", "exited", "idles"),
-        ("sleep|infinity", "timeout", "idles"),
-        ("/bin/echo|python job.py", "exited", "idles"),
+        ("|sh -c 'echo debug shell; exec bash'", "exited", "does no work"),
+        ("sleep|infinity", "timeout", "does no work"),
+        ("/bin/echo|python job.py", "exited", "does no work"),
         ("|sh -c 'python job.py && sleep 5'", "exited", "ends"),
         ("|bash start.sh --fast", "exited", "ends"),
         ("|python -m job", "exited", "ends"),
-        ("|python --version", "exited", "idles"),
+        ("|python --version", "exited", "does no work"),
         ("|papermill in.ipynb out.ipynb --kernel python3", "exited", "ends"),
         ("|tox --discover /usr/bin/python3", "exited", "ends"),
         ("|tox --discover=/usr/bin/python3", "exited", "ends"),
@@ -747,7 +747,9 @@ def test_an_entrypoint_that_fails_to_run_its_command_is_quoted():
     assert "exec" not in outcome.note
 
 
-@pytest.mark.parametrize(("output", "start"), [("Starting at 10:02 on 9f3c", "idles"), ("Starting\nTrained", "ends")])
+@pytest.mark.parametrize(
+    ("output", "start"), [("Starting at 10:02 on 9f3c", "does no work"), ("Starting\nTrained", "ends")]
+)
 def test_a_wrapper_that_says_no_more_than_its_banner_starts_nothing(output, start):
     image = StoredImage("id", "digest", entrypoint=("/start.sh",))
     with_ours = Exit(42, "exited", started=True, has_files=False, disk_full=False)
@@ -798,3 +800,9 @@ def test_a_script_that_is_past_its_loop_has_got_over_the_errors_in_it(script, wh
     output = f"{cause}\n\nDuring handling of the above exception:\n\n{importing('a', 'OSError: no server')}\nSeeded"
 
     assert Trial(ending, output, scripts=[script]).has_worked == has_worked
+
+
+def test_a_command_that_the_shell_cannot_expand_has_not_run():
+    assert judged(
+        "start.sh", 0, './start.sh: line 4: BATCH / GPUS: division by 0 (error token is "GPUS")\nDone'
+    ).is_broken

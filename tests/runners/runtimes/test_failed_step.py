@@ -80,6 +80,8 @@ def judged(tmp_path):
         'PYTHON=python; $PYTHON check.py "invalid"; work.py',
         'step() { "$@"; }; step check.py invalid; step work.py',
         "work.py || true; check.py invalid; work.py",
+        "find work.py -exec python check.py {} invalid \\;",
+        "echo invalid | xargs check.py; work.py",
     ],
 )
 def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script):
@@ -118,6 +120,10 @@ def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script)
         "python -c 'exit(1)'",
         "python -m pip show absent >/dev/null 2>&1",
         "work.py | grep absent",
+        "cat absent; work.py",
+        "work.py; rm absent",
+        "cat absent || echo nothing to do",
+        "grep absent work.py; cat absent 2>/dev/null",
     ],
 )
 def test_a_failure_that_is_handled_or_is_none_passes(judged, shell, script):
@@ -143,6 +149,20 @@ def test_a_script_is_read_from_its_file(tmp_path, judged, command, guard, is_bro
 )
 def test_a_step_is_named_without_its_arguments(judged, step, said):
     assert said in judged("sh", "-c", f"exec 2>log; {step}; echo done").note.rpartition("takes no notice")[2]
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        (
+            "cat absent | while read model; do work.py $model; done",
+            "`cat` exits with code 1: cat: absent: No such file",
+        ),
+        ("seq --absent", "`seq` exits with code 1: seq: unrecognized option"),
+    ],
+)
+def test_any_program_counts_if_no_work_is_done(judged, script, said):
+    assert said in judged("sh", "-c", f"{script}; echo done").note
 
 
 def test_a_step_may_want_a_gpu(judged):
@@ -180,9 +200,9 @@ def test_the_entrypoints_own_steps_count(judged):
 
 
 @pytest.mark.parametrize(
-    ("script", "start"), [("date; sleep 0; exec bash </dev/null", "idles"), ("date; work.py", "ends")]
+    ("script", "start"), [("date; sleep 0; exec bash </dev/null", "does no work"), ("date; work.py", "ends")]
 )
-def test_a_script_that_starts_no_work_idles(tmp_path, judged, script, start):
+def test_a_script_may_do_no_work(tmp_path, judged, script, start):
     (tmp_path / "run").write_text(script)
 
     assert judged("sh", "run").start == start
