@@ -52,6 +52,9 @@ class Gate:
         let_through = results.checks(Status.XFAILED, Status.FLAKY)
         reasons = dict.fromkeys(str(check.check.reason) for check in results.outcomes(Status.NOT_RUN))
         news = [reason for reason in reasons if reason not in (NO_RESULT, LEFT_OUT)]
+        never_run = [one.name for one in results.outcomes(Status.NOT_RUN) if one.check.reason in (NO_RESULT, LEFT_OUT)]
+        if never_run:
+            news.append(f"no run has included {some(list(dict.fromkeys(never_run)), _MOST_REASONS)}")
         left_out, earlier = results.checks_left_out, _earlier_red_runs(results)
         cells = {merged.cell for merged in results.merged if merged.status is not Status.SKIPPED}
         return cls(obstacles, let_through, len(cells), unasked, left_out, earlier, news)
