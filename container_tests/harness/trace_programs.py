@@ -133,6 +133,7 @@ class Tracer:
             caller=caller and caller.number,
             words=words,
             is_command=is_command,
+            is_root=bool(re.search(r"Uid:\s+0\s", _text_of(f"/proc/{pid}/status"))),
             script=_script_of(pid, words) if SHELL.fullmatch(name) else None,
         )
 

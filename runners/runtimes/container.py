@@ -142,8 +142,6 @@ class Container(ImageRuntime):
         if trial.may_be_garbled:
             trial, state = self._watch(DetachedProcess(self.workspace), image, place, cancel, wrapper=_ONE_STREAM)
         trial = default_server.with_state(trial, image, state)
-        if trial.is_root is not None:  # some entrypoints leave root only for the image's own server
-            self.configured = replace(image.contents, is_root=trial.is_root)
         if default_server.may_have_left_a_server(image, trial) and not is_a_bare_interpreter(image):
             unprobed = image._replace(healthcheck=None)
             _, afterwards = self._watch(DetachedProcess(self.workspace), unprobed, place, cancel, wrapper=_OUTLIVE)

@@ -30,6 +30,7 @@ class _Program:
     caller: _Program | None
     words: list[str]
     is_command: bool
+    is_root: bool
     script: str | None  # if it is a shell
     code: int | None = None  # unless it was still running, or was told to end
     output: str = ""
@@ -85,7 +86,10 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         if program.has_failed and not _is_handled(program, programs):
             ending = replace(traced.ending, code=program.code or 0, why="exited")
             return Trial(ending, program.output, failed_step=program.name)
-    return replace(trial, has_only_chores=bool(programs) and all(one.is_a_chore for one in programs))
+    work = [program for program in programs if not program.is_a_chore]
+    if work and programs[0].is_root and trial.is_root is None:
+        trial = replace(trial, is_root=work[-1].is_root)
+    return replace(trial, has_only_chores=bool(programs) and not work)
 
 
 def _programs_in(events: Sequence[dict[str, Any]]) -> list[_Program]:

@@ -81,7 +81,10 @@ class ImageRuntime(Runtime):
             trial = try_in(DetachedProcess(self.workspace), arguments, "")
             if arguments or not any(map(reports_on_entrypoint, checks)):
                 return trial
-            return self._with_failed_step(trial, try_in)
+            trial = self._with_failed_step(trial, try_in)
+            if trial.is_root is not None:  # some entrypoints leave root only for the image's own work
+                self.configured = replace(self._image.contents, is_root=trial.is_root)
+            return trial
 
         if self._image.entrypoint:
             process = DetachedProcess(self.workspace)

@@ -37,7 +37,7 @@ class Trial:
     doubt: str = ""  # likewise, if it is only worth a warning
     is_healthy: bool = False  # its HEALTHCHECK passed at the end
     listens: bool | None = None  # where its users reach it, if that was seen
-    is_root: bool | None = None  # whether root listens there
+    is_root: bool | None = None  # whether root listens there, or else starts its last work, if that was seen
 
     def __post_init__(self) -> None:
         self.output = start_failure.plain(self.output)

@@ -84,6 +84,12 @@ def test_a_script_does_not_hide_a_step_that_fails_in_the_background(start, user)
     assert "No module named absent" in outcome["reason"]
 
 
+def test_the_user_of_a_job_is_the_one_that_does_its_work(project, start):
+    start("id; exec setpriv --reuid=1000 python -m this", images.debian, ExposedPorts={})
+
+    assert project.result()["contents"]["is_root"] is False
+
+
 def test_an_error_that_is_written_in_pieces_is_read_whole(start):
     # Only where the two streams are one does this error come out whole.
     tear = "[ /proc/$$/fd/1 -ef /proc/$$/fd/2 ] || echo torn >&2"

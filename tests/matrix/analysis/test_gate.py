@@ -112,7 +112,8 @@ def test_the_gate_covers_the_checks_that_are_named_and_says_what_it_left_out(pro
     assert "As asked, it left out theirs, never-run." in " ".join(named.stdout.split())
     skipping = ask(project, "report", "--strict", "--skip-check", "theirs")
     assert re.search(
-        r"FAILED: 1 check did not run. Not run, because no run has included never-run. As asked, it left out theirs( \(took .*\))?\.",
+        r"FAILED: 1 check did not run. Not run, because no run has included never-run. "
+        r"As asked, it left out theirs( \(took .*\))?\.",
         skipping.stderr,
     )
 
