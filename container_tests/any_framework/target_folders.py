@@ -11,10 +11,13 @@ _DEEPEST = 4
 _IS_PASSED_OVER = re.compile(
     r"^/+(usr/(lib|share|include)|lib\w*|var/(lib|cache)|tmp)$|/(\.\w+|node_modules|python3[.\d]*)$"
 )
-_ONLY_DESCRIBES = re.compile(r"(?i)(docker|container)file|\.(md|rst)$")
+# Nothing in a container reads these. /etc/environment is for logins through PAM.
+_ONLY_DESCRIBES = re.compile(
+    r"(?i)(docker|container)file|compose[^/]*\.ya?ml$|\.(md|rst|txt|log|service)$|etc/environment"
+)
 _SETS_THE_PATH = re.compile(r"PYTHONPATH|python-?path|sys\.path\b|addsitedir|\b(cd|chdir)\b.*\s.*\bpython")
-_IS_FOR_A_TERMINAL = re.compile(r"/(\.?(bash\.)?bashrc|\.zshrc|\.?(bash_)?profile|profile\.d/[^/]+)$")
-_STARTS_A_TERMINALS_SHELL = re.compile(r"\b(ba|z)?sh( -\w*[il]| --login)|(source|\.) +\S*(bashrc|profile)\b")
+_IS_FOR_A_TERMINAL = re.compile(r"/(\.env|\.?(bash\.)?bashrc|\.zshrc|\.?(bash_)?profile|profile\.d/[^/]+)$")
+_STARTS_A_TERMINALS_SHELL = re.compile(r"\b(ba|z)?sh( -\w*[il]| --login)|(source|\.) +\S*(bashrc|profile|\.env)\b")
 _LONGEST_SCRIPT = 2**16
 
 
@@ -65,7 +68,7 @@ def _holds_only_packages(folder: Path) -> bool:
 
 
 def _words_of_scripts(files: Iterable[str], command: str) -> Set[str]:
-    """A .bashrc or a profile counts only if the image starts a shell that reads it."""
+    """A .bashrc, a profile or a .env counts only if the image starts a shell that reads it."""
     words: Set[str] = set()
     for_a_terminal: Set[str] = set()
     is_read = (

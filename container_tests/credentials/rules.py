@@ -100,6 +100,9 @@ _LOGINS = [
 ]
 # What a client is given besides its secret: a UUID, a document of Google's, an address, a path or an AWS key's id.
 _AN_ID = re.compile(rb"[\w-]{0,12}[0-9a-f-]{32,36}|1[\w-]{32,43}|.*(://|\.[a-z]{2,}\b|[=/].*[=/]).*|A[KS]IA\w{16}")
+# Any table has a `key`, so under that bare name a hash, a short id or a word does not count.
+_LIKE_AN_API_KEY = re.compile(rb"(?=.*\d[A-Za-z])(?=.*[a-z])(?=.*[A-Z])[\w-]{24,64}")
+_CHECKSUM_OF_A_PATH = re.compile(rb"""(?<![\w./-])([\w.-]*/[\w./-]+)["']? ?[:=] ?["']?([0-9a-f]{32,128})\b""")
 # Datasets such as nuScenes call the id of each record a token.
 _RECORD_ID = re.compile(r"(?i)(?!.*(api|access|auth|secret|private|bot)).*token [0-9a-f-]{32,36}")
 # With a vendor's prefix or checksum. Under any name but a secret's, it is an id.
@@ -307,7 +310,15 @@ def _settings(text: bytes, is_code: bool) -> Iterator[Match]:
         pairs += [(_UNNAMED, value) for value in arguments_of_clients(text) if not _AN_ID.fullmatch(value)]
     for pattern in (*_LOGINS, *_PASSWORD_IN_A_COMMAND):  # code runs commands too
         pairs += [(_UNNAMED, value.strip(b"\"'")) for value in pattern.findall(text)]
-    return _generated(pairs)
+    checksums = _checksums(text) if pairs else []
+    return _generated((name, value) for name, value in pairs if value not in checksums)
+
+
+def _checksums(text: bytes) -> List[bytes]:
+    """Those of a list of files, one of which may be js/auth. A vault's names have slashes too, but no suffixes."""
+    entries = _CHECKSUM_OF_A_PATH.findall(text)
+    lists_files = any(re.search(rb"\.(?!key|pass|pwd?$)[a-z]{2,4}$", path) for path, _ in entries)
+    return [checksum for _, checksum in entries] if lists_files else []
 
 
 def _named_by_the_file(path: str, text: bytes) -> List[Match]:
@@ -336,7 +347,8 @@ def _generated(pairs: Iterable[Tuple[str, bytes]]) -> Iterator[Match]:
 
 
 def _is_a_generated_secret(name: str, value: bytes) -> bool:
-    if not (_SECRET_NAME.search(name) or _KEY_NAME.search(name)) or _NO_SECRET.search(name):
+    is_a_bare_key = name.lower() == "key" and _LIKE_AN_API_KEY.fullmatch(value) and not _AN_ID.fullmatch(value)
+    if not (_SECRET_NAME.search(name) or _KEY_NAME.search(name) or is_a_bare_key) or _NO_SECRET.search(name):
         return False
     if len(value) < 20 or is_blank(value) or not is_hard_to_guess(value):
         return False

@@ -82,10 +82,13 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
     # Tracing has changed its course if the whole has failed, or if sudo has been denied its rights.
     if not traced.has_gone_on or any(one.has_failed and one.name in ("sudo", "su") for one in programs):
         return trial
-    for program in programs:
-        if program.has_failed and not _is_handled(program, programs):
+    failed = [program for program in programs if program.has_failed]
+    retried = [program for program in failed if _has_worked_later(program, programs, bool(trial.listens))]
+    trial = replace(trial, retried=[program.name.split()[-1] for program in retried])
+    for program in failed if trial.has_worked else []:
+        if program not in retried and not _is_handled(program, programs):
             ending = replace(traced.ending, code=program.code or 0, why="exited")
-            return Trial(ending, program.output, failed_step=program.name)
+            return Trial(ending, program.output, failed_step="" if program.is_command else program.name)
     work = [program for program in programs if not program.is_a_chore]
     if work and programs[0].is_root and trial.is_root is None:
         trial = replace(trial, is_root=work[-1].is_root)
@@ -103,11 +106,25 @@ def _programs_in(events: Sequence[dict[str, Any]]) -> list[_Program]:
     return list(programs.values())
 
 
+def _has_worked_later(failed: _Program, programs: Sequence[_Program], listens: bool) -> bool:
+    """Whether it was tried until it worked. An attempt with other arguments is one only behind a guard."""
+    if " " not in failed.name and not failed.is_command:  # two here-documents are both `python`
+        return False
+    attempts = [program for program in programs[failed.number :] if _task_of(program) == _task_of(failed)]
+    working = [program for program in attempts if program.code == 0 or (program.code is None and listens)]
+    if any(program.words == failed.words for program in working):
+        return True
+    return bool(working) and working == attempts[-1:] and any(_guards_of(failed))
+
+
+def _task_of(program: _Program) -> list[str]:
+    """Its name, and any subcommand such as `migrate`."""
+    return [program.name, *filter(str.isalpha, program.words[2:3])]
+
+
 def _is_handled(failed: _Program, programs: Sequence[_Program]) -> bool:
     """A guard such as `|| true` counts only beside other work. Without any, it hides the failure of the job itself."""
     later = programs[failed.number :]
-    if any(one.words == failed.words and one.code == 0 for one in later):
-        return True
     guards = set(_guards_of(failed))
     if "unknown" in guards:
         return True

@@ -35,6 +35,7 @@ from dlmatrix.runners.runtimes.entrypoint import (
     python_in,
     reports_on_entrypoint,
 )
+from dlmatrix.runners.runtimes.start_failure import TRACEBACK
 from dlmatrix.runners.runtimes.trial import Trial
 
 SHARED = "/dlmatrix-job"  # a process's shared folder, seen from inside a container of its own
@@ -105,8 +106,9 @@ class ImageRuntime(Runtime):
         return self._conclude_trials(checks)
 
     def _with_failed_step(self, default: Trial, try_in: TryIn) -> Trial:
-        """Starts an image that seems to work once more, traced, if a script of its own may hide a failure."""
-        if not (default.has_worked and failed_step.may_have_one(self._image)):
+        """Starts the image once more, traced, if a script of its own may have hidden a failure or got over one."""
+        may_have_retried = default.hides_a_failure and TRACEBACK in default.output
+        if not ((default.has_worked or may_have_retried) and failed_step.may_have_one(self._image)):
             return default
         process, tracer = DetachedProcess(self.workspace), f"{self.files}/{HARNESS}/trace_programs.py"
         wrapper = failed_step.wrapper(tracer, f"{SHARED}/out", self._image.command, self._entrypoint_variables)

@@ -60,23 +60,6 @@ def tolerates(scripts: Sequence[str], program: str, line: int | None = None) -> 
     return bool(sequels) and all(map(_goes_on, sequels))
 
 
-def retried_in(scripts: Sequence[str]) -> list[str]:
-    """The words of the commands that are repeated until they succeed, as in `until python seed.py`."""
-    commands = [command for script in scripts for command in _commands(_parse(script))]
-    if any(re.match(r"break\b|exit 0", _text(command)) for command in commands):
-        return []
-    retried: set[str] = set()
-    others: set[str] = set()
-    for command in commands:
-        (retried if _is_retried(command) else others).update(_literal_words(command))
-    return sorted(retried - others)
-
-
-def _is_retried(command: Node) -> bool:
-    loop = next((node for node in _and_above(command) if node.type == "while_statement"), None)
-    return bool(loop and _is_in_its_condition(command, loop) and re.match(r"until|while +!", _text(loop)))
-
-
 def _goes_on(sequel: _Sequel) -> bool:
     if sequel.guard != "on failure" or any(map(_has_work, sequel.skipped)):
         return False

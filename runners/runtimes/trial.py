@@ -13,7 +13,7 @@ from dlmatrix.matrix.results.result import Start
 from dlmatrix.matrix.results.text import shortened
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Exit, Scripts
-from dlmatrix.runners.runtimes import shell_script, start_failure
+from dlmatrix.runners.runtimes import start_failure
 from dlmatrix.runners.support.cancellation import CancelToken
 
 TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not run the command, is a server's
@@ -32,6 +32,7 @@ class Trial:
     python_words: Sequence[str] = ()  # if it is one Python program with no shell around it, whose crash would end it
     scripts: Sequence[str] = ()  # the shell's code that it ran, if that was read
     failed_step: str = ""  # the program whose ending this is, if its script took no notice
+    retried: Sequence[str] = ()  # the Python scripts that failed at first, and then worked
     has_only_chores: bool = False  # it was traced, and ran nothing but shells and the likes of `cat` and `sleep`
     flaw: str = ""  # of a server, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
@@ -80,9 +81,7 @@ class Trial:
         output = start_failure.without_tolerated_steps(self.scripts, self.output)
         if self.listens:  # so its main program has outlived any error of its own
             output = start_failure.without_tracebacks_of(self.python_words, output)
-        if self.listens or self.ending.succeeded:  # so it has left its loops
-            output = start_failure.without_tracebacks_of(shell_script.retried_in(self.scripts), output)
-        return output
+        return start_failure.without_tracebacks_of(self.retried, output)
 
     @property
     def start(self) -> Start:

@@ -695,3 +695,24 @@ def test_the_other_columns_of_a_table_hold_no_secret():
 )
 def test_a_secret_need_not_follow_its_name(layout, is_found):
     assert bool(report_on({"app/a.py": layout % Planter().text(24)}).failures) == is_found
+
+
+@pytest.mark.parametrize(("other", "is_found"), [("static/api_key.js", False), ("prod/db/user", True)])
+def test_a_list_of_files_has_checksums_and_no_secrets(other, is_found):
+    plant = Planter(1)
+    text = json.dumps({"prod/db/password": plant.text(32, HEX), other: plant.text(32, HEX)}, indent=1)
+
+    assert any(not match.doubt for match in rules.in_file("app/manifest.json", text.encode(), True)) == is_found
+
+
+@pytest.mark.parametrize(
+    ("value", "is_found"),
+    [
+        ("q7ZxK2mVb9TtR4wLp0HsNc6YdJ3gXf8B", True),
+        ("CustomerProvidedKeySha256", False),
+        (A_UUID, False),
+        (HEX * 2, False),
+    ],
+)
+def test_a_bare_key_counts_only_with_a_value_like_an_api_keys(value, is_found):
+    assert bool(rules.in_file("app/client.py", f'key = "{value}"'.encode(), True)) == is_found

@@ -963,6 +963,8 @@ def test_a_deleted_module_that_a_function_imports_fails(site, code, is_fault):
         ("opt/tool", {"opt/tool/tool": "a program that brings its own Python"}, "", False),
         ("opt/env/deps", {"opt/env/pyvenv.cfg": ""}, "", False),
         ("a/b/c/d/deps", {}, "", False),
+        ("opt/deps", {"etc/environment": "PYTHONPATH=/opt/deps"}, "bash -l", True),
+        ("opt/deps", {"app/compose.yaml": "- PYTHONPATH=/opt/deps", "app/.env": "PYTHONPATH=/opt/deps"}, "", True),
         ("opt/deps", {"root/.bashrc": "export PYTHONPATH=/opt/deps"}, "python app.py", True),
         ("opt/deps", {"etc/profile.d/deps.sh": "export PYTHONPATH=/opt/deps"}, "/bin/sh -c python app.py", True),
         ("opt/deps", {"etc/profile.d/deps.sh": "export PYTHONPATH=/opt/deps"}, "bash -lc python app.py", False),

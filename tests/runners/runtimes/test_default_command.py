@@ -783,23 +783,13 @@ def test_a_job_may_print_a_word_that_ends_as_errors_do():
     assert judged("list a.dbc", 0, "EngineSpeed\nEngineError").start == "ends"
 
 
-@pytest.mark.parametrize(
-    ("script", "why", "has_worked"),
-    [
-        ("until python a.py; do sleep 1; done", "exited", True),
-        ("while ! python /app/a.py; do sleep 1; done", "exited", True),
-        ("until python a.py; do sleep 1; done", "timeout", False),
-        ("until python a.py; do [ $n = 2 ] && break; done", "exited", False),
-        ("until python a.py --ping; do sleep 1; done; python a.py; echo", "exited", False),
-        ("until python b.py; do sleep 1; done; python a.py; echo", "exited", False),
-    ],
-)
-def test_a_script_that_is_past_its_loop_has_got_over_the_errors_in_it(script, why, has_worked):
-    ending = Exit(0, why, started=False, has_files=False, disk_full=False)
+@pytest.mark.parametrize(("retried", "has_worked"), [("a.py", True), ("b.py", False)])
+def test_a_program_that_works_at_last_has_got_over_its_errors_and_their_causes(retried, has_worked):
+    ending = Exit(0, "exited", started=False, has_files=False, disk_full=False)
     cause = importing("a", "OSError: refused").replace("/app/a.py", "/lib/urllib.py")
     output = f"{cause}\n\nDuring handling of the above exception:\n\n{importing('a', 'OSError: no server')}\nSeeded"
 
-    assert Trial(ending, output, scripts=[script]).has_worked == has_worked
+    assert Trial(ending, output, retried=[retried]).has_worked == has_worked
 
 
 def test_a_command_that_the_shell_cannot_expand_has_not_run():

@@ -23,6 +23,7 @@ PROGRAMS = {
     "server.py": "import signal, time\nsignal.signal(15, lambda *_: exit(3))\nprint('up', flush=True)\ntime.sleep(9)",
     "chatty.py": "import os, sys\nsys.excepthook = lambda *_: os._exit(1)\nwhile True: print('more')",
     "parent.py": "import subprocess, sys\nsubprocess.call(sys.argv[1:])",
+    "train.py": "import sys\nif sys.argv[1] != '16': raise MemoryError('too large')\nprint('trained')",
     "crash.py": "import os\nos.abort()",
 }
 
@@ -43,7 +44,7 @@ def judged(tmp_path):
 
     def judged(*command, entrypoint=()):
         image, plain = StoredImage("id", "digest", entrypoint=entrypoint, command=command), run(*entrypoint, *command)
-        assert plain.has_worked
+        assert plain.has_gone_on
         assert may_have_one(image)
         folder = tempfile.mkdtemp(dir=tmp_path)
         script = wrapper(f"{BUILT_IN_SCRIPTS}/harness/trace_programs.py", folder, command)
@@ -165,6 +166,25 @@ def test_any_program_counts_if_no_work_is_done(judged, script, said):
     assert said in judged("sh", "-c", f"{script}; echo done").note
 
 
+@pytest.mark.parametrize(
+    ("script", "is_broken"),
+    [
+        ("python train.py 64 out || python train.py 16 out", False),
+        ("for size in 64 32 16; do python train.py $size && break; done", False),
+        ("size=64; until python train.py $size; do size=16; done", False),
+        ("for size in 64 32; do python train.py $size && break; done", True),
+        ("python train.py 64; python train.py 16", True),
+        ("python train.py migrate || true; python train.py 16", True),
+        ("echo 'exit(1)' | python; echo 'exit(0)' | python", True),
+        ("python train.py 16; python train.py 64 || true", True),
+        ("for size in 64 16 16; do python train.py $size || true; done", True),
+        ("python train.py 64 || true; work.py", True),
+    ],
+)
+def test_a_traceback_does_not_count_if_a_later_attempt_works(judged, script, is_broken):
+    assert judged("sh", "-c", f"{script}; echo done").is_broken == is_broken
+
+
 def test_a_step_may_want_a_gpu(judged):
     outcome = judged("sh", "-c", "validate 'No GPU found' 2>&1 | tee log; echo done")
 
@@ -190,7 +210,7 @@ def test_an_entrypoint_does_not_hide_its_commands_exit_code(judged, entrypoint, 
     outcome = judged("sh", "-c", f"echo no data; exit {code}", entrypoint=entrypoint)
 
     assert outcome.is_broken == bool(code)
-    assert ("exits with code 3: no data." in outcome.note) == bool(code)
+    assert ("exits with code 3 here: no data." in outcome.note) == bool(code)
 
 
 def test_the_entrypoints_own_steps_count(judged):
