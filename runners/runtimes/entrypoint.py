@@ -185,10 +185,10 @@ def reports_on_entrypoint(check: Check) -> bool:
 
 def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Trial, where: str) -> Entrypoint:
     """Adds what a trial with no arguments showed."""
+    only_greets = trial.start.startswith("ends") and _adds_nothing(trial.output, entrypoint.greeting)
     if entrypoint.runs_commands and not image.command:  # it makes no promise, so this is only for `compare`
         # An entrypoint that ends in `exec "$@"` has nothing to start, and says no more than it does for any command.
-        has_nothing_to_start = trial.start.startswith("ends") and _words(trial.output) <= _words(entrypoint.greeting)
-        return entrypoint._replace(start="does no work" if has_nothing_to_start else _start_of(image, trial))
+        return entrypoint._replace(start="does no work" if only_greets else _start_of(image, trial))
     name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
     flaw = _misuse_of_a_shell(image)
     if entrypoint.splits_words and _misuse_of_a_shell(image._replace(command=tuple(" ".join(image.command).split()))):
@@ -198,9 +198,13 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     words = image.command if entrypoint.wraps_checks else [*image.entrypoint, *image.command]
     outcome = _judge_start(name, image, words, trial, where)
     note = outcome.note if outcome.is_broken else f"{entrypoint.note} {outcome.note}"
-    return entrypoint._replace(
-        note=note, is_broken=outcome.is_broken, default_warning=outcome.warning, start=outcome.start
-    )
+    start = "ends silently" if only_greets and outcome.start == "ends" else outcome.start
+    return entrypoint._replace(note=note, is_broken=outcome.is_broken, default_warning=outcome.warning, start=start)
+
+
+def _adds_nothing(output: str, greeting: str) -> bool:
+    """Whether the output is no more than what the entrypoint prints for any command."""
+    return _words(output) <= _words(greeting) and len(output.split()) <= len(greeting.split())
 
 
 def _words(output: str) -> set[str]:

@@ -20,6 +20,7 @@ _QUOTED_TRACEBACK = re.compile(re.escape(TRACEBACK) + r':\\n(\\.|[^"\\])*')  # i
 _ITS_CAUSES = rf"({re.escape(TRACEBACK)}:\n( .*\n)*.*\n\n(During handling|The above exception).*\n\n)*"
 _MAIN_FRAME = re.compile(r"^.*\.py\b.*\d.*<module>", re.MULTILINE)  # in any layout
 _IGNORED_BY_PYTHON = re.compile(rf"^Exception ignored.*\n{re.escape(TRACEBACK)}:\n( .*\n)*.*", re.MULTILINE)
+_INTERRUPTED = re.compile(rf"{_ITS_CAUSES}{re.escape(TRACEBACK)}:\n( .*\n)*KeyboardInterrupt")  # as by `kill -INT`
 _PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: |[\w.]+Error:?$")
 _BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
 _NO_INTERPRETER = r": (cannot execute: required file not found|bad interpreter: No such file)"  # in bash's words
@@ -144,7 +145,8 @@ def plain(output: str) -> str:
             lines[number] = f"{line[: found.start()]}{line[found.end() :]}\n{traceback}"
         elif (prefix := _BEFORE_AN_ERROR.match(line)) and not NOTICE.search(prefix.group()):
             lines[number] = line[prefix.end() :]
-    return _with_a_heading(_IGNORED_BY_PYTHON.sub("", "\n".join(lines)))
+    output = _IGNORED_BY_PYTHON.sub("", "\n".join(lines))
+    return _with_a_heading(_INTERRUPTED.sub("", output) if "KeyboardInterrupt" in output else output)
 
 
 def _with_a_heading(output: str) -> str:

@@ -796,3 +796,20 @@ def test_a_command_that_the_shell_cannot_expand_has_not_run():
     assert judged(
         "start.sh", 0, './start.sh: line 4: BATCH / GPUS: division by 0 (error token is "GPUS")\nDone'
     ).is_broken
+
+
+@pytest.mark.parametrize(
+    ("output", "start"), [("Welcome at 10:02", "ends silently"), ("Welcome at 10:02\n0.93", "ends")]
+)
+def test_an_entrypoints_banner_is_not_its_commands_output(output, start):
+    image = StoredImage("id", "digest", entrypoint=("/start.sh",), command=("python", "job.py"))
+    wrapper = NO_ENTRYPOINT._replace(runs_commands=True, wraps_checks=True, greeting="Welcome at 10:01")
+
+    assert judge_default_command(image, wrapper, exited(0, output), "").start == start
+
+
+def test_a_program_that_is_interrupted_has_not_failed():
+    interrupted = importing("a", "KeyboardInterrupt")
+
+    assert not judged("start.sh", 0, f"{interrupted}\nDone").is_broken
+    assert judged("start.sh", 0, f"{importing('a', 'OSError: full')}\n{interrupted}\nDone").is_broken
