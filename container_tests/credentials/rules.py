@@ -64,7 +64,8 @@ _SECRET_NAME = re.compile(
 # Many keys are no secret, nor is all that is named after one. So these count only with a generated value.
 _KEY_NAME = re.compile(r"(?i)[a-z0-9][_.-](key|auth)$|(^|[_.-])(secret|password|token|api_?key)[_.-]")
 _NO_SECRET = re.compile(
-    r"(?i)(gpg|pgp|pub|public|publishable|cache|hash|apt|repo|site|next|page|continuation|sync)[_.-]?(key|token)$"
+    r"(?i)(gpg|pgp|pub|public|publishable|cache|hash|apt|repo|site|kms|next|page|sync)[_.-]?(key|token)$"
+    r"|(continuation|resum(e|ption)|cursor|pagination|paging)[_.-]?(key|token)$"
     r"|(verif(y|ying|ication)|(gpg|pgp|apt|repo|release|package).*signing)[_.-]?key$"
     r"|(^|[_.-])(image|video|frame|sample|example|record|row|item|doc|document|object|\w*sheet)[_.-]?key$"  # ids
     r"|(^|[_.-])(experiment|run|checkpoint|dataset|job|task|partition|sort|foreign|routing|shard)[_.-]?key$"

@@ -41,13 +41,14 @@ class Program(NamedTuple):
     is_command: bool  # it is the image's CMD
     errors: Path  # the file that its errors go to
     errors_start: int  # that file's size when it started
+    log_start: Optional[int]  # likewise of our log, if its output goes straight there
 
 
 class Tracer:
     """Follows one process and all that it starts."""
 
     def __init__(self, folder: Path, command: List[str]) -> None:
-        self._log = folder / "log"
+        self._log = folder.resolve() / "log"
         self._trace = (folder / "trace").open("ab", buffering=0)
         self._command = command
         self._count = 0
@@ -123,11 +124,11 @@ class Tracer:
         has_become_it = bool(caller and caller.is_command and caller.pid == pid)
         is_command = has_become_it or self._is_the_command(pid, words)
         # A pipe has no file. Through one, as to `tee`, the errors are likely to arrive in our log.
-        stream = Path(f"/proc/{pid}/fd/2")
-        errors = stream.resolve() if os.access(str(stream), os.F_OK) and not stream.is_fifo() else self._log
+        errors = _file_behind(pid, 2) or self._log
+        log_start = _size_of(self._log) if _file_behind(pid, 1) == self._log else None
         self._count += 1
         is_python = bool(PYTHON.fullmatch(name))
-        self._programs[pid] = Program(self._count, pid, is_python, is_command, errors, _size_of(errors))
+        self._programs[pid] = Program(self._count, pid, is_python, is_command, errors, _size_of(errors), log_start)
         self._write(
             number=self._count,
             caller=caller and caller.number,
@@ -155,7 +156,8 @@ class Tracer:
                 time.sleep(0.1)  # for a pipe to drain. The script waits as long, as this process has not yet gone
             start = max(program.errors_start, _size_of(program.errors) - MOST_OUTPUT_BYTES)
             output = _text_of(str(program.errors), start)
-        self._write(number=program.number, code=code, output=output)
+        is_silent = program.log_start == _size_of(self._log)
+        self._write(number=program.number, code=code, output=output, is_silent=is_silent)
 
     def _write(self, **fields: Any) -> None:
         self._trace.write(json.dumps(fields).encode() + b"\n")
@@ -172,6 +174,11 @@ def _script_of(pid: int, words: List[str]) -> str:
         else:  # the folder of a process that has changed its user is closed to us
             return _text_of(str(Path(f"/proc/{pid}/cwd", word))) or _text_of(word)
     return ""
+
+
+def _file_behind(pid: int, descriptor: int) -> Optional[Path]:
+    stream = Path(f"/proc/{pid}/fd/{descriptor}")
+    return stream.resolve() if os.access(str(stream), os.F_OK) and not stream.is_fifo() else None
 
 
 def _words_in(file: str) -> List[str]:

@@ -13,10 +13,11 @@ from typing import Any
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes import shell_script
 from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter, python_in
-from dlmatrix.runners.runtimes.start_failure import NOT_NEEDED
+from dlmatrix.runners.runtimes.start_failure import NOT_NEEDED, TRACEBACK
 from dlmatrix.runners.runtimes.trial import Trial
 
 _ONLY_ASKS = re.compile(r"\S+ (-\w )*(-c|-V|--version)\b|.*\bpip[\d.]* (show|list|freeze)\b")  # what is installed
+_ANSWERS_NO = re.compile("ModuleNotFoundError|Connection refused")  # to `python -c`, which asks for either
 _WHAT_IT_RUNS = re.compile(r"^\.?/\S+|(?<!\S)(?:-m [\w.]+|[^-\s]\S*\.py\b)")
 _KILLED = 128 + 9
 _REFUSED = "its scripts' steps could not be traced, as this host forbids ptrace. One of them may have failed unseen."
@@ -33,7 +34,8 @@ class _Program:
     is_root: bool
     script: str | None  # if it is a shell
     code: int | None = None  # unless it was still running, or was told to end
-    output: str = ""
+    output: str = ""  # its errors, if it has failed
+    is_silent: bool = False  # it is known to have printed nothing
 
     @property
     def has_failed(self) -> bool:
@@ -92,7 +94,9 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
     work = [program for program in programs if not program.is_a_chore]
     if work and programs[0].is_root and trial.is_root is None:
         trial = replace(trial, is_root=work[-1].is_root)
-    return replace(trial, has_only_chores=bool(programs) and not work)
+    steps = [program for program in work if program.is_a_python_step]
+    has_silent_steps = bool(steps) and all(step.is_silent for step in steps)
+    return replace(trial, has_only_chores=bool(programs) and not work, has_silent_steps=has_silent_steps)
 
 
 def _programs_in(events: Sequence[dict[str, Any]]) -> list[_Program]:
@@ -100,7 +104,8 @@ def _programs_in(events: Sequence[dict[str, Any]]) -> list[_Program]:
     for event in events:
         number = event["number"]
         if "code" in event:
-            programs[number].code, programs[number].output = event["code"], event["output"]
+            program = programs[number]
+            program.code, program.output, program.is_silent = event["code"], event["output"], event["is_silent"]
         else:
             programs[number] = _Program(**{**event, "caller": programs.get(event["caller"])})
     return list(programs.values())
@@ -126,13 +131,16 @@ def _is_handled(failed: _Program, programs: Sequence[_Program]) -> bool:
     """A guard such as `|| true` counts only beside other work. Without any, it hides the failure of the job itself."""
     later = programs[failed.number :]
     guards = set(_guards_of(failed))
-    if "unknown" in guards:
+    if guards & {"unknown", "by exit code"}:
         return True
+    if python_in(failed.words) and not (failed.is_a_python_step or failed.is_command):
+        has_crashed = TRACEBACK in failed.output and not _ANSWERS_NO.search(failed.output)
+        return any(guards) or not has_crashed
     has_later_work = any(_is_other_work(one, failed) for one in later)
     has_any_work = has_later_work or any(one.is_a_python_step and _is_other_work(one, failed) for one in programs)
     if not (failed.is_a_python_step or failed.is_command):
         # `grep`, `rm` and their like often fail harmlessly. So one counts only if it complains, and no work was done.
-        only_describes = NOT_NEEDED.fullmatch(failed.name) or python_in(failed.words) or failed.script is not None
+        only_describes = NOT_NEEDED.fullmatch(failed.name) or failed.script is not None
         return bool(any(guards) or has_any_work or only_describes or not failed.output.strip())
     return ("on failure" in guards and has_any_work) or ("on success" in guards and has_later_work)
 

@@ -34,13 +34,13 @@ class _Sequel(NamedTuple):
     later: list[Node]
 
 
-def guard_of(script: str, words: Sequence[str]) -> Guard | Literal["unknown"]:
+def guard_of(script: str, words: Sequence[str]) -> Guard | Literal["by exit code", "unknown"]:
     """How the script guards the command that has started a process with these words."""
     calls = _calls_with(_parse(script), words)
     guards = {sequel.guard for call in calls for sequel in _sequels(call)}
     # If several commands may be the one, the script has the benefit of the doubt.
     if "on failure" in guards:
-        return "on failure"
+        return "by exit code" if _tells_codes_apart(script) else "on failure"
     if "on success" in guards:
         return "on success"
     return None if calls else "unknown"
@@ -58,6 +58,13 @@ def tolerates(scripts: Sequence[str], program: str, line: int | None = None) -> 
     calls = calls or [one for one in commands if one.start_point.row + 1 == line and "$" in _text(one)]
     sequels = [sequel for call in calls for sequel in _sequels(call)]
     return bool(sequels) and all(map(_goes_on, sequels))
+
+
+def _tells_codes_apart(script: str) -> bool:
+    """Whether it compares an exit code with a number other than 0, as for a program whose 3 means "nothing to do"."""
+    names = "|".join([r"\?", *re.findall(r"(\w+)=\$(?:\?|\{PIPESTATUS)", script)])
+    code = rf'\$\{{?({names})\}}?"?'
+    return bool(re.search(rf'{code} +(-[a-z]{{2}}|[=!]?=) +"?[1-9]|case "?{code} in', script))
 
 
 def _goes_on(sequel: _Sequel) -> bool:

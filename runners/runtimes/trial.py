@@ -34,6 +34,7 @@ class Trial:
     failed_step: str = ""  # the program whose ending this is, if its script took no notice
     retried: Sequence[str] = ()  # the Python scripts that failed at first, and then worked
     has_only_chores: bool = False  # it was traced, and ran nothing but shells and the likes of `cat` and `sleep`
+    has_silent_steps: bool = False  # it was traced, and none of its Python programs printed anything
     flaw: str = ""  # of a server, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
     is_healthy: bool = False  # its HEALTHCHECK passed at the end
@@ -88,7 +89,7 @@ class Trial:
         if not self.has_worked:
             return "fails"
         if not self.is_serving:
-            return "ends" if self.output.strip() else "ends silently"
+            return "ends" if self.output.strip() and not self.has_silent_steps else "ends silently"
         if self.listens is None:
             return "stays up"
         return "listens" if self.listens else "stays up on no exposed port"

@@ -716,3 +716,8 @@ def test_a_list_of_files_has_checksums_and_no_secrets(other, is_found):
 )
 def test_a_bare_key_counts_only_with_a_value_like_an_api_keys(value, is_found):
     assert bool(rules.in_file("app/client.py", f'key = "{value}"'.encode(), True)) == is_found
+
+
+@pytest.mark.parametrize("name", ["kms_key", "resume_token", "cursorToken"])
+def test_an_id_of_a_key_or_of_a_page_is_no_secret(name):
+    assert rules.in_file("app/job.yaml", f"{name}: {Planter(1).text(32)}".encode(), True) == []

@@ -72,6 +72,7 @@ def judged(tmp_path):
         "export MODEL=$(check.py invalid); work.py",
         "set -e; work.py; check.py invalid && echo finished",
         "check.py invalid || true",
+        "check.py invalid; code=$?; [ $code -eq 0 ] || echo failed",
         "python -V; check.py invalid || echo failed; date",
         "if check.py invalid; then echo good; else echo bad; fi",
         "if ! check.py invalid; then exit 0; fi; work.py",
@@ -121,6 +122,9 @@ def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script)
         "python -c 'exit(1)'",
         "python -m pip show absent >/dev/null 2>&1",
         "work.py | grep absent",
+        'validate invalid; code=$?; [ "$code" -eq 1 ] || exit $code',
+        "validate invalid || code=$?; case $code in 1) echo findings;; *) exit 1;; esac",
+        "python -c 'import absent' 2>log; work.py",
         "cat absent; work.py",
         "work.py; rm absent",
         "cat absent || echo nothing to do",
@@ -145,6 +149,7 @@ def test_a_script_is_read_from_its_file(tmp_path, judged, command, guard, is_bro
     [
         ("python -u -m check --token hunter2 invalid", "step `python -m check` exits with code 1: invalid."),
         ("python - hunter2 <check.py", "step `python` exits with code 1"),
+        ("export MODEL=$(python -c 'open(\"absent\")'); work.py", "step `python` exits with code 1: FileNotFoundError"),
         ("python crash.py", "step `python crash.py` exits with code 134"),
     ],
 )
@@ -220,9 +225,15 @@ def test_the_entrypoints_own_steps_count(judged):
 
 
 @pytest.mark.parametrize(
-    ("script", "start"), [("date; sleep 0; exec bash </dev/null", "does no work"), ("date; work.py", "ends")]
+    ("script", "start"),
+    [
+        ("date; sleep 0; exec bash </dev/null", "does no work"),
+        ("date; work.py", "ends"),
+        ("date; python /dev/null", "ends silently"),
+        ("date; work.py >log", "ends"),
+    ],
 )
-def test_a_script_may_do_no_work(tmp_path, judged, script, start):
+def test_a_script_is_known_by_its_work_and_not_by_its_banner(tmp_path, judged, script, start):
     (tmp_path / "run").write_text(script)
 
     assert judged("sh", "run").start == start
