@@ -80,10 +80,10 @@ def _goes_on(sequel: _Sequel) -> bool:
 
 def _calls_with(script: Node, words: Sequence[str]) -> list[Node]:
     """The commands that fit the words best. A variable may stand for any of them."""
-    names = set(map(posixpath.basename, words))
+    names = set(map(_comparable, words))
     fits: dict[int, list[Node]] = {}
     for command in _commands(script):
-        literals = set(map(posixpath.basename, _literal_words(command))) - set(_BEFORE_A_PROGRAM)
+        literals = set(map(_comparable, _literal_words(command))) - set(_BEFORE_A_PROGRAM)
         if literals <= names:
             fits.setdefault(len(literals), []).append(command)
     if any(_name(command) in _RUNS_OTHER_CODE for command in _commands(script)):
@@ -200,7 +200,12 @@ def _with_redirections(command: Node) -> Node:
 
 def _literal_words(command: Node) -> list[str]:
     words = [command.child_by_field_name("name"), *command.children_by_field_name("argument")]
-    return [re.sub("[\"']", "", text) for text in map(_text, words) if _LITERAL.fullmatch(text)]
+    return list(filter(_LITERAL.fullmatch, map(_text, words)))
+
+
+def _comparable(word: str) -> str:
+    """The same for a word of a script as for what its program receives."""
+    return posixpath.basename(re.sub("[\"']", "", word))
 
 
 def _name(command: Node) -> str:

@@ -72,6 +72,7 @@ def judged(tmp_path):
         "export MODEL=$(check.py invalid); work.py",
         "set -e; work.py; check.py invalid && echo finished",
         "check.py invalid || true",
+        """check.py "it's" --name='a "b"' invalid; work.py""",
         "check.py invalid; code=$?; [ $code -eq 0 ] || echo failed",
         "python -V; check.py invalid || echo failed; date",
         "if check.py invalid; then echo good; else echo bad; fi",
