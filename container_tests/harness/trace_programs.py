@@ -121,8 +121,8 @@ class Tracer:
     def _record_start(self, pid: int) -> None:
         caller, words = self._programs[pid], _words_in(f"/proc/{pid}/cmdline") or [""]
         name = Path(words[0]).name
-        has_become_it = bool(caller and caller.is_command and caller.pid == pid)
-        is_command = has_become_it or self._is_the_command(pid, words)
+        replaces_caller = bool(caller and caller.pid == pid)
+        is_command = bool(replaces_caller and caller and caller.is_command) or self._is_the_command(pid, words)
         # A pipe has no file. Through one, as to `tee`, the errors are likely to arrive in our log.
         errors = _file_behind(pid, 2) or self._log
         log_start = _size_of(self._log) if _file_behind(pid, 1) == self._log else None
@@ -132,6 +132,7 @@ class Tracer:
         self._write(
             number=self._count,
             caller=caller and caller.number,
+            replaces_caller=replaces_caller,
             words=words,
             is_command=is_command,
             is_root=bool(re.search(r"Uid:\s+0\s", _text_of(f"/proc/{pid}/status"))),

@@ -29,6 +29,7 @@ class _Program:
 
     number: int  # in the order of their starts
     caller: _Program | None
+    replaces_caller: bool  # by `exec`
     words: list[str]
     is_command: bool
     is_root: bool
@@ -82,7 +83,7 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         return replace(trial, doubt=trial.doubt or _REFUSED)
     programs = _programs_in(events)
     # Tracing has changed its course if the whole has failed, or if sudo has been denied its rights.
-    if not traced.has_gone_on or any(one.has_failed and one.name in ("sudo", "su") for one in programs):
+    if not traced.has_gone_on or any(one.name in ("sudo", "su") and not one.is_root for one in programs):
         return trial
     failed = [program for program in programs if program.has_failed]
     retried = [program for program in failed if _has_worked_later(program, programs, bool(trial.listens))]
@@ -91,6 +92,11 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         if program not in retried and not _is_handled(program, programs):
             ending = replace(traced.ending, code=program.code or 0, why="exited")
             return Trial(ending, program.output, failed_step="" if program.is_command else program.name)
+    return _with_its_work(trial, programs)
+
+
+def _with_its_work(trial: Trial, programs: Sequence[_Program]) -> Trial:
+    """Adds what `compare` holds against the last release: whether work was done, by whom, and whether it printed."""
     work = [program for program in programs if not program.is_a_chore]
     if work and programs[0].is_root and trial.is_root is None:
         trial = replace(trial, is_root=work[-1].is_root)
@@ -129,28 +135,31 @@ def _task_of(program: _Program) -> list[str]:
 
 def _is_handled(failed: _Program, programs: Sequence[_Program]) -> bool:
     """A guard such as `|| true` counts only beside other work. Without any, it hides the failure of the job itself."""
-    later = programs[failed.number :]
     guards = set(_guards_of(failed))
     if guards & {"unknown", "by exit code"}:
         return True
-    if python_in(failed.words) and not (failed.is_a_python_step or failed.is_command):
-        has_crashed = TRACEBACK in failed.output and not _ANSWERS_NO.search(failed.output)
-        return any(guards) or not has_crashed
-    has_later_work = any(_is_other_work(one, failed) for one in later)
+    has_later_work = any(_is_other_work(one, failed) for one in programs[failed.number :])
     has_any_work = has_later_work or any(one.is_a_python_step and _is_other_work(one, failed) for one in programs)
-    if not (failed.is_a_python_step or failed.is_command):
-        # `grep`, `rm` and their like often fail harmlessly. So one counts only if it complains, and no work was done.
-        only_describes = NOT_NEEDED.fullmatch(failed.name) or failed.script is not None
-        return bool(any(guards) or has_any_work or only_describes or not failed.output.strip())
-    return ("on failure" in guards and has_any_work) or ("on success" in guards and has_later_work)
+    if failed.is_a_python_step or failed.is_command:
+        return ("on failure" in guards and has_any_work) or ("on success" in guards and has_later_work)
+    return any(guards) or _is_harmless(failed, has_any_work)
+
+
+def _is_harmless(failed: _Program, has_other_work: bool) -> bool:
+    """`python -c` may only answer a question with no. `grep`, `rm` and their like often fail, and nothing is lost."""
+    if python_in(failed.words):
+        return TRACEBACK not in failed.output or bool(_ANSWERS_NO.search(failed.output))
+    is_a_shell = failed.script is not None  # whose own steps are judged
+    return has_other_work or is_a_shell or bool(NOT_NEEDED.fullmatch(failed.name)) or not failed.output.strip()
 
 
 def _guards_of(program: _Program) -> Iterator[str | None]:
     """One for each script on the way up to the image's CMD, whose failure no entrypoint may hide."""
     while (caller := program.caller) and not program.is_command:
-        if caller.script is not None:
+        hands_it_on = program.replaces_caller or caller.has_failed
+        if caller.script is not None and not hands_it_on:
             yield shell_script.guard_of(caller.script, program.words)
-        elif not (caller.has_failed or _is_a_wrapper(caller, program)):
+        elif not (hands_it_on or _is_a_wrapper(caller, program)):
             yield "unknown"  # what a program makes of its own children is its business
         program = caller
 

@@ -72,6 +72,8 @@ def judged(tmp_path):
         "export MODEL=$(check.py invalid); work.py",
         "set -e; work.py; check.py invalid && echo finished",
         "check.py invalid || true",
+        "sh -c 'check.py invalid || exit 2'; work.py",
+        """sh -c '. /dev/null; exec "$@"' shim check.py invalid; work.py""",
         """check.py "it's" --name='a "b"' invalid; work.py""",
         "check.py invalid; code=$?; [ $code -eq 0 ] || echo failed",
         "python -V; check.py invalid || echo failed; date",
