@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import sys
+import zipfile
 from pathlib import Path
 from site import PREFIXES
 from typing import Dict, Iterable, Iterator, List, Optional
@@ -43,6 +44,8 @@ def _on_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
     for site in filter(Path.is_absolute, import_folders()):
         yield from _nested_in(site, present)
         yield from _spilled_into(site, present)
+    for archive in filter(zipfile.is_zipfile, folders_in("PYTHONPATH")):
+        yield from _zipped_in(archive, present)
 
 
 def _roots_packages() -> List[Path]:
@@ -108,6 +111,17 @@ def _spilled_into(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     if name and canonical(name) not in _with_metadata(present):
         what = f"the files of {name} lie loose in {site}, as after a COPY with a wildcard. Copy whole folders"
         yield about_folder(site, True, what)
+
+
+def _zipped_in(archive: Path, present: Dict[str, Package]) -> Iterator[Finding]:
+    """`zip -r deps.zip deps` keeps the folder itself, and Python looks only at the top of an archive."""
+    with zipfile.ZipFile(str(archive)) as opened:
+        metadata = [path.parent for path in map(Path, opened.namelist()) if path.match("*.dist-info/METADATA")]
+    names = _not_installed(metadata, present)
+    depths = {len(path.parts) for path in metadata}
+    if names and 1 not in depths and str(archive / metadata[0].parent) not in sys.path:
+        what = f"{archive} holds {some_of(names)} in {metadata[0].parent}, and not at its top. Zip what is inside that"
+        yield about_folder(archive, True, what)
 
 
 def _prefixes_named_by_the_image() -> List[Path]:

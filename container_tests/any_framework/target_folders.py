@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Iterable, List, Set, Tuple
+from typing import Iterable, List, Mapping, Set, Tuple
 
 from container_tests.harness.metadata_files import folders_in, import_folders, text_of
 
@@ -16,8 +16,11 @@ _ONLY_DESCRIBES = re.compile(
     r"(?i)(docker|container)file|compose[^/]*\.ya?ml$|\.(md|rst|txt|log|service)$|etc/environment"
 )
 _SETS_THE_PATH = re.compile(r"PYTHONPATH|python-?path|sys\.path\b|addsitedir|\b(cd|chdir)\b.*\s.*\bpython")
-_IS_FOR_A_TERMINAL = re.compile(r"/(\.env|\.?(bash\.)?bashrc|\.zshrc|\.?(bash_)?profile|profile\.d/[^/]+)$")
-_STARTS_A_TERMINALS_SHELL = re.compile(r"\b(ba|z)?sh( -\w*[il]| --login)|(source|\.) +\S*(bashrc|profile|\.env)\b")
+_BARE_ASSIGNMENT = re.compile(r"(?m)^[ \t]*PYTHONPATH=\S*[ \t]*(#.*)?$")
+_EXPORTS_THE_PATH = re.compile(r"\b(export|declare -x)\b.*PYTHONPATH|\bset -\w*a|allexport")
+_RUNS_NOTHING = re.compile(r"""\s*(export .*|\w+=("[^"]*"|\S*)\s*(#.*)?|#.*)?""")  # a line
+_IS_A_SHELLS_OWN = re.compile(r"/(\.?(bash\.)?bashrc|\.zshrc|\.?(bash_)?profile|profile\.d/[^/]+)$")
+_READS_A_SHELLS_FILES = re.compile(r"\b(ba|z)?sh( -\w*[il]| --login)|(source|\.) +\S*(bashrc|profile)\b")
 _LONGEST_SCRIPT = 2**16
 
 
@@ -68,27 +71,42 @@ def _holds_only_packages(folder: Path) -> bool:
 
 
 def _words_of_scripts(files: Iterable[str], command: str) -> Set[str]:
-    """A .bashrc, a profile or a .env counts only if the image starts a shell that reads it."""
+    """Of the files that set Python's path. One that only holds variables counts if something reads it."""
+    texts = {file: _text_if_short(file, _LONGEST_SCRIPT) for file in files if not _ONLY_DESCRIBES.search(file)}
     words: Set[str] = set()
-    for_a_terminal: Set[str] = set()
-    is_read = (
-        "BASH_ENV" in os.environ or re.search(r"\b(ba|z)sh$", command) or _STARTS_A_TERMINALS_SHELL.search(command)
-    )
-    for file in files:
-        text = "" if _ONLY_DESCRIBES.search(file) else _text_if_short(file, _LONGEST_SCRIPT)
-        named = _words_in(text) if _SETS_THE_PATH.search(text) and "\0" not in text else set()
-        if _IS_FOR_A_TERMINAL.search(file):
-            for_a_terminal |= named
+    for file, text in texts.items():
+        if "\0" in text or not _sets_the_path(text):
             continue
-        words |= named
-        if Path(file).name in command:
-            is_read = is_read or _STARTS_A_TERMINALS_SHELL.search(text)
-    return words | for_a_terminal if is_read else words
+        if _IS_A_SHELLS_OWN.search(file):
+            counts = _starts_a_shell_that_reads_its_files(command, texts)
+        elif all(map(_RUNS_NOTHING.fullmatch, text.splitlines())):
+            readers = [command, *os.environ.values(), *(texts[other] for other in texts if other != file)]
+            counts = any(Path(file).name in _words_in(reader, after=" ") for reader in readers)
+        else:
+            counts = True
+        if counts:
+            words |= _words_in(text)
+    return words
 
 
-def _words_in(text: str) -> Set[str]:
-    """The parts of its paths, and its strings of one word."""
-    return set(re.findall(r"""(?<=[/="':])[\w.-]+""", text))
+def _sets_the_path(script: str) -> bool:
+    """An assignment on a line of its own reaches no program, unless the variable is exported."""
+    is_exported = _EXPORTS_THE_PATH.search(script) or len(folders_in("PYTHONPATH")) > 1  # the first folder is ours
+    if script.startswith("#!") and not is_exported:
+        script = _BARE_ASSIGNMENT.sub("", script)
+    return bool(_SETS_THE_PATH.search(script))
+
+
+def _starts_a_shell_that_reads_its_files(command: str, texts: Mapping[str, str]) -> bool:
+    if "BASH_ENV" in os.environ or re.search(r"\b(ba|z)sh$", command):
+        return True
+    scripts = [text for file, text in texts.items() if Path(file).name in command]
+    return any(map(_READS_A_SHELLS_FILES.search, [command, *scripts]))
+
+
+def _words_in(text: str, after: str = "") -> Set[str]:
+    """The parts of its paths, its strings of one word, and the words that follow a character of `after`."""
+    return set(re.findall(rf"""(?<=[/="':{after}])[\w.-]+""", text))
 
 
 def _text_if_short(file: str, most_bytes: int) -> str:

@@ -164,7 +164,7 @@ _STORES = [
         ("a password", r"\.curlrc", re.compile(rb"""(?m)^-{0,2}(?:proxy-)?user[ =]+"?[^\s:]*:([^\s"]+)""")),
         ("a storage key", r"\.?rclone\.conf", _setting("key|pass|secret_access_key|client_secret")),
         ("a storage key", r"\.?passwd-s3fs", re.compile(rb"(?m)^[^#\n]*:(\S+)")),
-        ("a password", r"\.pgpass", re.compile(rb"(?m)^(?:[^#:\n]*:){4}(\S+)")),
+        ("a password", r"\.?pgpass(\.conf)?", re.compile(rb"(?m)^(?:[^#:\n]*:){4}(\S+)")),
         ("a registry's login", r"\.docker/config\.json|\.dockercfg|containers/auth\.json",
             _setting("auth|identitytoken")),
         ("an npm login", r"\.?npmrc", _setting("_authToken|_auth|_password")),

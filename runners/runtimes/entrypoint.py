@@ -32,6 +32,7 @@ _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c")
 _USES_ITS_ARGUMENTS = re.compile(r"\$\{?[\d@*]|(^|\s)(source|\.) ")  # a sourced file gets them too
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _ADD_BRACKETS = "An ENTRYPOINT without brackets is given neither CMD nor arguments, so write it with them."
+_HAND_ON_EVERY_WORD = 'It has to hand on every word, as `exec "$@"` does, and `-c "$@"` does not.'
 _DENIED = re.compile("Permission(Error| denied)|EACCES|unable to open database file")  # the last is SQLite's
 
 
@@ -139,10 +140,8 @@ def judge_entrypoint(
     if ending.succeeded and not _has_a_parser(trial, ask_for_help):
         if trial.shows_a_failure:
             return _bypassed(f"{name} runs no command. It {trial.failure(where)}", is_broken=True)
-        remedy = (
-            'It has to hand on every word, as `exec "$@"` does, and `-c "$@"` does not. '
-            "If it is a job that takes no command, use --skip-check entrypoint."
-        )
+        remedy = _ADD_BRACKETS if _lacks_brackets(image) else _HAND_ON_EVERY_WORD
+        remedy += " If it is a job that takes no command, use --skip-check entrypoint."
         return _bypassed(f"{name} ends without running its command, or all of it. {remedy}", is_broken=True)
     return _judge_program(image, try_with([]), ask_for_help, where)._replace(has_tried_default=True)
 

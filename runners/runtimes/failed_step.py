@@ -2,62 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import posixpath
 import re
-import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes import shell_script
 from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter, python_in
 from dlmatrix.runners.runtimes.start_failure import NOT_NEEDED, TRACEBACK
+from dlmatrix.runners.runtimes.trace import Program, programs_in, was_refused
 from dlmatrix.runners.runtimes.trial import Trial
 
-_ONLY_ASKS = re.compile(r"\S+ (-\w )*(-c|-V|--version)\b|.*\bpip[\d.]* (show|list|freeze)\b")  # what is installed
 _ANSWERS_NO = re.compile("ModuleNotFoundError|Connection refused")  # to `python -c`, which asks for either
-_WHAT_IT_RUNS = re.compile(r"^\.?/\S+|(?<!\S)(?:-m [\w.]+|[^-\s]\S*\.py\b)")
-_KILLED = 128 + 9
 _REFUSED = "its scripts' steps could not be traced, as this host forbids ptrace. One of them may have failed unseen."
-
-
-@dataclass(eq=False)
-class _Program:
-    """As `harness/trace_programs.py` records it."""
-
-    number: int  # in the order of their starts
-    caller: _Program | None
-    replaces_caller: bool  # by `exec`
-    words: list[str]
-    is_command: bool
-    is_root: bool
-    script: str | None  # if it is a shell
-    code: int | None = None  # unless it was still running, or was told to end
-    output: str = ""  # its errors, if it has failed
-    is_silent: bool = False  # it is known to have printed nothing
-
-    @property
-    def has_failed(self) -> bool:
-        return self.code not in (None, 0, _KILLED)
-
-    @property
-    def is_a_python_step(self) -> bool:
-        return bool(python_in(self.words)) and not _ONLY_ASKS.match(" ".join(self.words))
-
-    @property
-    def is_a_chore(self) -> bool:
-        """Whether it only starts other programs, or is one such as `cat` or a bare `python`."""
-        is_bare = bool(python_in(self.words)) and len(self.words) == 1
-        return self.script is not None or is_bare or self.name == "env" or bool(shell_script.CHORE.fullmatch(self.name))
-
-    @property
-    def name(self) -> str:
-        """With no argument but what Python runs, as any other may be a secret."""
-        program, *arguments = self.words
-        target = "".join(_WHAT_IT_RUNS.findall(" ".join(arguments))[:1]) if self.is_a_python_step else ""
-        return f"{posixpath.basename(program)} {target}".strip()
 
 
 def may_have_one(image: StoredImage) -> bool:
@@ -69,19 +27,11 @@ def may_have_one(image: StoredImage) -> bool:
     return not (is_inline and re.fullmatch(r"(exec )?python[^;&|\n(`]*", "".join(words[2:3])))
 
 
-def wrapper(tracer: str, folder: str, command: Sequence[str], exports: str = "") -> str:
-    """A shell's script that runs its arguments under the tracer. `exports` sets the entrypoint's variables."""
-    path = "".join(re.findall(r"(?m)^export PATH=.*\n", exports)[:1])  # which may be the only way to a Python
-    arguments = shlex.join(["-I", "-S", tracer, folder, str(len(command))])
-    return f'python=$({path}command -v python3 || command -v python) && exec "$python" {arguments} "$@"'
-
-
 def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
     """The trial that tells more: the plain one, or that of a program whose failure nothing has handled."""
-    events = [json.loads(line) for line in trace.split("\n")[:-1]]
-    if {"refused": True} in events:
+    if was_refused(trace):
         return replace(trial, doubt=trial.doubt or _REFUSED)
-    programs = _programs_in(events)
+    programs = programs_in(trace)
     # Tracing has changed its course if the whole has failed, or if sudo has been denied its rights.
     if not traced.has_gone_on or any(one.name in ("sudo", "su") and not one.is_root for one in programs):
         return trial
@@ -92,10 +42,30 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         if program not in retried and not _is_handled(program, programs):
             ending = replace(traced.ending, code=program.code or 0, why="exited")
             return Trial(ending, program.output, failed_step="" if program.is_command else program.name)
+    if trial.is_serving and not trial.listens:
+        trial = _with_its_wait(trial, programs)
     return _with_its_work(trial, programs)
 
 
-def _with_its_work(trial: Trial, programs: Sequence[_Program]) -> Trial:
+def _with_its_wait(trial: Trial, programs: Sequence[Program]) -> Trial:
+    """`until nc -z db 5432 2>/dev/null; do sleep 1; done` stays up as a server does, and never ends without nc."""
+    sleep = next((program for program in reversed(programs) if program.name == "sleep"), None)
+    if not (sleep and sleep.caller and sleep.caller.script):
+        return trial
+    awaited = set(map(posixpath.basename, shell_script.awaited_by(sleep.caller.script, sleep.words)))
+    is_at_work = any(not one.is_a_chore and one.code is None for one in programs[: sleep.number])
+    if len(awaited) != 1 or is_at_work or any(one.is_command for one in programs[sleep.number :]):
+        return trial
+    [name] = awaited
+    attempts = [one for one in programs if name in map(posixpath.basename, one.words[:2])]
+    if not attempts:
+        return replace(trial, flaw=f"its script waits for ever for `{name}`, which does not start. Install that.")
+    if any(attempt.code == 0 for attempt in attempts):
+        return trial
+    return replace(trial, doubt=f"its script still waits for `{name}` to succeed, so what follows was not tried.")
+
+
+def _with_its_work(trial: Trial, programs: Sequence[Program]) -> Trial:
     """Adds what `compare` holds against the last release: whether work was done, by whom, and whether it printed."""
     work = [program for program in programs if not program.is_a_chore]
     if work and programs[0].is_root and trial.is_root is None:
@@ -105,19 +75,7 @@ def _with_its_work(trial: Trial, programs: Sequence[_Program]) -> Trial:
     return replace(trial, has_only_chores=bool(programs) and not work, has_silent_steps=has_silent_steps)
 
 
-def _programs_in(events: Sequence[dict[str, Any]]) -> list[_Program]:
-    programs: dict[int, _Program] = {}
-    for event in events:
-        number = event["number"]
-        if "code" in event:
-            program = programs[number]
-            program.code, program.output, program.is_silent = event["code"], event["output"], event["is_silent"]
-        else:
-            programs[number] = _Program(**{**event, "caller": programs.get(event["caller"])})
-    return list(programs.values())
-
-
-def _has_worked_later(failed: _Program, programs: Sequence[_Program], listens: bool) -> bool:
+def _has_worked_later(failed: Program, programs: Sequence[Program], listens: bool) -> bool:
     """Whether it was tried until it worked. An attempt with other arguments is one only behind a guard."""
     if " " not in failed.name and not failed.is_command:  # two here-documents are both `python`
         return False
@@ -128,15 +86,15 @@ def _has_worked_later(failed: _Program, programs: Sequence[_Program], listens: b
     return bool(working) and working == attempts[-1:] and any(_guards_of(failed))
 
 
-def _task_of(program: _Program) -> list[str]:
+def _task_of(program: Program) -> list[str]:
     """Its name, and any subcommand such as `migrate`."""
     return [program.name, *filter(str.isalpha, program.words[2:3])]
 
 
-def _is_handled(failed: _Program, programs: Sequence[_Program]) -> bool:
+def _is_handled(failed: Program, programs: Sequence[Program]) -> bool:
     """A guard such as `|| true` counts only beside other work. Without any, it hides the failure of the job itself."""
     guards = set(_guards_of(failed))
-    if guards & {"unknown", "by exit code"}:
+    if guards & {"unknown", "expected"}:
         return True
     has_later_work = any(_is_other_work(one, failed) for one in programs[failed.number :])
     has_any_work = has_later_work or any(one.is_a_python_step and _is_other_work(one, failed) for one in programs)
@@ -145,7 +103,7 @@ def _is_handled(failed: _Program, programs: Sequence[_Program]) -> bool:
     return any(guards) or _is_harmless(failed, has_any_work)
 
 
-def _is_harmless(failed: _Program, has_other_work: bool) -> bool:
+def _is_harmless(failed: Program, has_other_work: bool) -> bool:
     """`python -c` may only answer a question with no. `grep`, `rm` and their like often fail, and nothing is lost."""
     if python_in(failed.words):
         return TRACEBACK not in failed.output or bool(_ANSWERS_NO.search(failed.output))
@@ -153,7 +111,7 @@ def _is_harmless(failed: _Program, has_other_work: bool) -> bool:
     return has_other_work or is_a_shell or bool(NOT_NEEDED.fullmatch(failed.name)) or not failed.output.strip()
 
 
-def _guards_of(program: _Program) -> Iterator[str | None]:
+def _guards_of(program: Program) -> Iterator[str | None]:
     """One for each script on the way up to the image's CMD, whose failure no entrypoint may hide."""
     while (caller := program.caller) and not program.is_command:
         hands_it_on = program.replaces_caller or caller.has_failed
@@ -164,20 +122,14 @@ def _guards_of(program: _Program) -> Iterator[str | None]:
         program = caller
 
 
-def _is_a_wrapper(caller: _Program, program: _Program) -> bool:
+def _is_a_wrapper(caller: Program, program: Program) -> bool:
     """Whether it was given the program to run, as `timeout` and `find -exec` are."""
     given = set(map(posixpath.basename, caller.words[1:]))
     return not (given.isdisjoint(map(posixpath.basename, program.words[:2])) or caller.is_a_python_step)
 
 
-def _is_other_work(program: _Program, failed: _Program) -> bool:
+def _is_other_work(program: Program, failed: Program) -> bool:
     is_a_chore = program.is_a_chore and program.script != "" and not program.is_command  # a bare shell is for a user
-    is_related = failed in _callers_of(program) or program in _callers_of(failed)
+    is_related = failed in program.callers or program in failed.callers
     # A wrapper that is started for another attempt ends in the same words.
     return not (is_a_chore or is_related or program.has_failed or program.words[-1:] == failed.words[-1:])
-
-
-def _callers_of(program: _Program) -> Iterator[_Program]:
-    while program.caller:
-        program = program.caller
-        yield program

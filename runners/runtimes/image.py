@@ -16,7 +16,7 @@ from dlmatrix.matrix.results.result import Tested
 from dlmatrix.runners.hosts.detached import DetachedProcess
 from dlmatrix.runners.hosts.workspace import HARNESS, Workspace
 from dlmatrix.runners.images.engine import Healthcheck, StoredImage
-from dlmatrix.runners.runtimes import failed_step
+from dlmatrix.runners.runtimes import failed_step, trace
 from dlmatrix.runners.runtimes.base import (
     HEALTHCHECK_STARTED,
     SERVER_STARTED,
@@ -111,10 +111,10 @@ class ImageRuntime(Runtime):
         if not ((default.has_worked or may_have_retried) and failed_step.may_have_one(self._image)):
             return default
         process, tracer = DetachedProcess(self.workspace), f"{self.files}/{HARNESS}/trace_programs.py"
-        wrapper = failed_step.wrapper(tracer, f"{SHARED}/out", self._image.command, self._entrypoint_variables)
+        wrapper = trace.wrapper(tracer, f"{SHARED}/out", self._image.command, self._entrypoint_variables)
         traced = try_in(process, [], wrapper)
-        trace = self.workspace.host.run(shlex.join(["cat", f"{process.shared}/out/trace"])).output
-        return failed_step.with_failed_step(default, traced, trace)
+        record = self.workspace.host.run(shlex.join(["cat", f"{process.shared}/out/trace"])).output
+        return failed_step.with_failed_step(default, traced, record)
 
     def _conclude_trials(self, checks: Sequence[Check]) -> list[str]:
         """Records what the image does by itself, and gives the trials' warnings."""

@@ -16,12 +16,16 @@ Guard = Literal["on failure", "on success", None]
 
 # Commands that do nothing of what an image is for.
 CHORE = re.compile(
-    r"echo|printf|exit|return|break|continue|true|:|sleep|wait|date|ls|cat|tail|tee|cp|mv|rm|touch|mkdir|cd|set|test|\["
+    r"echo|printf|exit|return|break|continue|true|:|sleep|wait|date|cd|set|test|\["
+    r"|ls|cp|mv|rm|ln|touch|mkdir|mktemp|chmod|chown|basename|dirname|readlink|realpath"
+    r"|cat|head|tail|tee|grep|sed|sort|uniq|cut|tr|wc|id|whoami|hostname|uname|nproc"
 )
 _BASH = Language(tree_sitter_bash.language())
 _BRANCHING = ("if_statement", "elif_clause", "while_statement")
 _RUNS_OTHER_CODE = (".", "source", "eval")
 _BEFORE_A_PROGRAM = ("exec", "command", "time")
+_BUILT_IN = ("[", "test", ":", "true", "false", "echo", "printf", "read", "kill", "wait", "cd", "type", "hash", "let")
+_COUNTS_LINES = re.compile(r"wc\b|grep -\w*c")
 _LITERAL = re.compile(r"[^$`*?~{\\]+")
 _READS_THE_CODE = re.compile(r"\$\?|PIPESTATUS")
 
@@ -34,13 +38,15 @@ class _Sequel(NamedTuple):
     later: list[Node]
 
 
-def guard_of(script: str, words: Sequence[str]) -> Guard | Literal["by exit code", "unknown"]:
+def guard_of(script: str, words: Sequence[str]) -> Guard | Literal["expected", "unknown"]:
     """How the script guards the command that has started a process with these words."""
     calls = _calls_with(_parse(script), words)
+    if any(map(_is_counted, calls)):
+        return "expected"
     guards = {sequel.guard for call in calls for sequel in _sequels(call)}
     # If several commands may be the one, the script has the benefit of the doubt.
     if "on failure" in guards:
-        return "by exit code" if _tells_codes_apart(script) else "on failure"
+        return "expected" if _tells_codes_apart(script) else "on failure"
     if "on success" in guards:
         return "on success"
     return None if calls else "unknown"
@@ -58,6 +64,35 @@ def tolerates(scripts: Sequence[str], program: str, line: int | None = None) -> 
     calls = calls or [one for one in commands if one.start_point.row + 1 == line and "$" in _text(one)]
     sequels = [sequel for call in calls for sequel in _sequels(call)]
     return bool(sequels) and all(map(_goes_on, sequels))
+
+
+def awaited_by(script: str, words: Sequence[str]) -> list[str]:
+    """The programs whose success would end the loops in which the script runs these words, and let it get to work."""
+    root = _parse(script)
+    functions = re.findall(r"(?m)^\s*(?:function +)?([\w-]+) *(?:\(\)|\{)", script)
+    programs = []
+    for call in _calls_with(root, words):
+        loop = next((node for node in _and_above(call) if node.type == "while_statement"), None)
+        condition = loop and loop.child_by_field_name("condition")
+        if not (loop and condition) or "||" in _text(condition) or "break" in map(_name, _commands(loop)):
+            continue
+        if (loop.children[0].type == "until") != _text(condition).startswith("!"):
+            programs += [_name(command) for command in _commands(condition)][:1]
+    others = (*functions, *_BUILT_IN, *_BEFORE_A_PROGRAM, *_RUNS_OTHER_CODE)
+    return [name for name in programs if _LITERAL.fullmatch(name) and name not in others]
+
+
+def _is_counted(call: Node) -> bool:
+    """Whether its lines are the result, as a linter's are, which exits with 1 if it has any to give."""
+    step = _with_redirections(call)
+    is_piped = step.parent is not None and step.parent.type == "pipeline"
+    return is_piped and any(_COUNTS_LINES.match(_text(later)) for later in _following(step))
+
+
+def _following(node: Node) -> Iterator[Node]:
+    while node.next_named_sibling:
+        node = node.next_named_sibling
+        yield node
 
 
 def _tells_codes_apart(script: str) -> bool:

@@ -105,7 +105,8 @@ class Trial:
             return f"keeps running {where}, but {flaw}: {last_words}"
         if self.failed_step:
             step = f"its step `{self.failed_step}` exits with code {self.ending.code}"
-            return f"takes no notice {where} when {step}: {last_words}"
+            # Only its errors are known, and it may have printed its reason elsewhere.
+            return f"takes no notice {where} when {step}" + (f": {last_words}" if first else ".")
         if self.ending.succeeded:
             return f"exits with code 0 {where}, but its output shows a failure: {last_words}"
         return f"exits with code {self.ending.code} {where}: {last_words}"

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
@@ -969,6 +970,13 @@ def test_a_deleted_module_that_a_function_imports_fails(site, code, is_fault):
         ("opt/deps", {"etc/profile.d/deps.sh": "export PYTHONPATH=/opt/deps"}, "/bin/sh -c python app.py", True),
         ("opt/deps", {"etc/profile.d/deps.sh": "export PYTHONPATH=/opt/deps"}, "bash -lc python app.py", False),
         ("opt/deps", {"root/.bashrc": "export PYTHONPATH=/opt/deps"}, "/bin/bash", False),
+        ("opt/deps", {"opt/env.sh": "#!/bin/sh\nexport PYTHONPATH=/opt/deps\n\nA=1 # b"}, "python app.py", True),
+        ("opt/deps", {"opt/env.sh": "export PYTHONPATH=/opt/deps", "bin/tool": ". /opt/env.sh; python"}, "", False),
+        ("opt/deps", {"app/.env": "PYTHONPATH=/opt/deps"}, "sh -c set -a; . .env; python app.py", False),
+        ("opt/deps", {"start": '#!/bin/sh\nPYTHONPATH=/opt/deps\nexec "$@"'}, "/start", True),
+        ("opt/deps", {"start": "#!/bin/sh\nPYTHONPATH=/opt/deps\nexport PYTHONPATH\npython"}, "/start", False),
+        ("opt/deps", {"start": "#!/bin/sh\nPYTHONPATH=/opt/deps \\\n  python"}, "/start", False),
+        ("opt/deps", {"app/uwsgi.ini": "[uwsgi]\npythonpath=/opt/deps"}, "", False),
         ("opt/deps", {"root/.bashrc": "export PYTHONPATH=/opt/deps", "run.sh": ". ~/.bashrc"}, "/run.sh", False),
     ],
 )
@@ -985,6 +993,17 @@ def test_a_folder_of_packages_is_unused_if_nothing_names_it(tmp_path, monkeypatc
     assert target_folders.unused_below(tmp_path, command) == ([tmp_path / folder] if is_unused else [])
     monkeypatch.syspath_prepend(tmp_path / folder)
     assert target_folders.unused_below(tmp_path, command) == []
+
+
+@pytest.mark.parametrize(("folder", "is_fault"), [("deps/", True), ("", False)])
+def test_zipped_packages_have_to_lie_at_the_top_of_their_archive(site, tmp_path, folder, is_fault):
+    with zipfile.ZipFile(tmp_path / "deps.zip", "w") as archive:
+        archive.writestr(f"{folder}sniff.py", "")
+        archive.writestr(f"{folder}sniff-1.0.dist-info/METADATA", "Name: sniff")
+
+    faults = run_health(site, PYTHONPATH=f"{ROOT}:{site}:{tmp_path}/deps.zip")[0]
+
+    assert ("deps.zip holds sniff in deps, and not at its top" in faults) == is_fault
 
 
 def test_a_package_with_no_metadata_needs_what_its_core_imports(site):

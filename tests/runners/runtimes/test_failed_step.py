@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS
 from dlmatrix.runners.hosts.detached import Exit
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes.entrypoint import NO_ENTRYPOINT, judge_default_command
-from dlmatrix.runners.runtimes.failed_step import may_have_one, with_failed_step, wrapper
+from dlmatrix.runners.runtimes.failed_step import may_have_one, with_failed_step
+from dlmatrix.runners.runtimes.trace import wrapper
 from dlmatrix.runners.runtimes.trial import Trial
 
 PROGRAMS = {
@@ -125,6 +127,8 @@ def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script)
         "python -c 'exit(1)'",
         "python -m pip show absent >/dev/null 2>&1",
         "work.py | grep absent",
+        'FINDINGS=$(validate invalid 2>&1 | grep -c invalid); echo "$FINDINGS"',
+        "validate invalid | sort | wc -l",
         'validate invalid; code=$?; [ "$code" -eq 1 ] || exit $code',
         "validate invalid || code=$?; case $code in 1) echo findings;; *) exit 1;; esac",
         "python -c 'import absent' 2>log; work.py",
@@ -167,6 +171,7 @@ def test_a_step_is_named_without_its_arguments(judged, step, said):
             "cat absent | while read model; do work.py $model; done",
             "`cat` exits with code 1: cat: absent: No such file",
         ),
+        ("ls absent | sort | xargs -r work.py", "`ls` exits with code 2: ls: cannot access 'absent'"),
         ("seq --absent", "`seq` exits with code 1: seq: unrecognized option"),
     ],
 )
@@ -191,6 +196,45 @@ def test_any_program_counts_if_no_work_is_done(judged, script, said):
 )
 def test_a_traceback_does_not_count_if_a_later_attempt_works(judged, script, is_broken):
     assert judged("sh", "-c", f"{script}; echo done").is_broken == is_broken
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("until absent -z db 2>/dev/null; do sleep 0.1; done", "waits for ever for `absent`, which does not start"),
+        ("while ! absent >/dev/null 2>&1; do echo waiting; sleep 0.1; done", "waits for ever for `absent`"),
+        ("until expr 0 >/dev/null; do sleep 0.1; done", "still waits for `expr` to succeed"),
+        ("while true; do sleep 0.1; done", ""),
+        ("until absent 2>log || [ -f late ]; do sleep 0.1; done", ""),
+        ("until absent 2>log; do [ -f late ] && break; sleep 0.1; done", ""),
+        ("while expr 1 >/dev/null; do sleep 0.1; done", ""),
+        ("until [ -f stop ]; do sleep 0.1; done", ""),
+        ("is_up() { false; }\nuntil is_up; do sleep 0.1; done", ""),
+        ("server.py &\nuntil expr 0 >/dev/null; do sleep 0.1; done", ""),
+    ],
+)
+def test_a_script_that_only_waits_is_not_taken_for_a_server(tmp_path, script, said):
+    (tmp_path / "server.py").write_text(f"#!{sys.executable}\nimport time\ntime.sleep(60)")
+    (tmp_path / "server.py").chmod(0o755)
+    command, trace = ["sh", "-c", f"{script}\nwork.py"], tmp_path / "trace"
+    tracer = [sys.executable, BUILT_IN_SCRIPTS / "harness/trace_programs.py", tmp_path, "3", *command]
+    trace.touch()
+    with subprocess.Popen(tracer, cwd=tmp_path, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}) as process:
+        while trace.read_text().count('["sleep"') < 5 and process.poll() is None:
+            time.sleep(0.05)
+        process.kill()
+    plain = Trial(Exit(0, "timeout", started=False, has_files=False, disk_full=False), "")
+
+    trial = with_failed_step(plain, plain, trace.read_text())
+
+    assert said in trial.flaw + trial.doubt
+    assert (bool(trial.flaw), bool(trial.doubt)) == ("for ever" in said, "still" in said)
+
+
+def test_a_step_is_not_said_to_be_silent_when_only_its_errors_are_known(judged):
+    note = judged("sh", "-c", "echo 'print(1); exit(1)' >lint.py; python lint.py >log; echo done").note
+
+    assert "`python lint.py` exits with code 1. Correct" in note
 
 
 def test_a_step_may_want_a_gpu(judged):
