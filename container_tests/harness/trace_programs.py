@@ -23,6 +23,9 @@ ALL_CHILDREN = 0x40000000
 
 SHELL = re.compile(r"(ba|da|a|z)?sh")
 PYTHON = re.compile(r"python[\d.]*")
+SOURCES_A_FILE = re.compile(
+    r"(?m)(^|(?<=[;&]))[ \t]*(\.|source) +(?P<path>(\$\([^()\n]*\)|[^\s;&|()])+)(?= *($|[;&|]))"
+)
 REQUESTS_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGPIPE)
 MOST_TRACE_BYTES = 2**22
 MOST_SCRIPT_BYTES = 2**16
@@ -171,10 +174,26 @@ def _script_of(pid: int, words: List[str]) -> str:
         if word.startswith("-") or word == "pipefail":
             options.append(word)
         elif any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in options):
-            return word
-        else:  # the folder of a process that has changed its user is closed to us
-            return _text_of(str(Path(f"/proc/{pid}/cwd", word))) or _text_of(word)
+            return _with_sourced_files(pid, word, Path())
+        else:
+            return _with_sourced_files(pid, _file_of(pid, Path(word)), Path(word).parent)
     return ""
+
+
+def _with_sourced_files(pid: int, script: str, its_folder: Path) -> str:
+    """Puts each file that the script reads with `.` in that command's place, if its path is plain or is beside it."""
+
+    def contents(command: Any) -> str:
+        path = Path(command.group("path").replace('"', ""))
+        text = _file_of(pid, its_folder / path.name if "$" in str(path) else path)
+        return f"{{\n{text}\n}}" if text else str(command.group())
+
+    return SOURCES_A_FILE.sub(contents, script)
+
+
+def _file_of(pid: int, path: Path) -> str:
+    """The folder of a process that has changed its user is closed to us, and is most likely still our own."""
+    return _text_of(str(f"/proc/{pid}/cwd" / path)) or _text_of(str(path))
 
 
 def _file_behind(pid: int, descriptor: int) -> Optional[Path]:

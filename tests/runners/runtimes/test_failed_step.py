@@ -151,6 +151,16 @@ def test_a_script_is_read_from_its_file(tmp_path, judged, command, guard, is_bro
     assert judged(*command).is_broken == is_broken
 
 
+@pytest.mark.parametrize("reading", [". ./bin/steps", 'source "$(dirname "$0")/steps"', "cd . && . $PWD/bin/steps; :"])
+@pytest.mark.parametrize(("guard", "is_broken"), [("|| true", False), ("", True)])
+def test_a_step_may_be_in_a_sourced_file(tmp_path, judged, reading, guard, is_broken):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/steps").write_text("prepare() {\n  validate invalid\n}")
+    (tmp_path / "bin/run").write_text(f"{reading}\nprepare {guard}\nwork.py")
+
+    assert judged("bash", "bin/run").is_broken == is_broken
+
+
 @pytest.mark.parametrize(
     ("step", "said"),
     [
