@@ -121,9 +121,20 @@ def _calls_with(script: Node, words: Sequence[str]) -> list[Node]:
         literals = set(map(_comparable, _literal_words(command))) - set(_BEFORE_A_PROGRAM)
         if literals <= names:
             fits.setdefault(len(literals), []).append(command)
-    if any(_name(command) in _RUNS_OTHER_CODE for command in _commands(script)):
+    if any(map(_runs_unseen_code, _commands(script))):
         fits.pop(0, None)  # `"$@"` fits anything, but the call may be in that other code
     return fits[max(fits)] if fits else []
+
+
+def _runs_unseen_code(command: Node) -> bool:
+    """What `eval` runs is a plain step, unless a program writes it or a string of the script may hold its guard."""
+    if _name(command) == "eval":
+        return bool(re.search(r"\$\(|`", _text(command))) or any(map(_may_hold_a_guard, _below(_top(command))))
+    return _name(command) in _RUNS_OTHER_CODE
+
+
+def _may_hold_a_guard(node: Node) -> bool:
+    return node.type in ("string", "raw_string") and bool(re.search(r"\|\||&&|\bthen\b", _text(node)))
 
 
 def _sequels(step: Node, functions: Sequence[str] = ()) -> Iterator[_Sequel]:
@@ -210,11 +221,14 @@ def _parse(script: str) -> Node:
 
 
 def _commands(node: Node) -> Iterator[Node]:
+    return (one for one in _below(node) if one.type == "command")
+
+
+def _below(node: Node) -> Iterator[Node]:
     waiting = [node]
     while waiting:
         node = waiting.pop()
-        if node.type == "command":
-            yield node
+        yield node
         waiting += reversed(node.children)
 
 
@@ -235,7 +249,10 @@ def _with_redirections(command: Node) -> Node:
 
 def _literal_words(command: Node) -> list[str]:
     words = [command.child_by_field_name("name"), *command.children_by_field_name("argument")]
-    return list(filter(_LITERAL.fullmatch, map(_text, words)))
+    texts = list(map(_text, words))
+    if _name(command) == "eval":  # which splits its arguments again
+        texts = re.sub("[\"']", "", " ".join(texts[1:])).partition(">")[0].removesuffix(" 2").split()
+    return list(filter(_LITERAL.fullmatch, texts))
 
 
 def _comparable(word: str) -> str:

@@ -89,6 +89,9 @@ def judged(tmp_path):
         "work.py || true; check.py invalid; work.py",
         "find work.py -exec python check.py {} invalid \\;",
         "echo invalid | xargs check.py; work.py",
+        'STEP="check.py invalid"; eval "$STEP"; work.py',
+        'ARGS=invalid; eval "python check.py $ARGS"; work.py',
+        "eval 'check.py invalid 2>&1'; work.py",
     ],
 )
 def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script):
@@ -119,6 +122,10 @@ def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script)
         'echo "GPUs: $(validate invalid 2>/dev/null)"; work.py',
         "validate invalid &\nwait $! || true; work.py",
         "echo 'validate invalid || true' >library; . ./library; set -- work.py; \"$@\"",
+        'STEP="validate invalid"; eval "$STEP" || true; work.py',
+        'STEP="validate invalid || true"; eval "$STEP"; work.py',
+        "eval 'if validate invalid; then :; fi'; work.py",
+        'echo validate invalid \\|\\| : >hook; eval "$(cat hook)"; work.py',
         "until flaky.py; do :; done",
         "flaky.py; flaky.py",
         "rm -f up; server.py >up &\nuntil [ -s up ]; do sleep 0.1; done; kill $!; wait",
