@@ -30,6 +30,7 @@ class Gate:
     reasons: Sequence[str] = ()  # why results that are there do not count
     images: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the platforms of each REPOSITORY@DIGEST
     doubts: Sequence[str] = ()  # sentences on what it could not ask
+    unused_flags: Sequence[str] = ()  # with which it could have been told what it is for
 
     @classmethod
     def of(cls, results: ResultSet, unasked: int = 0, untruths: Sequence[str] = ()) -> Gate:
@@ -77,11 +78,11 @@ class Gate:
         if self.reasons:
             sentences.append(f"Not run, because {'; '.join(self.reasons[:_MOST_REASONS])}.")
         if self.earlier_runs:
-            sentences.append(
-                f"Later runs have not settled what went wrong in {some(self.earlier_runs, 3)}. Repeat it with "
-                "`run --failed`. If it was of an image or of packages that no longer matter, give --latest, or say "
-                "what the gate is for with --image, --with, --on or --baseline."
-            )
+            sentences.append(f"Later runs have not settled what went wrong in {some(self.earlier_runs, 3)}.")
+            sentences.append("Repeat it with `run --failed`.")
+            if self.unused_flags:
+                flags = " or ".join(self.unused_flags)
+                sentences.append(f"If what it tested no longer matters, say what the gate is for with {flags}.")
         if self.checks_left_out:
             sentences.append(f"As asked, it left out {some(self.checks_left_out, _MOST_NAMES)}.")
         if self.unasked and self.passed:

@@ -28,6 +28,7 @@ from dlmatrix.runners.cli.output import chosen_format, remove_output, wants_colo
 from dlmatrix.runners.cli.request import gates_request, request_of
 from dlmatrix.runners.cli.select_runner import planned_cells
 from dlmatrix.runners.cli.system import own_version
+from dlmatrix.runners.config.settings import Settings
 from dlmatrix.runners.prepare.name_check import untruths_of
 from dlmatrix.runners.store.reader import ResultFolder
 
@@ -116,7 +117,19 @@ def _report(invocation: Invocation) -> Report:
         untruths = untruths_of(settings.image, results, invocation.specs) if settings.image else []
         gate = Gate.of(results, unasked, untruths)
         gate = replace(gate, images=request.images.references(results.merged), doubts=doubts)
+        gate = replace(gate, unused_flags=_unused_flags(settings))
     return Report(results, folder.log_tail, gate, now, declared, unasked)
+
+
+def _unused_flags(settings: Settings) -> list[str]:
+    is_given = {
+        "--latest": settings.latest,
+        "--image": settings.image,
+        "--with": settings.with_,
+        "--on": settings.on != "auto",
+        "--baseline": settings.baseline,
+    }
+    return [flag for flag in is_given if not is_given[flag]]
 
 
 def _dropped_cells(folder: ResultFolder, invocation: Invocation) -> set[Cell]:
