@@ -64,10 +64,8 @@ def _in_pth_files() -> List[Path]:
 
 def _off_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
     """Packages in a folder that Python does not search."""
-    for environment in folders_in("VIRTUAL_ENV"):
-        what = f"VIRTUAL_ENV is {environment}, but PATH leads to {sys.executable}, so its packages were not examined"
-        if os.access(f"{environment}/pyvenv.cfg", os.F_OK) and environment != Path(sys.prefix):
-            yield about_folder(environment, False, what)
+    command = os.environ.get("DLMATRIX_JOB_IMAGE_COMMAND", "")
+    yield from inactive_environments(Path("/"), command, present)
     folders = folders_in("PATH")
     for folder in folders:
         closed = _closed_above(folder)
@@ -77,9 +75,28 @@ def _off_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
         for site in sorted(site for pattern in _SITES for site in prefix.glob(pattern)):
             if not _has_a_python(site, folders):
                 yield from _if_stranded(site, present)
-    unused = target_folders.unused_below(Path("/"), os.environ.get("DLMATRIX_JOB_IMAGE_COMMAND", ""))
+    unused = target_folders.unused_below(Path("/"), command)
     for folder in dict.fromkeys([*unused, *_meant_by_pythonpath()]):
         yield from _if_stranded(folder, present)
+
+
+def inactive_environments(top: Path, command: str, present: Dict[str, Package]) -> Iterator[Finding]:
+    """A virtual environment in one of the usual places is the image's own. `RUN . bin/activate` does not last."""
+    usual = [top / "opt/venv", top / "venv"]
+    of_the_project = [
+        folder / name for folder in folders_in("DLMATRIX_JOB_IMAGE_WORKDIR") for name in (".venv", "venv")
+    ]
+    for environment in dict.fromkeys([*folders_in("VIRTUAL_ENV"), *usual, *of_the_project]):
+        if not os.access(f"{environment}/pyvenv.cfg", os.F_OK) or environment.samefile(sys.prefix):
+            continue
+        names = _not_installed(environment.glob(f"{_SITES[0]}/*.dist-info"), present)
+        names = [name for name in names if name not in ("pip", "setuptools", "wheel")]
+        if names and environment in usual and not target_folders.is_named_below(top, environment, command):
+            what = f"{environment} holds {some_of(names)}, but nothing activates it. Put its bin first on PATH with ENV"
+            yield about_folder(environment, True, what)
+        elif names or environment in folders_in("VIRTUAL_ENV"):
+            what = f"PATH leads to {sys.executable}, so the virtual environment {environment} was not examined"
+            yield about_folder(environment, False, what)
 
 
 def _meant_by_pythonpath() -> List[Path]:

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Iterable, List, Mapping, Set, Tuple
+from typing import Callable, Iterable, Iterator, List, Mapping, Set, Tuple
 
 from container_tests.harness.metadata_files import folders_in, import_folders, text_of
 
@@ -31,8 +31,18 @@ def unused_below(top: Path, command: str) -> List[Path]:
     unused = [folder for folder in holders if str(folder.resolve()) not in used and _holds_only_packages(folder)]
     if not unused:
         return []
-    named = _words_in(command) | _words_of_scripts(files, command)
+    named = _words_in(" ".join([command, *_scripts_in_use(files, command, _sets_the_path)]))
     return [folder for folder in unused if folder.name not in named]
+
+
+def is_named_below(top: Path, environment: Path, command: str) -> bool:
+    """Whether the image's command, a variable or a script names a virtual environment."""
+    texts = [
+        command,
+        *os.environ.values(),
+        *_scripts_in_use(_walk(top)[1], command, re.compile(f"{environment.name}/").search),
+    ]
+    return any(environment.name in _words_in(text, after=" ") for text in texts)
 
 
 def found_from_the_workdir() -> List[Path]:
@@ -70,12 +80,11 @@ def _holds_only_packages(folder: Path) -> bool:
     return bool(code) and code <= listed
 
 
-def _words_of_scripts(files: Iterable[str], command: str) -> Set[str]:
-    """Of the files that set Python's path. One that only holds variables counts if something reads it."""
+def _scripts_in_use(files: Iterable[str], command: str, matters: Callable[[str], object]) -> Iterator[str]:
+    """The texts of the files that matter. One that only holds variables counts if something reads it."""
     texts = {file: _text_if_short(file, _LONGEST_SCRIPT) for file in files if not _ONLY_DESCRIBES.search(file)}
-    words: Set[str] = set()
     for file, text in texts.items():
-        if "\0" in text or not _sets_the_path(text):
+        if "\0" in text or not matters(text):
             continue
         if _IS_A_SHELLS_OWN.search(file):
             counts = _starts_a_shell_that_reads_its_files(command, texts)
@@ -85,8 +94,7 @@ def _words_of_scripts(files: Iterable[str], command: str) -> Set[str]:
         else:
             counts = True
         if counts:
-            words |= _words_in(text)
-    return words
+            yield text
 
 
 def _sets_the_path(script: str) -> bool:

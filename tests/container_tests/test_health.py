@@ -904,9 +904,33 @@ def test_a_virtual_environment_that_is_named_and_not_on_the_path_gets_a_warning(
     monkeypatch.setenv("DLMATRIX_JOB_RUNTIME", "image")
     monkeypatch.setattr(misplaced, "PREFIXES", [sys.base_prefix])
 
-    [finding] = [finding for finding in misplaced.findings_of({}) if "VIRTUAL_ENV" in finding.what]
+    [finding] = [finding for finding in misplaced.findings_of({}) if f"{tmp_path} was not examined" in finding.what]
 
     assert not finding.is_fault
+
+
+@pytest.mark.parametrize(
+    ("command", "files", "is_fault"),
+    [
+        ("python app.py", {}, True),
+        ("python app.py", {"root/.bashrc": ". /opt/venv/bin/activate"}, True),
+        ("python app.py", {"app/README.md": "Run /opt/venv/bin/python"}, True),
+        ("/bin/bash", {"root/.bashrc": ". /opt/venv/bin/activate"}, False),
+        ("/opt/venv/bin/python app.py", {}, False),
+        ("./run", {"app/run": "cd /opt\n. venv/bin/activate\npython app.py"}, False),
+        ("python app.py", {"usr/local/bin/tool": "#!/opt/venv/bin/python\nimport tool"}, False),
+    ],
+)
+def test_the_images_own_virtual_environment_fails_if_nothing_uses_it(tmp_path, monkeypatch, command, files, is_fault):
+    monkeypatch.setattr(os, "environ", {})
+    own = {"opt/venv/pyvenv.cfg": "", "opt/venv/lib/python3.11/site-packages/cerberus-1.3.dist-info/METADATA": ""}
+    for name, text in {**own, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    [finding] = misplaced.inactive_environments(tmp_path, command, {})
+
+    assert finding.is_fault == is_fault
 
 
 def test_a_package_whose_folders_were_emptied_into_the_site_fails(site):
