@@ -679,6 +679,7 @@ def test_the_other_columns_of_a_table_hold_no_secret():
     ("layout", "is_found"),
     [
         ('db = pymysql.connect("db", "app", "%s", "shop")', True),
+        ('mail = yagmail.SMTP("alerts@example.com", "%s")', True),
         ('client = WeatherClient(\n    host(),\n    key="%s",\n)', True),
         ('Fernet(b"%s")', True),
         ("env:\n- value: %s\n  name: DB_PASSWORD", True),
