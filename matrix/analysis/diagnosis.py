@@ -169,8 +169,8 @@ SIGNATURES = (
     ),
     Signature(
         "a module is missing",
-        "Install its package with --with, or add it to the project's dependencies, the image or the check's "
-        "companions. If the package is installed, this version or build of it lacks the module.",
+        "If its package is installed, this version or build of it lacks the module. If not, install it with --with, "
+        "or add it to the project's dependencies, the image or the check's companions.",
         r"No module named '?(?P<name>\w+(\.\w+)*)'?(\)?\.?$|;)",
     ),
     NO_PROGRAM,
