@@ -28,6 +28,10 @@ _AFTER_A_WRAPPER = r"(([^;&|]* )?(--|-[a-z]*c|[^-\s;&|][^\s;&|]*) )?([^-\s;&|][^
 _BARE_INTERPRETER = re.compile(rf"{_AFTER_A_WRAPPER}({'|'.join(_SHELLS)}|i?python[\d.]*)( -[\w-]+)*")
 _WAITS = re.compile(rf"{_AFTER_A_WRAPPER}(sleep \w+|tail -[fF] /dev/null)")
 _DOES_NOTHING = re.compile(r"(.* -[a-z]*c |do )?(echo( .*)?|trap .*|while (true|:|\[ 1 \])|done|wait( .*)?|true|:|)")
+_DESCRIBES = re.compile(
+    r"\S+( \S+)? (-V|--version)|(\S+ (-m )?(\S*/)?)?pip[\d.]* (show|list|freeze)\b[^;&|]*"
+    r"|python[\d.]* -c \s*(import [\w., ]+[;\n]\s*)+(print\([^;\n]*(version|is_available|_count)[^;\n]*([;\n]\s*|$))+"
+)
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c")
 _USES_ITS_ARGUMENTS = re.compile(r"\$\{?[\d@*]|(^|\s)(source|\.) ")  # a sourced file gets them too
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
@@ -231,7 +235,8 @@ def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Tri
 def _start_of(image: StoredImage, trial: Trial) -> Start:
     """A bare shell ends as well as a job does, and `sleep` stays up as a server does, so their words have to tell."""
     drops_its_command = bool(image.entrypoint) and posixpath.basename(image.entrypoint[0]) in ("echo", "true")
-    does_no_work = drops_its_command or trial.has_only_chores or _only_waits(image, trial)
+    is_a_banner = trial.has_only_chores or only_describes(image.command)
+    does_no_work = drops_its_command or is_a_banner or _only_waits(image, trial)
     return "does no work" if trial.has_worked and does_no_work else trial.start
 
 
@@ -243,6 +248,12 @@ def _only_waits(image: StoredImage, trial: Trial) -> bool:
     others = [command for command in commands if not _DOES_NOTHING.fullmatch(command)]
     waiting = (_WAITS,) if trial.is_serving else (_WAITS, _BARE_INTERPRETER)
     return bool(others) and all(any(pattern.fullmatch(other) for pattern in waiting) for other in others)
+
+
+def only_describes(words: Sequence[str]) -> bool:
+    """Whether a program only tells what the image or the machine has, as `pip list` and `nvidia-smi` do."""
+    program = posixpath.basename("".join(words[:1]))
+    return bool(start_failure.NOT_NEEDED.fullmatch(program) or _DESCRIBES.fullmatch(" ".join([program, *words[1:]])))
 
 
 def is_a_bare_interpreter(image: StoredImage) -> bool:

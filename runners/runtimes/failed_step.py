@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes import shell_script
-from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter, python_in
+from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter, only_describes, python_in
 from dlmatrix.runners.runtimes.start_failure import NOT_NEEDED, TRACEBACK
 from dlmatrix.runners.runtimes.trace import Program, programs_in, was_refused
 from dlmatrix.runners.runtimes.trial import Trial
@@ -67,7 +67,7 @@ def _with_its_wait(trial: Trial, programs: Sequence[Program]) -> Trial:
 
 def _with_its_work(trial: Trial, programs: Sequence[Program]) -> Trial:
     """Adds what `compare` holds against the last release: whether work was done, by whom, and whether it printed."""
-    work = [program for program in programs if not program.is_a_chore]
+    work = [program for program in programs if not (program.is_a_chore or only_describes(program.words))]
     if work and programs[0].is_root and trial.is_root is None:
         trial = replace(trial, is_root=work[-1].is_root)
     steps = [program for program in work if program.is_a_python_step]

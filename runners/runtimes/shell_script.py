@@ -25,6 +25,8 @@ _BRANCHING = ("if_statement", "elif_clause", "while_statement")
 _RUNS_OTHER_CODE = (".", "source", "eval")
 _BEFORE_A_PROGRAM = ("exec", "command", "time")
 _BUILT_IN = ("[", "test", ":", "true", "false", "echo", "printf", "read", "kill", "wait", "cd", "type", "hash", "let")
+_ALWAYS_SUCCEEDS = ("tee", "cat", "ts", "sed", "tail", "logger")
+_ENDS_BADLY = re.compile(r"(exit|return) +[1-9$\"].*")
 _COUNTS_LINES = re.compile(r"wc\b|grep -\w*c")
 _LITERAL = re.compile(r"[^$`*?~{\\]+")
 _READS_THE_CODE = re.compile(r"\$\?|PIPESTATUS")
@@ -142,6 +144,7 @@ def _sequels(step: Node, functions: Sequence[str] = ()) -> Iterator[_Sequel]:
     guard: Guard = None
     skipped: list[Node] = []
     later: list[Node] = []
+    is_lost = False  # the exit code, so that no branch is taken for it
     for node in _and_above(step):
         if node.type == "function_definition":
             name = _text(node.child_by_field_name("name"))
@@ -150,12 +153,17 @@ def _sequels(step: Node, functions: Sequence[str] = ()) -> Iterator[_Sequel]:
                 yield _Sequel(guard or outer.guard, skipped + outer.skipped, later + outer.later)
             return
         operator, right = _operator_after(node)
-        if operator == "&&" and guard != "on failure":
+        if operator == "&&" and guard != "on failure" and not is_lost:
             guard = "on success"
             skipped += right
             continue
-        if operator == "||" or _is_a_condition(node) or _is_checked_later(node):
-            guard = "on failure"
+        is_lost = is_lost or node.type == "declaration_command"  # as in `export X=$(step)`
+        if operator == "||":
+            is_guarded = not (_gives_up(right[0]) or (is_lost and _has_work(right[0])))
+        else:
+            is_guarded = _is_tolerated(node) or (not is_lost and _is_tested(node))
+        guard = "on failure" if is_guarded else guard
+        is_lost = is_lost or _is_piped_to_a_log(node)
         later += right or _statements_after(node)
     yield _Sequel(guard, skipped, later)
 
@@ -170,10 +178,34 @@ def _operator_after(node: Node) -> tuple[str, list[Node]]:
     return "", []
 
 
-def _is_a_condition(node: Node) -> bool:
-    parent = node.parent
-    is_tested = node.type in ("test_command", "negated_command")
-    return is_tested or bool(parent and parent.type in _BRANCHING and _is_in_its_condition(node, parent))
+def _gives_up(handler: Node) -> bool:
+    """Whether it is one such as `exit 1` or `die "..."`, which allows no failure, but only hands it on."""
+    functions = [one for one in _below(_top(handler)) if one.type == "function_definition"]
+    bodies = {_text(one.child_by_field_name("name")): one.child_by_field_name("body") for one in functions}
+    block = bodies.get(_name(handler)) or handler
+    last = block.named_children[-1] if block.type == "compound_statement" and block.named_children else block
+    return bool(_ENDS_BADLY.fullmatch(_text(last))) and not any(one.type == "if_statement" for one in _below(block))
+
+
+def _is_piped_to_a_log(node: Node) -> bool:
+    """A pipe ends with its last program's exit code. `grep` there still tells how the step went, and `tee` does not."""
+    if not (node.parent and node.parent.type == "pipeline") or re.search("pipefail|PIPESTATUS", _text(_top(node))):
+        return False
+    last = [command for later in _following(node) for command in _commands(later)][-1:]
+    return any(_name(command) in _ALWAYS_SUCCEEDS for command in last)
+
+
+def _is_tested(node: Node) -> bool:
+    """Whether the script branches on its exit code, at once or afterwards."""
+    parent, following = node.parent, _statements_after(node)
+    if node.type == "negated_command":
+        return not _is_piped_to_a_log(node)  # `!` belongs to the whole pipe
+    if following and _name(following[0]) not in ("echo", "printf") and _READS_THE_CODE.search(_text(following[0])):
+        return True
+    if node.next_sibling and node.next_sibling.type == "&":
+        waits = [one for statement in following for one in _commands(statement) if _name(one) == "wait"]
+        return any(sequel.guard == "on failure" for wait in waits for sequel in _sequels(wait))
+    return bool(parent and parent.type in _BRANCHING and _is_in_its_condition(node, parent))
 
 
 def _is_in_its_condition(node: Node, branching: Node) -> bool:
@@ -181,19 +213,16 @@ def _is_in_its_condition(node: Node, branching: Node) -> bool:
     return node.end_byte <= body.start_byte
 
 
-def _is_checked_later(node: Node) -> bool:
-    """Whether the script looks at the exit code or the output afterwards, or says that it does not mind."""
-    script, following = _text(_top(node)), _statements_after(node)
-    if following and _name(following[0]) not in ("echo", "printf") and _READS_THE_CODE.search(_text(following[0])):
-        return True
+def _is_tolerated(node: Node) -> bool:
+    """Whether the script looks at the output instead, or says that it does not mind a failure."""
+    script = _text(_top(node))
     if node.type == "variable_assignment":
         name = re.escape(_text(node.child_by_field_name("name")))
         return bool(re.search(rf"(\[|test |case )[^\n;]*\$\{{?{name}\b|\$\{{{name}:?[-=]", script))
     if node.type == "command_substitution":
         return bool(re.search(r"2> ?/dev/null", _text(node)))
-    if node.next_sibling and node.next_sibling.type == "&":
-        waits = [one for statement in following for one in _commands(statement) if _name(one) == "wait"]
-        return any(sequel.guard == "on failure" for wait in waits for sequel in _sequels(wait))
+    if node.type == "test_command":
+        return True
     settings = [_text(one) for one in _commands(_top(node)) if one.end_byte <= node.start_byte]
     return re.findall(r"(?m)^set ([-+])[a-z]*e", "\n".join(settings))[-2:] == ["-", "+"]
 

@@ -51,7 +51,7 @@ _ITEM = r"\b(record|row|sample|line|file|batch|item|entry|message)\b"
 _CAUGHT = any_of(
     "falling back|optional|retrying|trying again|will (retry|try again)|from scratch|starting a?fresh|using .* instead",
     r"\bre-?(build|comput|creat|generat)ing\b",
-    r"^(?!.*\b(finished|completed?|done|succe\w+)\b).*(continuing|going on)",  # but not to the next step
+    r"^(?!.*\b(finished|completed?|done|succe\w+|shut\w*)\b).*(continuing|going on)",  # but not to the next step
     rf"(skipping|ignoring|dropping) (\w+ ){{0,2}}{_ITEM}",
     rf"{_ITEM}.{{0,30}}\b((skipp|ignor|dropp)(ing|ed))( it)?\b(?! \w+\b(?!=))",
     r"\bwarning\b.*(not (available|installed)|without|disabled|turned off)",

@@ -92,6 +92,17 @@ def judged(tmp_path):
         'STEP="check.py invalid"; eval "$STEP"; work.py',
         'ARGS=invalid; eval "python check.py $ARGS"; work.py',
         "eval 'check.py invalid 2>&1'; work.py",
+        "check.py invalid 2>&1 | tee log\nif [ $? -ne 0 ]; then exit 1; fi; work.py",
+        "if ! check.py invalid | tee log; then exit 1; fi; work.py",
+        "if check.py invalid | tee log >/dev/null; then work.py; fi",
+        "check.py invalid | tee log || exit 1; work.py",
+        "check.py invalid | tee log && work.py",
+        "work.py; check.py invalid | tee log || python train.py 16",
+        "export MODEL=$(check.py invalid) || exit 1; work.py",
+        "{ check.py invalid || exit 1; } | tee log; work.py",
+        "(check.py invalid || { echo failed >&2; exit 1; }); work.py",
+        'die() { echo "$1"; exit 1; }; echo a | while read _; do check.py invalid || die failed; done; work.py',
+        "prepare() { check.py invalid || return 1; }; prepare; work.py",
     ],
 )
 def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script):
@@ -126,6 +137,13 @@ def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script)
         'STEP="validate invalid || true"; eval "$STEP"; work.py',
         "eval 'if validate invalid; then :; fi'; work.py",
         'echo validate invalid \\|\\| : >hook; eval "$(cat hook)"; work.py',
+        "validate invalid | tee log || true; work.py",
+        "if validate invalid | tee log | grep -q fine; then :; fi; work.py",
+        'if [ -z "$(validate invalid | tail -n 1)" ]; then :; fi; work.py',
+        'COUNT=$(validate invalid | tail -n 1); work.py "${COUNT:-1}"',
+        "(validate invalid || exit 1) || true; work.py",
+        "has_gpu() { validate invalid || return 1; }; if has_gpu; then :; fi; work.py",
+        "validate invalid || work.py || exit 1",
         "until flaky.py; do :; done",
         "flaky.py; flaky.py",
         "rm -f up; server.py >up &\nuntil [ -s up ]; do sleep 0.1; done; kill $!; wait",
@@ -147,6 +165,11 @@ def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script)
 )
 def test_a_failure_that_is_handled_or_is_none_passes(judged, shell, script):
     assert not judged(shell, "-c", f"{script}\necho done").is_broken
+
+
+@pytest.mark.parametrize("script", ["set -o pipefail; STEP; code=$?", "STEP; code=${PIPESTATUS[0]}"])
+def test_bash_can_keep_the_exit_code_of_a_step_in_a_pipe(judged, script):
+    assert not judged("bash", "-c", f"{script.replace('STEP', 'validate invalid | tee log')}; work.py").is_broken
 
 
 @pytest.mark.parametrize("command", [["run"], ["./run"], ["sh", "run"], ["bash", "-euo", "pipefail", "run"]])
@@ -292,6 +315,8 @@ def test_the_entrypoints_own_steps_count(judged):
     ("script", "start"),
     [
         ("date; sleep 0; exec bash </dev/null", "does no work"),
+        ("python -c 'import json; print(json.__version__)'; python -V\n# work.py", "does no work"),
+        ("python -c 'import work'", "ends"),
         ("date; work.py", "ends"),
         ("date; python /dev/null", "ends silently"),
         ("date; work.py >log", "ends"),
