@@ -38,7 +38,6 @@ from dlmatrix.runners.runtimes.base import Runtime
 from dlmatrix.runners.runtimes.entrypoint import (
     NO_ENTRYPOINT,
     Entrypoint,
-    arguments_for,
     judge_default_command,
     judge_entrypoint,
     name_of,
@@ -46,6 +45,7 @@ from dlmatrix.runners.runtimes.entrypoint import (
     none_starts_through_it,
     reports_on_entrypoint,
 )
+from dlmatrix.runners.runtimes.image_command import arguments_for
 from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict

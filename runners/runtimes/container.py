@@ -19,8 +19,9 @@ from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.images.engine import Engine, StoredImage
 from dlmatrix.runners.runtimes import cuda_demand, default_server
 from dlmatrix.runners.runtimes.base import MODEL_FOLDER, Command, ScriptModeLayout
-from dlmatrix.runners.runtimes.entrypoint import arguments_for, is_a_bare_interpreter, reports_on_entrypoint
+from dlmatrix.runners.runtimes.entrypoint import reports_on_entrypoint
 from dlmatrix.runners.runtimes.image import SHARED, ImageRuntime
+from dlmatrix.runners.runtimes.image_command import arguments_for, is_a_bare_interpreter
 from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial, run_trial
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import HostLost, NoVerdict

@@ -8,32 +8,17 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check
 from dlmatrix.matrix.results.result import Start
-from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.images.engine import StoredImage
-from dlmatrix.runners.runtimes import start_failure, start_request
+from dlmatrix.runners.runtimes import image_command, start_failure, start_request
 from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial
 from dlmatrix.runners.support.likely_secrets import shown_command
 
 _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
-_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
-# What base images start, and what keeps a container up for debugging. A wrapper may come first, but not an option
-# whose value this is, as in `--kernel python3`.
-_AFTER_A_WRAPPER = r"(([^;&|]* )?(--|-[a-z]*c|[^-\s;&|][^\s;&|]*) )?([^-\s;&|][^\s;&|]*/)?"
-_BARE_INTERPRETER = re.compile(rf"{_AFTER_A_WRAPPER}({'|'.join(_SHELLS)}|i?python[\d.]*)( -[\w-]+)*")
-_WAITS = re.compile(rf"{_AFTER_A_WRAPPER}(sleep \w+|tail -[fF] /dev/null)")
-_DOES_NOTHING = re.compile(r"(.* -[a-z]*c |do )?(echo( .*)?|trap .*|while (true|:|\[ 1 \])|done|wait( .*)?|true|:|)")
-_DESCRIBES = re.compile(
-    r"\S+( \S+)? (-V|--version)|(\S+ (-m )?(\S*/)?)?pip[\d.]* (show|list|freeze)\b[^;&|]*"
-    r"|python[\d.]* -c \s*(import [\w., ]+[;\n]\s*)+(print\([^;\n]*(version|is_available|_count)[^;\n]*([;\n]\s*|$))+"
-)
-_TAKES_A_SCRIPT = re.compile(r"-[a-z]*c")
-_USES_ITS_ARGUMENTS = re.compile(r"\$\{?[\d@*]|(^|\s)(source|\.) ")  # a sourced file gets them too
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _ADD_BRACKETS = "An ENTRYPOINT without brackets is given neither CMD nor arguments, so write it with them."
 _HAND_ON_EVERY_WORD = 'It has to hand on every word, as `exec "$@"` does, and `-c "$@"` does not.'
@@ -79,36 +64,6 @@ def none_starts_through_it(checks: Sequence[Check]) -> bool:
     return bool(checks) and all(check.server or check.reads_layers for check in checks)
 
 
-def arguments_for(entrypoint: Sequence[str], command: Sequence[str]) -> list[str]:
-    """What a user puts after the image's name to run this command. A bare shell takes it as one word."""
-    program, *options = entrypoint
-    if posixpath.basename(program) not in _SHELLS:
-        return list(command)
-    if not all(map(_is_a_shells_option, options)):
-        return list(command)
-    if any(map(_TAKES_A_SCRIPT.fullmatch, options)):
-        return [shlex.join(command)]
-    return ["-c", shlex.join(command)]
-
-
-def _is_a_shells_option(word: str) -> bool:
-    return word.startswith("-") or word == "pipefail"
-
-
-def python_in(entrypoint: Sequence[str]) -> str | None:
-    """The interpreter that the entrypoint starts with, which need not be on the image's PATH."""
-    if entrypoint and re.fullmatch(r"python[\d.]*", posixpath.basename(entrypoint[0])):
-        return entrypoint[0]
-    return None
-
-
-def _plain_python_in(command: Sequence[str]) -> Sequence[str]:
-    """The command's words if it runs one Python program, with or without brackets in the Dockerfile."""
-    if tuple(command[:2]) == ("/bin/sh", "-c") and not re.search(r"[;&|]", "".join(command[2:3])):
-        command = "".join(command[2:3]).split()
-    return command if python_in(command) else ()
-
-
 def name_of(image: StoredImage) -> str:
     """How a sentence about the image's entrypoint begins. Only a registry out of our reach leaves its words unknown."""
     shown = _shown(image.entrypoint, image)
@@ -144,7 +99,7 @@ def judge_entrypoint(
     if ending.succeeded and not _has_a_parser(trial, ask_for_help):
         if trial.shows_a_failure:
             return _bypassed(f"{name} runs no command. It {trial.failure(where)}", is_broken=True)
-        remedy = _ADD_BRACKETS if _lacks_brackets(image) else _HAND_ON_EVERY_WORD
+        remedy = _ADD_BRACKETS if image_command.lacks_brackets(image) else _HAND_ON_EVERY_WORD
         remedy += " If it is a job that takes no command, use --skip-check entrypoint."
         return _bypassed(f"{name} ends without running its command, or all of it. {remedy}", is_broken=True)
     return _judge_program(image, try_with([]), ask_for_help, where)._replace(has_tried_default=True)
@@ -160,7 +115,7 @@ def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[]
     name = name_of(image)
     has_refused = default.ending.why == "exited" and not (default.has_worked or default.failed_step)
     if has_refused and not image.command and start_request.asks_for_arguments(default, image.entrypoint):
-        if _lacks_brackets(image):
+        if image_command.lacks_brackets(image):
             note = f"{name} {default.failure(where)} {_ADD_BRACKETS}"
             return _bypassed(note, is_broken=True)._replace(start="fails")
         # A script that fails before it gets to its arguments has no help to give. absl gives help, and exits with 1.
@@ -193,8 +148,10 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
         # An entrypoint that ends in `exec "$@"` has nothing to start, and says no more than it does for any command.
         return entrypoint._replace(start="does no work" if only_greets else _start_of(image, trial))
     name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
-    flaw = _misuse_of_a_shell(image)
-    if entrypoint.splits_words and _misuse_of_a_shell(image._replace(command=tuple(" ".join(image.command).split()))):
+    flaw = image_command.misuse_of_a_shell(image)
+    if entrypoint.splits_words and image_command.misuse_of_a_shell(
+        image._replace(command=tuple(" ".join(image.command).split()))
+    ):
         flaw = flaw or 'is split by the entrypoint, so the shell runs only its first word. End that with `exec "$@"`.'
     if flaw:
         return entrypoint._replace(note=f"{name} {flaw}", is_broken=True, start="fails")
@@ -217,10 +174,10 @@ def _words(output: str) -> set[str]:
 
 def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Trial, where: str) -> _Outcome:
     """`name` begins the sentences, and `words` are the command that was started."""
-    trial = replace(trial, python_words=_plain_python_in(words))
+    trial = replace(trial, python_words=image_command.plain_python_in(words))
     does = "ends" if trial.ending.succeeded else "keeps running"
     if trial.flaw and not trial.shows_a_failure:  # which would be the flaw's cause
-        advice = f" {_ADD_BRACKETS}" if image.command and _lacks_brackets(image) else ""
+        advice = f" {_ADD_BRACKETS}" if image.command and image_command.lacks_brackets(image) else ""
         return _Outcome(f"{name} {does} {where}, but {trial.flaw}{advice}", "fails", is_broken=True)
     if trial.has_worked:
         warning = f"{name} {does} {where}, but {trial.doubt}" if trial.doubt else None
@@ -235,42 +192,15 @@ def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Tri
 def _start_of(image: StoredImage, trial: Trial) -> Start:
     """A bare shell ends as well as a job does, and `sleep` stays up as a server does, so their words have to tell."""
     drops_its_command = bool(image.entrypoint) and posixpath.basename(image.entrypoint[0]) in ("echo", "true")
-    is_a_banner = trial.has_only_chores or only_describes(image.command)
-    does_no_work = drops_its_command or is_a_banner or _only_waits(image, trial)
+    is_a_banner = trial.has_only_chores or image_command.only_describes(image.command)
+    does_no_work = drops_its_command or is_a_banner or image_command.only_waits(image, trial)
     return "does no work" if trial.has_worked and does_no_work else trial.start
 
 
-def _only_waits(image: StoredImage, trial: Trial) -> bool:
-    """Whether its command is one such as `sleep infinity` or `echo up; exec bash`."""
-    if is_a_bare_interpreter(image) and not trial.is_serving:
-        return True
-    commands = map(str.strip, re.split(r"[;&|]", " ".join([*image.entrypoint, *image.command])))
-    others = [command for command in commands if not _DOES_NOTHING.fullmatch(command)]
-    waiting = (_WAITS,) if trial.is_serving else (_WAITS, _BARE_INTERPRETER)
-    return bool(others) and all(any(pattern.fullmatch(other) for pattern in waiting) for other in others)
-
-
-def only_describes(words: Sequence[str]) -> bool:
-    """Whether a program only tells what the image or the machine has, as `pip list` and `nvidia-smi` do."""
-    program = posixpath.basename("".join(words[:1]))
-    return bool(start_failure.NOT_NEEDED.fullmatch(program) or _DESCRIBES.fullmatch(" ".join([program, *words[1:]])))
-
-
-def is_a_bare_interpreter(image: StoredImage) -> bool:
-    """Whether the image starts a shell or a Python for its user to type in."""
-    return bool(_BARE_INTERPRETER.fullmatch(" ".join([*image.entrypoint, *image.command])))
-
-
-def _lacks_brackets(image: StoredImage) -> bool:
-    """Whether the entrypoint is what Docker makes of `ENTRYPOINT python train.py`, which drops all arguments."""
-    *shell, script = image.entrypoint or [""]
-    return shell == ["/bin/sh", "-c"] and not _USES_ITS_ARGUMENTS.search(script)
-
-
 def _remedy(image: StoredImage, trial: Trial) -> str:
-    if image.command and _lacks_brackets(image):
+    if image.command and image_command.lacks_brackets(image):
         return _ADD_BRACKETS
-    if variable := _unexpanded_variable(image, trial):
+    if variable := image_command.unexpanded_variable(image, trial):
         return f"Only a shell fills in {variable}, so write CMD without brackets, or through `sh -c`."
     if _DENIED.search(trial.output) and not image.contents.names_root:
         return "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
@@ -282,33 +212,6 @@ def _remedy(image: StoredImage, trial: Trial) -> str:
     if start_request.lacks_a_file(trial.output):
         remedy += " If its users mount that, declare the folder with VOLUME."
     return f"{remedy} If its users have to give it something, use --skip-check entrypoint."
-
-
-def _misuse_of_a_shell(image: StoredImage) -> str | None:
-    """What is wrong with `sh -c python train.py` or `sh -c "python train.py &"`, which end with 0 and say nothing."""
-    words = [*image.entrypoint, *image.command]
-    from_the_shell = list(dropwhile(lambda word: posixpath.basename(word) not in _SHELLS, words))
-    options = list(takewhile(_is_a_shells_option, from_the_shell[1:]))
-    arguments = from_the_shell[1 + len(options) :]
-    if not (arguments and any(map(_TAKES_A_SCRIPT.fullmatch, options))):
-        return None
-    script, *others = arguments
-    if script.rstrip().endswith("&"):
-        return "ends in `&`, so the container stops before its program has run. Remove the `&`."
-    # An entrypoint's own script may mean to ignore CMD.
-    if not 1 < len(arguments) <= len(image.command) or _USES_ITS_ARGUMENTS.search(script):
-        return None
-    if len(others) == 1 and posixpath.basename(others[0]) in (*_SHELLS, "--", "_"):  # which only names the shell
-        return None
-    return "goes to a shell's -c, which runs only its first argument. Join the command's words into one."
-
-
-def _unexpanded_variable(image: StoredImage, trial: Trial) -> str | None:
-    """A variable in the exec form of CMD that the program has received as text, and complains of."""
-    if not image.command or posixpath.basename(image.command[0]) in _SHELLS:
-        return None
-    variables = re.findall(r"\$\{?[A-Z_]\w*\}?", " ".join(image.command))
-    return next((variable for variable in variables if variable in explain(trial.output)), None)
 
 
 def _bypassed(note: str, is_broken: bool = False) -> Entrypoint:

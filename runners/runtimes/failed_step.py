@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes import shell_script
-from dlmatrix.runners.runtimes.entrypoint import is_a_bare_interpreter, only_describes, python_in
+from dlmatrix.runners.runtimes.image_command import is_a_bare_interpreter, only_describes, python_in
 from dlmatrix.runners.runtimes.start_failure import NOT_NEEDED, TRACEBACK
 from dlmatrix.runners.runtimes.trace import Program, programs_in, was_refused
 from dlmatrix.runners.runtimes.trial import Trial

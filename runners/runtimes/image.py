@@ -27,14 +27,13 @@ from dlmatrix.runners.runtimes.base import (
 )
 from dlmatrix.runners.runtimes.entrypoint import (
     NO_ENTRYPOINT,
-    arguments_for,
     judge_default_command,
     judge_entrypoint,
     needs_default_trial,
     none_starts_through_it,
-    python_in,
     reports_on_entrypoint,
 )
+from dlmatrix.runners.runtimes.image_command import arguments_for, python_in
 from dlmatrix.runners.runtimes.start_failure import TRACEBACK
 from dlmatrix.runners.runtimes.trial import Trial
 

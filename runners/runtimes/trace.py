@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dlmatrix.runners.runtimes import shell_script
-from dlmatrix.runners.runtimes.entrypoint import python_in
+from dlmatrix.runners.runtimes.image_command import python_in
 
 _ONLY_ASKS = re.compile(r"\S+ (-\w )*(-c|-V|--version)\b|.*\bpip[\d.]* (show|list|freeze)\b")  # what is installed
 _WHAT_IT_RUNS = re.compile(r"^\.?/\S+|(?<!\S)(?:-m [\w.]+|[^-\s]\S*\.py\b)")

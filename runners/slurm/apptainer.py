@@ -14,8 +14,8 @@ from dlmatrix.runners.cluster.node import WORKER_COUNTS
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.runtimes.base import MODEL_FOLDER, Command, variable_lines
-from dlmatrix.runners.runtimes.entrypoint import arguments_for
 from dlmatrix.runners.runtimes.image import SHARED, ImageRuntime
+from dlmatrix.runners.runtimes.image_command import arguments_for
 from dlmatrix.runners.runtimes.trial import Trial, run_trial
 from dlmatrix.runners.support.cancellation import CancelToken
 from dlmatrix.runners.support.errors import NoVerdict
