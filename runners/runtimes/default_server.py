@@ -134,11 +134,11 @@ def _with_listeners(trial: Trial, image: StoredImage, listeners: list[Listener])
     if outside:
         port = min(outside).port
         return replace(trial, doubt=f"it listens on port {port}, and on none that the image's EXPOSE names.")
-    if inside:
-        return replace(trial, doubt=f"it listens on port {min(inside)} {unreachable}.")
     if exposed:
         seconds = seconds_to_wait(image)
         return replace(trial, doubt=f"after {seconds} s nothing listens on port {min(exposed)} of its EXPOSE.")
+    if inside:
+        return replace(trial, doubt=f"it listens on port {min(inside)} {unreachable}.")
     return trial
 
 

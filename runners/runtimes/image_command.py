@@ -21,7 +21,7 @@ _BARE_INTERPRETER = re.compile(rf"{_AFTER_A_WRAPPER}({'|'.join(_SHELLS)}|i?pytho
 _WAITS = re.compile(rf"{_AFTER_A_WRAPPER}(sleep \w+|tail -[fF] /dev/null)")
 _DOES_NOTHING = re.compile(r"(.* -[a-z]*c |do )?(echo( .*)?|trap .*|while (true|:|\[ 1 \])|done|wait( .*)?|true|:|)")
 _DESCRIBES = re.compile(
-    r"\S+( \S+)? (-V|--version)|(\S+ (-m )?(\S*/)?)?pip[\d.]* (show|list|freeze)\b[^;&|]*"
+    r"(\S+ ){0,3}(-V|--version|--help)|(\S+ (-m )?(\S*/)?)?pip[\d.]* (show|list|freeze)\b[^;&|]*"
     r"|python[\d.]* -c \s*(import [\w., ]+[;\n]\s*)+(print\([^;\n]*(version|is_available|_count)[^;\n]*([;\n]\s*|$))+"
 )
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c")
@@ -69,7 +69,7 @@ def only_waits(image: StoredImage, trial: Trial) -> bool:
 
 
 def only_describes(words: Sequence[str]) -> bool:
-    """Whether a program only tells what the image or the machine has, as `pip list` and `nvidia-smi` do."""
+    """Whether a program only tells of itself, the image or the machine, as `pip list` and `nvidia-smi` do."""
     program = posixpath.basename("".join(words[:1]))
     return bool(start_failure.NOT_NEEDED.fullmatch(program) or _DESCRIBES.fullmatch(" ".join([program, *words[1:]])))
 

@@ -112,6 +112,7 @@ _IS_EXPECTED = any_of(r"\bas expected\b")
 _NO_MAIN_MODULE = re.compile(r"\S*python[\d.]*: (?:No module named |Error while finding module .*?')([\w.]+)")
 _TRIES_AGAIN = any_of("retry|restart")
 _FAILED_IMPORT = re.compile(r"^(?:Import|ModuleNotFound)Error: .*", re.MULTILINE)
+_NO_PROGRAM_FOR_PYTHON = re.compile(r"\[Errno \d+\] [\w ]+: b?'(\S*/bin/(?!nvidia-)[^/']+)'")  # as a supervisor logs it
 _TIMES_IN_A_LOOP = 3
 _LAST_WORDS_LINES = 3
 
@@ -290,7 +291,7 @@ def _does_without(programs: list[str], next_lines: list[str]) -> bool:
 
 def _loops_in_vain(output: str) -> bool:
     """A loop that waits for a program to succeed never ends if the image lacks that, or one of its modules."""
-    failures = _programs_not_started(output)
+    failures = [*_programs_not_started(output), *_NO_PROGRAM_FOR_PYTHON.findall(output)]
     if _TRIES_AGAIN.search(output):
         failures += _FAILED_IMPORT.findall(output)
     return any(times >= _TIMES_IN_A_LOOP for times in Counter(failures).values())

@@ -368,6 +368,13 @@ def test_a_wrapper_with_no_command_and_no_output_starts_nothing(output, start):
     assert (outcome.start, outcome.is_broken) == (start, False)
 
 
+@pytest.mark.parametrize(("path", "is_broken"), [("/opt/venv/bin/python", True), ("/data/next.csv", False)])
+def test_a_supervisor_has_to_find_its_workers_program(path, is_broken):
+    output = f"circus[1] [WARNING] error in 'web': [Errno 2] No such file or directory: '{path}'\n" * 5
+
+    assert judged("circusd", 137, f"{output}circus[1] [INFO] web stopped\n", why="timeout").is_broken == is_broken
+
+
 def test_a_loop_that_waits_on_a_missing_program_has_not_started():
     outcome = judged("start.sh", 137, "start.sh: line 2: pg_isready: command not found\nwaiting\n" * 3, why="timeout")
 
@@ -596,6 +603,7 @@ def test_it_is_run_only_for_the_check_that_reports_on_it():
         ("|python -c 'import torch; print(torch.__version__)'", "exited", "does no work"),
         ("|python -c 'import job; print(job.version); job.main()'", "exited", "ends"),
         ("|python -m pip list", "exited", "does no work"),
+        ("|python job.py --help", "exited", "does no work"),
         ("|papermill in.ipynb out.ipynb --kernel python3", "exited", "ends"),
         ("|tox --discover /usr/bin/python3", "exited", "ends"),
         ("|tox --discover=/usr/bin/python3", "exited", "ends"),
