@@ -70,15 +70,12 @@ _LACKS = [
     (re.compile(r"ImportError: cannot import name '(\w+)' from '([\w.]+)'"), r"\2.\1"),
     (re.compile(r"AttributeError: module '([\w.]+)' has no attribute '(\w+)'"), r"\1.\2"),
 ]
-# Common modules whose packages have another name.
+# Common modules whose names are no part of their packages' names.
 _PACKAGE_OF = {
     "PIL": "pillow",
-    "attr": "attrs",
     "bs4": "beautifulsoup4",
     "cv2": "opencv",
-    "git": "gitpython",
     "google.protobuf": "protobuf",
-    "grpc": "grpcio",
     "pkg_resources": "setuptools",
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
@@ -143,25 +140,25 @@ def wants_one_of(packages: Collection[str], errors: Sequence[str], owners: Mappi
     `owners` has the package of each module that is installed.
     """
     theirs = tuple(f"{module}." for module, package in owners.items() if package in packages)
+    absent = set(packages) - set(owners.values())
     # An earlier error may have been handled, so the last one that lacks anything decides.
     for error in errors:
         for pattern, template in _LACKS:
             found = pattern.match(error)
             if found:
                 name = found.expand(template)
-                is_theirs = name.startswith(theirs) or any(_is_named_after(package, name) for package in packages)
+                is_theirs = name.startswith(theirs) or any(_is_named_after(package, name) for package in absent)
                 return error if is_theirs else None
     return None
 
 
 def _is_named_after(package: str, module: str) -> bool:
-    """An absent package cannot be asked for its modules. yaml is PyYAML's, and zope is zope.interface's."""
+    """An absent package cannot be asked for its modules. yaml is PyYAML's, and dns is dnspython's."""
     top = next((top for top in _PACKAGE_OF if f"{module}.".startswith(f"{top}.")), "")
     name = canonical(_PACKAGE_OF.get(top, module))
-    for known_as in (package, re.sub(r"^py(thon-)?|(-?py(thon)?|\d+)$", "", package)):
-        if f"{name}-".startswith(f"{known_as}-") or known_as.startswith(f"{name}-"):
-            return True
-    return module == "google" and package == "protobuf"
+    known_as = re.sub(r"^py(thon-)?|(-?py(thon)?|\d+)$", "", package)
+    is_below = f"{name}-".startswith((f"{package}-", f"{known_as}-"))
+    return is_below or name in package or (module, package) == ("google", "protobuf")
 
 
 def wants_file(path: str, errors: Sequence[str]) -> bool:

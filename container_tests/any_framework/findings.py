@@ -7,7 +7,7 @@ from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
 from container_tests.any_framework import causes
 from container_tests.any_framework.importing import Outcome
 from container_tests.any_framework.installed import Conflict, Package
-from container_tests.any_framework.modules import for_another_python, is_extension, missing_extensions
+from container_tests.any_framework.modules import for_another_python, is_copied_in, is_extension, missing_extensions
 from container_tests.harness.distributions import canonical
 
 _LONGEST_ERROR = 400
@@ -118,10 +118,22 @@ def _failures_that_leave_nothing(outcomes: Sequence[Outcome]) -> List[str]:
     failed = []
     for outcome in main:
         names = [name for name in [outcome.module.name, *outcome.module.on_use] if outcome.imports.get(name)]
+        if is_copied_in(outcome.module.package):
+            names += _most_that_fail_alike(outcome)
         if not names:
             return []
         failed += names
     return failed
+
+
+def _most_that_fail_alike(outcome: Outcome) -> List[str]:
+    """Its members, if over half of them lack one module. Backends would each lack their own."""
+    members = outcome.module.members
+    by_error: Dict[str, List[str]] = {}
+    for name in members:
+        for error in outcome.imports.get(name, [])[:1]:
+            by_error.setdefault(error, []).append(name)
+    return next((names for names in by_error.values() if len(names) > max(1, len(members) / 2)), [])
 
 
 def _lacks_what_it_came_with(package: Package, errors: List[str], stack: Stack) -> Optional[str]:

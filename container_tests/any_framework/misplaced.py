@@ -41,6 +41,8 @@ def _on_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
         if closed:
             what = f"Python looks for packages in {site}, but user {os.getuid()} may not enter {closed}. Move them"
             yield about_folder(site, True, what)
+        elif site.is_dir() and not os.access(str(site), os.R_OK):
+            yield about_folder(site, True, f"user {os.getuid()} may not read {site}, so Python finds no package there")
     for site in filter(Path.is_absolute, import_folders()):
         yield from _nested_in(site, present)
         yield from _spilled_into(site, present)

@@ -7,7 +7,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Collection, Dict, List, NamedTuple, Optional, Set
 
-from container_tests.any_framework.installed import Conflict, Package
+from container_tests.any_framework.installed import Conflict, Package, is_a_site
 from container_tests.harness.distributions import canonical
 
 _MOST_MEMBERS = 100  # Transformers has thousands
@@ -39,7 +39,7 @@ class Module(NamedTuple):
     name: str  # empty for a package that holds only libraries
     on_use: List[str]  # the modules below it without which it is of no use
     parts: List[str]  # those that hold or may want compiled modules, as SciPy imports none of them by itself
-    members: List[str]  # its other public ones, to see whether they do without a lost file or an unmet requirement
+    members: List[str]  # its other public ones, to see whether they do without a lost file or a requirement
     compiled: List[str]  # from the package's folder
 
     @property
@@ -74,10 +74,15 @@ def modules_of(present: Dict[str, Package], conflicts: Collection[Conflict] = ()
             on_use = _on_use(package, name, every_name)
             parts -= set(on_use)
             members = []
-            if name and (package.deleted or package.name in in_conflict):
+            if name and (package.deleted or package.name in in_conflict or is_copied_in(package)):
                 members = [one for one in _submodules(package, name) if one not in parts and one not in on_use]
             found.append(Module(package, name, on_use, sorted(parts), members[:_MOST_MEMBERS], files))
     return found
+
+
+def is_copied_in(package: Package) -> bool:
+    """Whether it lies among the installed packages with no metadata, so that its requirements are unknown."""
+    return not (package.version or package.is_debians) and is_a_site(package.site)
 
 
 def importable(package: Package) -> List[str]:

@@ -652,7 +652,11 @@ def test_a_package_for_another_platform_fails_if_a_submodule_wants_its_compiled_
         ("protobuf", "import google.protobuf", "No module named 'google'"),
         ("cipher-core", "import cipher.storage", None),
         ("cipher-core", "from cipher import storage", None),
-        ("snakemake", "import snake", None),
+        ("atpublic", "import public", "No module named 'public'"),
+        ("pycryptodome", "import Crypto", "No module named 'Crypto'"),
+        ("attrs", "import attr", "No module named 'attr'"),
+        ("attrs", "import redis", None),
+        ("cipher>=2", "import her", None),
         ("cipher>=2", "import optional", None),
         ("cipher>=2", "import os; os._exit(1)", None),
     ],
@@ -1036,6 +1040,27 @@ def test_a_package_with_no_metadata_needs_what_its_core_imports(site):
     (site / "schema/core.py").write_text("import ruamel")
 
     assert "`import schema.core` fails: ModuleNotFoundError" in run_health(site)[0]
+
+
+@pytest.mark.parametrize(("wanted", "fails"), [("bracex bracex json", True), ("redis boto json", False)])
+def test_a_package_with_no_metadata_needs_what_most_of_its_modules_import(site, wanted, fails):
+    folder = site.with_name("site-packages") / "matcher"
+    folder.mkdir(parents=True)
+    (folder / "__init__.py").touch()
+    for number, module in enumerate(wanted.split()):
+        (folder / f"part{number}.py").write_text(f"import absent_{module}" if module != "json" else "")
+
+    failure, _ = run_health(site, PYTHONPATH=f"{ROOT}:{site}:{folder.parent}")
+
+    assert ("`import matcher.part0` fails: ModuleNotFoundError" in failure) == fails
+
+
+def test_a_folder_of_packages_that_may_be_entered_and_not_read_fails(site, tmp_path):
+    deps = tmp_path / "deps"
+    deps.mkdir(0o111)
+    variables = {"PYTHONPATH": f"{ROOT}:{site}:{deps}", "DLMATRIX_JOB_ROOTS_PACKAGES": f"{deps}/a-1.dist-info"}
+
+    assert f"may not read {deps}, so Python finds no package" in run_health(site, *AS_ANYONE, **variables)[0]
 
 
 @pytest.mark.parametrize("closed", ["home", "home/deps"])
