@@ -121,7 +121,7 @@ _FROM_INPUT = (
     rb"|\b(?:su|kinit|\w*(?<!ch)passwd)(?= |$)|\bkeyring\b[^\n;&|]{0,200} set\b)"
 )
 _PASSWORD_IN_A_COMMAND = [
-    re.compile(rb"--(?:http-|ftp-|proxy-)?(?:password|token|api-key) +" + _VALUE),
+    re.compile(rb"--(?:http-|ftp-|proxy-)?(?:password|passphrase|token|api-key) +" + _VALUE),
     re.compile(rb"\b(?:login|sshpass|twine|mongo(?:sh|dump|restore))\b[^\n;&|]{0,200}? -p +" + _VALUE),
     re.compile(rb"""\b(?:smbclient|lftp)\b[^\n;&|]{0,200}? -[uU] +["']?[^\s%,]+[%,]([^\s"']+)"""),
     re.compile(rb"\b(?:zip|unzip|sqlcmd|bcp|mosquitto_[ps]ub)\b[^\n;&|]{0,200}? -P +" + _VALUE),
@@ -129,7 +129,8 @@ _PASSWORD_IN_A_COMMAND = [
     re.compile(
         rb"""(?i)(?:authorization: *(?:bearer|basic|token)|private-token:|x-api-key:|x-jfrog-art-api:) *([^\s"']+)"""
     ),
-    re.compile(rb"\b(?:mysql\w*|mariadb)\b[^\n;&|]{0,200}? -p" + _VALUE),
+    re.compile(rb"\b(?:mysql\w*|mariadb|7za?|unrar)\b[^\n;&|]{0,200}? -p" + _VALUE),
+    re.compile(rb"""\bopenssl\b[^\n;&|]{0,200}? -(?:[kK] +|pass\w* +["']?pass:)""" + _VALUE),
     re.compile(rb"""(?i)\bidentified +(?:with +\w+ +)?by +["']([^\s"']+)"""),
     re.compile(rb"\bredis-cli\b[^\n;&|]{0,200}? -a +" + _VALUE),
     re.compile(rb"\bhtpasswd +-\w*b\w*(?: +-\w+)*(?: +\S+){2} +" + _VALUE),
