@@ -22,6 +22,7 @@ _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _ADD_BRACKETS = "An ENTRYPOINT without brackets is given neither CMD nor arguments, so write it with them."
 _HAND_ON_EVERY_WORD = 'It has to hand on every word, as `exec "$@"` does, and `-c "$@"` does not.'
+_SYNOPSIS = re.compile(r"(?im)^\W*usage: \S+( -m \S+)? [\[{<]")  # as a program prints that was given no subcommand
 _DENIED = re.compile("Permission(Error| denied)|EACCES|unable to open database file")  # the last is SQLite's
 
 
@@ -107,7 +108,10 @@ def judge_entrypoint(
 
 def _has_a_parser(trial: Trial, ask_for_help: Callable[[], Trial]) -> bool:
     """Whether it tells how to use it when it is asked to, and only then."""
-    return not start_failure.shows_usage(trial.output) and start_failure.shows_usage(ask_for_help().output)
+    if start_failure.shows_usage(trial.output):
+        return False
+    answer = ask_for_help().output
+    return start_failure.shows_usage(answer) and "GNU bash" not in answer  # which is how `bash -c "$@"` answers
 
 
 def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[], Trial], where: str) -> Entrypoint:
@@ -193,6 +197,7 @@ def _start_of(image: StoredImage, trial: Trial) -> Start:
     """A bare shell ends as well as a job does, and `sleep` stays up as a server does, so their words have to tell."""
     drops_its_command = bool(image.entrypoint) and posixpath.basename(image.entrypoint[0]) in ("echo", "true")
     is_a_banner = trial.has_only_chores or image_command.only_describes(image.command)
+    is_a_banner = is_a_banner or (trial.ending.succeeded and bool(_SYNOPSIS.search(trial.output)))
     does_no_work = drops_its_command or is_a_banner or image_command.only_waits(image, trial)
     return "does no work" if trial.has_worked and does_no_work else trial.start
 

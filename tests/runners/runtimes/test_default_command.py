@@ -205,7 +205,14 @@ def exited(code, output):
     return Trial(Exit(code, "exited", started=False, has_files=False, disk_full=False), output)
 
 
-@pytest.mark.parametrize(("on_help", "is_broken"), [("usage: a MODEL DATA OUT", False), ("given --help", True)])
+@pytest.mark.parametrize(
+    ("on_help", "is_broken"),
+    [
+        ("usage: a MODEL DATA OUT", False),
+        ("given --help", True),
+        ("GNU bash, version 5.2\nUsage:\tbash [option]", True),
+    ],
+)
 def test_an_entrypoint_that_accepts_our_command_as_its_arguments_is_sound_if_it_has_a_parser(on_help, is_broken):
     def try_with(arguments):
         return exited(0, on_help) if arguments else exited(2, "usage: a\na: error: these arguments are required: out")
@@ -373,6 +380,11 @@ def test_a_supervisor_has_to_find_its_workers_program(path, is_broken):
     output = f"circus[1] [WARNING] error in 'web': [Errno 2] No such file or directory: '{path}'\n" * 5
 
     assert judged("circusd", 137, f"{output}circus[1] [INFO] web stopped\n", why="timeout").is_broken == is_broken
+
+
+@pytest.mark.parametrize(("output", "start"), [("usage: cli.py [-h] {train}", "does no work"), ("Usage: 40%", "ends")])
+def test_a_command_that_only_prints_its_usage_does_no_work(output, start):
+    assert judged("python cli.py", 0, output).start == start
 
 
 def test_a_loop_that_waits_on_a_missing_program_has_not_started():
