@@ -37,6 +37,7 @@ class Package(NamedTuple):
     closed: Sequence[str] = ()  # those that this user may not read
     broken_programs: Mapping[str, str] = {}  # why each cannot start
     hashes: Mapping[str, str] = {}  # of its code, as it was installed
+    has_lost_its_record: bool = False  # so nothing says what else has gone
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -175,6 +176,7 @@ def _package_at(metadata: Path) -> Optional[Package]:
     return package._replace(
         deleted=losses.deleted,
         closed=losses.closed,
+        has_lost_its_record=not rows and text_of(path / "INSTALLER").strip() in ("pip", "uv"),
         broken_programs=broken_programs(package.site, listed, text_of(path / "WHEEL")),
         hashes={row[0]: row[1] for row in rows if len(row) > 1 and _CODE.search(row[0])},
     )

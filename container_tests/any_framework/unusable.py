@@ -70,6 +70,8 @@ def _of_a_package(package: Package, present: Dict[str, Package]) -> Iterator[Fin
 def lost_files(present: Dict[str, Package], overwritten: Sequence[Overwritten]) -> Dict[str, List[str]]:
     """What each package has lost, if anything: files that were deleted or written over, and working programs."""
     lost = {name: [*package.deleted, *package.broken_programs] for name, package in present.items()}
+    for name in (name for name in present if present[name].has_lost_its_record):
+        lost[name].append("RECORD")
     for package, file, _ in overwritten:
         lost[canonical(package.name)].append(file)
     return {name: paths for name, paths in lost.items() if paths}

@@ -83,7 +83,8 @@ def conclusion(comparison: Comparison) -> str:
     otherwise = "nothing changed" if is_the_same else "no check changed"
     line = f"{verdict}, with {shared} on both sides: {', '.join(counts) or otherwise}."
     if names := list(dict.fromkeys(one.allow for one in regressions if one.allow)):
-        line += f" Under --strict it fails for {some(names, _MOST_NAMES)}."
+        also = "" if all(one.allow for one in regressions) else " also"
+        line += f" Under --strict it{also} fails for {some(names, _MOST_NAMES)}."
     return line
 
 

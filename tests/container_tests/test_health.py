@@ -1055,6 +1055,16 @@ def test_a_package_with_no_metadata_needs_what_most_of_its_modules_import(site, 
     assert ("`import matcher.part0` fails: ModuleNotFoundError" in failure) == fails
 
 
+@pytest.mark.parametrize(("installer", "lost"), [("pip", {"words": ["RECORD"]}), ("conda", {})])
+def test_a_deleted_list_of_files_is_a_loss_for_compare(site, installer, lost):
+    add_package(site, "words", "1.0", "")
+    (site / "words-1.0.dist-info/RECORD").unlink()
+    (site / "words-1.0.dist-info/INSTALLER").write_text(f"{installer}\n")
+
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [])
+    assert json.loads(site.with_name("deleted.json").read_text()) == lost
+
+
 def test_a_folder_of_packages_that_may_be_entered_and_not_read_fails(site, tmp_path):
     deps = tmp_path / "deps"
     deps.mkdir(0o111)
