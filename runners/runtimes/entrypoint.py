@@ -23,6 +23,7 @@ _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _ADD_BRACKETS = "An ENTRYPOINT without brackets is given neither CMD nor arguments, so write it with them."
 _HAND_ON_EVERY_WORD = 'It has to hand on every word, as `exec "$@"` does, and `-c "$@"` does not.'
 _SYNOPSIS = re.compile(r"(?im)^\W*usage: \S+( -m \S+)? [\[{<]")  # as a program prints that was given no subcommand
+_REFUSED_BY_A_SHELL = re.compile(r"sh: (--: invalid option|0: Illegal option --)")  # as `-c "$@"` refuses --help
 _DENIED = re.compile("Permission(Error| denied)|EACCES|unable to open database file")  # the last is SQLite's
 
 
@@ -97,7 +98,7 @@ def judge_entrypoint(
         return _bypassed(note)._replace(start=_start_of(image, trial))
     ask_for_help = cache(lambda: try_with(["--help"]))
     # A program that takes as many arguments as our command has words may well accept them.
-    if ending.succeeded and not _has_a_parser(trial, ask_for_help):
+    if ending.succeeded and not _takes_its_own_arguments(image, trial, ask_for_help):
         if trial.shows_a_failure:
             return _bypassed(f"{name} runs no command. It {trial.failure(where)}", is_broken=True)
         remedy = _ADD_BRACKETS if image_command.lacks_brackets(image) else _HAND_ON_EVERY_WORD
@@ -106,12 +107,14 @@ def judge_entrypoint(
     return _judge_program(image, try_with([]), ask_for_help, where)._replace(has_tried_default=True)
 
 
-def _has_a_parser(trial: Trial, ask_for_help: Callable[[], Trial]) -> bool:
-    """Whether it tells how to use it when it is asked to, and only then."""
+def _takes_its_own_arguments(image: StoredImage, trial: Trial, ask_for_help: Callable[[], Trial]) -> bool:
+    """Whether it tells how to use it when it is asked to, and only then, or is meant to get a command as one word."""
     if start_failure.shows_usage(trial.output):
         return False
     answer = ask_for_help().output
-    return start_failure.shows_usage(answer) and "GNU bash" not in answer  # which is how `bash -c "$@"` answers
+    if _REFUSED_BY_A_SHELL.search(answer):
+        return len(image.command) == 1 and " " in image.command[0]
+    return start_failure.shows_usage(answer)
 
 
 def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[], Trial], where: str) -> Entrypoint:

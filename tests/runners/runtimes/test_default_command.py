@@ -205,14 +205,7 @@ def exited(code, output):
     return Trial(Exit(code, "exited", started=False, has_files=False, disk_full=False), output)
 
 
-@pytest.mark.parametrize(
-    ("on_help", "is_broken"),
-    [
-        ("usage: a MODEL DATA OUT", False),
-        ("given --help", True),
-        ("GNU bash, version 5.2\nUsage:\tbash [option]", True),
-    ],
-)
+@pytest.mark.parametrize(("on_help", "is_broken"), [("usage: a MODEL DATA OUT", False), ("given --help", True)])
 def test_an_entrypoint_that_accepts_our_command_as_its_arguments_is_sound_if_it_has_a_parser(on_help, is_broken):
     def try_with(arguments):
         return exited(0, on_help) if arguments else exited(2, "usage: a\na: error: these arguments are required: out")
@@ -220,6 +213,17 @@ def test_an_entrypoint_that_accepts_our_command_as_its_arguments_is_sound_if_it_
     image = StoredImage("id", "digest", entrypoint=("program",))
 
     assert judge_entrypoint(image, exited(0, "ok"), try_with, "on `docker run`").is_broken == is_broken
+
+
+@pytest.mark.parametrize("shell", ["bash", "dash"])
+@pytest.mark.parametrize(("command", "is_broken"), [(("echo", "trained"), True), (("echo trained",), False)])
+def test_an_entrypoint_that_hands_its_words_to_a_shells_c_needs_them_as_one(shell, command, is_broken):
+    def try_with(arguments):
+        return exited(*subprocess.getstatusoutput(shlex.join([shell, "-c", *(arguments or command)])))
+
+    image = StoredImage("id", "digest", entrypoint=("./entry.sh",), command=command)
+
+    assert judge_entrypoint(image, exited(0, ""), try_with, "on `docker run`").is_broken == is_broken
 
 
 def test_the_shell_form_of_an_entrypoint_is_named_when_it_drops_the_arguments():
