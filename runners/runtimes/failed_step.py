@@ -10,11 +10,12 @@ from dataclasses import replace
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes import shell_script
 from dlmatrix.runners.runtimes.image_command import is_a_bare_interpreter, only_describes, python_in
-from dlmatrix.runners.runtimes.start_failure import NOT_NEEDED, TRACEBACK
+from dlmatrix.runners.runtimes.start_failure import INLINE_CODE, NOT_NEEDED, TRACEBACK
 from dlmatrix.runners.runtimes.trace import Program, programs_in, was_refused
 from dlmatrix.runners.runtimes.trial import Trial
 
 _ANSWERS_NO = re.compile("ModuleNotFoundError|Connection refused")  # to `python -c`, which asks for either
+_ASSERTS_A_DEVICE = re.compile(r"\bassert .*(is_available|device_count|list_physical_devices)")
 _REFUSED = "its scripts' steps could not be traced, as this host forbids ptrace. One of them may have failed unseen."
 
 
@@ -37,7 +38,8 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         return trial
     failed = [program for program in programs if program.has_failed]
     retried = [program for program in failed if _has_worked_later(program, programs, bool(trial.listens))]
-    trial = replace(trial, retried=[program.name.split()[-1] for program in retried])
+    probes = [program for program in failed if _only_says_no(program) and _is_handled(program, programs)]
+    trial = replace(trial, excused=list(map(_main_file_of, [*retried, *probes])))
     for program in failed if trial.has_worked else []:
         if program not in retried and not _is_handled(program, programs):
             ending = replace(traced.ending, code=program.code or 0, why="exited")
@@ -73,6 +75,17 @@ def _with_its_work(trial: Trial, programs: Sequence[Program]) -> Trial:
     steps = [program for program in work if program.is_a_python_step]
     has_silent_steps = bool(steps) and all(step.is_silent for step in steps)
     return replace(trial, has_only_chores=bool(programs) and not work, has_silent_steps=has_silent_steps)
+
+
+def _only_says_no(failed: Program) -> bool:
+    """Whether it asks by an assertion, as `python -c "assert torch.cuda.is_available()"` does."""
+    is_inline = _main_file_of(failed) == INLINE_CODE
+    return "\nAssertionError" in failed.output and (is_inline or bool(_ASSERTS_A_DEVICE.search(failed.output)))
+
+
+def _main_file_of(program: Program) -> str:
+    """As its tracebacks name it."""
+    return INLINE_CODE if python_in(program.words) and program.words[1:2] == ["-c"] else program.name.split()[-1]
 
 
 def _has_worked_later(failed: Program, programs: Sequence[Program], listens: bool) -> bool:

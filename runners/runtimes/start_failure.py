@@ -16,6 +16,7 @@ def any_of(*patterns: str) -> re.Pattern[str]:
 
 
 TRACEBACK = "Traceback (most recent call last)"
+INLINE_CODE = "<string>"  # the file that a traceback gives for `python -c`
 _QUOTED_TRACEBACK = re.compile(re.escape(TRACEBACK) + r':\\n(\\.|[^"\\])*')  # in a record of JSON or logfmt
 _ITS_CAUSES = rf"({re.escape(TRACEBACK)}:\n( .*\n)*.*\n\n(During handling|The above exception).*\n\n)*"
 _MAIN_FRAME = re.compile(r"^.*\.py\b.*\d.*<module>", re.MULTILINE)  # in any layout
@@ -160,7 +161,7 @@ def _with_a_heading(output: str) -> str:
 
 def without_tracebacks_of(words: Sequence[str], output: str) -> str:
     """Drops the tracebacks that begin in a script that these words name, with the errors that led to them."""
-    for script in (posixpath.basename(word) for word in words if word.endswith(".py")):
+    for script in (posixpath.basename(word) for word in words if word.endswith((".py", INLINE_CODE))):
         traceback = rf'{re.escape(TRACEBACK)}:\n +File "([^"]*/)?{re.escape(script)}", .*\n( .*\n)*.*'
         output = re.sub(_ITS_CAUSES + traceback, "", output)
     return output
@@ -247,8 +248,8 @@ def _goes_on_after_its_traceback(output: str, is_one_program: bool, is_healthy: 
 def _is_a_probe(traceback: str, error: str, is_healthy: bool) -> bool:
     """Scripts ask with `python -c` whether a module is installed, or whether a server is up yet."""
     frames = re.findall(r'File "(.*)", line', traceback)
-    is_one_import = frames == ["<string>"] and error.startswith("ModuleNotFoundError")
-    return is_one_import or ((is_healthy or frames[:1] == ["<string>"]) and "Connection refused" in error)
+    is_one_import = frames == [INLINE_CODE] and error.startswith("ModuleNotFoundError")
+    return is_one_import or ((is_healthy or frames[:1] == [INLINE_CODE]) and "Connection refused" in error)
 
 
 def last_words(output: str) -> list[str]:

@@ -32,7 +32,7 @@ class Trial:
     python_words: Sequence[str] = ()  # if it is one Python program with no shell around it, whose crash would end it
     scripts: Sequence[str] = ()  # the shell's code that it ran, if that was read
     failed_step: str = ""  # the program whose ending this is, if its script took no notice
-    retried: Sequence[str] = ()  # the Python scripts that failed at first, and then worked
+    excused: Sequence[str] = ()  # the Python programs that failed at first and then worked, or that only asked
     has_only_chores: bool = False  # it was traced, and ran nothing but shells and the likes of `cat` and `sleep`
     has_silent_steps: bool = False  # it was traced, and none of its Python programs printed anything
     flaw: str = ""  # of a server, as the end of a sentence
@@ -82,7 +82,7 @@ class Trial:
         output = start_failure.without_tolerated_steps(self.scripts, self.output)
         if self.listens:  # so its main program has outlived any error of its own
             output = start_failure.without_tracebacks_of(self.python_words, output)
-        return start_failure.without_tracebacks_of(self.retried, output)
+        return start_failure.without_tracebacks_of(self.excused, output)
 
     @property
     def start(self) -> Start:

@@ -26,6 +26,8 @@ PROGRAMS = {
     "chatty.py": "import os, sys\nsys.excepthook = lambda *_: os._exit(1)\nwhile True: print('more')",
     "parent.py": "import subprocess, sys\nsubprocess.call(sys.argv[1:])",
     "train.py": "import sys\nif sys.argv[1] != '16': raise MemoryError('too large')\nprint('trained')",
+    "has_gpu.py": "is_available = bool\nassert is_available(), 'no GPU'",
+    "asserts.py": "assert not 'rows', 'no rows'",
     "crash.py": "import os\nos.abort()",
 }
 
@@ -170,6 +172,25 @@ def test_a_failure_that_is_handled_or_is_none_passes(judged, shell, script):
 @pytest.mark.parametrize("script", ["set -o pipefail; STEP; code=$?", "STEP; code=${PIPESTATUS[0]}"])
 def test_bash_can_keep_the_exit_code_of_a_step_in_a_pipe(judged, script):
     assert not judged("bash", "-c", f"{script.replace('STEP', 'validate invalid | tee log')}; work.py").is_broken
+
+
+@pytest.mark.parametrize(
+    ("script", "is_broken"),
+    [
+        ("if python -c 'assert 0'; then :; fi; work.py", False),
+        ("python -c 'assert 0' && HAS_GPU=1; work.py", False),
+        ("if python has_gpu.py; then :; fi; work.py", False),
+        ("if python has_gpu.py; then :; fi; check.py invalid; work.py", True),
+        ("python -c 'assert 0'; work.py", True),
+        ("python -c '1 / 0'; python -c 'assert 0' || true; work.py", True),
+        ("python -c 'assert 0' && work.py; echo done", True),
+        ("python asserts.py || true; work.py", True),
+    ],
+)
+def test_a_script_may_ask_a_question_by_an_assertion(judged, script, is_broken):
+    outcome = judged("bash", "-c", script)
+
+    assert (outcome.is_broken, outcome.default_warning) == (is_broken, None)
 
 
 @pytest.mark.parametrize("command", [["run"], ["./run"], ["sh", "run"], ["bash", "-euo", "pipefail", "run"]])
