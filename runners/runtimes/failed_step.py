@@ -38,7 +38,7 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         return trial
     failed = [program for program in programs if program.has_failed]
     retried = [program for program in failed if _has_worked_later(program, programs, bool(trial.listens))]
-    probes = [program for program in failed if _only_says_no(program) and _is_handled(program, programs)]
+    probes = [program for program in failed if _is_a_probe(program, programs)]
     trial = replace(trial, excused=list(map(_main_file_of, [*retried, *probes])))
     for program in failed if trial.has_worked else []:
         if program not in retried and not _is_handled(program, programs):
@@ -77,10 +77,12 @@ def _with_its_work(trial: Trial, programs: Sequence[Program]) -> Trial:
     return replace(trial, has_only_chores=bool(programs) and not work, has_silent_steps=has_silent_steps)
 
 
-def _only_says_no(failed: Program) -> bool:
-    """Whether it asks by an assertion, as `python -c "assert torch.cuda.is_available()"` does."""
+def _is_a_probe(failed: Program, programs: Sequence[Program]) -> bool:
+    """Whether it only asks before the work, as in `if python -c "assert torch.cuda.is_available()"`."""
     is_inline = _main_file_of(failed) == INLINE_CODE
-    return "\nAssertionError" in failed.output and (is_inline or bool(_ASSERTS_A_DEVICE.search(failed.output)))
+    only_asks = "\nAssertionError" in failed.output and (is_inline or bool(_ASSERTS_A_DEVICE.search(failed.output)))
+    has_later_work = any(_is_other_work(one, failed) for one in programs[failed.number :])
+    return only_asks and has_later_work and _is_handled(failed, programs)
 
 
 def _main_file_of(program: Program) -> str:

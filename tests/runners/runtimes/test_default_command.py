@@ -816,7 +816,7 @@ def test_a_program_that_works_at_last_has_got_over_its_errors_and_their_causes(r
     cause = importing("a", "OSError: refused").replace("/app/a.py", "/lib/urllib.py")
     output = f"{cause}\n\nDuring handling of the above exception:\n\n{importing('a', 'OSError: no server')}\nSeeded"
 
-    assert Trial(ending, output, retried=[retried]).has_worked == has_worked
+    assert Trial(ending, output, excused=[retried]).has_worked == has_worked
 
 
 def test_a_command_that_the_shell_cannot_expand_has_not_run():
