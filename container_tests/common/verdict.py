@@ -31,6 +31,8 @@ def explained(explain: Callable[[Exception], Optional[str]]) -> Iterator[None]:
         if explanation is None:
             raise
         traceback.print_exc()
+        # In Python's own words, so that the two count as one error when a known issue is looked for.
+        print("\nThe above exception was the direct cause of the following exception:\n", file=sys.stderr)
         raise failure(explanation) from None
 
 

@@ -70,7 +70,7 @@ def _errors_shown(log: str) -> list[str]:
     for line in _lines(log):
         if line in (_CAUSED, _HANDLED, _TRACEBACK):
             link, is_in_message = link if line == _TRACEBACK else line, False
-        elif _EXCEPTION.match(line):
+        elif _EXCEPTION.match(line) or (link == _CAUSED and _ERROR.match(line)):
             before = errors.pop() if link and errors else []
             errors.append([*(before if link == _CAUSED else []), line])
             link, is_in_message = "", True

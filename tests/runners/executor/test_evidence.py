@@ -64,6 +64,20 @@ def test_a_known_issue_is_matched_against_what_ended_each_rank(project):
     }
 
 
+def test_an_error_and_its_explanation_are_one_known_issue(project):
+    explains = (
+        "from container_tests.common.verdict import explained\nwith explained(lambda _: 'bug 12'): open('absent')"
+    )
+    # These tests have no NumPy, which `explained` does not use.
+    imports = f"import sys, unittest.mock as m; sys.modules['numpy'] = m.Mock(); sys.path += [{str(REPOSITORY)!r}]\n"
+    survives = "import traceback\ntry: raise OSError('bug 13')\nexcept OSError: traceback.print_exc()\n"
+    project.check("explains", imports + explains, suffix=".py", known_issue="bug 12")
+    project.check("survives", imports + survives + explains, suffix=".py", known_issue="bug 12")
+    project.run()
+
+    assert project.statuses() == {"explains": "xfailed", "survives": "failed"}
+
+
 def test_a_known_issue_is_not_found_in_source_nor_excuses_what_a_plugin_says(project):
     known = {"suffix": ".py", "known_issue": "bug 12"}
     expects = "import pytest\ndef test_a():\n    with pytest.raises(OSError, match='bug 12'): raise OSError('other')"
