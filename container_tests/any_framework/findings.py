@@ -164,8 +164,8 @@ def _why_it_should_import(package: Package, errors: List[str], stack: Stack) -> 
     if canonical(package.name) in stack.shipped or for_another_python(package):
         return errors[0]
     # Without its metadata, nothing says that a package can do without another.
-    has_no_metadata = not package.version and any(file.endswith("/__init__.py") for file in package.files)
-    if has_no_metadata and errors[0].startswith("ModuleNotFoundError") and not package.is_debians:
+    has_no_metadata = package.has_unknown_requirements and any(file.endswith("/__init__.py") for file in package.files)
+    if has_no_metadata and errors[0].startswith("ModuleNotFoundError"):
         return errors[0]
     if canonical(package.name) not in stack.brought and not causes.wants_something(errors):
         return errors[0]

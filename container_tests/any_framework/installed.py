@@ -47,6 +47,11 @@ class Package(NamedTuple):
         return is_debians(self.site)
 
     @property
+    def has_unknown_requirements(self) -> bool:
+        """Whether it has no metadata, and Debian has not seen to its requirements either."""
+        return not (self.version or self.is_debians)
+
+    @property
     def needs(self) -> List[str]:
         """The canonical names of the packages that it brings with it."""
         return [_name_in(text) for text in self.requirements if "extra" not in text]

@@ -82,7 +82,7 @@ def modules_of(present: Dict[str, Package], conflicts: Collection[Conflict] = ()
 
 def is_copied_in(package: Package) -> bool:
     """Whether it lies among the installed packages with no metadata, so that its requirements are unknown."""
-    return not (package.version or package.is_debians) and is_a_site(package.site)
+    return package.has_unknown_requirements and is_a_site(package.site)
 
 
 def importable(package: Package) -> List[str]:
@@ -188,7 +188,7 @@ def _on_use(package: Package, name: str, every_name: Set[str]) -> List[str]:
         if any(file.partition(".")[0] == module.replace(".", "/") for file in package.files):
             found.append(module)
     # With no metadata, only an import can tell that its requirements were left behind.
-    if not (package.version or package.is_debians) and f"{name}/core.py" in package.files:
+    if package.has_unknown_requirements and f"{name}/core.py" in package.files:
         found.append(f"{name}.core")
     return found
 

@@ -156,9 +156,8 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
         return entrypoint._replace(start="does no work" if only_greets else _start_of(image, trial))
     name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
     flaw = image_command.misuse_of_a_shell(image)
-    if entrypoint.splits_words and image_command.misuse_of_a_shell(
-        image._replace(command=tuple(" ".join(image.command).split()))
-    ):
+    once_split = image._replace(command=tuple(" ".join(image.command).split()))
+    if entrypoint.splits_words and image_command.misuse_of_a_shell(once_split):
         flaw = flaw or 'is split by the entrypoint, so the shell runs only its first word. End that with `exec "$@"`.'
     if flaw:
         return entrypoint._replace(note=f"{name} {flaw}", is_broken=True, start="fails")

@@ -81,8 +81,7 @@ def _is_a_probe(failed: Program, programs: Sequence[Program]) -> bool:
     """Whether it only asks before the work, as in `if python -c "assert torch.cuda.is_available()"`."""
     is_inline = _main_file_of(failed) == INLINE_CODE
     only_asks = "\nAssertionError" in failed.output and (is_inline or bool(_ASSERTS_A_DEVICE.search(failed.output)))
-    has_later_work = any(_is_other_work(one, failed) for one in programs[failed.number :])
-    return only_asks and has_later_work and _is_handled(failed, programs)
+    return only_asks and _has_later_work(failed, programs) and _is_handled(failed, programs)
 
 
 def _main_file_of(program: Program) -> str:
@@ -111,7 +110,7 @@ def _is_handled(failed: Program, programs: Sequence[Program]) -> bool:
     guards = set(_guards_of(failed))
     if guards & {"unknown", "expected"}:
         return True
-    has_later_work = any(_is_other_work(one, failed) for one in programs[failed.number :])
+    has_later_work = _has_later_work(failed, programs)
     has_any_work = has_later_work or any(one.is_a_python_step and _is_other_work(one, failed) for one in programs)
     if failed.is_a_python_step or failed.is_command:
         return ("on failure" in guards and has_any_work) or ("on success" in guards and has_later_work)
@@ -141,6 +140,10 @@ def _is_a_wrapper(caller: Program, program: Program) -> bool:
     """Whether it was given the program to run, as `timeout` and `find -exec` are."""
     given = set(map(posixpath.basename, caller.words[1:]))
     return not (given.isdisjoint(map(posixpath.basename, program.words[:2])) or caller.is_a_python_step)
+
+
+def _has_later_work(failed: Program, programs: Sequence[Program]) -> bool:
+    return any(_is_other_work(one, failed) for one in programs[failed.number :])
 
 
 def _is_other_work(program: Program, failed: Program) -> bool:
