@@ -30,6 +30,25 @@ class Finding(NamedTuple):
         return f"{self.what}: {self.error}" if self.error else self.what
 
 
+class Report(NamedTuple):
+    """Findings as sentences, and whether each module imports."""
+
+    faults: List[str]
+    warnings: List[str]
+    imports: Dict[str, bool]
+
+    @classmethod
+    def of(cls, findings: Sequence[Finding], imports: Dict[str, bool]) -> "Report":
+        """Also prints the faults' tracebacks, for the log."""
+        faults = [finding for finding in findings if finding.is_fault]
+        for output in {fault.error: fault.output for fault in faults}.values():
+            print(output)
+        return cls(_sentences(faults), _sentences([one for one in findings if not one.is_fault]), imports)
+
+    def joined_with(self, other: "Report") -> "Report":
+        return Report(self.faults + other.faults, self.warnings + other.warnings, {**self.imports, **other.imports})
+
+
 def about_folder(folder: Path, is_fault: bool, what: str) -> Finding:
     """A finding that concerns no one package."""
     return Finding(Package(str(folder), "", [], folder, []), is_fault, what)
@@ -66,7 +85,7 @@ def findings_of(outcomes: Sequence[Outcome], conflicts: Sequence[Conflict], ship
     return found
 
 
-def sentences(findings: Sequence[Finding]) -> List[str]:
+def _sentences(findings: Sequence[Finding]) -> List[str]:
     """One for each error, as a broken package takes with it all that import it. It names the one at the root."""
     alike: Dict[str, List[Finding]] = {}
     for finding in findings:

@@ -67,7 +67,6 @@ def _in_pth_files() -> List[Path]:
 def _off_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
     """Packages in a folder that Python does not search."""
     command = os.environ.get("DLMATRIX_JOB_IMAGE_COMMAND", "")
-    yield from inactive_environments(Path("/"), command, present)
     folders = folders_in("PATH")
     for folder in folders:
         closed = _closed_above(folder)
@@ -82,29 +81,11 @@ def _off_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
         yield from _if_stranded(folder, present)
 
 
-def inactive_environments(top: Path, command: str, present: Dict[str, Package]) -> Iterator[Finding]:
-    """A virtual environment in one of the usual places is the image's own. `RUN . bin/activate` does not last."""
-    usual = [top / "opt/venv", top / "venv"]
-    of_the_project = [
-        folder / name for folder in folders_in("DLMATRIX_JOB_IMAGE_WORKDIR") for name in (".venv", "venv")
-    ]
-    for environment in dict.fromkeys([*folders_in("VIRTUAL_ENV"), *usual, *of_the_project]):
-        if not os.access(f"{environment}/pyvenv.cfg", os.F_OK) or environment.samefile(sys.prefix):
-            continue
-        names = _not_installed(environment.glob(f"{_SITES[0]}/*.dist-info"), present)
-        names = [name for name in names if name not in ("pip", "setuptools", "wheel")]
-        if names and environment in usual and not target_folders.is_named_below(top, environment, command):
-            what = f"{environment} holds {some_of(names)}, but nothing activates it. Put its bin first on PATH with ENV"
-            yield about_folder(environment, True, what)
-        elif names or environment in folders_in("VIRTUAL_ENV"):
-            what = f"PATH leads to {sys.executable}, so the virtual environment {environment} was not examined"
-            yield about_folder(environment, False, what)
-
-
 def _meant_by_pythonpath() -> List[Path]:
-    """The folders that it fails to name, as nothing expands a `~` or a quoted `$HOME` in an ENV."""
+    """The folders that it fails to name, for a `;` between them, or a `~` or a `$HOME` that nothing expands."""
     named = folders_in("PYTHONPATH")
-    meant = [Path(os.path.expandvars(os.path.expanduser(str(folder)))) for folder in named]  # noqa: PTH111
+    parts = [part for folder in named for part in str(folder).split(";") if part]
+    meant = [Path(os.path.expandvars(os.path.expanduser(part))) for part in parts]  # noqa: PTH111
     return [folder for folder in meant if folder not in named and os.access(f"{folder}/.", os.R_OK)]
 
 
@@ -179,7 +160,7 @@ def _has_a_python(site: Path, folders: List[Path]) -> bool:
     if site.resolve() in [folder.resolve() for folder in import_folders()]:
         return True
     if os.access(f"{site.parents[2]}/pyvenv.cfg", os.F_OK):
-        return os.access(f"{site.parents[2]}/bin/python", os.X_OK)
+        return True  # which is examined as an environment of its own
     pythons = [folder / site.parent.name for folder in [*folders, site.parents[2] / "bin"]]
     return any(os.access(str(one), os.X_OK) and not one.samefile(sys.executable) for one in pythons)
 
@@ -192,4 +173,6 @@ def _if_stranded(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
             f"{site} holds {some_of(names)}, but {sys.executable} does not look there. "
             "Install them with that Python, name the folder in PYTHONPATH, or remove it"
         )
+        if any(";" in str(folder) and str(site) in str(folder) for folder in folders_in("PYTHONPATH")):
+            what = f"{site} holds {some_of(names)}, but PYTHONPATH has a `;` beside it. Part its folders with `:`"
         yield about_folder(site, True, what)

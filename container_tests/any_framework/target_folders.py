@@ -1,5 +1,6 @@
 """The folders that `pip install --target` has made, and that nothing in the image puts on Python's path."""
 
+import difflib
 import os
 import re
 from pathlib import Path
@@ -28,7 +29,8 @@ def unused_below(top: Path, command: str) -> List[Path]:
     """`command` is the image's own. It, or a tool's wrapper or a program, may add a folder for itself."""
     holders, files = _walk(top)
     used = {os.path.realpath(str(folder)) for folder in [*import_folders(), *found_from_the_workdir()]}
-    unused = [folder for folder in holders if str(folder.resolve()) not in used and _holds_only_packages(folder)]
+    unused = [folder for folder in holders if str(folder.resolve()) not in used]
+    unused = [folder for folder in unused if _holds_only_packages(folder) or _is_misspelt_in_pythonpath(folder)]
     if not unused:
         return []
     named = _words_in(" ".join([command, *_scripts_in_use(files, command, _sets_the_path)]))
@@ -36,13 +38,12 @@ def unused_below(top: Path, command: str) -> List[Path]:
 
 
 def is_named_below(top: Path, environment: Path, command: str) -> bool:
-    """Whether the image's command, a variable or a script names a virtual environment."""
-    texts = [
-        command,
-        *os.environ.values(),
-        *_scripts_in_use(_walk(top)[1], command, re.compile(f"{environment.name}/").search),
-    ]
-    return any(environment.name in _words_in(text, after=" ") for text in texts)
+    """Whether the image's command, a variable or a script names an environment. VIRTUAL_ENV alone activates none."""
+    aliases = [name for name, value in os.environ.items() if Path(value) == environment]
+    names = "|".join([re.escape(environment.name), *(rf"{alias}\}}?" for alias in aliases)])
+    leads_into_it = re.compile(rf"""(?<![\w.-])({names})["']?/""").search
+    values = [value for name, value in os.environ.items() if name not in aliases]
+    return any(map(leads_into_it, [command, *values, *_scripts_in_use(_walk(top)[1], command, leads_into_it)]))
 
 
 def found_from_the_workdir() -> List[Path]:
@@ -78,6 +79,11 @@ def _holds_only_packages(folder: Path) -> bool:
     entries = [path for path in folder.iterdir() if not re.match(r"bin$|__pycache__|\.", path.name)]
     code = {path.name for path in entries if path.suffix in ("", ".py", ".pyc", ".so")}
     return bool(code) and code <= listed
+
+
+def _is_misspelt_in_pythonpath(folder: Path) -> bool:
+    absent = [str(named) for named in folders_in("PYTHONPATH") if not os.access(str(named), os.F_OK)]
+    return bool(difflib.get_close_matches(str(folder), absent, cutoff=0.8))
 
 
 def _scripts_in_use(files: Iterable[str], command: str, matters: Callable[[str], object]) -> Iterator[str]:

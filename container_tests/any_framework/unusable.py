@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Sequence
 from urllib.parse import unquote, urlsplit
 
-from container_tests.any_framework import programs
+from container_tests.any_framework import late_needs, programs
 from container_tests.any_framework.findings import Finding, about_folder, some_of
 from container_tests.any_framework.installed import Package, is_debians
-from container_tests.any_framework.late_imports import deleted_and_imported
 from container_tests.any_framework.modules import extensions_of, for_another_python, importable
 from container_tests.any_framework.overwritten import Overwritten
 from container_tests.harness.distributions import canonical
@@ -102,6 +101,11 @@ def _is_found(module: str) -> bool:
 
 def _of_programs(package: Package) -> Iterator[Finding]:
     """Many images copy a package from another stage only to import it, so a command that is broken may do no harm."""
+    needed = late_needs.needed_program(package)
+    if needed:
+        what = "{}: its program {}, which its {} uses, cannot start".format(package, *needed)
+        yield Finding(package, True, what, package.broken_programs[needed[0]])
+        return
     for reason in sorted(set(package.broken_programs.values())):
         name = min(name for name, its_reason in package.broken_programs.items() if its_reason == reason)
         yield Finding(package, reason == programs.FOREIGN, f"{package}: its program {name} cannot start", reason)
@@ -117,10 +121,21 @@ def _fatal_loss(package: Package, present: Dict[str, Package]) -> Optional[str]:
         return "all of its compiled modules"
     if _has_lost_its_bundle(package):
         return "cacert.pem, so HTTPS fails in requests"
-    needed = deleted_and_imported(package)
+    if _has_lost_its_plugins(package):
+        return "entry_points.txt, through which its plug-ins are found"
+    needed = late_needs.deleted_and_imported(package)
     if needed:
         return "{}, which its {} imports".format(*needed)
+    needed = late_needs.deleted_and_named(package)
+    if needed:
+        return "{}, which its {} uses".format(*needed)
     return None
+
+
+def _has_lost_its_plugins(package: Package) -> bool:
+    """A package that has commands may have listed no more than those, which start without the list."""
+    lists = [package.site / path for path in package.deleted if path.endswith("/entry_points.txt")]
+    return any(not re.search(r"(?m)^(\.\./)*bin/", text_of(path.with_name("RECORD"))) for path in lists)
 
 
 def _has_lost_its_bundle(package: Package) -> bool:

@@ -26,6 +26,8 @@ PYTHON = re.compile(r"python[\d.]*")
 SOURCES_A_FILE = re.compile(
     r"(?m)(^|(?<=[;&]))[ \t]*(\.|source) +(?P<path>(\$\([^()\n]*\)|[^\s;&|()])+)(?= *($|[;&|]))"
 )
+ONE_PYTHON_PROGRAM = re.compile(r"python[^;&|\n(`]*")
+STARTS_A_PROGRAM = re.compile(r"os\.system\(|subprocess\.(call|run)\(")
 REQUESTS_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGPIPE)
 MOST_TRACE_BYTES = 2**22
 MOST_SCRIPT_BYTES = 2**16
@@ -41,6 +43,7 @@ class Program(NamedTuple):
     number: int
     pid: int
     is_python: bool
+    starts_others: bool  # it is a Python program whose main file may ignore how they end
     is_command: bool  # it is the image's CMD
     errors: Path  # the file that its errors go to
     errors_start: int  # that file's size when it started
@@ -98,8 +101,9 @@ class Tracer:
     def _is_all_in_view(self, first: int) -> bool:
         """Whether the container now consists of one Python program, whose exit code is the container's own."""
         program = self._programs[first]
-        is_last = program and program.is_python and (program.is_command or not self._command)
-        return bool(is_last) and len(self._programs) == 1
+        if not (program and program.is_python) or program.starts_others:
+            return False
+        return (program.is_command or not self._command) and len(self._programs) == 1
 
     def _on_stop(self, pid: int, status: int) -> int:
         """Takes note of why the process has stopped, and gives the signal that it is to go on with."""
@@ -131,7 +135,10 @@ class Tracer:
         log_start = _size_of(self._log) if _file_behind(pid, 1) == self._log else None
         self._count += 1
         is_python = bool(PYTHON.fullmatch(name))
-        self._programs[pid] = Program(self._count, pid, is_python, is_command, errors, _size_of(errors), log_start)
+        source = _source_of(pid, words) if is_python else ""
+        self._programs[pid] = Program(
+            self._count, pid, is_python, bool(source), is_command, errors, _size_of(errors), log_start
+        )
         self._write(
             number=self._count,
             caller=caller and caller.number,
@@ -140,6 +147,7 @@ class Tracer:
             is_command=is_command,
             is_root=bool(re.search(r"Uid:\s+0\s", _text_of(f"/proc/{pid}/status"))),
             script=_script_of(pid, words) if SHELL.fullmatch(name) else None,
+            source=source,
         )
 
     def _is_the_command(self, pid: int, words: List[str]) -> bool:
@@ -178,6 +186,13 @@ def _script_of(pid: int, words: List[str]) -> str:
         else:
             return _with_sourced_files(pid, _file_of(pid, Path(word)), Path(word).parent)
     return ""
+
+
+def _source_of(pid: int, words: List[str]) -> str:
+    """The main file of a Python with these words, if that starts other programs."""
+    main = next((word for word in words[1:] if not word.startswith("-")), "")
+    source = _file_of(pid, Path(main)) if main.endswith(".py") else ""
+    return source if STARTS_A_PROGRAM.search(source) else ""
 
 
 def _with_sourced_files(pid: int, script: str, its_folder: Path) -> str:
@@ -222,4 +237,7 @@ def _size_of(file: Path) -> int:
 
 if __name__ == "__main__":
     folder, count, *all_words = sys.argv[1:]
+    # Such a shell only waits for its one program, which we could then not leave until it had ended.
+    if all_words[:2] == ["/bin/sh", "-c"] and ONE_PYTHON_PROGRAM.fullmatch("".join(all_words[2:3])):
+        all_words[2] = f"exec {all_words[2]}"
     sys.exit(1 if Tracer(Path(folder), all_words[len(all_words) - int(count) :]).run(all_words) else 0)

@@ -12,6 +12,7 @@ from dlmatrix.matrix.analysis.baseline import Baseline
 from dlmatrix.matrix.analysis.named_image import ImageNames
 from dlmatrix.matrix.model.axis import PYTHON, Axis
 from dlmatrix.matrix.model.image import Image
+from dlmatrix.matrix.model.image_uri import common_name
 from dlmatrix.matrix.model.matrix import CellSpec
 from dlmatrix.matrix.results.merged import MergedCheck, ResultFile
 from dlmatrix.matrix.results.result import CheckResult, Status
@@ -75,6 +76,8 @@ class Request:
 
     def _why_other(self, file: ResultFile) -> str | None:
         tested = file.result.tested
+        if self.images.named and _has_failed_for_another_name(file, self.images.named):
+            return "it has run only under a name that is not true of it"
         if self.runner not in (None, file.result.runner):
             return f"it has not run with --on {self.runner}"
         if self.python is not None and tested.kind.is_image:
@@ -138,6 +141,12 @@ class Request:
             yield change
         if self.checkout and check.companions and (change := self.checkout.rebuilt(file, check.name)):
             yield change
+
+
+def _has_failed_for_another_name(file: ResultFile, name: str) -> bool:
+    """A false tag fails every check before any has run, which says nothing of the image under a true one."""
+    is_misnamed = any(check.failure and check.failure.kind == "mismatch" for check in file.result.checks)
+    return is_misnamed and common_name(file.result.tested.image or "") != common_name(name)
 
 
 def _images_of(spec: CellSpec, file: ResultFile) -> list[Image]:

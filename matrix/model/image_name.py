@@ -23,6 +23,7 @@ class Claims(NamedTuple):
     python: str | None = None
     cuda: str | None = None
     processor: str | None = None
+    packed_version: str | None = None  # with no dots, so that the 212 of torch212 is 2.12 or 2.1.2
 
 
 def claims_of(uri: str, framework_names: Sequence[str], variant: str | None = None) -> Claims:
@@ -34,10 +35,15 @@ def claims_of(uri: str, framework_names: Sequence[str], variant: str | None = No
     framework = "|".join(map(re.escape, framework_names))
     if named := re.search(rf"(?<![a-z0-9])(?:{framework})[-_]?v?{_VERSION}", tag):
         return claims._replace(version=named[1], is_plain=True)
+    if packed := re.search(rf"(?<![a-z0-9])(?:{framework})(\d{{2,4}})(?![a-z0-9]|\.\d)", tag):
+        return claims._replace(packed_version=packed[1])
     leading = re.match(rf"v?{_VERSION}", tag)
     if not (leading and has_word(name.repository, framework)):
         return claims
-    return claims._replace(version=leading[1], is_plain=_names_only(name.repository, framework, variant))
+    # Teams number their own releases with a v, as in pytorch-serving:v2.1.0.
+    may_be_its_own = tag.startswith("v") and not re.fullmatch(framework, name.repository.rpartition("/")[2])
+    is_plain = _names_only(name.repository, framework, variant) and not may_be_its_own
+    return claims._replace(version=leading[1], is_plain=is_plain)
 
 
 def has_word(text: str, pattern: str) -> bool:

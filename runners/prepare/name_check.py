@@ -14,6 +14,8 @@ from dlmatrix.matrix.model.processor import PROCESSORS
 from dlmatrix.matrix.results.result import Versions
 from dlmatrix.matrix.results.result_set import ResultSet
 
+_SHORT_NAMES = {"pytorch": "pt", "tensorflow": "tf"}
+
 
 class Mismatch(NamedTuple):
     """One thing that a name says, and the image does not bear out."""
@@ -27,6 +29,8 @@ def claims_about(uri: str, image: Image) -> Claims:
     names = [image.framework]
     if known := FRAMEWORKS.get(image.framework):
         names.append(known.module)
+    if image.framework in _SHORT_NAMES:
+        names.append(_SHORT_NAMES[image.framework])
     return claims_of(uri, names, image.variant)
 
 
@@ -35,6 +39,8 @@ def mismatches(uri: str, image: Image, found: Versions, packages: Collection[str
     if _is_named_for_another(uri, image):  # as with a JAX for the CPU in pytorch:2.13-gpu
         claims = Claims(python=claims.python)
     name = f"The name {uri} says"
+    if claims.packed_version and found.framework:
+        claims = _unpacked(claims, claims.packed_version, found.framework)
     if claims.version and found.framework and not _is_release_of(claims.version, found.framework):
         # Another major version is more likely the image's own numbering, as NVIDIA's 24.05 is.
         is_certain = claims.is_plain and _is_release_of(claims.version.partition(".")[0], found.framework)
@@ -74,6 +80,13 @@ def _is_named_for_another(uri: str, image: Image) -> bool:
     """Whether the name gives the version of another built-in framework, and none of the image's own."""
     named = {name for name, known in FRAMEWORKS.items() if claims_of(uri, [name, known.module or name]).version}
     return bool(named) and image.framework in FRAMEWORKS and image.framework not in named
+
+
+def _unpacked(claims: Claims, digits: str, found: str) -> Claims:
+    """Reads 212 as 2.1.2 if the image holds that, and otherwise as 2.12."""
+    with_a_patch = ".".join(filter(None, [digits[0], digits[1:-1], digits[-1]]))
+    is_patch = _is_release_of(with_a_patch, found) or len(digits) > 3
+    return claims._replace(version=with_a_patch if is_patch else f"{digits[0]}.{digits[1:]}", is_plain=True)
 
 
 def _is_release_of(claimed: str, found: str) -> bool:

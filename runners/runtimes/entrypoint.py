@@ -14,7 +14,7 @@ from typing import NamedTuple
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check
 from dlmatrix.matrix.results.result import Start
 from dlmatrix.runners.images.engine import StoredImage
-from dlmatrix.runners.runtimes import image_command, start_failure, start_request
+from dlmatrix.runners.runtimes import image_command, queries, start_failure, start_request
 from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial
 from dlmatrix.runners.support.likely_secrets import shown_command
 
@@ -22,7 +22,6 @@ _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _ADD_BRACKETS = "An ENTRYPOINT without brackets is given neither CMD nor arguments, so write it with them."
 _HAND_ON_EVERY_WORD = 'It has to hand on every word, as `exec "$@"` does, and `-c "$@"` does not.'
-_SYNOPSIS = re.compile(r"(?im)^\W*usage: \S+( -m \S+)? [\[{<]")  # as a program prints that was given no subcommand
 _REFUSED_BY_A_SHELL = re.compile(r"sh: (--: invalid option|0: Illegal option --)")  # as `-c "$@"` refuses --help
 _DENIED = re.compile("Permission(Error| denied)|EACCES|unable to open database file")  # the last is SQLite's
 
@@ -198,8 +197,8 @@ def _judge_start(name: str, image: StoredImage, words: Sequence[str], trial: Tri
 def _start_of(image: StoredImage, trial: Trial) -> Start:
     """A bare shell ends as well as a job does, and `sleep` stays up as a server does, so their words have to tell."""
     drops_its_command = bool(image.entrypoint) and posixpath.basename(image.entrypoint[0]) in ("echo", "true")
-    is_a_banner = trial.has_only_chores or image_command.only_describes(image.command)
-    is_a_banner = is_a_banner or (trial.ending.succeeded and bool(_SYNOPSIS.search(trial.output)))
+    is_a_banner = trial.has_only_chores or queries.only_describes(image.command)
+    is_a_banner = is_a_banner or (trial.ending.succeeded and start_failure.shows_only_usage(trial.output))
     does_no_work = drops_its_command or is_a_banner or image_command.only_waits(image, trial)
     return "does no work" if trial.has_worked and does_no_work else trial.start
 

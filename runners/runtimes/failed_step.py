@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dlmatrix.runners.images.engine import StoredImage
-from dlmatrix.runners.runtimes import shell_script
-from dlmatrix.runners.runtimes.image_command import is_a_bare_interpreter, only_describes, python_in
-from dlmatrix.runners.runtimes.start_failure import INLINE_CODE, NOT_NEEDED, TRACEBACK
+from dlmatrix.runners.runtimes import python_script, shell_script
+from dlmatrix.runners.runtimes.image_command import is_a_bare_interpreter, python_in
+from dlmatrix.runners.runtimes.queries import NOT_NEEDED, only_describes
+from dlmatrix.runners.runtimes.start_failure import INLINE_CODE, TRACEBACK
 from dlmatrix.runners.runtimes.trace import Program, programs_in, was_refused
 from dlmatrix.runners.runtimes.trial import Trial
 
@@ -21,11 +22,8 @@ _REFUSED = "its scripts' steps could not be traced, as this host forbids ptrace.
 
 def may_have_one(image: StoredImage) -> bool:
     """Whether the image may start a script of several steps."""
-    words = [*image.entrypoint, *image.command]
-    if not image.entrypoint and (python_in(words) or is_a_bare_interpreter(image)):
-        return False
-    is_inline = words[0].endswith("sh") and words[1:2] == ["-c"]
-    return not (is_inline and re.fullmatch(r"(exec )?python[^;&|\n(`]*", "".join(words[2:3])))
+    is_a_module = image.command[1:2] == ("-m",) and python_in(image.command)
+    return bool(image.entrypoint) or not (is_a_module or is_a_bare_interpreter(image))
 
 
 def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
@@ -38,7 +36,7 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         return trial
     failed = [program for program in programs if program.has_failed]
     retried = [program for program in failed if _has_worked_later(program, programs, bool(trial.listens))]
-    probes = [program for program in failed if _is_a_probe(program, programs)]
+    probes = [program for program in failed if _is_a_guarded_assertion(program, programs)]
     trial = replace(trial, excused=list(map(_main_file_of, [*retried, *probes])))
     for program in failed if trial.has_worked else []:
         if program not in retried and not _is_handled(program, programs):
@@ -77,16 +75,15 @@ def _with_its_work(trial: Trial, programs: Sequence[Program]) -> Trial:
     return replace(trial, has_only_chores=bool(programs) and not work, has_silent_steps=has_silent_steps)
 
 
-def _is_a_probe(failed: Program, programs: Sequence[Program]) -> bool:
+def _is_a_guarded_assertion(failed: Program, programs: Sequence[Program]) -> bool:
     """Whether it only asks before the work, as in `if python -c "assert torch.cuda.is_available()"`."""
-    is_inline = _main_file_of(failed) == INLINE_CODE
-    only_asks = "\nAssertionError" in failed.output and (is_inline or bool(_ASSERTS_A_DEVICE.search(failed.output)))
-    return only_asks and _has_later_work(failed, programs) and _is_handled(failed, programs)
+    only_asks = "\nAssertionError" in failed.output and (failed.is_inline or _ASSERTS_A_DEVICE.search(failed.output))
+    return bool(only_asks) and _has_later_work(failed, programs) and _is_handled(failed, programs)
 
 
 def _main_file_of(program: Program) -> str:
     """As its tracebacks name it."""
-    return INLINE_CODE if python_in(program.words) and program.words[1:2] == ["-c"] else program.name.split()[-1]
+    return INLINE_CODE if program.is_inline else program.name.split()[-1]
 
 
 def _has_worked_later(failed: Program, programs: Sequence[Program], listens: bool) -> bool:
@@ -122,16 +119,17 @@ def _is_harmless(failed: Program, has_other_work: bool) -> bool:
     if python_in(failed.words):
         return TRACEBACK not in failed.output or bool(_ANSWERS_NO.search(failed.output))
     is_a_shell = failed.script is not None  # whose own steps are judged
-    return has_other_work or is_a_shell or bool(NOT_NEEDED.fullmatch(failed.name)) or not failed.output.strip()
+    return has_other_work or is_a_shell or failed.name in NOT_NEEDED or not failed.output.strip()
 
 
-def _guards_of(program: Program) -> Iterator[str | None]:
+def _guards_of(failed: Program) -> Iterator[str | None]:
     """One for each script on the way up to the image's CMD, whose failure no entrypoint may hide."""
+    program = failed
     while (caller := program.caller) and not program.is_command:
         hands_it_on = program.replaces_caller or caller.has_failed
         if caller.script is not None and not hands_it_on:
             yield shell_script.guard_of(caller.script, program.words)
-        elif not (hands_it_on or _is_a_wrapper(caller, program)):
+        elif not (hands_it_on or _is_a_wrapper(caller, program) or _is_ignored_by(caller, failed)):
             yield "unknown"  # what a program makes of its own children is its business
         program = caller
 
@@ -140,6 +138,10 @@ def _is_a_wrapper(caller: Program, program: Program) -> bool:
     """Whether it was given the program to run, as `timeout` and `find -exec` are."""
     given = set(map(posixpath.basename, caller.words[1:]))
     return not (given.isdisjoint(map(posixpath.basename, program.words[:2])) or caller.is_a_python_step)
+
+
+def _is_ignored_by(caller: Program, failed: Program) -> bool:
+    return failed.is_a_python_step and python_script.ignores(caller.source, failed.name.split()[-1])
 
 
 def _has_later_work(failed: Program, programs: Sequence[Program]) -> bool:

@@ -10,7 +10,6 @@ from itertools import dropwhile, takewhile
 
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.images.engine import StoredImage
-from dlmatrix.runners.runtimes import start_failure
 from dlmatrix.runners.runtimes.trial import Trial
 
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
@@ -20,10 +19,6 @@ _AFTER_A_WRAPPER = r"(([^;&|]* )?(--|-[a-z]*c|[^-\s;&|][^\s;&|]*) )?([^-\s;&|][^
 _BARE_INTERPRETER = re.compile(rf"{_AFTER_A_WRAPPER}({'|'.join(_SHELLS)}|i?python[\d.]*)( -[\w-]+)*")
 _WAITS = re.compile(rf"{_AFTER_A_WRAPPER}(sleep \w+|tail -[fF] /dev/null)")
 _DOES_NOTHING = re.compile(r"(.* -[a-z]*c |do )?(echo( .*)?|trap .*|while (true|:|\[ 1 \])|done|wait( .*)?|true|:|)")
-_DESCRIBES = re.compile(
-    r"(\S+ ){0,3}(-V|--version|--help)|(\S+ (-m )?(\S*/)?)?pip[\d.]* (show|list|freeze)\b[^;&|]*"
-    r"|python[\d.]* -c \s*(import [\w., ]+[;\n]\s*)+(print\([^;\n]*(version|is_available|_count)[^;\n]*([;\n]\s*|$))+"
-)
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c")
 _USES_ITS_ARGUMENTS = re.compile(r"\$\{?[\d@*]|(^|\s)(source|\.) ")  # a sourced file gets them too
 
@@ -66,12 +61,6 @@ def only_waits(image: StoredImage, trial: Trial) -> bool:
     others = [command for command in commands if not _DOES_NOTHING.fullmatch(command)]
     waiting = (_WAITS,) if trial.is_serving else (_WAITS, _BARE_INTERPRETER)
     return bool(others) and all(any(pattern.fullmatch(other) for pattern in waiting) for other in others)
-
-
-def only_describes(words: Sequence[str]) -> bool:
-    """Whether a program only tells of itself, the image or the machine, as `pip list` and `nvidia-smi` do."""
-    program = posixpath.basename("".join(words[:1]))
-    return bool(start_failure.NOT_NEEDED.fullmatch(program) or _DESCRIBES.fullmatch(" ".join([program, *words[1:]])))
 
 
 def is_a_bare_interpreter(image: StoredImage) -> bool:

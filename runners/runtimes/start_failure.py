@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from dlmatrix.matrix.results.text import ESCAPE_CODE
 from dlmatrix.runners.runtimes import shell_script
+from dlmatrix.runners.runtimes.queries import NOT_NEEDED
 
 
 def any_of(*patterns: str) -> re.Pattern[str]:
@@ -96,8 +97,6 @@ _HAS_DIED = any_of(
 )
 # As of `main()` where `asyncio.run(main())` was meant. Libraries leave coroutines of their own as they shut down.
 _NEVER_RAN = any_of(r"^(?!\S*/lib/python)\S+\.py:\d+: RuntimeWarning: coroutine '\S+' was never awaited")
-# Outside a loop, scripts call these only to describe the machine, or to dress their output.
-NOT_NEEDED = re.compile(r"\S+-smi|nvcc|ls\w+|git|hostname|free|ps|uptime|ip|ifconfig|tree|which|tput|clear")
 # A library that only looks for a program does so through `sh -c`, which has no script's name to give.
 _FROM_A_SCRIPT = re.compile(r"(?!(\S*/)?(ba|da)?sh: )\S+: (line )?(?P<line>\d+): ")
 _SAYS_ABSENT = any_of(r"\b(no|not|without|missing|absent|unavailable|skipp\w+)\b|n't\b")
@@ -129,6 +128,7 @@ _WORKER_HAS_DIED = any_of(
 )
 
 USAGE = any_of(r"^\W*usage:")
+_SYNOPSIS = any_of(r"^\W*usage: \S+( -m \S+)? [\[{<]")
 # Of a program's arguments. Its help may have the same words, but is indented.
 _COMPLAINT = any_of(
     r"^(\S[^:\n]{0,60}:? )?error:|─ Error ─",
@@ -184,6 +184,15 @@ def without_tolerated_steps(scripts: Sequence[str], output: str) -> str:
 
 def shows_usage(output: str) -> bool:
     return bool(USAGE.search(output)) or "SYNOPSIS" in output  # which is Fire's word
+
+
+def shows_only_usage(output: str) -> bool:
+    """Whether a program has ended on its help, as one does that was given no subcommand."""
+    synopsis = _SYNOPSIS.search(output)
+    if not synopsis:
+        return False
+    rest = output[synopsis.start() :].strip()
+    return "--help" in rest or all(line.startswith(" ") for line in rest.splitlines()[1:] if line)
 
 
 def has_dead_workers(output: str) -> bool:
@@ -276,7 +285,7 @@ def _skips_a_step(output: str, has_ended: bool) -> bool:
     for number, line in enumerate(lines):
         is_at_the_end = has_ended and number >= len(lines) - _LAST_WORDS_LINES
         programs = _programs_not_started(line) if _FROM_A_SCRIPT.match(line) or is_at_the_end else []
-        has_failed = _CANNOT_WRITE.match(line) or not all(map(NOT_NEEDED.fullmatch, programs))
+        has_failed = _CANNOT_WRITE.match(line) or not NOT_NEEDED.issuperset(programs)
         if has_failed and not _does_without(programs, lines[number + 1 : number + _LAST_WORDS_LINES]):
             return True
     return False

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 from dlmatrix.runners.runtimes import shell_script
 from dlmatrix.runners.runtimes.image_command import python_in
+from dlmatrix.runners.runtimes.queries import asks_what_is_installed
 
-_ONLY_ASKS = re.compile(r"\S+ (-\w )*(-c|-V|--version)\b|.*\bpip[\d.]* (show|list|freeze)\b")  # what is installed
+_HAS_INLINE_CODE = re.compile(r"(-\w )*-c ")
 _WHAT_IT_RUNS = re.compile(r"^\.?/\S+|(?<!\S)(?:-m [\w.]+|[^-\s]\S*\.py\b)")
 _KILLED = 128 + 9
 _ONLY_STARTS_OTHERS = ("env", "xargs", "find", "timeout", "nohup", "nice", "stdbuf", "tini", "dumb-init", "gosu")
@@ -29,6 +30,7 @@ class Program:
     is_command: bool
     is_root: bool
     script: str | None  # if it is a shell
+    source: str  # if it is a Python program that starts others
     code: int | None = None  # unless it was still running, or was told to end
     output: str = ""  # its errors, if it has failed
     is_silent: bool = False  # it is known to have printed nothing
@@ -38,8 +40,13 @@ class Program:
         return self.code not in (None, 0, _KILLED)
 
     @property
+    def is_inline(self) -> bool:
+        """Whether it is `python -c`, with which scripts ask their questions."""
+        return bool(python_in(self.words) and _HAS_INLINE_CODE.match(" ".join(self.words[1:])))
+
+    @property
     def is_a_python_step(self) -> bool:
-        return bool(python_in(self.words)) and not _ONLY_ASKS.match(" ".join(self.words))
+        return bool(python_in(self.words)) and not (self.is_inline or asks_what_is_installed(self.words))
 
     @property
     def is_a_chore(self) -> bool:

@@ -902,41 +902,6 @@ def test_packages_that_lie_a_folder_too_deep_fail_unless_a_package_holds_them(si
     assert (f"{inner} holds hashids" in run_health(site)[0]) == (holder is None)
 
 
-def test_a_virtual_environment_that_is_named_and_not_on_the_path_gets_a_warning(tmp_path, monkeypatch):
-    (tmp_path / "pyvenv.cfg").touch()
-    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path))
-    monkeypatch.setenv("DLMATRIX_JOB_RUNTIME", "image")
-    monkeypatch.setattr(misplaced, "PREFIXES", [sys.base_prefix])
-
-    [finding] = [finding for finding in misplaced.findings_of({}) if f"{tmp_path} was not examined" in finding.what]
-
-    assert not finding.is_fault
-
-
-@pytest.mark.parametrize(
-    ("command", "files", "is_fault"),
-    [
-        ("python app.py", {}, True),
-        ("python app.py", {"root/.bashrc": ". /opt/venv/bin/activate"}, True),
-        ("python app.py", {"app/README.md": "Run /opt/venv/bin/python"}, True),
-        ("/bin/bash", {"root/.bashrc": ". /opt/venv/bin/activate"}, False),
-        ("/opt/venv/bin/python app.py", {}, False),
-        ("./run", {"app/run": "cd /opt\n. venv/bin/activate\npython app.py"}, False),
-        ("python app.py", {"usr/local/bin/tool": "#!/opt/venv/bin/python\nimport tool"}, False),
-    ],
-)
-def test_the_images_own_virtual_environment_fails_if_nothing_uses_it(tmp_path, monkeypatch, command, files, is_fault):
-    monkeypatch.setattr(os, "environ", {})
-    own = {"opt/venv/pyvenv.cfg": "", "opt/venv/lib/python3.11/site-packages/cerberus-1.3.dist-info/METADATA": ""}
-    for name, text in {**own, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-
-    [finding] = misplaced.inactive_environments(tmp_path, command, {})
-
-    assert finding.is_fault == is_fault
-
-
 def test_a_package_whose_folders_were_emptied_into_the_site_fails(site):
     (site / "METADATA").write_text("Metadata-Version: 2.1\nName: uritools\nVersion: 7.0\n")
 
@@ -1129,9 +1094,64 @@ def test_packages_that_are_found_from_the_workdir_are_examined(site, tmp_path, w
     assert "`import sniff` fails" in run_health(site, **variables)[0]
 
 
-def test_the_loss_of_a_packages_entry_points_is_told_of(site):
+@pytest.mark.parametrize(("commands", "is_fault"), [("", True), ("../bin/sniff,,", False)])
+def test_the_loss_of_entry_points_fails_unless_they_may_be_only_commands(site, commands, is_fault):
     add_files(site, "sniff", {"sniff/__init__.py": ""})
     (record,) = site.glob("sniff-*/RECORD")
-    record.write_text(f"{record.read_text()}\n{record.parent.name}/entry_points.txt,,\n")
+    record.write_text(f"{record.read_text()}{record.parent.name}/entry_points.txt,,\n{commands}")
 
-    assert any("has lost" in warning and "entry_points.txt" in warning for warning in run_health(site)[1])
+    failure, warnings = run_health(site)
+
+    assert "entry_points.txt" in (failure if is_fault else warnings[0])
+    assert (failure != GOT_TO_THE_FRAMEWORK) == is_fault
+
+
+@pytest.mark.parametrize(
+    ("deleted", "line", "is_fault"),
+    [
+        ("words.txt", "open(HERE / 'words.txt')", True),
+        ("words.txt", "open(f'{HERE}/words.txt')", True),
+        ("words.txt", "open('stopwords.txt')", False),
+        ("words.txt", "'Reads words.txt'", False),
+        ("words.txt", "try: open('words.txt')\n    except OSError: pass", False),
+        ("data", "files('data')", True),
+        ("data/*.json", "open(f'{language}.json')", True),
+        ("data/de.json", "open(f'{language}.json')", False),
+        ("data/s3", "client('s3')", False),
+        ("locale", "translation('tex', HERE / 'locale')", False),
+    ],
+)
+def test_deleted_data_fails_if_the_code_names_it(site, deleted, line, is_fault):
+    data = ["words.txt", "other.txt", "data/de.json", "data/en.json", "data/s3/api.gz", "locale/de/tex.mo"]
+    add_files(site, "tex", {"tex/__init__.py": f"def load():\n    {line}", **{f"tex/{name}": "" for name in data}})
+    subprocess.run(f"rm -r {deleted}", shell=True, cwd=site / "tex", check=True)
+
+    assert ("which its tex/__init__.py uses" in run_health(site)[0]) == is_fault
+
+
+@pytest.mark.parametrize(
+    ("code", "is_fault"), [("RUN = 'bin/helper'", True), ("RUN = 'helper'  # after a chmod", False), ("", False)]
+)
+def test_a_program_that_cannot_start_fails_if_its_package_runs_it(site, code, is_fault):
+    add_files(site, "tool", {"tool/__init__.py": code, "tool/bin/helper": NATIVE})
+
+    assert ("which its tool/__init__.py uses, cannot start: it is not exec" in run_health(site)[0]) == is_fault
+
+
+@pytest.mark.parametrize(("named", "is_unused"), [("opt/dpes", True), ("workspace/some/other/folder/of/theirs", False)])
+def test_a_folder_that_also_holds_a_program_is_unused_if_pythonpath_misspells_it(
+    tmp_path, monkeypatch, named, is_unused
+):
+    (tmp_path / "opt/deps").mkdir(parents=True)
+    add_files(tmp_path / "opt/deps", "sniff", {"sniff/__init__.py": ""})
+    (tmp_path / "opt/deps/helper.py").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / named) if is_unused else f"/{named}")
+
+    assert bool(target_folders.unused_below(tmp_path, "")) == is_unused
+
+
+def test_a_semicolon_in_pythonpath_is_named(tmp_path, monkeypatch):
+    add_package(tmp_path, "sniff", "1.0", "")
+    monkeypatch.setenv("PYTHONPATH", f"/app;{tmp_path}")
+
+    assert any("PYTHONPATH has a `;` beside it" in str(finding) for finding in misplaced._off_pythons_path({}))

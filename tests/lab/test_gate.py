@@ -95,6 +95,11 @@ def test_a_tag_that_is_given_after_the_run_has_to_be_true(lab, project, engine):
     assert "says Python 3.12, but it holds Python 3.11" in obstacles("team/pytorch:2.13.0-py312")
     assert "built without CUDA" in obstacles("team/pytorch:2.13.0-gpu")
 
+    untrue = lab.publish("torch", "team/pytorch:2.12.0-cpu", ecr=False)
+    assert project.dlmatrix("run", *arguments, "--on", "local", "--image", untrue, env=here).returncode == 1
+    assert obstacles("team/pytorch:2.13.0-cpu-py311") == ""
+    assert "1 check failed" in obstacles("team/pytorch:2.12.0-cpu")
+
 
 def test_every_platform_has_to_have_run_unless_cells_leave_it_out(lab, project, engine):
     other = busybox().with_files(lab.home / "arm", {"for-arm": ""})

@@ -25,6 +25,10 @@ def found(uri, version="2.13.0+cpu", cuda="", toolkit=None):
         ("team/pytorch:2.1", "says 2.1, but it holds pytorch 2.13.0+cpu"),
         ("bitnami/pytorch:2.12.1", "says 2.12.1, but it holds pytorch 2.13.0+cpu"),
         ("team/app:7-torch2.12", "says 2.12, but it holds pytorch 2.13.0+cpu"),
+        ("team/app:pt212", "says 2.12, but it holds pytorch 2.13.0+cpu"),
+        ("team/app:pt2.12-cpu", "says 2.12, but it holds pytorch 2.13.0+cpu"),
+        ("team/app:torch2131", "says 2.13.1, but it holds pytorch 2.13.0+cpu"),
+        ("team/pytorch:v2.12.0", "says 2.12.0, but it holds pytorch 2.13.0+cpu"),
         ("team/pytorch:2.13.0-cpu-py312", "says Python 3.12, but it holds Python 3.11.2"),
         ("jupyter/pytorch-notebook:cuda12-latest", "it is for GPUs, but its pytorch was built without CUDA"),
     ],
@@ -36,7 +40,9 @@ def test_a_plain_untruth_is_certain_and_names_both_sides(uri, both):
     assert both in sentence
 
 
-@pytest.mark.parametrize("uri", ["nvidia/pytorch:24.05-py3", "lightning/pytorch_lightning:2.5.1"])
+@pytest.mark.parametrize(
+    "uri", ["nvidia/pytorch:24.05-py3", "lightning/pytorch_lightning:2.5.1", "team/pytorch-serving:v2.1.0"]
+)
 def test_a_number_that_may_be_something_elses_is_doubtful(uri):
     assert [is_certain for is_certain, _ in found(uri)] == [False]
 
@@ -49,11 +55,18 @@ def test_a_number_that_may_be_something_elses_is_doubtful(uri):
         "team/pytorch-training:2.13.0-cpu-py311-ubuntu22.04",
         "lightning/pytorch_lightning:2.5.1-py3.11-torch2.13-cpu",
         "team/train:1.2.3",
+        "team/app:pt213",
+        "team/app:torch2130-cpu",
+        "team/app:pt2",
         "localhost:5000/pytorch:latest",
     ],
 )
 def test_a_true_name_and_one_that_claims_nothing_pass(uri):
     assert found(uri) == []
+
+
+def test_a_version_without_dots_may_end_in_a_patch():
+    assert found("team/app:pt212", "2.1.2") == found("team/app:pt212", "2.12.1") == []
 
 
 def test_a_name_may_mean_the_frameworks_cuda_or_the_images():

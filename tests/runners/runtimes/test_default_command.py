@@ -386,7 +386,15 @@ def test_a_supervisor_has_to_find_its_workers_program(path, is_broken):
     assert judged("circusd", 137, f"{output}circus[1] [INFO] web stopped\n", why="timeout").is_broken == is_broken
 
 
-@pytest.mark.parametrize(("output", "start"), [("usage: cli.py [-h] {train}", "does no work"), ("Usage: 40%", "ends")])
+@pytest.mark.parametrize(
+    ("output", "start"),
+    [
+        ("usage: cli.py [-h]\n    {train}", "does no work"),
+        ("usage: cli.py [-h]\n\noptions:\n  -h, --help  show this\n\nSee the manual.", "does no work"),
+        ("usage: cli.py [FILE]\nNo file was given, so data.csv is read.\nTrained", "ends"),
+        ("Usage: 40%", "ends"),
+    ],
+)
 def test_a_command_that_only_prints_its_usage_does_no_work(output, start):
     assert judged("python cli.py", 0, output).start == start
 
@@ -618,6 +626,13 @@ def test_it_is_run_only_for_the_check_that_reports_on_it():
         ("|python --version", "exited", "does no work"),
         ("|python -c 'import torch; print(torch.__version__)'", "exited", "does no work"),
         ("|python -c 'import job; print(job.version); job.main()'", "exited", "ends"),
+        ("|python -c 'import job; print(job.row_count())'", "exited", "ends"),
+        ("|python -c 'import job; print(job.convert_version())'", "exited", "ends"),
+        ("|python -c 'import job'", "exited", "ends"),
+        ("|python -c 'import torch, job; print(job.__version__, torch.cuda.device_count())'", "exited", "does no work"),
+        ("|lstm_train", "exited", "ends"),
+        ("|lscpu", "exited", "does no work"),
+        ("|git pull", "exited", "ends"),
         ("|python -m pip list", "exited", "does no work"),
         ("|python job.py --help", "exited", "does no work"),
         ("|papermill in.ipynb out.ipynb --kernel python3", "exited", "ends"),

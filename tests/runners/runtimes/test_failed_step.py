@@ -305,9 +305,39 @@ def test_a_step_may_want_a_gpu(judged):
     assert "it wants a GPU" in outcome.default_warning
 
 
-@pytest.mark.parametrize("command", [("python3", "a.py"), ("bash",), ("/bin/sh", "-c", "python a.py --epochs $N")])
+@pytest.mark.parametrize("command", [("python3", "-m", "a"), ("bash",)])
 def test_a_command_that_hides_no_exit_code_is_run_once(command):
     assert not may_have_one(StoredImage("id", "digest", command=command))
+
+
+@pytest.mark.parametrize("command", [("python", "count.py"), ("/bin/sh", "-c", "python count.py $N")])
+def test_a_python_program_that_starts_no_other_is_not_run_again(judged, tmp_path, command):
+    (tmp_path / "count.py").write_text("import time\ntime.sleep(1)\nopen('runs', 'a').write('x')")
+
+    assert judged(*command).start == "ends silently"
+    assert (tmp_path / "runs").read_text() == "x"
+
+
+@pytest.mark.parametrize(
+    ("code", "is_broken"),
+    [
+        ("os.system('python check.py invalid')", True),
+        ("subprocess.run([sys.executable, 'check.py', 'invalid'], capture_output=True)", True),
+        ("for step in ['work.py', 'check.py']: subprocess.call(['python', step, 'invalid'])", True),
+        ("subprocess.run(['./work.py'], check=True); os.system('./check.py invalid')", True),
+        ("subprocess.run(['python', 'check.py', 'invalid'], check=False)", False),
+        ("if os.system('python check.py invalid'): print('doing without')", False),
+        ("os.system('python check.py invalid || true'); os.system('python work.py')", False),
+        ("os.system('mkdir .')", False),
+    ],
+)
+def test_a_python_program_may_ignore_a_step_too(judged, tmp_path, code, is_broken):
+    (tmp_path / "pipeline.py").write_text(f"import os, subprocess, sys\n{code}\nprint('done')")
+
+    outcome = judged("python", "pipeline.py")
+
+    assert outcome.is_broken == is_broken
+    assert ("its step `python" in outcome.note) == is_broken
 
 
 @pytest.mark.parametrize(

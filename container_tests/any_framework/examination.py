@@ -1,0 +1,84 @@
+"""examination.py REPORT: examines the packages of the Python that runs it, and writes a report on its environment's."""
+
+import json
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Dict, List, NamedTuple, Sequence
+
+from container_tests.any_framework import (
+    causes,
+    findings,
+    importing,
+    installed,
+    misplaced,
+    modules,
+    overwritten,
+    unusable,
+)
+from container_tests.common import job
+from container_tests.harness.distributions import canonical
+
+
+def conflicts_among(present: Dict[str, installed.Package]) -> List[installed.Conflict]:
+    try:
+        return installed.conflicts(present)
+    except installed.CannotCompare:
+        job.warn("The packages' requirements were not compared, as none of packaging, pip and setuptools is installed.")
+        return []
+
+
+def log_steps(outcomes: Sequence[importing.Outcome]) -> None:
+    """Lists every step that failed, as the optional ones get no warning."""
+    for outcome in outcomes:
+        for step, errors in [*outcome.imports.items(), *outcome.files.items()]:
+            if errors:
+                print(f"  {step}: {findings.in_one_line(errors[0])}")
+    imports = sum(len(outcome.imports) for outcome in outcomes)
+    files = sum(len(outcome.files) for outcome in outcomes)
+    packages = len({outcome.module.package.name for outcome in outcomes})
+    print(f"Tried {imports} modules and {files} compiled files of {packages} packages.")
+
+
+class Examination(NamedTuple):
+    """What was found of the packages that one Python has."""
+
+    present: Dict[str, installed.Package]
+    findings: List[findings.Finding]
+    imports: Dict[str, bool]
+    lost_files: Dict[str, List[str]]
+
+
+def examine_packages() -> Examination:
+    warnings.filterwarnings("ignore", module="_distutils_hack")  # setuptools's, when we look for pip's modules
+    present = installed.packages()
+    conflicts = conflicts_among(present)  # before pip is looked for, after which setuptools no longer imports
+    imports = dict.fromkeys(unusable.deleted_modules(present), False)
+    outcomes = importing.examine(modules.modules_of(present, conflicts), job.FRAMEWORK)
+    for outcome in outcomes:
+        for module, errors in outcome.imports.items():
+            # On a busy host, one that has run out of time may well import.
+            if not any(error.startswith(causes.STOPPED) for error in errors):
+                imports[module] = not errors
+    log_steps(outcomes)
+    replaced = [*overwritten.overwritten_files(present.values()), *overwritten.hidden_files(present.values())]
+    shipped = set(map(canonical, os.environ.get("DLMATRIX_JOB_UNCHECKED", "").split()))
+    found = list(overwritten.findings_of([outcome.module for outcome in outcomes], replaced))
+    found += misplaced.findings_of(present)
+    found += unusable.findings_of(present)
+    found += findings.findings_of(outcomes, conflicts, shipped)
+    return Examination(present, found, imports, unusable.lost_files(present, replaced))
+
+
+def report_on_this_environment() -> findings.Report:
+    """Leaves out the packages that it shares with the cell's Python, as those of PYTHONPATH are."""
+    examined, prefix = examine_packages(), Path(sys.prefix)
+    own = [package for package in examined.present.values() if prefix in package.site.parents]
+    tops = {name.partition(".")[0] for package in own for name in modules.importable(package)}
+    imports = {name: works for name, works in examined.imports.items() if name.partition(".")[0] in tops}
+    return findings.Report.of([one for one in examined.findings if prefix in one.package.site.parents], imports)
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_text(json.dumps(report_on_this_environment()))

@@ -1,0 +1,105 @@
+"""What a package has lost and would need later, when one of its functions is called."""
+
+import ast
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Dict, Iterator, Optional, Pattern, Tuple
+
+from container_tests.any_framework.deleted import may_be_needed
+from container_tests.any_framework.installed import Package
+
+_FOR_DEVELOPERS = re.compile(r"(^|/)_?(test\w*|tools|scripts|demos?|setup)(/|\.py$|$)")
+_TRANSLATIONS = ("locale", "locales")  # gettext does without them
+
+
+def deleted_and_imported(package: Package) -> Optional[Tuple[str, str]]:
+    """A path that has been deleted, and a file of the package that imports it outside any `try`."""
+    deleted = {re.sub(r"\.py$", "", path): path for path in package.deleted if not _FOR_DEVELOPERS.search(path)}
+    deleted = {module: path for module, path in deleted.items() if "." not in module and "/" in module}
+    if not deleted:
+        return None
+    mentions = re.compile("|".join(re.escape(module.rpartition("/")[2]) for module in deleted).encode())
+    for file, code in _code_that_has(mentions, package):
+        for module in _imports_in(code, file):
+            while module and module not in deleted:
+                module = module.rpartition("/")[0]
+            if module:
+                return deleted[module], file
+    return None
+
+
+def deleted_and_named(package: Package) -> Optional[Tuple[str, str]]:
+    """Data that has been deleted, and a file of the package that has its name in a string, outside any `try`.
+
+    One folder among its like, such as one service's of botocore, is no loss: that is how images are made smaller.
+    """
+    patterns = {}
+    for path in package.deleted:
+        folder, _, name = path.rpartition("/")
+        is_code = any(file == path or file.startswith(f"{path}/") for file in package.files)
+        if is_code or not folder or _FOR_DEVELOPERS.search(path) or name in _TRANSLATIONS:
+            continue
+        if "." in name or f"{folder}/__init__.py" in package.files:
+            patterns[rf"(^|/){re.escape(name)}(/|$)"] = path
+        suffix = Path(name).suffix
+        if suffix and not any((package.site / folder).glob(f"*{suffix}")):
+            patterns[rf"(^|[}}*]|%s){re.escape(suffix)}$"] = path  # as in f"{language}.json"
+    return _first_named(patterns, package)
+
+
+def needed_program(package: Package) -> Optional[Tuple[str, str]]:
+    """A program inside the package that cannot start, and a file that names it. Some make theirs executable first."""
+    inside = [path for path in package.broken_programs if not (path.startswith("bin/") or _FOR_DEVELOPERS.search(path))]
+    if not inside or any(_code_that_has(re.compile(b"chmod"), package)):
+        return None
+    return _first_named({rf"(^|/){re.escape(Path(path).name)}$": path for path in inside}, package)
+
+
+def _first_named(patterns: Dict[str, str], package: Package) -> Optional[Tuple[str, str]]:
+    """`patterns` has the path that each stands for."""
+    if not patterns:
+        return None
+    words = {Path(path).suffix or Path(path).name for path in patterns.values()}
+    any_pattern = re.compile("|".join(patterns))
+    for file, code in _code_that_has(re.compile("|".join(map(re.escape, words)).encode()), package):
+        for text in filter(any_pattern.search, _strings_in(code)):
+            return next(path for pattern, path in patterns.items() if re.search(pattern, text)), file
+    return None
+
+
+def _code_that_has(words: Pattern[bytes], package: Package) -> Iterator[Tuple[str, ast.AST]]:
+    for file in package.files:
+        if not (file.endswith(".py") and may_be_needed(file)) or _FOR_DEVELOPERS.search(file):
+            continue
+        with suppress(OSError, SyntaxError, ValueError):  # it is deleted too, or is a template
+            source = (package.site / file).read_bytes()
+            if words.search(source):
+                yield file, ast.parse(source)
+
+
+def _imports_in(code: ast.AST, file: str) -> Iterator[str]:
+    """Each module that is imported, or may be, with slashes for its dots."""
+    for node in _unguarded(code):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.replace(".", "/") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = file.split("/")[: -node.level] if node.level else []
+            parts = above + (node.module.split(".") if node.module else [])
+            yield from ("/".join([*parts, alias.name]) for alias in node.names)
+
+
+def _strings_in(code: ast.AST) -> Iterator[str]:
+    """Those of one word, as a path is."""
+    for node in _unguarded(code):
+        text = vars(node).get("value", vars(node).get("s"))  # `s` until Python 3.8
+        if isinstance(text, str) and " " not in text:
+            yield text
+
+
+def _unguarded(node: ast.AST) -> Iterator[ast.AST]:
+    yield node
+    for child in ast.iter_child_nodes(node):
+        # At a module's top, an `if` is about the platform or a type checker. In a function, it is about the arguments.
+        if not (isinstance(child, ast.Try) or (isinstance(node, ast.Module) and isinstance(child, ast.If))):
+            yield from _unguarded(child)
