@@ -17,13 +17,15 @@ _NOT_NEEDED = re.compile(
     r"|\.(py[cio]|md|rst|map|exe)$"  # made again when needed, for reading, or for another system
 )
 _IN_A_TEST_FOLDER = re.compile(r"((?:.*/)?test/)(.*/)?(test_\w+|\w+_test)(\.py)?$")
+_POINTER_OF_GIT_LFS = b"version https://git-lfs"
 
 
 class Losses(NamedTuple):
     """Paths that a package may need. A folder stands for all that it holds."""
 
-    deleted: List[str]  # or emptied, as by a download that failed
+    deleted: List[str]  # or emptied, as by a download that failed or a checkout without Git LFS
     closed: List[str]  # to this user
+    shrunk: List[str]  # data that is smaller than it came
 
 
 def may_be_needed(file: str) -> bool:
@@ -34,16 +36,21 @@ def losses_among(site: Path, listed: Mapping[str, int]) -> Losses:
     """`listed` has each file's size as it was installed, or 0 if that is not known."""
     # A folder named `test` that holds no tests is a library, as django.test is.
     test_folders = tuple({match.group(1) for match in map(_IN_A_TEST_FOLDER.match, listed) if match})
-    deleted, closed = set(), set()
+    deleted, closed, shrunk = set(), set(), []
     for file, size in listed.items():
         is_readable = os.access(f"{site}/{file}", os.R_OK)
-        is_emptied = is_readable and size and not os.path.getsize(f"{site}/{file}")  # noqa: PTH202
-        if (is_readable and not is_emptied) or not may_be_needed(file) or file.startswith(test_folders):
-            continue
-        if is_emptied:
-            deleted.add(file)
+        is_whole = is_readable and (not size or os.path.getsize(f"{site}/{file}") >= size)  # noqa: PTH202
+        if is_whole or not may_be_needed(file) or file.startswith(test_folders):
             continue
         path = site / file
+        if is_readable:
+            with path.open("rb") as opened:
+                start = opened.read(len(_POINTER_OF_GIT_LFS))
+            if start in (b"", _POINTER_OF_GIT_LFS):
+                deleted.add(file)
+            elif not (file.endswith(".py") or start.startswith((b"\x7fELF", b"#!"))):  # which builds patch or strip
+                shrunk.append(file)
+            continue
         while not os.access(str(path.parent), os.F_OK):
             path = path.parent
         if not os.access(str(path.parent), os.X_OK):
@@ -52,7 +59,7 @@ def losses_among(site: Path, listed: Mapping[str, int]) -> Losses:
             closed.add(str(path.relative_to(site)))
         elif not _has_a_substitute(path):
             deleted.add(str(path.relative_to(site)))
-    return Losses(sorted(deleted), sorted(closed))
+    return Losses(sorted(deleted), sorted(closed), shrunk)
 
 
 def _has_a_substitute(path: Path) -> bool:

@@ -43,7 +43,8 @@ def deleted_and_named(package: Package) -> Optional[Tuple[str, str]]:
         if "." in name or f"{folder}/__init__.py" in package.files:
             patterns[rf"(^|/){re.escape(name)}(/|$)"] = path
         suffix = Path(name).suffix
-        if suffix and not any((package.site / folder).glob(f"*{suffix}")):
+        alike = [f"{folder}/{file.name}" for file in (package.site / folder).glob(f"*{suffix}")]
+        if suffix and set(alike) <= set(package.deleted):
             patterns[rf"(^|[}}*]|%s){re.escape(suffix)}$"] = path  # as in f"{language}.json"
     return _first_named(patterns, package)
 

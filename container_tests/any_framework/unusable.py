@@ -57,6 +57,8 @@ def _of_a_package(package: Package, present: Dict[str, Package]) -> Iterator[Fin
         yield Finding(package, True, f"{package} has lost {loss}. Install it again")
     elif package.deleted:  # which may be meant, to make the image smaller
         yield Finding(package, False, f"{package} has lost {some_of(package.deleted)}")
+    if package.shrunk:
+        yield Finding(package, False, f"{package} has less in {some_of(package.shrunk)} than it came with")
     yield from _of_programs(package)
     folder = _missing_sources(package)
     if folder:
@@ -68,7 +70,7 @@ def _of_a_package(package: Package, present: Dict[str, Package]) -> Iterator[Fin
 
 def lost_files(present: Dict[str, Package], overwritten: Sequence[Overwritten]) -> Dict[str, List[str]]:
     """What each package has lost, if anything: files that were deleted or written over, and working programs."""
-    lost = {name: [*package.deleted, *package.broken_programs] for name, package in present.items()}
+    lost = {name: [*package.deleted, *package.shrunk, *package.broken_programs] for name, package in present.items()}
     for name in (name for name in present if present[name].has_lost_its_record):
         lost[name].append("RECORD")
     for package, file, _ in overwritten:

@@ -12,6 +12,7 @@ import re
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Set
 
@@ -29,6 +30,7 @@ SOURCES_A_FILE = re.compile(
 ONE_PYTHON_PROGRAM = re.compile(r"python[^;&|\n(`]*")
 STARTS_A_PROGRAM = re.compile(r"os\.system\(|subprocess\.(call|run)\(")
 REQUESTS_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGPIPE)
+SECONDS_TO_START = 0.3
 MOST_TRACE_BYTES = 2**22
 MOST_SCRIPT_BYTES = 2**16
 MOST_OUTPUT_BYTES = 2**12
@@ -75,11 +77,27 @@ class Tracer:
             pid, status = os.waitpid(-1, ALL_CHILDREN)
             if os.WIFSTOPPED(status):
                 libc.ptrace(CONT, pid, 0, self._on_stop(pid, status))
-            elif pid == first:
+                continue
+            self._programs.pop(pid, None)
+            if pid == first:
+                self._record_survivors()
                 return status
-            else:
-                self._programs.pop(pid, None)
         return 0
+
+    def _record_survivors(self) -> None:
+        """The programs that the container's end will kill. One that has just been forked gets a moment to start."""
+        deadline, last_programs = time.monotonic() + SECONDS_TO_START, dict(self._programs)
+        with suppress(ChildProcessError):  # none is left
+            while time.monotonic() < deadline:
+                pid, status = os.waitpid(-1, ALL_CHILDREN | os.WNOHANG)
+                if not pid:
+                    time.sleep(0.01)
+                elif os.WIFSTOPPED(status):
+                    libc.ptrace(CONT, pid, 0, self._on_stop(pid, status))
+                    last_programs[pid] = self._programs[pid]
+        for pid, program in last_programs.items():
+            if program and program.pid == pid and pid not in self._told_to_end:
+                self._write(number=program.number, is_left=True)
 
     def _start(self, words: List[str]) -> int:
         # Python has changed its own variables and signals, and the image's programs must not inherit that.

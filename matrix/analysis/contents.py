@@ -199,7 +199,7 @@ def _compare_start(comparison: ContentsComparison, before: Start | None, after: 
 
 def _user_of(contents: ImageContents) -> str | None:
     if contents.is_root is False and contents.user is not None and contents.names_root:
-        return "root, until the entrypoint changes user"
+        return "root, until it changes user as it starts"
     return contents.user
 
 

@@ -73,7 +73,7 @@ class Gate:
                 sentences.append(f"It passed {reference} for {' and '.join(platforms) or 'its platform'}.")
                 if reference.startswith("sha256:"):
                     sentences.append(
-                        "That image has not been pushed to its repository, where its tag may hold another."
+                        "That id is of an image that was not known to be pushed, so its tag may hold another."
                     )
         if self.reasons:
             sentences.append(f"Not run, because {'; '.join(self.reasons[:_MOST_REASONS])}.")

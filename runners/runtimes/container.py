@@ -10,14 +10,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from dlmatrix.matrix.model.check import Check
+from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check
 from dlmatrix.matrix.model.processor import PROCESSORS
-from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Scripts
 from dlmatrix.runners.hosts.inventory import Machine
 from dlmatrix.runners.hosts.workspace import Workspace
 from dlmatrix.runners.images.engine import Engine, StoredImage
-from dlmatrix.runners.runtimes import cuda_demand, default_server
+from dlmatrix.runners.runtimes import cuda_demand, default_server, engine_errors
 from dlmatrix.runners.runtimes.base import MODEL_FOLDER, Command, ScriptModeLayout
 from dlmatrix.runners.runtimes.entrypoint import reports_on_entrypoint
 from dlmatrix.runners.runtimes.image import SHARED, ImageRuntime
@@ -29,6 +28,7 @@ from dlmatrix.runners.support.errors import HostLost, NoVerdict
 RUN_LABEL = "dlmatrix.run-id"
 WORKSPACE_LABEL = "dlmatrix.workspace"
 _HOST_SCRIPT = Path(__file__).with_suffix(".sh").read_text(encoding="utf-8")
+_HEALTH_SCRIPT = BUILT_IN_SCRIPTS / "any_framework/health.py"
 _ENGINE_FAILED = 125
 _NO_HEALTHCHECK = "--no-healthcheck"
 _QUICK_HEALTHCHECK = "--health-interval=3s"
@@ -48,7 +48,6 @@ done"""
 # Runs its arguments, and then stays for as long as any process that they have left.
 _OUTLIVE = '"$@"; while kill -0 -1 2>/dev/null; do sleep 1; done'
 _ONE_STREAM = 'exec "$@" 2>&1'
-_NO_GPU_SIGNS = ("could not select device driver", "nvidia-container-cli", "CDI device", "GPU vendor")
 
 
 class Container(ImageRuntime):
@@ -78,7 +77,8 @@ class Container(ImageRuntime):
             return self._try_default(process, place, cancel)
 
         warnings = self._try_entrypoint(try_in, "on `docker run`", checks)
-        self._roots_packages = self._list_roots_packages(cancel)
+        if any(Path(check.script).resolve() == _HEALTH_SCRIPT for check in checks):
+            self._roots_packages = self._list_roots_packages(cancel)
         return [waiver, *warnings] if waiver else warnings
 
     def _list_roots_packages(self, cancel: CancelToken) -> str:
@@ -205,24 +205,7 @@ class Container(ImageRuntime):
         return self._engine.line("save", self._image.id)
 
     def why_not_started(self, output: str) -> str:
-        said, host = explain(output), self._machine.host.name
-        if cuda_demand.REFUSAL in output:
-            return f"The driver on {host} does not meet what {self.name} demands: {said} On EC2, choose another --ami."
-        if any(sign in output for sign in _NO_GPU_SIGNS):
-            return (
-                f"The container engine on {host} could not provide GPUs: {said} "
-                "The host needs NVIDIA's driver and container toolkit; on EC2, check --ami."
-            )
-        if f"{SHARED}/inside.sh" in output and ("cannot open" in output or "can't open" in output):
-            return (
-                f"The container engine does not see {self.workspace.path}, as when it runs in a virtual machine. "
-                "Set TMPDIR to a folder that is shared with it."
-            )
-        if "exec format error" in output:
-            return f"{self.name} is built for another CPU than that of {host} ({self._machine.hardware.arch})."
-        if "exec sh failed" in output or '"sh": executable file not found' in output:
-            return f"{self.name} has no `sh`, which dlmatrix needs to start a check. Add a shell to the image."
-        return f"A container of {self.name} did not start on {host}: {said}"
+        return engine_errors.explained(output, self.name, self._machine, self.workspace)
 
     def reproduction(self, process: DetachedProcess, command: Command) -> str:
         flags = ["--detach", f"--name={process.name}"] if command.is_server else []

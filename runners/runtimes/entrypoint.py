@@ -14,7 +14,7 @@ from typing import NamedTuple
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check
 from dlmatrix.matrix.results.result import Start
 from dlmatrix.runners.images.engine import StoredImage
-from dlmatrix.runners.runtimes import image_command, queries, start_failure, start_request
+from dlmatrix.runners.runtimes import image_command, queries, start_output, start_request
 from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial
 from dlmatrix.runners.support.likely_secrets import shown_command
 
@@ -108,12 +108,12 @@ def judge_entrypoint(
 
 def _takes_its_own_arguments(image: StoredImage, trial: Trial, ask_for_help: Callable[[], Trial]) -> bool:
     """Whether it tells how to use it when it is asked to, and only then, or is meant to get a command as one word."""
-    if start_failure.shows_usage(trial.output):
+    if start_output.shows_usage(trial.output):
         return False
     answer = ask_for_help().output
     if _REFUSED_BY_A_SHELL.search(answer):
         return len(image.command) == 1 and " " in image.command[0]
-    return start_failure.shows_usage(answer)
+    return start_output.shows_usage(answer)
 
 
 def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[], Trial], where: str) -> Entrypoint:
@@ -158,6 +158,8 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     once_split = image._replace(command=tuple(" ".join(image.command).split()))
     if entrypoint.splits_words and image_command.misuse_of_a_shell(once_split):
         flaw = flaw or 'is split by the entrypoint, so the shell runs only its first word. End that with `exec "$@"`.'
+    if image.entrypoint and image.command and only_greets and trial.starts_nothing:
+        flaw = flaw or "is dropped by the entrypoint, which starts nothing for it. See that its `case` has that word."
     if flaw:
         return entrypoint._replace(note=f"{name} {flaw}", is_broken=True, start="fails")
     words = image.command if entrypoint.wraps_checks else [*image.entrypoint, *image.command]
@@ -198,7 +200,7 @@ def _start_of(image: StoredImage, trial: Trial) -> Start:
     """A bare shell ends as well as a job does, and `sleep` stays up as a server does, so their words have to tell."""
     drops_its_command = bool(image.entrypoint) and posixpath.basename(image.entrypoint[0]) in ("echo", "true")
     is_a_banner = trial.has_only_chores or queries.only_describes(image.command)
-    is_a_banner = is_a_banner or (trial.ending.succeeded and start_failure.shows_only_usage(trial.output))
+    is_a_banner = is_a_banner or (trial.ending.succeeded and start_output.shows_only_usage(trial.output))
     does_no_work = drops_its_command or is_a_banner or image_command.only_waits(image, trial)
     return "does no work" if trial.has_worked and does_no_work else trial.start
 

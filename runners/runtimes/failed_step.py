@@ -11,7 +11,7 @@ from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes import python_script, shell_script
 from dlmatrix.runners.runtimes.image_command import is_a_bare_interpreter, python_in
 from dlmatrix.runners.runtimes.queries import NOT_NEEDED, only_describes
-from dlmatrix.runners.runtimes.start_failure import INLINE_CODE, TRACEBACK
+from dlmatrix.runners.runtimes.start_output import INLINE_CODE, TRACEBACK
 from dlmatrix.runners.runtimes.trace import Program, programs_in, was_refused
 from dlmatrix.runners.runtimes.trial import Trial
 
@@ -42,9 +42,32 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         if program not in retried and not _is_handled(program, programs):
             ending = replace(traced.ending, code=program.code or 0, why="exited")
             return Trial(ending, program.output, failed_step="" if program.is_command else program.name)
+    if trial.ending.succeeded and not trial.flaw and (job := _left_in_the_background(programs)):
+        return replace(
+            trial, flaw=f"`{job.name}` is still in the background, and so is killed. Have the script `wait`."
+        )
     if trial.is_serving and not trial.listens:
         trial = _with_its_wait(trial, programs)
     return _with_its_work(trial, programs)
+
+
+def _left_in_the_background(programs: Sequence[Program]) -> Program | None:
+    """A job with no other work beside it. With some, it is a helper of that work, as TensorBoard is."""
+    for program in programs:
+        if program.is_left and program.is_a_python_step and not program.is_a_bare_python:
+            beside = [one for one in programs if one.last_started >= program.number and not one.is_left]
+            if not any(_is_for_the_user(one) or _is_work(one) for one in beside if one not in program.callers):
+                return program
+    return None
+
+
+def _is_for_the_user(program: Program) -> bool:
+    """The image's CMD, or a bare shell or Python, which under `docker run -it` would stay."""
+    return program.is_command or program.script == "" or program.is_a_bare_python
+
+
+def _is_work(program: Program) -> bool:
+    return not (program.is_a_chore or only_describes(program.words))
 
 
 def _with_its_wait(trial: Trial, programs: Sequence[Program]) -> Trial:
@@ -67,12 +90,14 @@ def _with_its_wait(trial: Trial, programs: Sequence[Program]) -> Trial:
 
 def _with_its_work(trial: Trial, programs: Sequence[Program]) -> Trial:
     """Adds what `compare` holds against the last release: whether work was done, by whom, and whether it printed."""
-    work = [program for program in programs if not (program.is_a_chore or only_describes(program.words))]
+    work = list(filter(_is_work, programs))
     if work and programs[0].is_root and trial.is_root is None:
         trial = replace(trial, is_root=work[-1].is_root)
     steps = [program for program in work if program.is_a_python_step]
     has_silent_steps = bool(steps) and all(step.is_silent for step in steps)
-    return replace(trial, has_only_chores=bool(programs) and not work, has_silent_steps=has_silent_steps)
+    starts_nothing = bool(programs) and all(one.script is not None and not one.is_command for one in programs)
+    trial = replace(trial, has_only_chores=bool(programs) and not work, starts_nothing=starts_nothing)
+    return replace(trial, has_silent_steps=has_silent_steps)
 
 
 def _is_a_guarded_assertion(failed: Program, programs: Sequence[Program]) -> bool:
@@ -149,7 +174,7 @@ def _has_later_work(failed: Program, programs: Sequence[Program]) -> bool:
 
 
 def _is_other_work(program: Program, failed: Program) -> bool:
-    is_a_chore = program.is_a_chore and program.script != "" and not program.is_command  # a bare shell is for a user
+    is_a_chore = program.is_a_chore and not _is_for_the_user(program)
     is_related = failed in program.callers or program in failed.callers
     # A wrapper that is started for another attempt ends in the same words.
     return not (is_a_chore or is_related or program.has_failed or program.words[-1:] == failed.words[-1:])

@@ -34,7 +34,7 @@ from dlmatrix.runners.runtimes.entrypoint import (
     reports_on_entrypoint,
 )
 from dlmatrix.runners.runtimes.image_command import arguments_for, python_in
-from dlmatrix.runners.runtimes.start_failure import TRACEBACK
+from dlmatrix.runners.runtimes.start_output import TRACEBACK
 from dlmatrix.runners.runtimes.trial import Trial
 
 SHARED = "/dlmatrix-job"  # a process's shared folder, seen from inside a container of its own

@@ -1,4 +1,4 @@
-"""Finding a failure, and its last words, in the output of an image that was started."""
+"""Whether the output of an image that was started tells of a failure, or only of an error that it got over."""
 
 from __future__ import annotations
 
@@ -7,48 +7,25 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from dlmatrix.matrix.results.text import ESCAPE_CODE
 from dlmatrix.runners.runtimes import shell_script
 from dlmatrix.runners.runtimes.queries import NOT_NEEDED
-
-
-def any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE | re.MULTILINE)
-
-
-TRACEBACK = "Traceback (most recent call last)"
-INLINE_CODE = "<string>"  # the file that a traceback gives for `python -c`
-_QUOTED_TRACEBACK = re.compile(re.escape(TRACEBACK) + r':\\n(\\.|[^"\\])*')  # in a record of JSON or logfmt
-_ITS_CAUSES = rf"({re.escape(TRACEBACK)}:\n( .*\n)*.*\n\n(During handling|The above exception).*\n\n)*"
-_MAIN_FRAME = re.compile(r"^.*\.py\b.*\d.*<module>", re.MULTILINE)  # in any layout
-_IGNORED_BY_PYTHON = re.compile(rf"^Exception ignored.*\n{re.escape(TRACEBACK)}:\n( .*\n)*.*", re.MULTILINE)
-_INTERRUPTED = re.compile(rf"{_ITS_CAUSES}{re.escape(TRACEBACK)}:\n( .*\n)*KeyboardInterrupt")  # as by `kill -INT`
-_PYTHON_ERROR = re.compile(r"[\w.]*(Error|Exception): |(\w+\.){2,}[A-Z]\w+: |[\w.]+Error:?$")
-_BEFORE_AN_ERROR = re.compile(r".*[\]|]:? +(builtins\.)?(?=[\w.]*(Error|Exception): )|builtins\.")  # a log's, a rank's
-_NO_INTERPRETER = r": (cannot execute: required file not found|bad interpreter: No such file)"  # in bash's words
-# Scripts try these in case the host or the user has them.
-_OFTEN_CLOSED = r"/proc|/sys|/dev|\S*(?:\.env|/\.\w*(?:rc|profile)|/profile\.d/\S+):"
-_CANNOT_OPEN = (
-    "No such file|Permission denied|Directory nonexistent|(?:Is|Not) a directory|Read-only file system"
-    "|ambiguous redirect|.*Exec format error"
+from dlmatrix.runners.runtimes.start_output import (
+    CANNOT_WRITE,
+    CRASH,
+    INLINE_CODE,
+    ITS_CAUSES,
+    LAST_WORDS_LINES,
+    NEVER_RAN,
+    NO_INTERPRETER,
+    NOT_STARTED,
+    TRACEBACK,
+    any_of,
+    complaint_in,
+    is_an_error,
+    last_words,
+    lines_of,
 )
-_CANNOT_EXECUTE = "(?:Permission denied|No such file|command not found)"
-_A_SHELL_SAYS = r"(?:\S+: (?:line )?\d+|\S*sh): "
-# Each way in which a shell, a wrapper or the loader says that a program did not start. The group is its name.
-_NOT_STARTED = any_of(
-    r"^(?:.*sh: .*|\S+: (?:line )?\d+): (\S+): (?:command )?not found$",
-    # A command does not start either if the shell cannot open its input or its output.
-    rf"^{_A_SHELL_SAYS}(?:cannot \w+ |cd: )?(?!{_OFTEN_CLOSED})(\S+): (?:{_CANNOT_OPEN})",
-    rf"^{_A_SHELL_SAYS}cd: can't cd to (\S+)",
-    rf"^\S*(?:env|nice|xargs|sudo|find(?!: \W?/)): \W?(\S+?)\W?: {_CANNOT_EXECUTE}",
-    rf"^\S+: (?:failed to|cannot|unable to) (?:run|exec)\w* (?:command )?\W?(\S+?)\W?: {_CANNOT_EXECUTE}",
-    rf"^\S+: [^\w/]?(/\S*bin/\S+?)\W?: {_CANNOT_EXECUTE}",
-    r"^(\S+): (?:error while loading shared libraries|symbol lookup error|\S+ version \S+ not found)",
-)
-_CANNOT_LOAD = any_of(
-    "can't open file", "No module named", "Error loading ASGI app", _NOT_STARTED.pattern, _NO_INTERPRETER
-)
-NOTICE = any_of(r"\b(\w*warning|warn|info)\b", "falling back", "continuing", r"\busing (the )?(cpu|default)")
+
 _ITEM = r"\b(record|row|sample|line|file|batch|item|entry|message)\b"
 _CAUGHT = any_of(
     "falling back|optional|retrying|trying again|will (retry|try again)|from scratch|starting a?fresh|using .* instead",
@@ -77,11 +54,6 @@ _IS_NO_FAILURE = re.compile(r"\bWARN(ING)?\b|(?i:^(?!.*fail).*\bskipp(ing|ed)\b)
 _ABSENT_MODULE = re.compile(r"(?:Import|ModuleNotFound)Error: .*?(\w+)\W*$")
 _TESTS_PASSED = re.compile(r"\n(Ran \d+ tests? in \S+\s+OK\b|Test passed\.)")  # unittest's words, and doctest's
 _DOES_NOT_COMPILE = any_of(r"\^\n(Syntax|Indentation|Tab)Error: ")  # a main program's has no traceback
-_CRASH = any_of(
-    r"^(\S+: line \d+: +\d+ )?(Segmentation fault|Illegal instruction|Bus error|Floating point exception)",
-    r"^(\S+: line \d+: +\d+ Aborted|Aborted( \(core dumped\))?$)",
-    r"^Fatal Python error: ",
-)
 _NO_MAIN_PROGRAM = r"^\S*python[\d.]*: (can't (open|find)|No module named|Error while finding)|^\S*sh: 0: can\S+ open"
 # The last is what dash makes of bash's `[ a == a ]`. With no word before the operator, a variable was only unset.
 _BAD_SCRIPT = r"^\S+: (line )?\d+: (syntax error|.*bad substitution|warning: here-doc|\[: [^-=!\s]\S*: unexpected op)"
@@ -89,24 +61,18 @@ _BAD_SCRIPT = r"^\S+: (line )?\d+: (syntax error|.*bad substitution|warning: her
 _BAD_EXPANSION = r"^\S+: (line )?\d+: .*(\(error token is|arithmetic expression: |bad array subscript|unbound variable)"
 # No program goes on after these.
 _HAS_DIED = any_of(
-    _CRASH.pattern,
+    CRASH.pattern,
     _NO_MAIN_PROGRAM,
-    _NO_INTERPRETER,
+    NO_INTERPRETER,
     _BAD_SCRIPT,
     _BAD_EXPANSION,
 )
-# As of `main()` where `asyncio.run(main())` was meant. Libraries leave coroutines of their own as they shut down.
-_NEVER_RAN = any_of(r"^(?!\S*/lib/python)\S+\.py:\d+: RuntimeWarning: coroutine '\S+' was never awaited")
 # A library that only looks for a program does so through `sh -c`, which has no script's name to give.
 _FROM_A_SCRIPT = re.compile(r"(?!(\S*/)?(ba|da)?sh: )\S+: (line )?(?P<line>\d+): ")
 _SAYS_ABSENT = any_of(r"\b(no|not|without|missing|absent|unavailable|skipp\w+)\b|n't\b")
 _IS_NOT_CALM = any_of(r"error|fail|fatal|abort|exiting|required|please")
 _IS_FATAL = re.compile(r"\b(CRITICAL|FATAL)\b.*(?i:error|fail)")
 _FIGURE = re.compile(r"\S+: [-+]?(\d[\d.e+-]* ?%?|\d+\.[\d.e+-]+ ?%? ?[(,|].*)")  # as in "MeanSquaredError: 0.02"
-# Unlike a file that is missing, this does not depend on what a user mounts.
-_CANNOT_WRITE = re.compile(
-    rf"(mkdir|cp|mv|ln|touch|install|sed|tar|gzip|tee): (?!.*({_OFTEN_CLOSED})).*: (Permission denied|Read-only file)"
-)
 _ATTEMPT = any_of(r"\b(?:attempt|try) (\d+) ?(?:/|of) ?(\d+)")
 _IS_EXPECTED = any_of(r"\bas expected\b")
 _NO_MAIN_MODULE = re.compile(r"\S*python[\d.]*: (?:No module named |Error while finding module .*?')([\w.]+)")
@@ -114,56 +80,13 @@ _TRIES_AGAIN = any_of("retry|restart")
 _FAILED_IMPORT = re.compile(r"^(?:Import|ModuleNotFound)Error: .*", re.MULTILINE)
 _NO_PROGRAM_FOR_PYTHON = re.compile(r"\[Errno \d+\] [\w ]+: b?'(\S*/bin/(?!nvidia-)[^/']+)'")  # as a supervisor logs it
 _TIMES_IN_A_LOOP = 3
-_LAST_WORDS_LINES = 3
-
-# A launcher gives its own account of a child's failure, after the child's last words.
-_OF_A_LAUNCHER = any_of("ChildFailedError", "HaltServer", "CalledProcessError", "Worker failed to boot")
-# When their workers cannot start, uvicorn and supervisord go on running, and hypercorn exits with 0.
-_WORKER_HAS_DIED = any_of(
-    rf"^(Process \S+|Exception in thread .*):\n{re.escape(TRACEBACK)}",
-    r"Child process \[\d+\] died",
-    r"Error loading ASGI app|Application startup failed",
-    r"gave up: \S+ entered FATAL state",
-    r"(\(exit status \d+; not expected\)(?s:.*?)){3}",
-)
-
-USAGE = any_of(r"^\W*usage:")
-_SYNOPSIS = any_of(r"^\W*usage: \S+( -m \S+)? [\[{<]")
-# Of a program's arguments. Its help may have the same words, but is indented.
-_COMPLAINT = any_of(
-    r"^(\S[^:\n]{0,60}:? )?error:|─ Error ─",
-    r"^(\S+: )?(unknown|unrecognized|invalid|illegal) (option|flag|(sub)?command|argument|mode|task)\b[^\w\n]+\w",
-    r"^\S.{0,60}( not recognized|: invalid option)$|^argument expected for",
-)
-
-
-def plain(output: str) -> str:
-    """The output with ordinary ends of lines, and with Python's errors as Python itself would print them."""
-    output = ESCAPE_CODE.sub("", output)
-    lines = output.replace("\r\n", "\n").replace("\r", "\\r").split("\n")  # a script from Windows leaves \r in names
-    for number, line in enumerate(lines):
-        if found := _QUOTED_TRACEBACK.search(line):
-            traceback = found.group().replace("\\n", "\n").replace('\\"', '"')
-            lines[number] = f"{line[: found.start()]}{line[found.end() :]}\n{traceback}"
-        elif (prefix := _BEFORE_AN_ERROR.match(line)) and not NOTICE.search(prefix.group()):
-            lines[number] = line[prefix.end() :]
-    output = _IGNORED_BY_PYTHON.sub("", "\n".join(lines))
-    return _with_a_heading(_INTERRUPTED.sub("", output) if "KeyboardInterrupt" in output else output)
-
-
-def _with_a_heading(output: str) -> str:
-    """Libraries that dress up a traceback, such as stackprinter, may leave out its first line."""
-    frame = _MAIN_FRAME.search(output)
-    if TRACEBACK in output or not frame or not any(map(_PYTHON_ERROR.match, _lines(output[frame.end() :]))):
-        return output
-    return f"{output[: frame.start()]}{TRACEBACK}:\n{output[frame.start() :]}"
 
 
 def without_tracebacks_of(words: Sequence[str], output: str) -> str:
     """Drops the tracebacks that begin in a script that these words name, with the errors that led to them."""
     for script in (posixpath.basename(word) for word in words if word.endswith((".py", INLINE_CODE))):
         traceback = rf'{re.escape(TRACEBACK)}:\n +File "([^"]*/)?{re.escape(script)}", .*\n( .*\n)*.*'
-        output = re.sub(_ITS_CAUSES + traceback, "", output)
+        output = re.sub(ITS_CAUSES + traceback, "", output)
     return output
 
 
@@ -173,7 +96,7 @@ def without_tolerated_steps(scripts: Sequence[str], output: str) -> str:
         return output
     kept = []
     for line in output.split("\n"):
-        named = _CANNOT_WRITE.match(line) or _NO_MAIN_MODULE.match(line)
+        named = CANNOT_WRITE.match(line) or _NO_MAIN_MODULE.match(line)
         programs = [named.group(1)] if named else _programs_not_started(line)
         place = _FROM_A_SCRIPT.match(line)
         is_tolerated = programs and shell_script.tolerates(scripts, programs[0], place and int(place["line"]))
@@ -182,29 +105,12 @@ def without_tolerated_steps(scripts: Sequence[str], output: str) -> str:
     return "\n".join(kept)
 
 
-def shows_usage(output: str) -> bool:
-    return bool(USAGE.search(output)) or "SYNOPSIS" in output  # which is Fire's word
-
-
-def shows_only_usage(output: str) -> bool:
-    """Whether a program has ended on its help, as one does that was given no subcommand."""
-    synopsis = _SYNOPSIS.search(output)
-    if not synopsis:
-        return False
-    rest = output[synopsis.start() :].strip()
-    return "--help" in rest or all(line.startswith(" ") for line in rest.splitlines()[1:] if line)
-
-
-def has_dead_workers(output: str) -> bool:
-    return bool(_WORKER_HAS_DIED.search(output))
-
-
 def shows_a_failure(output: str, has_ended: bool, is_one_program: bool, is_healthy: bool) -> bool:
     """Whether the output tells of a failure that the exit code does not, as when a script goes on after a crash.
 
     Once the program has ended, any traceback counts. A server that is still up may have logged one that it caught.
     """
-    if _HAS_DIED.search(output) or _NEVER_RAN.search(output) or _loops_in_vain(output):
+    if _HAS_DIED.search(output) or NEVER_RAN.search(output) or _loops_in_vain(output):
         return True
     if _skips_a_step(output, has_ended):
         return True  # as with `pyhton train.py; echo done`
@@ -220,7 +126,7 @@ def shows_a_failure(output: str, has_ended: bool, is_one_program: bool, is_healt
     last_line = _last_line(output)
     is_printed_by_a_handler = last_line.startswith("No module named")  # Python's own has its name in front
     is_a_result = _FIGURE.fullmatch(last_line) or (last_line.isidentifier() and TRACEBACK not in output)
-    is_a_result = is_a_result or any(map(_IS_EXPECTED.search, _lines(output)[-2:]))
+    is_a_result = is_a_result or any(map(_IS_EXPECTED.search, lines_of(output)[-2:]))
     ends_on_an_error = is_an_error(last_line) and not (is_printed_by_a_handler or is_a_result)
     return ends_on_an_error or bool(_IS_FATAL.search(last_line) or complaint_in(output))
 
@@ -228,7 +134,7 @@ def shows_a_failure(output: str, has_ended: bool, is_one_program: bool, is_healt
 def _goes_on_after_its_traceback(output: str, is_one_program: bool, is_healthy: bool) -> bool:
     """Whether the last traceback is of an error that was caught, and that the program makes light of."""
     before, _, traceback = output.rpartition(TRACEBACK)
-    introduction = "".join(_lines(before)[-1:])
+    introduction = "".join(lines_of(before)[-1:])
     error, *after = last_words(output)
     next_line = "".join(after[:1])
     if _CAUGHT.search(next_line) or _TESTS_PASSED.search(traceback):
@@ -261,32 +167,19 @@ def _is_a_probe(traceback: str, error: str, is_healthy: bool) -> bool:
     return is_one_import or ((is_healthy or frames[:1] == [INLINE_CODE]) and "Connection refused" in error)
 
 
-def last_words(output: str) -> list[str]:
-    """The lines that say why the program failed: its last error and what follows, or else its last few lines."""
-    if complaint := complaint_in(output):
-        return complaint
-    lines = _lines(output)
-    errors = [number for number, line in enumerate(lines) if is_an_error(line)]
-    if not errors:
-        return lines[-_LAST_WORDS_LINES:]
-    if _OF_A_LAUNCHER.search(output) or has_dead_workers(output):
-        return [lines[errors[-1]]]
-    return lines[errors[-1] :]
-
-
 def _programs_not_started(output: str) -> list[str]:
     """Those of the image. The host brings NVIDIA's."""
-    return [name for name in map("".join, _NOT_STARTED.findall(output)) if not name.startswith("nvidia-")]
+    return [name for name in map("".join, NOT_STARTED.findall(output)) if not name.startswith("nvidia-")]
 
 
 def _skips_a_step(output: str, has_ended: bool) -> bool:
     """Whether a program did not start or could not write, and the script that called it made nothing of that."""
-    lines = _lines(output)
+    lines = lines_of(output)
     for number, line in enumerate(lines):
-        is_at_the_end = has_ended and number >= len(lines) - _LAST_WORDS_LINES
+        is_at_the_end = has_ended and number >= len(lines) - LAST_WORDS_LINES
         programs = _programs_not_started(line) if _FROM_A_SCRIPT.match(line) or is_at_the_end else []
-        has_failed = _CANNOT_WRITE.match(line) or not NOT_NEEDED.issuperset(programs)
-        if has_failed and not _does_without(programs, lines[number + 1 : number + _LAST_WORDS_LINES]):
+        has_failed = CANNOT_WRITE.match(line) or not NOT_NEEDED.issuperset(programs)
+        if has_failed and not _does_without(programs, lines[number + 1 : number + LAST_WORDS_LINES]):
             return True
     return False
 
@@ -307,28 +200,5 @@ def _loops_in_vain(output: str) -> bool:
     return any(times >= _TIMES_IN_A_LOOP for times in Counter(failures).values())
 
 
-def complaint_in(output: str) -> list[str]:
-    """What a program says is wrong with its arguments. The help around that could have any words."""
-    found = _COMPLAINT.search(output)
-    if not (found and USAGE.search(output)) or TRACEBACK in output:
-        return []
-    complaint = USAGE.split(output[found.start() :])[0]
-    return _lines(complaint)[:_LAST_WORDS_LINES]
-
-
-def _lines(output: str) -> list[str]:
-    """The lines that have words, without the boxes that some programs draw around them."""
-    lines = (line.strip(" \t\r│╭╮╰╯─") for line in output.split("\n"))
-    return [line for line in lines if re.search(r"\w", line)]
-
-
 def _last_line(output: str) -> str:
     return output.strip().rpartition("\n")[2].strip()
-
-
-def is_an_error(line: str) -> bool:
-    if _OF_A_LAUNCHER.search(line):
-        return False
-    if _PYTHON_ERROR.match(line) or _CRASH.match(line) or _CANNOT_WRITE.match(line) or _NEVER_RAN.match(line):
-        return True
-    return bool(_CANNOT_LOAD.search(line) and not NOTICE.search(line))

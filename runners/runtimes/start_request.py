@@ -10,7 +10,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from dlmatrix.runners.runtimes.start_failure import TRACEBACK, USAGE, any_of, complaint_in, is_an_error, last_words
+from dlmatrix.runners.runtimes.start_output import TRACEBACK, USAGE, any_of, complaint_in, is_an_error, last_words
 from dlmatrix.runners.runtimes.trial import Trial
 
 _WANTS_A_GPU = any_of(

@@ -34,6 +34,8 @@ class Program:
     code: int | None = None  # unless it was still running, or was told to end
     output: str = ""  # its errors, if it has failed
     is_silent: bool = False  # it is known to have printed nothing
+    last_started: int = 0  # the number of the newest program at its end
+    is_left: bool = False  # it was running when the container ended
 
     @property
     def has_failed(self) -> bool:
@@ -49,11 +51,14 @@ class Program:
         return bool(python_in(self.words)) and not (self.is_inline or asks_what_is_installed(self.words))
 
     @property
+    def is_a_bare_python(self) -> bool:
+        return bool(python_in(self.words)) and len(self.words) == 1
+
+    @property
     def is_a_chore(self) -> bool:
         """Whether it only starts other programs, or is one such as `cat` or a bare `python`."""
-        is_bare = bool(python_in(self.words)) and len(self.words) == 1
         only_starts_others = self.script is not None or self.name in _ONLY_STARTS_OTHERS
-        return only_starts_others or is_bare or bool(shell_script.CHORE.fullmatch(self.name))
+        return only_starts_others or self.is_a_bare_python or bool(shell_script.CHORE.fullmatch(self.name))
 
     @property
     def callers(self) -> Iterator[Program]:
@@ -87,6 +92,9 @@ def programs_in(trace: str) -> list[Program]:
         if "code" in event:
             program = programs[number]
             program.code, program.output, program.is_silent = event["code"], event["output"], event["is_silent"]
+            program.last_started = len(programs)
+        elif "is_left" in event:
+            programs[number].is_left = True
         else:
             programs[number] = Program(**{**event, "caller": programs.get(event["caller"])})
     return list(programs.values())

@@ -13,7 +13,7 @@ from dlmatrix.matrix.results.result import Start
 from dlmatrix.matrix.results.text import shortened
 from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.hosts.detached import DetachedProcess, Exit, Scripts
-from dlmatrix.runners.runtimes import start_failure
+from dlmatrix.runners.runtimes import start_failure, start_output
 from dlmatrix.runners.support.cancellation import CancelToken
 
 TRIAL_SECONDS = 20  # an entrypoint that is still running by then, and has not run the command, is a server's
@@ -34,6 +34,7 @@ class Trial:
     failed_step: str = ""  # the program whose ending this is, if its script took no notice
     excused: Sequence[str] = ()  # the Python programs that failed at first and then worked, or that only asked
     has_only_chores: bool = False  # it was traced, and ran nothing but shells and the likes of `cat` and `sleep`
+    starts_nothing: bool = False  # not even those, nor the image's CMD
     has_silent_steps: bool = False  # it was traced, and none of its Python programs printed anything
     flaw: str = ""  # of a server, as the end of a sentence
     doubt: str = ""  # likewise, if it is only worth a warning
@@ -42,7 +43,7 @@ class Trial:
     is_root: bool | None = None  # whether root listens there, or else starts its last work, if that was seen
 
     def __post_init__(self) -> None:
-        self.output = start_failure.plain(self.output)
+        self.output = start_output.plain(self.output)
 
     @property
     def is_serving(self) -> bool:
@@ -71,7 +72,7 @@ class Trial:
     @cached_property
     def shows_a_failure(self) -> bool:
         """`python train.py | tee log` exits with 0, and Django's reloader stays, whatever becomes of the program."""
-        if start_failure.has_dead_workers(self.output):
+        if start_output.has_dead_workers(self.output):
             return True
         has_ended = self.ending.why != "timeout"
         return start_failure.shows_a_failure(self._unexcused, has_ended, bool(self.python_words), self.is_healthy)
@@ -96,12 +97,12 @@ class Trial:
 
     def failure(self, where: str) -> str:
         """The end of a sentence about the program that was tried."""
-        first, *later = start_failure.last_words(self._unexcused) or [""]
-        lines = [first, *takewhile(lambda line: not (start_failure.NOTICE.search(line) or "--help" in line), later)]
+        first, *later = start_output.last_words(self._unexcused) or [""]
+        lines = [first, *takewhile(lambda line: not (start_output.NOTICE.search(line) or "--help" in line), later)]
         # An error says the most at its beginning.
         last_words = explain(" / ".join(shortened(line, _QUOTED_CHARACTERS) for line in lines[:3]))
         if self.ending.why == "timeout":
-            flaw = "its workers die" if start_failure.has_dead_workers(self.output) else "its output shows a failure"
+            flaw = "its workers die" if start_output.has_dead_workers(self.output) else "its output shows a failure"
             return f"keeps running {where}, but {flaw}: {last_words}"
         if self.failed_step:
             step = f"its step `{self.failed_step}` exits with code {self.ending.code}"

@@ -392,6 +392,22 @@ def test_a_file_that_was_emptied_is_lost_and_one_that_came_empty_is_not(site):
     assert run_health(site) == (GOT_TO_THE_FRAMEWORK, ["words 1.0 has lost words/list.json."])
 
 
+@pytest.mark.parametrize(
+    ("contents", "lost", "is_fault"),
+    [
+        ("version https://git-lfs.github.com/spec/v1\n", {"words": ["words/list.txt"]}, True),
+        ("cut short", {"words": ["words/list.txt"]}, False),
+        ("added to " * 200, {}, False),
+    ],
+)
+def test_data_that_has_become_less_is_a_loss(site, contents, lost, is_fault):
+    add_files(site, "words", {"words/__init__.py": "LIST = 'list.txt'", "words/list.txt": contents})
+    (site / "words-1.0.dist-info/RECORD").write_text("words/__init__.py,,\nwords/list.txt,,1000\n")
+
+    assert ("has lost words/list.txt" in run_health(site)[0]) == is_fault
+    assert json.loads(site.with_name("deleted.json").read_text()) == lost
+
+
 def test_a_subpackage_whose_compiled_module_was_deleted_fails(site):
     compiled = f"codec/frame/_frame{EXTENSION}"
     files = {"codec/__init__.py": "", "codec/frame/__init__.py": "from . import _frame", compiled: extension("_frame")}

@@ -58,7 +58,7 @@ def test_an_image_is_the_same_after_its_push(lab, project, engine):
     here = gate(project, "--image", TAG, env={"DOCKER_HOST": engine.docker_host})
     assert here["images"] == [project.result()["tested"]["image_id"]]
     said = project.dlmatrix("report", "--strict", "--image", TAG, env={"DOCKER_HOST": engine.docker_host}).stdout
-    assert "has not been pushed" in " ".join(said.split())
+    assert "not known to be pushed" in " ".join(said.split())
     assert not gate(project, "--image", TAG)["passed"]
 
     engine.run(f"docker tag {TAG} {OPEN_REGISTRY}/released:7 && docker push {OPEN_REGISTRY}/released:7")

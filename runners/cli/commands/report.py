@@ -106,7 +106,9 @@ def _report(invocation: Invocation) -> Report:
     declared = {spec.cell for spec in invocation.specs.values()}
     unasked = 0 if invocation.patterns else len(_cells_to_count(invocation, results) - results.cells.keys())
     if settings.check or settings.skip_check:
-        results = results.only_checks(settings.names)
+        cells, results = results.cells, results.only_checks(settings.names)
+        if emptied := [cell.name for cell in cells if cell not in results.cells]:
+            doubts.append(f"None of the checks that it was asked about is of {some(emptied, 5)}.")
     if not invocation.command.noxfile and any(file.result.noxfile for file in results.files):
         unasked = 0
         doubts.append("There is no noxfile here, so it held no result against a declaration or a check's files.")

@@ -310,6 +310,33 @@ def test_a_command_that_hides_no_exit_code_is_run_once(command):
     assert not may_have_one(StoredImage("id", "digest", command=command))
 
 
+@pytest.mark.parametrize(
+    ("script", "is_broken"),
+    [
+        ("work.py; SLOW &\necho started", True),
+        ("nohup SLOW &\nsleep 0.2; ls", True),
+        ("SLOW &\nwait", False),
+        ("SLOW &\nsleep 0.1; exec bash </dev/null", False),
+        ("SLOW &\nsleep 0.1; work.py", False),
+        ("SLOW &\nsleep 0.2; kill $!", False),
+    ],
+)
+def test_a_job_that_is_left_in_the_background_fails(judged, tmp_path, script, is_broken):
+    (tmp_path / "slow.py").write_text("import time\ntime.sleep(2)")
+
+    outcome = judged("sh", "-c", script.replace("SLOW", "python slow.py >log 2>&1"))
+
+    assert outcome.is_broken == is_broken
+    assert ("`python slow.py` is still in the background" in outcome.note) == is_broken
+
+
+@pytest.mark.parametrize(("word", "is_broken"), [("train", True), ("training", False), ("copy", False), ("v", False)])
+def test_an_entrypoint_has_to_do_something_for_its_command(judged, tmp_path, word, is_broken):
+    (tmp_path / "start").write_text('case "$1" in training) work.py;; copy) cp work.py a;; v) echo 1;; esac')
+
+    assert judged(word, entrypoint=("sh", "start")).is_broken == is_broken
+
+
 @pytest.mark.parametrize("command", [("python", "count.py"), ("/bin/sh", "-c", "python count.py $N")])
 def test_a_python_program_that_starts_no_other_is_not_run_again(judged, tmp_path, command):
     (tmp_path / "count.py").write_text("import time\ntime.sleep(1)\nopen('runs', 'a').write('x')")
