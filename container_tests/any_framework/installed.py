@@ -2,8 +2,10 @@
 
 import csv
 import email
+import functools
 import importlib.util
 import itertools
+import json
 import os
 import re
 import sys
@@ -172,6 +174,10 @@ def _package_at(metadata: Path) -> Optional[Package]:
     of_egg = itertools.takewhile(lambda line: not line.startswith("["), text_of(path / "requires.txt").splitlines())
     requirements = fields.get_all("Requires-Dist") or list(filter(None, of_egg))
     rows = list(csv.reader(filter(None, text_of(path / "RECORD").splitlines())))
+    if text_of(path / "INSTALLER").strip() == "conda":
+        # Its RECORD is of the build, from which a recipe may have left files out.
+        kept = _files_from_conda(path.parent)
+        rows = [row for row in rows if not kept or os.path.normpath(f"{path.parent}/{row[0]}") in kept]
     listed = [row[0] for row in rows]
     code = _code_of(path, fields["Name"], listed)
     package = Package(fields["Name"], fields["Version"], requirements, path.parent, code)
@@ -187,6 +193,14 @@ def _package_at(metadata: Path) -> Optional[Package]:
         broken_programs=broken_programs(package.site, listed, text_of(path / "WHEEL")),
         hashes={row[0]: row[1] for row in rows if len(row) > 1 and _CODE.search(row[0])},
     )
+
+
+@functools.lru_cache(maxsize=None)
+def _files_from_conda(site: Path) -> Set[str]:
+    """All that conda has installed in this folder's environment."""
+    prefix = Path(os.path.normpath(f"{site}/../../.."))
+    records = [json.loads(text_of(record) or "{}") for record in prefix.glob("conda-meta/*.json")]
+    return {f"{prefix}/{file}" for record in records for file in record.get("files", [])}
 
 
 def _code_of(metadata: Path, name: str, listed: List[str]) -> List[str]:

@@ -1046,6 +1046,19 @@ def test_a_deleted_list_of_files_is_a_loss_for_compare(site, installer, lost):
     assert json.loads(site.with_name("deleted.json").read_text()) == lost
 
 
+def test_a_file_that_conda_never_installed_is_no_loss(site, tmp_path):
+    packages = tmp_path / "conda/lib/python3.11/site-packages"
+    add_files(packages, "maps", dict.fromkeys(["maps/__init__.py", "maps/kept.db", "maps/left_out.db"], ""))
+    (packages / "maps-1.0.dist-info/INSTALLER").write_text("conda")
+    installed = [f"lib/python3.11/site-packages/maps/{name}" for name in ("__init__.py", "kept.db")]
+    (tmp_path / "conda/conda-meta").mkdir()
+    (tmp_path / "conda/conda-meta/maps.json").write_text(json.dumps({"files": installed}))
+    for path in packages.glob("maps/*.db"):
+        path.unlink()
+
+    assert run_health(site, PYTHONPATH=f"{ROOT}:{site}:{packages}")[1] == ["maps 1.0 has lost maps/kept.db."]
+
+
 def test_a_folder_of_packages_that_may_be_entered_and_not_read_fails(site, tmp_path):
     deps = tmp_path / "deps"
     deps.mkdir(0o111)

@@ -101,6 +101,17 @@ def test_the_session_takes_an_image_and_names_those_it_has_when_there_is_no_matc
     assert DIGEST in unknown.stderr
 
 
+def test_the_gate_names_a_cell_that_has_none_of_the_checks_that_it_is_asked_about(project):
+    project.images = ['Image("toy", "1.0.0", "cpu")', 'Image("other", "1.0.0", "cpu")']
+    project.check("mine", "true", framework="toy")
+    project.check("theirs", "false", framework="other")
+    project.run()
+
+    said = " ".join(ask(project, "report", "--strict", "--check", "mine").stdout.split())
+
+    assert "None of the checks that it was asked about is of other-1.0-cpu-single." in said
+
+
 def test_the_gate_covers_the_checks_that_are_named_and_says_what_it_left_out(project):
     project.check("mine", "true")
     project.check("theirs", "false")
