@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 
 import pytest
 
@@ -105,7 +106,7 @@ def test_the_gate_names_a_cell_that_has_none_of_the_checks_that_it_is_asked_abou
     project.images = ['Image("toy", "1.0.0", "cpu")', 'Image("other", "1.0.0", "cpu")']
     project.check("mine", "true", framework="toy")
     project.check("theirs", "false", framework="other")
-    project.run()
+    project.dlmatrix("run", "*", "--on", "local", "--python", sys.executable)
 
     said = " ".join(ask(project, "report", "--strict", "--check", "mine").stdout.split())
 
