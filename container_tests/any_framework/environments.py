@@ -30,14 +30,14 @@ _OLDEST_MINOR = 6
 def examine_below(top: Path, present: Dict[str, Package]) -> Report:
     """`present` are the packages of the cell's own Python."""
     command = os.environ.get("DLMATRIX_JOB_IMAGE_COMMAND", "")
-    report = Report([], [], {})
+    report = Report([], [])
     for environment in _environments_below(top):
         is_used = _is_in_use(environment, top, command)
         obstacle = _why_not_examined(environment, is_used)
         found = [] if is_used else list(_if_inactive(environment, top, present))
         # Of one that was copied in by the way, it is enough to say so.
         found = [one for one in found if one.is_fault] or ([obstacle] if obstacle else found)
-        report = report.joined_with(Report.of(found, {}))
+        report = report.joined_with(Report.of(found))
         if not obstacle:
             report = report.joined_with(_examine(environment))
     return report
@@ -59,12 +59,14 @@ def _examine(environment: Path) -> Report:
         }
         command = [f"{environment}/bin/python", "-m", "container_tests.any_framework.examination", str(written)]
         if subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, env=variables).returncode:
-            return Report([f"the Python of {environment} could not examine its packages. The log says why."], [], {})
+            return Report([f"the Python of {environment} could not examine its packages. The log says why."], [])
         found = Report(*json.loads(written.read_text()))
     return Report(
         [f"in {environment}, {sentence}" for sentence in found.faults],
         [f"In {environment}, {sentence}" for sentence in found.warnings],
         {f"{environment}:{module}": works for module, works in found.imports.items()},
+        {f"{environment}:{package}": paths for package, paths in found.lost_files.items()},
+        {f"{environment}:{package}": version for package, version in found.versions.items()},
     )
 
 

@@ -74,10 +74,14 @@ def examine_packages() -> Examination:
 def report_on_this_environment() -> findings.Report:
     """Leaves out the packages that it shares with the cell's Python, as those of PYTHONPATH are."""
     examined, prefix = examine_packages(), Path(sys.prefix)
-    own = [package for package in examined.present.values() if prefix in package.site.parents]
-    tops = {name.partition(".")[0] for package in own for name in modules.importable(package)}
-    imports = {name: works for name, works in examined.imports.items() if name.partition(".")[0] in tops}
-    return findings.Report.of([one for one in examined.findings if prefix in one.package.site.parents], imports)
+    own = {name: package for name, package in examined.present.items() if prefix in package.site.parents}
+    tops = {name.partition(".")[0] for package in own.values() for name in modules.importable(package)}
+    report = findings.Report.of([one for one in examined.findings if prefix in one.package.site.parents])
+    return report._replace(
+        imports={name: works for name, works in examined.imports.items() if name.partition(".")[0] in tops},
+        lost_files={name: paths for name, paths in examined.lost_files.items() if name in own},
+        versions={name: package.version for name, package in own.items() if package.version},
+    )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
+from typing import Collection, Dict, List, Mapping, NamedTuple, Optional, Sequence
 
 from container_tests.any_framework import causes
 from container_tests.any_framework.importing import Outcome
@@ -31,22 +31,30 @@ class Finding(NamedTuple):
 
 
 class Report(NamedTuple):
-    """Findings as sentences, and whether each module imports."""
+    """Findings as sentences, and the facts that `compare` needs."""
 
     faults: List[str]
     warnings: List[str]
-    imports: Dict[str, bool]
+    imports: Mapping[str, bool] = {}
+    lost_files: Mapping[str, List[str]] = {}
+    versions: Mapping[str, str] = {}
 
     @classmethod
-    def of(cls, findings: Sequence[Finding], imports: Dict[str, bool]) -> "Report":
+    def of(cls, findings: Sequence[Finding]) -> "Report":
         """Also prints the faults' tracebacks, for the log."""
         faults = [finding for finding in findings if finding.is_fault]
         for output in {fault.error: fault.output for fault in faults}.values():
             print(output)
-        return cls(_sentences(faults), _sentences([one for one in findings if not one.is_fault]), imports)
+        return cls(_sentences(faults), _sentences([one for one in findings if not one.is_fault]))
 
     def joined_with(self, other: "Report") -> "Report":
-        return Report(self.faults + other.faults, self.warnings + other.warnings, {**self.imports, **other.imports})
+        return Report(
+            self.faults + other.faults,
+            self.warnings + other.warnings,
+            {**self.imports, **other.imports},
+            {**self.lost_files, **other.lost_files},
+            {**self.versions, **other.versions},
+        )
 
 
 def about_folder(folder: Path, is_fault: bool, what: str) -> Finding:

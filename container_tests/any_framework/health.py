@@ -70,11 +70,12 @@ def main() -> None:
     imports = standard_imports()
     own = examination.examine_packages()
     imports.update(own.imports)
-    report = findings.Report.of(own.findings, imports)
+    report = findings.Report.of(own.findings)._replace(imports=imports, lost_files=own.lost_files)
     if os.environ.get("DLMATRIX_JOB_RUNTIME") == "image":
         report = report.joined_with(environments.examine_below(Path("/"), own.present))
     (job.OUTPUT / "imports.json").write_text(json.dumps(report.imports, sort_keys=True))
-    (job.OUTPUT / "deleted.json").write_text(json.dumps(own.lost_files, sort_keys=True))
+    (job.OUTPUT / "deleted.json").write_text(json.dumps(report.lost_files, sort_keys=True))
+    (job.OUTPUT / "other_packages.json").write_text(json.dumps(report.versions, sort_keys=True))
     for sentence in report.warnings:
         job.warn(sentence)
     # Never both, as a known issue of the Python would then excuse the packages too.

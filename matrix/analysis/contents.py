@@ -111,7 +111,8 @@ def _compare(pairs: Sequence[BuildPair]) -> ContentsComparison:
         _compare_start(comparison, _start_of(earlier), _start_of(later))
         _compare_python_packages(comparison, old, new)
         _compare_imports(comparison, pairs, old, new)
-        _compare_deleted_files(comparison, _deleted_in(earlier), _deleted_in(later))
+        _compare_other_environments(comparison, _other_packages_in(earlier), _other_packages_in(later))
+        _compare_deleted_files(comparison, earlier, later)
         _compare_system(comparison, old, new)
     comparison.differences.sort(key=lambda difference: list(Part).index(difference.part))
     return comparison
@@ -208,6 +209,20 @@ def _compare_python_packages(comparison: ContentsComparison, old: ImageContents,
         comparison.differences += _packages(PYTHON, old.python_packages or {}, new.python_packages or {})
 
 
+def _other_packages_in(builds: Sequence[MergedCell]) -> dict[str, str] | None:
+    records = (one.check.other_packages for merged in builds for one in merged.checks)
+    return next((record for record in records if record is not None), None)
+
+
+def _compare_other_environments(
+    comparison: ContentsComparison, before: Mapping[str, str] | None, after: Mapping[str, str] | None
+) -> None:
+    if before and after is None:
+        comparison.not_compared[Part.PYTHON_PACKAGE] = "`health` did not list the later image's other environments"
+    elif before is not None and after is not None:
+        comparison.differences += _packages(PYTHON, before, after)
+
+
 def _compare_system(comparison: ContentsComparison, old: ImageContents, new: ImageContents) -> None:
     had, has = old.has_ca_bundle, new.has_ca_bundle
     # A bundle that is still there is of no use once the links that lead Python to it have gone.
@@ -296,6 +311,8 @@ def _is_news(difference: Difference, old: ImageContents, new: ImageContents, *, 
     is_broken_and_gone = difference.change == "removed" and not difference.before
     if difference.change == "added" or is_broken_and_gone:
         return False
+    if ":" in module:  # of another environment, whose list of packages tells what has gone
+        return difference.change == "changed"
     package = _package_of(module, old)
     if package is None:
         return not has_additions  # It is one of Python's own, unless it came with what went on top.
@@ -325,13 +342,15 @@ def _deleted_in(builds: Sequence[MergedCell]) -> dict[str, set[str]] | None:
 
 
 def _compare_deleted_files(
-    comparison: ContentsComparison, before: Mapping[str, set[str]] | None, after: Mapping[str, set[str]] | None
+    comparison: ContentsComparison, earlier_builds: Sequence[MergedCell], later_builds: Sequence[MergedCell]
 ) -> None:
+    before, after = _deleted_in(earlier_builds), _deleted_in(later_builds)
     if not _is_known(comparison, Part.FILES, before, after):
         return
     assert before is not None
     assert after is not None
-    old, new = (_contents_of(result).python_packages or {} for result in (comparison.before, comparison.after))
+    old = {**(_contents_of(comparison.before).python_packages or {}), **(_other_packages_in(earlier_builds) or {})}
+    new = {**(_contents_of(comparison.after).python_packages or {}), **(_other_packages_in(later_builds) or {})}
     for package, paths in sorted(after.items()):
         earlier = before.get(package, set())
         lost = tuple(sorted(paths - earlier))

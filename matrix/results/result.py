@@ -282,6 +282,7 @@ class CheckResult:
     found: tuple[str, ...] = ()  # what --expect named and the runtime held, besides what the cell's checks need
     imports: dict[str, bool] | None = None  # of `health`: each module that it tried, and whether that imported
     deleted: dict[str, tuple[str, ...]] | None = None  # of `health`: the paths that each package lists, and has lost
+    other_packages: dict[str, str] | None = None  # of `health`: the versions in other environments, by FOLDER:NAME
 
     @property
     def is_ruled_out(self) -> bool:

@@ -75,6 +75,7 @@ class AttemptArtifacts:
             measured_on=(kind or hardware) if is_measured else None,
             imports=self.output.imports() if self._job.check.name == "health" else None,
             deleted=self.output.deleted() if self._job.check.name == "health" else None,
+            other_packages=self.output.other_packages() if self._job.check.name == "health" else None,
         )
 
     def _relative(self, log: Path) -> str:

@@ -286,4 +286,6 @@ def _redacted(check: CheckResult, redact: Callable[[str], str]) -> CheckResult:
         cases=tuple(cases),
         imports=check.imports and {redact(module): works for module, works in check.imports.items()},
         deleted=check.deleted and {redact(name): tuple(map(redact, paths)) for name, paths in check.deleted.items()},
+        other_packages=check.other_packages
+        and {redact(name): redact(one) for name, one in check.other_packages.items()},
     )

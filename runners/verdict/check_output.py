@@ -13,7 +13,7 @@ from dlmatrix.matrix.model.metric import Metric
 from dlmatrix.matrix.results.text import some
 
 _RECORD = re.compile(
-    r"(rank-\d+/)?(metrics\.json|warnings\.txt)|(imports|deleted)\.json|(cases|whole)-\d+\.jsonl|rank-\d+\.(exit|error)"
+    r"(rank-\d+/)?(metrics\.json|warnings\.txt)|(imports|deleted|other_packages)\.json|(cases|whole)-\d+\.jsonl|rank-\d+\.(exit|error)"
 )
 _MOST_METRICS = 10_000
 _MOST_WARNINGS = 50
@@ -81,6 +81,13 @@ class CheckOutput:
         try:
             return {name: tuple(map(str, paths)) for name, paths in json.loads(self.text("deleted.json")).items()}
         except (ValueError, RecursionError, AttributeError, TypeError):
+            return None
+
+    def other_packages(self) -> dict[str, str] | None:
+        """The versions that `health` has found in the image's other environments."""
+        try:
+            return {name: str(version) for name, version in json.loads(self.text("other_packages.json")).items()}
+        except (ValueError, RecursionError, AttributeError):
             return None
 
     def own_warnings(self) -> list[str]:

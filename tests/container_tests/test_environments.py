@@ -52,6 +52,7 @@ def test_each_of_condas_environments_is_examined(tmp_path, examine):
 
     assert [fault.partition(",")[0] for fault in report.faults] == [f"in {tmp_path}/opt/conda/envs/ml"]
     assert report.imports[f"{tmp_path}/opt/conda:cerberus"] is True
+    assert report.versions[f"{tmp_path}/opt/conda:cerberus"] == "1.3"
     assert report.warnings == []
 
 

@@ -32,9 +32,9 @@ IMPORTS = {"_ssl": True, "yaml": True, "yaml.cyaml": True, "setuptools": True, "
 RENDERERS = [formats.table, formats.in_markdown, formats.in_json]
 
 
-def side(tested, imports=IMPORTS, contents=RELEASE, cell=CELL, at=0, deleted=(), **changes):
+def side(tested, imports=IMPORTS, contents=RELEASE, cell=CELL, at=0, deleted=(), others=None, **changes):
     contents = contents and replace(contents, **changes)
-    health = check("health", "passed", at, imports=imports, deleted=imports and dict(deleted))
+    health = check("health", "passed", at, imports=imports, deleted=imports and dict(deleted), other_packages=others)
     return result_file(health, tested=tested, cell=cell, at=at, fields={"contents": contents})
 
 
@@ -236,3 +236,20 @@ def test_an_image_that_has_lost_all_its_commands_fails_to_start():
     comparison = compare(side(IMAGE, entrypoint=()), before=side(OLD_IMAGE, start="stays up"))
 
     assert [one.allow for one in comparison.regressions] == ["start"]
+
+
+@pytest.mark.parametrize(
+    ("others", "deleted", "regressions"),
+    [
+        ({"/opt/lint:ruff": "0.10"}, {}, []),
+        ({"/opt/lint:ruff": "0.8"}, {}, ["package:/opt/lint:ruff"]),
+        ({}, {}, ["package:/opt/lint:ruff"]),
+        ({"/opt/lint:ruff": "0.9"}, {"/opt/lint:ruff": ("bin/ruff",)}, ["files:/opt/lint:ruff"]),
+    ],
+)
+def test_the_packages_of_other_environments_are_compared_too(others, deleted, regressions):
+    before = side(OLD_IMAGE, {**IMPORTS, "/opt/lint:ruff": True}, others={"/opt/lint:ruff": "0.9"})
+    after = side(IMAGE, {**IMPORTS, **dict.fromkeys(others, True)}, others=others, deleted=deleted)
+
+    assert [one.allow for one in compare(after, before=before).regressions] == regressions
+    assert loads(dumps(after.result)).checks[0].other_packages == others
