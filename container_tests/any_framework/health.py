@@ -12,6 +12,7 @@ from container_tests.any_framework import (
     examination,
     findings,
     target_folders,
+    workdir,
 )
 from container_tests.common import job
 from container_tests.harness.metadata_files import folders_in
@@ -70,7 +71,10 @@ def main() -> None:
     imports = standard_imports()
     own = examination.examine_packages()
     imports.update(own.imports)
-    report = findings.Report.of(own.findings)._replace(imports=imports, lost_files=own.lost_files)
+    frameworks = [name for name in {job.FRAMEWORK, "torch"} if imports.get(name)]
+    report = findings.Report.of([*own.findings, *workdir.findings_of(frameworks)])._replace(
+        imports=imports, lost_files=own.lost_files
+    )
     if os.environ.get("DLMATRIX_JOB_RUNTIME") == "image":
         report = report.joined_with(environments.examine_below(Path("/"), own.present))
     (job.OUTPUT / "imports.json").write_text(json.dumps(report.imports, sort_keys=True))

@@ -119,7 +119,9 @@ def _fatal_loss(package: Package, present: Dict[str, Package]) -> Optional[str]:
     if emptied:
         return f"{emptied}, and so imports as if empty"
     extensions = extensions_of(package)
-    if extensions and set(extensions) <= set(package.deleted):
+    # A package that Cython or mypyc has only sped up still has its modules in Python.
+    has_their_sources = any(f"{file.partition('.')[0]}.py" in package.files for file in extensions)
+    if extensions and set(extensions) <= set(package.deleted) and not has_their_sources:
         return "all of its compiled modules"
     if _has_lost_its_bundle(package):
         return "cacert.pem, so HTTPS fails in requests"

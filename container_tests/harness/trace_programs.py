@@ -28,8 +28,9 @@ SOURCES_A_FILE = re.compile(
     r"(?m)(^|(?<=[;&]))[ \t]*(\.|source) +(?P<path>(\$\([^()\n]*\)|[^\s;&|()])+)(?= *($|[;&|]))"
 )
 ONE_PYTHON_PROGRAM = re.compile(r"python[^;&|\n(`]*")
-STARTS_A_PROGRAM = re.compile(r"os\.system\(|subprocess\.(call|run)\(")
+STARTS_A_PROGRAM = re.compile(r"os\.system\(|subprocess\.(call|run)\(|\bProcess\(")
 REQUESTS_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGPIPE)
+COULD_NOT_EXEC = 255  # how the fork of Python's subprocess ends, which then raises an error in the parent
 SECONDS_TO_START = 0.3
 MOST_TRACE_BYTES = 2**22
 MOST_SCRIPT_BYTES = 2**16
@@ -177,20 +178,27 @@ class Tracer:
 
     def _record_exit(self, pid: int, status: int) -> None:
         program = self._programs[pid]
-        if not program or program.pid != pid or pid in self._told_to_end:
-            return
         code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        if not program or pid in self._told_to_end:
+            return
+        if program.pid != pid:
+            if program.starts_others and code not in (0, COULD_NOT_EXEC, 128 + signal.SIGKILL):
+                self._write(number=program.number, forks_code=code, output=_errors_of(program))
+            return
         output = ""
         if code:
             if program.is_python:
                 time.sleep(0.1)  # for a pipe to drain. The script waits as long, as this process has not yet gone
-            start = max(program.errors_start, _size_of(program.errors) - MOST_OUTPUT_BYTES)
-            output = _text_of(str(program.errors), start)
+            output = _errors_of(program)
         is_silent = program.log_start == _size_of(self._log)
         self._write(number=program.number, code=code, output=output, is_silent=is_silent)
 
     def _write(self, **fields: Any) -> None:
         self._trace.write(json.dumps(fields).encode() + b"\n")
+
+
+def _errors_of(program: Program) -> str:
+    return _text_of(str(program.errors), max(program.errors_start, _size_of(program.errors) - MOST_OUTPUT_BYTES))
 
 
 def _script_of(pid: int, words: List[str]) -> str:

@@ -42,6 +42,10 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         if program not in retried and not _is_handled(program, programs):
             ending = replace(traced.ending, code=program.code or 0, why="exited")
             return Trial(ending, program.output, failed_step="" if program.is_command else program.name)
+    for program in programs if trial.has_worked else []:
+        if worker := _ignored_worker_of(program, failed):
+            code, output = worker
+            return Trial(replace(traced.ending, code=code, why="exited"), output, failed_step="multiprocessing.Process")
     if trial.ending.succeeded and not trial.flaw and (job := _left_in_the_background(programs)):
         return replace(
             trial, flaw=f"`{job.name}` is still in the background, and so is killed. Have the script `wait`."
@@ -49,6 +53,14 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
     if trial.is_serving and not trial.listens:
         trial = _with_its_wait(trial, programs)
     return _with_its_work(trial, programs)
+
+
+def _ignored_worker_of(program: Program, failed: Sequence[Program]) -> tuple[int, str] | None:
+    """Its exit code and its errors, whether multiprocessing has forked it or spawned it."""
+    if not python_script.ignores_its_workers(program.source):
+        return None
+    spawned = [one for one in failed if one.caller is program and "--multiprocessing-fork" in one.words]
+    return (spawned[0].code or 0, spawned[0].output) if spawned else program.failed_fork
 
 
 def _left_in_the_background(programs: Sequence[Program]) -> Program | None:

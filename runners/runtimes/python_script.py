@@ -26,6 +26,11 @@ def ignores(source: str, step: str) -> bool:
     return name in source and bool(calls) and all(call in discarded and _raises_nothing(call) for call in calls)
 
 
+def ignores_its_workers(source: str) -> bool:
+    """Whether it starts processes of multiprocessing's, whose `join` raises nothing, and never asks how they ended."""
+    return "multiprocessing" in source and "Process(" in source and "exitcode" not in source
+
+
 def _raises_nothing(call: ast.Call) -> bool:
     """An explicit `check=False` says that the step may fail, as `|| true` does in a shell."""
     has_a_check = any(keyword.arg in ("check", None) for keyword in call.keywords)

@@ -34,6 +34,7 @@ class Program:
     code: int | None = None  # unless it was still running, or was told to end
     output: str = ""  # its errors, if it has failed
     is_silent: bool = False  # it is known to have printed nothing
+    failed_fork: tuple[int, str] | None = None  # the exit code and the errors of a worker that it has forked
     last_started: int = 0  # the number of the newest program at its end
     is_left: bool = False  # it was running when the container ended
 
@@ -93,6 +94,8 @@ def programs_in(trace: str) -> list[Program]:
             program = programs[number]
             program.code, program.output, program.is_silent = event["code"], event["output"], event["is_silent"]
             program.last_started = len(programs)
+        elif "forks_code" in event:
+            programs[number].failed_fork = event["forks_code"], event["output"]
         elif "is_left" in event:
             programs[number].is_left = True
         else:

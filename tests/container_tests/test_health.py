@@ -429,6 +429,24 @@ def test_deleted_compiled_modules_are_found_although_no_import_needs_them(site):
     assert run_health(site)[0] == "FAILED: cipher 1.0 has lost all of its compiled modules. Install it again."
 
 
+def test_a_package_does_without_compiled_modules_that_it_also_has_in_python(site):
+    add_files(site, "web", {"web/__init__.py": "", "web/app.py": "", f"web/app{EXTENSION}": extension("app")})
+    (site / f"web/app{EXTENSION}").unlink()
+
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [f"web 1.0 has lost web/app{EXTENSION}."])
+
+
+@pytest.mark.parametrize(("own", "is_fault"), [("random.py", True), ("wave.py", False)])
+def test_a_file_in_the_workdir_may_not_hide_a_standard_module_from_the_framework(site, tmp_path, own, is_fault):
+    add_package(site, "torch", "2.13", "from random import Random")
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app" / own).touch()
+
+    failure, _ = run_health(site, DLMATRIX_JOB_IMAGE_WORKDIR=str(tmp_path / "app"))
+
+    assert ("`import torch` fails there: ImportError: cannot import name 'Random'" in failure) == is_fault
+
+
 def test_a_package_for_windows_is_a_warning_whatever_it_tried_first(site):
     code = "try: from _ctypes import COMError\nexcept ImportError: raise ImportError('only supported on Windows')"
     add_package(site, "com", "1.0", code)

@@ -330,6 +330,27 @@ def test_a_job_that_is_left_in_the_background_fails(judged, tmp_path, script, is
     assert ("`python slow.py` is still in the background" in outcome.note) == is_broken
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize(
+    ("work", "then", "is_broken"),
+    [
+        ("sys.exit, args=['no weights']", "worker.join()", True),
+        ("sys.exit, args=[0]", "worker.join()", False),
+        ("sys.exit, args=['no weights']", "worker.join(); print(worker.exitcode)", False),
+        ("time.sleep, args=[9]", "worker.terminate()", False),
+        ("time.sleep, args=[9]", "worker.kill()", False),
+    ],
+)
+def test_a_worker_fails_if_nothing_looks_at_its_exit_code(judged, tmp_path, method, work, then, is_broken):
+    start = f"worker = multiprocessing.get_context({method!r}).Process(target={work}); worker.start()"
+    (tmp_path / "pool.py").write_text(f"import multiprocessing, sys, time\nif __name__ == '__main__': {start}; {then}")
+
+    outcome = judged("python", "pool.py")
+
+    assert outcome.is_broken == is_broken
+    assert ("exits with code 1: no weights" in outcome.note) == is_broken
+
+
 @pytest.mark.parametrize(("word", "is_broken"), [("train", True), ("training", False), ("copy", False), ("v", False)])
 def test_an_entrypoint_has_to_do_something_for_its_command(judged, tmp_path, word, is_broken):
     (tmp_path / "start").write_text('case "$1" in training) work.py;; copy) cp work.py a;; v) echo 1;; esac')
