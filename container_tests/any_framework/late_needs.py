@@ -4,7 +4,7 @@ import ast
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Dict, Iterator, Optional, Pattern, Tuple
+from typing import Dict, Iterator, Optional, Pattern, Sequence, Tuple
 
 from container_tests.any_framework.deleted import may_be_needed
 from container_tests.any_framework.installed import Package
@@ -29,12 +29,24 @@ def deleted_and_imported(package: Package) -> Optional[Tuple[str, str]]:
     return None
 
 
-def deleted_and_named(package: Package) -> Optional[Tuple[str, str]]:
-    """Data that has been deleted, and a file of the package that has its name in a string, outside any `try`.
+def is_optional(package: Package, extension: str) -> bool:
+    """Whether the package has a compiled module in Python too, or imports it in a `try` and goes on without it."""
+    module = extension.partition(".")[0]
+    if f"{module}.py" in package.files:
+        return True
+    for file, code in _code_that_has(re.compile(re.escape(Path(module).name).encode()), package):
+        for statement in (one for guard in filter(_is_a_guard, ast.walk(code)) for one in vars(guard)["body"]):
+            if any(f"{imported}/".startswith(f"{module}/") for imported in _imports_in(statement, file)):
+                return True
+    return False
+
+
+def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tuple[str, str]]:
+    """Data that has been deleted, and a file that names it outside any `try`: its own, or one of its `users`'.
 
     One folder among its like, such as one service's of botocore, is no loss: that is how images are made smaller.
     """
-    patterns = {}
+    patterns, of_files = {}, {}
     for path in package.deleted:
         folder, _, name = path.rpartition("/")
         is_code = any(file == path or file.startswith(f"{path}/") for file in package.files)
@@ -43,10 +55,13 @@ def deleted_and_named(package: Package) -> Optional[Tuple[str, str]]:
         if "." in name or f"{folder}/__init__.py" in package.files:
             patterns[rf"(^|/){re.escape(name)}(/|$)"] = path
         suffix = Path(name).suffix
+        if suffix:
+            of_files[rf"(^|/){re.escape(name)}$"] = path
         alike = [f"{folder}/{file.name}" for file in (package.site / folder).glob(f"*{suffix}")]
         if suffix and set(alike) <= set(package.deleted):
             patterns[rf"(^|[}}*]|%s){re.escape(suffix)}$"] = path  # as in f"{language}.json"
-    return _first_named(patterns, package)
+    named = [_first_named(patterns, package), *(_first_named(of_files, user) for user in users)]
+    return next(filter(None, named), None)
 
 
 def needed_program(package: Package) -> Optional[Tuple[str, str]]:
@@ -102,5 +117,10 @@ def _unguarded(node: ast.AST) -> Iterator[ast.AST]:
     yield node
     for child in ast.iter_child_nodes(node):
         # At a module's top, an `if` is about the platform or a type checker. In a function, it is about the arguments.
-        if not (isinstance(child, ast.Try) or (isinstance(node, ast.Module) and isinstance(child, ast.If))):
+        if not (_is_a_guard(child) or (isinstance(node, ast.Module) and isinstance(child, ast.If))):
             yield from _unguarded(child)
+
+
+def _is_a_guard(node: ast.AST) -> bool:
+    """A `try` whose handlers all end in `raise` only puts the error into other words."""
+    return isinstance(node, ast.Try) and not all(isinstance(handler.body[-1], ast.Raise) for handler in node.handlers)

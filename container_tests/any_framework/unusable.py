@@ -119,9 +119,8 @@ def _fatal_loss(package: Package, present: Dict[str, Package]) -> Optional[str]:
     if emptied:
         return f"{emptied}, and so imports as if empty"
     extensions = extensions_of(package)
-    # A package that Cython or mypyc has only sped up still has its modules in Python.
-    has_their_sources = any(f"{file.partition('.')[0]}.py" in package.files for file in extensions)
-    if extensions and set(extensions) <= set(package.deleted) and not has_their_sources:
+    are_all_gone = extensions and set(extensions) <= set(package.deleted)
+    if are_all_gone and not any(late_needs.is_optional(package, file) for file in extensions):
         return "all of its compiled modules"
     if _has_lost_its_bundle(package):
         return "cacert.pem, so HTTPS fails in requests"
@@ -130,9 +129,10 @@ def _fatal_loss(package: Package, present: Dict[str, Package]) -> Optional[str]:
     needed = late_needs.deleted_and_imported(package)
     if needed:
         return "{}, which its {} imports".format(*needed)
-    needed = late_needs.deleted_and_named(package)
+    users = [other for other in present.values() if package.deleted and canonical(package.name) in other.needs]
+    needed = late_needs.deleted_and_named(package, users)
     if needed:
-        return "{}, which its {} uses".format(*needed)
+        return "{}, which {} uses".format(*needed)
     return None
 
 

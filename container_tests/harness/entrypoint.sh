@@ -9,18 +9,16 @@ export -p >"$1/out/variables"
 
 # A user whom the entrypoint has only just made does not exist in a container that bypasses the entrypoint,
 # so that user's groups are left out.
-# shellcheck disable=SC3013  # every sh on Linux has -ot and -ef
+# shellcheck disable=SC3013  # every sh on Linux has -ot
 { id -u && [ /etc/passwd -ot "$1/began" ] && id -G; } >"$1/out/user" 2>/dev/null
 echo $# >"$1/out/arguments"
 chmod a+r "$1/out/variables" "$1/out/user" "$1/out/arguments"
 
-# `conda run` holds output back until the end, which would lose the log of a check that hangs.
-# shellcheck disable=SC3013
-[ "/proc/$$/fd/1" -ef /proc/1/fd/1 ] && exit 42
-# Under sudo, the first process is closed to us. So we print a line, and see whether it reaches the host.
+# `conda run` holds output back until the end, and some entrypoints send it to a file. Either would lose a check's log.
+# So we print a line, and see whether it reaches the host.
 echo "dlmatrix listens"
-for _ in 1 2 3 4 5 6 7 8 9 10; do
+for pause in 0.02 0.05 0.1 0.2 0.3 0.5 0.5 0.5 0.5 0.5; do
+    sleep $pause
     grep -q "dlmatrix listens" "$1/heard" && exit 42
-    sleep 0.2
 done
 exit 43

@@ -17,4 +17,4 @@ if [ "$DLMATRIX_JOB_PROCESSOR" = gpu ] && [ -n "$DLMATRIX_JOB_PYTHON" ]; then
     echo "dlmatrix offered CUDA $("$DLMATRIX_JOB_PYTHON" -I "$DLMATRIX_JOB_HARNESS/driver.py" 2>/dev/null)"
 fi
 [ -z "$DLMATRIX_JOB_WHOLE_IMAGE" ] || sh "$DLMATRIX_JOB_HARNESS/probe_system.sh"
-exit 0
+echo "dlmatrix has looked"

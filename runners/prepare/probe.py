@@ -186,6 +186,10 @@ def look_inside(
         raise NoVerdict(f"{runtime.name} did not list its packages within {_SECONDS} s. Check that it starts.")
     if not ending.succeeded:
         raise NoVerdict(runtime.why_not_started(output))
+    if "dlmatrix has looked" not in output:  # and silence would read as an image that holds nothing
+        raise NoVerdict(
+            f"What was printed in {runtime.name} did not arrive. Have its entrypoint pass a command's output on."
+        )
     contents = Contents.parse(output)
     if runtime.python and not contents.interpreters:
         if old := next(filter(is_too_old, contents.unreadable), None):

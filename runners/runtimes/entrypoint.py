@@ -19,6 +19,7 @@ from dlmatrix.runners.runtimes.trial import TRIAL_SECONDS, Trial
 from dlmatrix.runners.support.likely_secrets import shown_command
 
 _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
+_OUR_OWN_LINE = "dlmatrix listens"  # likewise
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _ADD_BRACKETS = "An ENTRYPOINT without brackets is given neither CMD nor arguments, so write it with them."
 _HAND_ON_EVERY_WORD = 'It has to hand on every word, as `exec "$@"` does, and `-c "$@"` does not.'
@@ -84,14 +85,15 @@ def judge_entrypoint(
     """
     name, ending = name_of(image), trial.ending
     if ending.started:
+        greeting = trial.output.replace(_OUR_OWN_LINE, "")
         if ending.why == "exited" and ending.code == _OUTPUT_IS_DIRECT:
-            return Entrypoint(f"{name} runs a command.", runs_commands=True, wraps_checks=True, greeting=trial.output)
+            return Entrypoint(f"{name} runs a command.", runs_commands=True, wraps_checks=True, greeting=greeting)
         flaw = "does not end with its exit code"
         if ending.why == "exited" and ending.code == _OUTPUT_IS_HELD:
             flaw = "does not pass its output straight on"
         note = f"{name} runs a command, but {flaw}."
         warning = f"{note} Checks got the variables that it sets, but not its files or services."
-        return Entrypoint(note, runs_commands=True, warning=warning, greeting=trial.output)
+        return Entrypoint(note, runs_commands=True, warning=warning, greeting=greeting)
     if trial.is_serving:
         note = f"{name} kept running for {TRIAL_SECONDS} s without running a command, as a server's does."
         return _bypassed(note)._replace(start=_start_of(image, trial))

@@ -429,11 +429,22 @@ def test_deleted_compiled_modules_are_found_although_no_import_needs_them(site):
     assert run_health(site)[0] == "FAILED: cipher 1.0 has lost all of its compiled modules. Install it again."
 
 
-def test_a_package_does_without_compiled_modules_that_it_also_has_in_python(site):
-    add_files(site, "web", {"web/__init__.py": "", "web/app.py": "", f"web/app{EXTENSION}": extension("app")})
-    (site / f"web/app{EXTENSION}").unlink()
+def test_data_is_needed_if_a_package_that_requires_it_names_it(site):
+    add_files(site, "dicts", {"dicts/__init__.py": "", "dicts/words.dawg": ""})
+    add_files(site, "morph", {"morph/__init__.py": "def load(): open('words.dawg')"}, requires=["dicts"])
+    (site / "dicts/words.dawg").unlink()
 
-    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [f"web 1.0 has lost web/app{EXTENSION}."])
+    assert "dicts 1.0 has lost dicts/words.dawg, which morph/__init__.py uses" in run_health(site)[0]
+
+
+@pytest.mark.parametrize(
+    "files", [{"web/_app.py": ""}, {"web/__init__.py": "try: from ._app import run\nexcept ImportError: run = None"}]
+)
+def test_a_package_does_without_compiled_modules_that_only_speed_it_up(site, files):
+    add_files(site, "web", {"web/__init__.py": "", f"web/_app{EXTENSION}": extension("_app"), **files})
+    (site / f"web/_app{EXTENSION}").unlink()
+
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, [f"web 1.0 has lost web/_app{EXTENSION}."])
 
 
 @pytest.mark.parametrize(("own", "is_fault"), [("random.py", True), ("wave.py", False)])
@@ -1161,6 +1172,7 @@ def test_the_loss_of_entry_points_fails_unless_they_may_be_only_commands(site, c
         ("words.txt", "open('stopwords.txt')", False),
         ("words.txt", "'Reads words.txt'", False),
         ("words.txt", "try: open('words.txt')\n    except OSError: pass", False),
+        ("words.txt", "try: open('words.txt')\n    except OSError: raise ValueError", True),
         ("data", "files('data')", True),
         ("data/*.json", "open(f'{language}.json')", True),
         ("data/de.json", "open(f'{language}.json')", False),
@@ -1173,7 +1185,7 @@ def test_deleted_data_fails_if_the_code_names_it(site, deleted, line, is_fault):
     add_files(site, "tex", {"tex/__init__.py": f"def load():\n    {line}", **{f"tex/{name}": "" for name in data}})
     subprocess.run(f"rm -r {deleted}", shell=True, cwd=site / "tex", check=True)
 
-    assert ("which its tex/__init__.py uses" in run_health(site)[0]) == is_fault
+    assert ("which tex/__init__.py uses" in run_health(site)[0]) == is_fault
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,21 @@ def test_a_notebook_image_that_drops_root_and_has_lost_its_command(project, comp
     assert seen_in(project.log("look").read_text())["user"] == "1000:100 44"
 
 
+@pytest.mark.parametrize(
+    "script", ['exec "$@" >/tmp/log 2>&1', 'mkfifo /tmp/log; cat /tmp/log >/dev/null & exec "$@" >/tmp/log']
+)
+def test_an_entrypoint_that_keeps_the_output_hides_nothing_that_the_image_holds(lab, project, tmp_path, script):
+    image = images.busybox().with_files(tmp_path / "image", {"entry": f"#!/bin/sh\n{script}"}, Entrypoint=["/entry"])
+    project.check("says", "echo heard")
+    uri = lab.publish(image, "logs:1", ecr=False)
+
+    project.run("--on", "local", "--image", uri, env={"DOCKER_HOST": lab.engine().docker_host})
+
+    assert "heard" in project.log("says").read_text()
+    assert project.result()["contents"]["system_packages"] is not None
+    assert "does not pass its output straight on" in project.result()["warnings"][0]
+
+
 def test_a_command_that_wants_a_mount_and_one_that_cannot_be_executed(compare):
     assert not compare(Recipe(None, "", ["serve"], "app", ["OMP_NUM_THREADS=1"]))
     assert not compare(Recipe("exec", "", ["for-bash"], "1000", []))
