@@ -52,16 +52,30 @@ def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tu
         is_code = any(file == path or file.startswith(f"{path}/") for file in package.files)
         if is_code or not folder or _FOR_DEVELOPERS.search(path) or name in _TRANSLATIONS:
             continue
-        if "." in name or f"{folder}/__init__.py" in package.files:
-            patterns[rf"(^|/){re.escape(name)}(/|$)"] = path
         suffix = Path(name).suffix
-        if suffix:
-            of_files[rf"(^|/){re.escape(name)}$"] = path
+        if not suffix:
+            patterns.update(_names_of_a_folder(path, package))
+            continue
+        of_files[rf"(^|/){re.escape(name)}$"] = path
         alike = [f"{folder}/{file.name}" for file in (package.site / folder).glob(f"*{suffix}")]
-        if suffix and set(alike) <= set(package.deleted):
+        if set(alike) <= set(package.deleted):
             patterns[rf"(^|[}}*]|%s){re.escape(suffix)}$"] = path  # as in f"{language}.json"
-    named = [_first_named(patterns, package), *(_first_named(of_files, user) for user in users)]
+            if len(alike) == len(list((package.site / folder).glob("*"))):
+                patterns.update(_names_of_a_folder(folder, package))
+    named = [_first_named({**of_files, **patterns}, package), *(_first_named(of_files, user) for user in users)]
     return next(filter(None, named), None)
+
+
+def _names_of_a_folder(path: str, package: Package) -> Dict[str, str]:
+    """Patterns for one that lies beside the code: as a part of a path, and with dots for importlib.resources."""
+    parent, _, name = path.rpartition("/")
+    if f"{parent}/__init__.py" not in package.files:
+        return {}
+    return {rf"(^|/){re.escape(name)}(/|$)|^{re.escape(path.replace('/', '.'))}$": path}
+
+
+def reads_entry_points(package: Package) -> bool:
+    return any(_code_that_has(re.compile(rb"entry_points\("), package))
 
 
 def needed_program(package: Package) -> Optional[Tuple[str, str]]:

@@ -23,6 +23,7 @@ _RUNS_NOTHING = re.compile(r"""\s*(export .*|\w+=("[^"]*"|\S*)\s*(#.*)?|#.*)?"""
 _IS_A_SHELLS_OWN = re.compile(r"/(\.?(bash\.)?bashrc|\.zshrc|\.?(bash_)?profile|profile\.d/[^/]+)$")
 _READS_A_SHELLS_FILES = re.compile(r"\b(ba|z)?sh( -\w*[il]| --login)|(source|\.) +\S*(bashrc|profile)\b")
 _LONGEST_SCRIPT = 2**16
+_LONGEST_PATH = 2**12
 
 
 def unused_below(top: Path, command: str) -> List[Path]:
@@ -34,6 +35,9 @@ def unused_below(top: Path, command: str) -> List[Path]:
     if not unused:
         return []
     named = _words_in(" ".join([command, *_scripts_in_use(files, command, _sets_the_path)]))
+    # A script may take the path from a file that holds nothing else.
+    values = [_text_if_short(file, _LONGEST_PATH).strip() for file in files if Path(file).name in named]
+    named |= _words_in(" ".join(value for value in values if re.fullmatch(r"/\S+", value)))
     return [folder for folder in unused if folder.name not in named]
 
 

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from container_tests.any_framework import late_needs, programs
 from container_tests.any_framework.findings import Finding, about_folder, some_of
 from container_tests.any_framework.installed import Package, is_debians
-from container_tests.any_framework.modules import extensions_of, for_another_python, importable
+from container_tests.any_framework.modules import extensions_of, for_another_python, importable, is_copied_in
 from container_tests.any_framework.overwritten import Overwritten
 from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import text_of
@@ -57,6 +57,8 @@ def _of_a_package(package: Package, present: Dict[str, Package]) -> Iterator[Fin
         yield Finding(package, True, f"{package} has lost {loss}. Install it again")
     elif package.deleted:  # which may be meant, to make the image smaller
         yield Finding(package, False, f"{package} has lost {some_of(package.deleted)}")
+    if is_copied_in(package) and late_needs.reads_entry_points(package):
+        yield Finding(package, False, f"{package} has no metadata, so it will not find any plug-ins of its own")
     if package.shrunk:
         yield Finding(package, False, f"{package} has less in {some_of(package.shrunk)} than it came with")
     yield from _of_programs(package)

@@ -9,7 +9,8 @@ from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
-from dlmatrix.matrix.analysis.contents import ContentsComparison, Difference, compare_contents
+from dlmatrix.matrix.analysis.contents import compare_contents
+from dlmatrix.matrix.analysis.difference import ContentsComparison, Difference
 from dlmatrix.matrix.model.cell import Cell
 from dlmatrix.matrix.model.image_uri import same_name
 from dlmatrix.matrix.model.metric import Metric

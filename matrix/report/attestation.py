@@ -32,8 +32,8 @@ def subject_of(report: Report) -> str:
         )
     if "@" not in references[0]:
         raise UsageError(
-            f"The image {references[0]} passed, but it has no digest to attest until it is pushed under that name. "
-            "Push it, and name it with --image. Its results will still count."
+            f"The image {references[0]} passed, but its tag does not lead to it in a registry, so it has no digest "
+            "to attest. Push it if you have not, and name what you pushed with --image. Its results will still count."
         )
     return references[0]
 

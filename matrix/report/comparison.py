@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator
 
 from dlmatrix.matrix.analysis.comparison import Change, ChangeKind, Comparison, MetricChange, metric_changes_of
-from dlmatrix.matrix.analysis.contents import ContentsComparison, Difference
+from dlmatrix.matrix.analysis.difference import ContentsComparison, Difference
 from dlmatrix.matrix.analysis.failure_groups import Problem, problems_of
 from dlmatrix.matrix.analysis.metrics import difference
 from dlmatrix.matrix.analysis.packages import changed_packages, describe_packages

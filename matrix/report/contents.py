@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from dlmatrix.matrix.analysis.comparison import Comparison
-from dlmatrix.matrix.analysis.contents import ContentsComparison, Difference, Part, Value
+from dlmatrix.matrix.analysis.difference import ContentsComparison, Difference, Part, Value
 from dlmatrix.matrix.results.text import some, what_was_tested
 
 _PARTS = {
@@ -70,6 +70,8 @@ def describe(difference: Difference) -> str:
     if part is Part.FILES:
         assert isinstance(before, tuple)
         return f"{name} lacks or cannot use {some(before, 3)}"
+    if part is Part.PORT and difference.change == "changed":
+        return f"{name} is still exposed, but can no longer be reached"
     if part in (Part.PORT, Part.VARIABLE, Part.LIBRARY):
         return f"{name} {difference.change}"
     subject = f"{name}:" if part is Part.LABEL else name

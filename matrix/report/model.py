@@ -9,8 +9,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from dlmatrix.matrix.analysis.contents import ContentsComparison, compare_contents
+from dlmatrix.matrix.analysis.contents import compare_contents
 from dlmatrix.matrix.analysis.deprecations import NewDeprecation, new_deprecations
+from dlmatrix.matrix.analysis.difference import ContentsComparison
 from dlmatrix.matrix.analysis.failure_groups import Cause, Problem, by_cause
 from dlmatrix.matrix.analysis.first_bad_version import Boundary, boundaries
 from dlmatrix.matrix.analysis.gate import Gate

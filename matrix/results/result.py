@@ -141,6 +141,7 @@ class ImageContents:
     entrypoint: tuple[str, ...] | None = None
     command: tuple[str, ...] | None = None
     start: Start | None = None  # with no arguments, variables or mounts
+    open_ports: tuple[str, ...] | None = None  # those of `ports` on which it was then reached, if it stayed up
     ports: tuple[str, ...] | None = None
     labels: dict[str, str] | None = None
     variables: tuple[str, ...] | None = None  # their names alone

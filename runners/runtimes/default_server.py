@@ -34,6 +34,11 @@ class Listener(NamedTuple):
     is_roots: bool
     is_udp: bool
 
+    @property
+    def name(self) -> str:
+        """As EXPOSE has it."""
+        return f"{self.port}/{'udp' if self.is_udp else 'tcp'}"
+
 
 class State(NamedTuple):
     """A running container, as `inspect_running` in container.sh prints it."""
@@ -92,12 +97,14 @@ def _last_state(image: StoredImage, running: Future[Trial], inspect: Callable[[]
 def _is_ready(image: StoredImage, state: State) -> bool:
     if image.healthcheck and not state.is_healthy:
         return False
-    return not _exposed_ports(image) or any(_is_exposed(listener, image) for listener in state.listeners)
+    taken = {listener.port for listener in state.listeners if _is_exposed(listener, image)}
+    # For every port, as `compare` would take one that was only slow for one that has been lost.
+    return not _exposed_ports(image) or (bool(taken) and taken >= _exposed_ports(image) - _BESIDE_A_JOB)
 
 
 def _is_exposed(listener: Listener, image: StoredImage) -> bool:
     if listener.is_udp:
-        return f"{listener.port}/udp" in (image.contents.ports or ())
+        return listener.name in (image.contents.ports or ())
     return listener.port in _exposed_ports(image)
 
 
@@ -124,6 +131,8 @@ def _with_listeners(trial: Trial, image: StoredImage, listeners: list[Listener])
     outside = [listener for listener in listeners if not listener.is_on_loopback]
     # One port is enough, as a server may keep those for its management to itself.
     reached = [listener for listener in outside if _is_exposed(listener, image) or not exposed]
+    if exposed:
+        trial = replace(trial, open_ports=tuple(sorted({listener.name for listener in reached})))
     if reached:
         return replace(trial, listens=True, is_root=any(listener.is_roots for listener in reached))
     trial = replace(trial, listens=False)

@@ -84,6 +84,7 @@ class ImageRuntime(Runtime):
             trial = self._with_failed_step(trial, try_in)
             if trial.is_root is not None:  # some entrypoints leave root only for the image's own work
                 self.configured = replace(self._image.contents, is_root=trial.is_root)
+            self.configured = replace(self.configured or self._image.contents, open_ports=trial.open_ports)
             return trial
 
         if self._image.entrypoint:

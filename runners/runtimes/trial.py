@@ -40,6 +40,7 @@ class Trial:
     doubt: str = ""  # likewise, if it is only worth a warning
     is_healthy: bool = False  # its HEALTHCHECK passed at the end
     listens: bool | None = None  # where its users reach it, if that was seen
+    open_ports: tuple[str, ...] | None = None  # those of its EXPOSE, likewise
     is_root: bool | None = None  # whether root listens there, or else starts its last work, if that was seen
 
     def __post_init__(self) -> None:

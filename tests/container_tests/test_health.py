@@ -1014,6 +1014,7 @@ def test_a_deleted_module_that_a_function_imports_fails(site, code, is_fault):
         ("opt/deps", {"start": '#!/bin/sh\nPYTHONPATH=/opt/deps\nexec "$@"'}, "/start", True),
         ("opt/deps", {"start": "#!/bin/sh\nPYTHONPATH=/opt/deps\nexport PYTHONPATH\npython"}, "/start", False),
         ("opt/deps", {"start": "#!/bin/sh\nPYTHONPATH=/opt/deps \\\n  python"}, "/start", False),
+        ("opt/deps", {"run": "PYTHONPATH=$(cat /env/libs) python a.py", "env/libs": "/opt/deps\n"}, "/run", False),
         ("opt/deps", {"app/uwsgi.ini": "[uwsgi]\npythonpath=/opt/deps"}, "", False),
         ("opt/deps", {"root/.bashrc": "export PYTHONPATH=/opt/deps", "run.sh": ". ~/.bashrc"}, "/run.sh", False),
     ],
@@ -1042,6 +1043,16 @@ def test_zipped_packages_have_to_lie_at_the_top_of_their_archive(site, tmp_path,
     faults = run_health(site, PYTHONPATH=f"{ROOT}:{site}:{tmp_path}/deps.zip")[0]
 
     assert ("deps.zip holds sniff in deps, and not at its top" in faults) == is_fault
+
+
+def test_a_package_with_no_metadata_has_no_plugins(site):
+    folder = site.with_name("site-packages") / "migrate"
+    folder.mkdir(parents=True)
+    (folder / "__init__.py").write_text("def backends(): return entry_points(group='migrate')")
+
+    [warning] = run_health(site, PYTHONPATH=f"{ROOT}:{site}:{folder.parent}")[1]
+
+    assert warning.startswith("migrate has no metadata")
 
 
 def test_a_package_with_no_metadata_needs_what_its_core_imports(site):
@@ -1174,7 +1185,10 @@ def test_the_loss_of_entry_points_fails_unless_they_may_be_only_commands(site, c
         ("words.txt", "try: open('words.txt')\n    except OSError: pass", False),
         ("words.txt", "try: open('words.txt')\n    except OSError: raise ValueError", True),
         ("data", "files('data')", True),
+        ("data", "files('tex.data')", True),
         ("data/*.json", "open(f'{language}.json')", True),
+        ("data/*", "HERE / 'data'", True),
+        ("data/*.json", "HERE / 'data'", False),
         ("data/de.json", "open(f'{language}.json')", False),
         ("data/s3", "client('s3')", False),
         ("locale", "translation('tex', HERE / 'locale')", False),

@@ -85,7 +85,7 @@ TORCH = Stack.of("pytorch-2.13-cpu-single")
 TORCH_AND_FRIENDS = TORCH.plus("pytorch-lightning", "boto3")
 WITH_TRANSFORMERS = TORCH.plus("transformers", "accelerate", "deepspeed==0.19.2", "setuptools==81.0.0")
 OLD_LIGHTNING = stack(
-    "==3.10.*", "torch==1.13.1 pytorch-lightning==1.7.7 torchmetrics==0.11.4 numpy==1.26.4 setuptools==69.5.1 six"
+    "==3.10.*", "torch==1.13.1 pytorch-lightning==1.8.6 torchmetrics==0.11.4 numpy==1.26.4 setuptools==69.5.1 six"
 )
 # Unlike tensorflow-cpu, it can load Addons' operators.
 FULL_TENSORFLOW = stack("==3.10.*", "tensorflow==2.12.1 numpy==1.24.3 opencv-python-headless==4.8.1.78")

@@ -12,7 +12,7 @@ from tests.frameworks.stacks import stack
 
 pytestmark = pytest.mark.frameworks
 
-OLD_LIGHTNING = "torch==1.13.1 pytorch-lightning==1.7.7 torchmetrics==0.11.4 numpy==1.26.4 six"
+OLD_LIGHTNING = "torch==1.13.1 pytorch-lightning==1.8.6 torchmetrics==0.11.4 numpy==1.26.4 six"
 
 BREAKAGES = {
     "torch 2.0.1 with NumPy 2": (
@@ -25,7 +25,7 @@ BREAKAGES = {
         "pytorch-2.0-cpu-single/bert-inductor",
         "Python 3.11+ not yet supported for torch.compile",
     ),
-    "Lightning 1.7.7 with a new setuptools": (
+    "Lightning 1.8.6 with a new setuptools": (
         stack("==3.10.*", f"{OLD_LIGHTNING} setuptools>=84"),
         "pytorch-1.13-cpu-gloo/lightning",
         "No module named 'pkg_resources'",

@@ -253,3 +253,16 @@ def test_the_packages_of_other_environments_are_compared_too(others, deleted, re
 
     assert [one.allow for one in compare(after, before=before).regressions] == regressions
     assert loads(dumps(after.result)).checks[0].other_packages == others
+
+
+@pytest.mark.parametrize(
+    ("reached", "exposed", "is_lost"),
+    [(("80/tcp",), ("80/tcp", "90/tcp"), True), (("80/tcp",), ("80/tcp",), False), (None, ("80/tcp", "90/tcp"), False)],
+)
+def test_one_port_that_still_answers_does_not_hide_the_loss_of_another(reached, exposed, is_lost):
+    before = side(OLD_IMAGE, ports=("80/tcp", "90/tcp"), open_ports=("80/tcp", "90/tcp"))
+
+    comparison = compare(side(IMAGE, ports=exposed, open_ports=reached), before=before)
+
+    assert [one.allow for one in comparison.regressions] == ["port:90/tcp"] * is_lost
+    assert ("90/tcp is still exposed, but can no longer be reached" in text_of(comparison)) == is_lost

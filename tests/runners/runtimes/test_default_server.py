@@ -115,3 +115,9 @@ def test_a_server_may_be_reached_over_udp_alone(exposed, start):
 @pytest.mark.parametrize(("exposed", "start"), [(["5005/udp"], "fails"), ([], DEAF)])
 def test_a_udp_port_on_loopback_fails_only_if_it_is_exposed(exposed, start):
     assert with_listeners(UP, table((LOOPBACK, 5005)).replace(" 0A ", " 07 "), exposed).start == start
+
+
+def test_the_exposed_ports_that_can_be_reached_are_recorded():
+    sockets = table((ANY, 8000), (LOOPBACK, 8001), (ANY, 29500))
+
+    assert with_listeners(UP, sockets, ["8000/tcp", "8001/tcp", "8002/tcp"]).open_ports == ("8000/tcp",)

@@ -1,0 +1,134 @@
+"""What `health` has recorded differently of two images: imports, lost files and other environments."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from dlmatrix.matrix.analysis.difference import (
+    PYTHON,
+    BuildPair,
+    ContentsComparison,
+    Difference,
+    Part,
+    between,
+    between_packages,
+    contents_of,
+    is_known,
+)
+from dlmatrix.matrix.results.merged import MergedCell
+from dlmatrix.matrix.results.result import ImageContents
+from dlmatrix.matrix.results.text import some
+
+_MOST_NAMES = 10
+
+
+def other_packages_in(builds: Sequence[MergedCell]) -> dict[str, str] | None:
+    records = (one.check.other_packages for merged in builds for one in merged.checks)
+    return next((record for record in records if record is not None), None)
+
+
+def compare_other_environments(
+    comparison: ContentsComparison, before: Mapping[str, str] | None, after: Mapping[str, str] | None
+) -> None:
+    if before and after is None:
+        comparison.not_compared[Part.PYTHON_PACKAGE] = "`health` did not list the later image's other environments"
+    elif before is not None and after is not None:
+        comparison.differences += between_packages(PYTHON, before, after)
+
+
+def compare_imports(
+    comparison: ContentsComparison, pairs: Sequence[BuildPair], old: ImageContents, new: ImageContents
+) -> None:
+    """Compares within each cell, as a module may import on one processor and not on another."""
+    earlier = [_imports_of(before) for before, _ in pairs]
+    later = [_imports_of(after) for _, after in pairs]
+    if not is_known(comparison, Part.MODULE, any(earlier) or None, any(later) or None):
+        return
+    found: list[Difference] = []
+    untried: set[str] = set()
+    is_compared = False
+    for (before, after), imported, imports in zip(pairs, earlier, later, strict=True):
+        if not (imported and imports) or before.tested.added_from != after.tested.added_from:
+            continue
+        is_compared = True
+        for difference in between(Part.MODULE, imported, imports):
+            module = str(difference.name)
+            if difference.after is None and _nearest(module, imports):
+                continue  # which parts of a package are tried depends on its layout, and on whether it imports at all
+            if difference.after is None and _package_of(module, new):
+                untried.add(module)
+            elif _is_news(difference, old, new, has_additions=bool(after.tested.added)):
+                found.append(replace(difference, allow=f"module:{module}" if difference.before else None))
+    comparison.differences += dict.fromkeys(found)
+    if not is_compared:
+        comparison.not_compared[Part.MODULE] = "no cell ran `health` on both sides with the same packages on top"
+    elif untried:
+        comparison.not_compared[Part.MODULE] = f"`health` did not try {some(sorted(untried), _MOST_NAMES)} again"
+
+
+def _imports_of(merged: MergedCell) -> dict[str, bool] | None:
+    return next((check.check.imports for check in merged.checks if check.check.imports is not None), None)
+
+
+def _is_news(difference: Difference, old: ImageContents, new: ImageContents, *, has_additions: bool) -> bool:
+    """Whether a module's change says more than the list of packages does."""
+    module = str(difference.name)
+    is_broken_and_gone = difference.change == "removed" and not difference.before
+    if difference.change == "added" or is_broken_and_gone:
+        return False
+    if ":" in module:  # of another environment, whose list of packages tells what has gone
+        return difference.change == "changed"
+    package = _package_of(module, old)
+    if package is None:
+        return not has_additions  # It is one of Python's own, unless it came with what went on top.
+    return package in (new.python_packages or {}) or _package_of(module, new) is not None
+
+
+def _package_of(module: str, contents: ImageContents) -> str | None:
+    modules = contents.modules or {}
+    return modules.get(_nearest(module, modules))
+
+
+def _nearest(module: str, among: Container[str]) -> str:
+    """The module itself or the nearest that holds it, as scipy holds scipy.linalg. Empty if neither is among these."""
+    while module and module not in among:
+        module = module.rpartition(".")[0]
+    return module
+
+
+def _deleted_in(builds: Sequence[MergedCell]) -> dict[str, set[str]] | None:
+    """The paths that each package has lost, as far as `health` has looked."""
+    records = [one.check.deleted for merged in builds for one in merged.checks if one.check.deleted is not None]
+    deleted: dict[str, set[str]] = {}
+    for record in records:
+        for package, paths in record.items():
+            deleted.setdefault(package, set()).update(paths)
+    return deleted if records else None
+
+
+def compare_deleted_files(
+    comparison: ContentsComparison, earlier_builds: Sequence[MergedCell], later_builds: Sequence[MergedCell]
+) -> None:
+    before, after = _deleted_in(earlier_builds), _deleted_in(later_builds)
+    if not is_known(comparison, Part.FILES, before, after):
+        return
+    assert before is not None
+    assert after is not None
+    old = {**(contents_of(comparison.before).python_packages or {}), **(other_packages_in(earlier_builds) or {})}
+    new = {**(contents_of(comparison.after).python_packages or {}), **(other_packages_in(later_builds) or {})}
+    for package, paths in sorted(after.items()):
+        earlier = before.get(package, set())
+        lost = tuple(sorted(paths - earlier))
+        if old.get(package) != new.get(package):
+            # A step that has always trimmed the package finds other files in another version, so those are no news.
+            lost = tuple(path for path in lost if not any(_are_alike(path, other) for other in earlier))
+        if lost and package in old:
+            comparison.differences.append(Difference(Part.FILES, package, "removed", lost, None, f"files:{package}"))
+
+
+def _are_alike(path: str, other: str) -> bool:
+    """Whether one pattern, such as `data/*` or `*.js`, would find both."""
+    first, second = PurePosixPath(path), PurePosixPath(other)
+    return first.parent == second.parent or (bool(first.suffix) and first.suffix == second.suffix)
