@@ -42,7 +42,7 @@ def is_optional(package: Package, extension: str) -> bool:
 
 
 def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tuple[str, str]]:
-    """Data that has been deleted, and a file that names it outside any `try`: its own, or one of its `users`'.
+    """A path that has been deleted, and a file that names it outside any `try`: its own, or one of its `users`'.
 
     One folder among its like, such as one service's of botocore, is no loss: that is how images are made smaller.
     """
@@ -50,7 +50,11 @@ def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tu
     for path in package.deleted:
         folder, _, name = path.rpartition("/")
         is_code = any(file == path or file.startswith(f"{path}/") for file in package.files)
-        if is_code or not folder or _FOR_DEVELOPERS.search(path) or name in _TRANSLATIONS:
+        if not folder or _FOR_DEVELOPERS.search(path) or name in _TRANSLATIONS:
+            continue
+        if is_code:  # as a list of plug-ins has it, in "pdf = reader.pdf:Reader"
+            module = re.sub(r"\.py$", "", path).replace("/", ".")
+            patterns[rf"(^|= ?){re.escape(module)}(:\w+)?$"] = path
             continue
         suffix = Path(name).suffix
         if not suffix:
@@ -90,7 +94,7 @@ def _first_named(patterns: Dict[str, str], package: Package) -> Optional[Tuple[s
     """`patterns` has the path that each stands for."""
     if not patterns:
         return None
-    words = {Path(path).suffix or Path(path).name for path in patterns.values()}
+    words = {word for path in patterns.values() for word in (Path(path).stem, Path(path).suffix) if word}
     any_pattern = re.compile("|".join(patterns))
     for file, code in _code_that_has(re.compile("|".join(map(re.escape, words)).encode()), package):
         for text in filter(any_pattern.search, _strings_in(code)):
@@ -120,10 +124,10 @@ def _imports_in(code: ast.AST, file: str) -> Iterator[str]:
 
 
 def _strings_in(code: ast.AST) -> Iterator[str]:
-    """Those of one word, as a path is."""
+    """Those of one word, as a path is, or of a name and its value."""
     for node in _unguarded(code):
         text = vars(node).get("value", vars(node).get("s"))  # `s` until Python 3.8
-        if isinstance(text, str) and " " not in text:
+        if isinstance(text, str) and " " not in text.replace(" = ", "="):
             yield text
 
 

@@ -72,13 +72,19 @@ def _off_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
         closed = _closed_above(folder)
         if closed:
             yield _of_a_closed_folder(folder, closed, present)
-    for prefix in _prefixes_named_by_the_image():
-        for site in sorted(site for pattern in _SITES for site in prefix.glob(pattern)):
-            if not _has_a_python(site, folders):
-                yield from _if_stranded(site, present)
+    for site in dict.fromkeys(site for prefix in _prefixes_named_by_the_image(command) for site in _sites_in(prefix)):
+        if not _has_a_python(site, folders):
+            yield from _if_stranded(site, present)
     unused = target_folders.unused_below(Path("/"), command)
     for folder in dict.fromkeys([*unused, *_meant_by_pythonpath()]):
         yield from _if_stranded(folder, present)
+
+
+def _sites_in(prefix: Path) -> Iterator[Path]:
+    """With those inside them, as when a whole prefix was copied into one."""
+    for site in sorted(site for pattern in _SITES for site in prefix.glob(pattern)):
+        yield site
+        yield from _sites_in(site)
 
 
 def _meant_by_pythonpath() -> List[Path]:
@@ -124,13 +130,18 @@ def _zipped_in(archive: Path, present: Dict[str, Package]) -> Iterator[Finding]:
         yield about_folder(archive, True, what)
 
 
-def _prefixes_named_by_the_image() -> List[Path]:
+def _prefixes_named_by_the_image(command: str) -> List[Path]:
     """Where its builder meant packages to be found. Those in any other folder may be for a program of its own."""
     prefixes = [folder.parent for folder in folders_in("PATH") if folder.name == "bin"]
     prefixes += filter(is_a_site, import_folders())
     prefixes += [Path(re.sub(r"(/local)?/lib/python3[^/]*(/.*)?$", "", str(one))) for one in folders_in("PYTHONPATH")]
-    homes = [*folders_in("HOME"), *(Path(user.pw_dir) for user in pwd.getpwall() if user.pw_uid == os.getuid())]
-    prefixes += [home / ".local" for home in homes]
+    prefixes += [*folders_in("PYTHONUSERBASE"), *(home / ".local" for home in folders_in("HOME"))]
+    for user in pwd.getpwall():
+        own = Path(user.pw_dir, ".local")
+        # Another user's are stranded too, unless the image starts as root and changes to that user.
+        is_another = user.pw_uid != os.getuid() and os.access(f"{own}/lib", os.R_OK)
+        if not (is_another and os.getuid() == 0 and target_folders.changes_to(user.pw_name, Path("/"), command)):
+            prefixes.append(own)
     readable = [prefix for prefix in dict.fromkeys(prefixes) if os.access(f"{prefix}/.", os.R_OK)]
     return [prefix for prefix in readable if not (prefix / "conda-meta").exists()]
 

@@ -22,6 +22,7 @@ _EXPORTS_THE_PATH = re.compile(r"\b(export|declare -x)\b.*PYTHONPATH|\bset -\w*a
 _RUNS_NOTHING = re.compile(r"""\s*(export .*|\w+=("[^"]*"|\S*)\s*(#.*)?|#.*)?""")  # a line
 _IS_A_SHELLS_OWN = re.compile(r"/(\.?(bash\.)?bashrc|\.zshrc|\.?(bash_)?profile|profile\.d/[^/]+)$")
 _READS_A_SHELLS_FILES = re.compile(r"\b(ba|z)?sh( -\w*[il]| --login)|(source|\.) +\S*(bashrc|profile)\b")
+_CHANGES_THE_USER = r"(\b(su|sudo|gosu|runuser|setpriv|chpst|setuidgid)\b.*|^(user|uid) ?= ?)"
 _LONGEST_SCRIPT = 2**16
 _LONGEST_PATH = 2**12
 
@@ -48,6 +49,14 @@ def is_named_below(top: Path, environment: Path, command: str) -> bool:
     leads_into_it = re.compile(rf"""(?<![\w.-])({names})["']?/""").search
     values = [value for name, value in os.environ.items() if name not in aliases]
     return any(map(leads_into_it, [command, *values, *_scripts_in_use(_walk(top)[1], command, leads_into_it)]))
+
+
+def changes_to(user: str, top: Path, command: str) -> bool:
+    """Whether the image's command or a script has something run as this user, or as one that a variable names."""
+    # The system's own scripts have such words too, so only those count that the command names, and settings.
+    files = [file for file in _walk(top)[1] if Path(file).name in command or file.endswith((".conf", ".ini", "/run"))]
+    texts = [command, *(_text_if_short(file, _LONGEST_SCRIPT) for file in files)]
+    return any(re.search(rf"(?m){_CHANGES_THE_USER}(\b{re.escape(user)}\b|\$)", text) for text in texts)
 
 
 def found_from_the_workdir() -> List[Path]:

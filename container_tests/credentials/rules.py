@@ -58,7 +58,7 @@ _NOBODYS_HOST = re.compile(rb"(?i)(.*\.)?(example(\.\w+)?|test|invalid)")
 _SECRET_NAME = re.compile(
     r"(?i)(^|[_.-])(token|secret|passwd|passphrase|pass|pat|priv)$"
     r"|(^|[_.-])(api|access|secret|priv|private|account|auth)[_-]?keys?$"
-    r"|(password|(require|db)pass|masterauth|(api|auth)token|bindpw|_pwd?|\bpsk)$"
+    r"|(password|(require|db)pass|masterauth|(api|auth)token|bindpw|_pwd?|\bpwd|\bpsk)$"
     r"|(?-i:[a-z](Token|Secret|Pass|ApiKey|AccessKey))$"
 )
 # Many keys are no secret, nor is all that is named after one. So these count only with a generated value.

@@ -28,7 +28,7 @@ SOURCES_A_FILE = re.compile(
     r"(?m)(^|(?<=[;&]))[ \t]*(\.|source) +(?P<path>(\$\([^()\n]*\)|[^\s;&|()])+)(?= *($|[;&|]))"
 )
 ONE_PYTHON_PROGRAM = re.compile(r"python[^;&|\n(`]*")
-STARTS_A_PROGRAM = re.compile(r"os\.system\(|subprocess\.(call|run)\(|\bProcess\(")
+STARTS_A_PROGRAM = re.compile(r"os\.system\(|subprocess\.(call|run|Popen)\(|\bProcess\(")
 REQUESTS_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGPIPE)
 COULD_NOT_EXEC = 255  # how the fork of Python's subprocess ends, which then raises an error in the parent
 SECONDS_TO_START = 0.3

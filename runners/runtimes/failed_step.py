@@ -11,7 +11,7 @@ from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes import python_script, shell_script
 from dlmatrix.runners.runtimes.image_command import is_a_bare_interpreter, python_in
 from dlmatrix.runners.runtimes.queries import NOT_NEEDED, only_describes
-from dlmatrix.runners.runtimes.start_output import INLINE_CODE, TRACEBACK
+from dlmatrix.runners.runtimes.start_output import CODE_FROM_INPUT, INLINE_CODE, TRACEBACK
 from dlmatrix.runners.runtimes.trace import Program, programs_in, was_refused
 from dlmatrix.runners.runtimes.trial import Trial
 
@@ -36,7 +36,7 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         return trial
     failed = [program for program in programs if program.has_failed]
     retried = [program for program in failed if _has_worked_later(program, programs, bool(trial.listens))]
-    probes = [program for program in failed if _is_a_guarded_assertion(program, programs)]
+    probes = [program for program in failed if _is_a_guarded_question(program, programs)]
     trial = replace(trial, excused=list(map(_main_file_of, [*retried, *probes])))
     for program in failed if trial.has_worked else []:
         if program not in retried and not _is_handled(program, programs):
@@ -112,14 +112,18 @@ def _with_its_work(trial: Trial, programs: Sequence[Program]) -> Trial:
     return replace(trial, has_silent_steps=has_silent_steps)
 
 
-def _is_a_guarded_assertion(failed: Program, programs: Sequence[Program]) -> bool:
+def _is_a_guarded_question(failed: Program, programs: Sequence[Program]) -> bool:
     """Whether it only asks before the work, as in `if python -c "assert torch.cuda.is_available()"`."""
     only_asks = "\nAssertionError" in failed.output and (failed.is_inline or _ASSERTS_A_DEVICE.search(failed.output))
+    if failed.reads_its_code:
+        only_asks = "\nAssertionError" in failed.output or _ANSWERS_NO.search(failed.output)
     return bool(only_asks) and _has_later_work(failed, programs) and _is_handled(failed, programs)
 
 
 def _main_file_of(program: Program) -> str:
     """As its tracebacks name it."""
+    if program.reads_its_code:
+        return CODE_FROM_INPUT
     return INLINE_CODE if program.is_inline else program.name.split()[-1]
 
 
@@ -147,7 +151,9 @@ def _is_handled(failed: Program, programs: Sequence[Program]) -> bool:
     has_later_work = _has_later_work(failed, programs)
     has_any_work = has_later_work or any(one.is_a_python_step and _is_other_work(one, failed) for one in programs)
     if failed.is_a_python_step or failed.is_command:
-        return ("on failure" in guards and has_any_work) or ("on success" in guards and has_later_work)
+        # Before `&& python job.py`, a silent failure is the answer to a question, and one with a complaint is none.
+        is_an_answer = "on success" in guards or ("skips work" in guards and not failed.output.strip())
+        return ("on failure" in guards and has_any_work) or (is_an_answer and has_later_work)
     return any(guards) or _is_harmless(failed, has_any_work)
 
 

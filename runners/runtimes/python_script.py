@@ -7,6 +7,7 @@ import posixpath
 import re
 
 _RAISES_NOTHING = re.compile(r"os\.system|subprocess\.(call|run)")
+_GIVES_THE_CODE = re.compile(r"\.(wait|poll|communicate)$")
 _STARTS_A_PROGRAM = re.compile(r"os\.(system|popen)|subprocess\.(call|run|check_\w+|Popen|get\w+)")
 
 
@@ -23,7 +24,15 @@ def ignores(source: str, step: str) -> bool:
     # If no call has the name, it may come from a variable, as in a loop over several steps.
     calls = [call for call in starts if name in ast.unparse(call)] or starts
     discarded = [node.value for node in nodes if isinstance(node, ast.Expr)]
-    return name in source and bool(calls) and all(call in discarded and _raises_nothing(call) for call in calls)
+    waits = [node for node in nodes if isinstance(node, ast.Call) and _GIVES_THE_CODE.search(ast.unparse(node.func))]
+    only_waits = "returncode" not in source and bool(waits) and all(wait in discarded for wait in waits)
+
+    def is_ignored(call: ast.Call) -> bool:
+        if ast.unparse(call.func) == "subprocess.Popen":
+            return only_waits
+        return call in discarded and _raises_nothing(call)
+
+    return name in source and bool(calls) and all(map(is_ignored, calls))
 
 
 def ignores_its_workers(source: str) -> bool:

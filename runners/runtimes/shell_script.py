@@ -40,17 +40,18 @@ class _Sequel(NamedTuple):
     later: list[Node]
 
 
-def guard_of(script: str, words: Sequence[str]) -> Guard | Literal["expected", "unknown"]:
+def guard_of(script: str, words: Sequence[str]) -> Guard | Literal["expected", "skips work", "unknown"]:
     """How the script guards the command that has started a process with these words."""
     calls = _calls_with(_parse(script), words)
     if any(map(_is_counted, calls)):
         return "expected"
-    guards = {sequel.guard for call in calls for sequel in _sequels(call)}
+    sequels = [sequel for call in calls for sequel in _sequels(call)]
+    guards = {sequel.guard for sequel in sequels}
     # If several commands may be the one, the script has the benefit of the doubt.
     if "on failure" in guards:
         return "expected" if _tells_codes_apart(script) else "on failure"
     if "on success" in guards:
-        return "on success"
+        return "skips work" if all(any(map(_has_work, sequel.skipped)) for sequel in sequels) else "on success"
     return None if calls else "unknown"
 
 

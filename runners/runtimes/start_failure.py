@@ -11,6 +11,7 @@ from dlmatrix.runners.runtimes import shell_script
 from dlmatrix.runners.runtimes.queries import NOT_NEEDED
 from dlmatrix.runners.runtimes.start_output import (
     CANNOT_WRITE,
+    CODE_FROM_INPUT,
     CRASH,
     INLINE_CODE,
     ITS_CAUSES,
@@ -84,7 +85,7 @@ _TIMES_IN_A_LOOP = 3
 
 def without_tracebacks_of(words: Sequence[str], output: str) -> str:
     """Drops the tracebacks that begin in a script that these words name, with the errors that led to them."""
-    for script in (posixpath.basename(word) for word in words if word.endswith((".py", INLINE_CODE))):
+    for script in (posixpath.basename(word) for word in words if word.endswith((".py", INLINE_CODE, CODE_FROM_INPUT))):
         traceback = rf'{re.escape(TRACEBACK)}:\n +File "([^"]*/)?{re.escape(script)}", .*\n( .*\n)*.*'
         output = re.sub(ITS_CAUSES + traceback, "", output)
     return output

@@ -13,6 +13,7 @@ def any_of(*patterns: str) -> re.Pattern[str]:
 
 TRACEBACK = "Traceback (most recent call last)"
 INLINE_CODE = "<string>"  # the file that a traceback gives for `python -c`
+CODE_FROM_INPUT = "<stdin>"  # and for a here-document
 _QUOTED_TRACEBACK = re.compile(re.escape(TRACEBACK) + r':\\n(\\.|[^"\\])*')  # in a record of JSON or logfmt
 ITS_CAUSES = rf"({re.escape(TRACEBACK)}:\n( .*\n)*.*\n\n(During handling|The above exception).*\n\n)*"
 _MAIN_FRAME = re.compile(r"^.*\.py\b.*\d.*<module>", re.MULTILINE)  # in any layout

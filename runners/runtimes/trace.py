@@ -48,6 +48,11 @@ class Program:
         return bool(python_in(self.words) and _HAS_INLINE_CODE.match(" ".join(self.words[1:])))
 
     @property
+    def reads_its_code(self) -> bool:
+        """Whether it is a Python that is given a here-document or a pipe."""
+        return bool(python_in(self.words)) and self.words[1:2] in ([], ["-"])
+
+    @property
     def is_a_python_step(self) -> bool:
         return bool(python_in(self.words)) and not (self.is_inline or asks_what_is_installed(self.words))
 

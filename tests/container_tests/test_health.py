@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import re
 import shutil
 import subprocess
@@ -1190,12 +1191,14 @@ def test_the_loss_of_entry_points_fails_unless_they_may_be_only_commands(site, c
         ("data/*", "HERE / 'data'", True),
         ("data/*.json", "HERE / 'data'", False),
         ("data/de.json", "open(f'{language}.json')", False),
+        ("pdf.py", "READERS = ['pdf = tex.pdf:Reader']", True),
+        ("pdf.py", "FORMATS = ['pdf']", False),
         ("data/s3", "client('s3')", False),
         ("locale", "translation('tex', HERE / 'locale')", False),
     ],
 )
 def test_deleted_data_fails_if_the_code_names_it(site, deleted, line, is_fault):
-    data = ["words.txt", "other.txt", "data/de.json", "data/en.json", "data/s3/api.gz", "locale/de/tex.mo"]
+    data = ["pdf.py", "words.txt", "other.txt", "data/de.json", "data/en.json", "data/s3/api.gz", "locale/de/tex.mo"]
     add_files(site, "tex", {"tex/__init__.py": f"def load():\n    {line}", **{f"tex/{name}": "" for name in data}})
     subprocess.run(f"rm -r {deleted}", shell=True, cwd=site / "tex", check=True)
 
@@ -1221,6 +1224,27 @@ def test_a_folder_that_also_holds_a_program_is_unused_if_pythonpath_misspells_it
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / named) if is_unused else f"/{named}")
 
     assert bool(target_folders.unused_below(tmp_path, "")) == is_unused
+
+
+@pytest.mark.parametrize(("command", "is_fault"), [("python app.py", True), ("gosu app python app.py", False)])
+def test_another_users_packages_are_stranded_unless_root_changes_to_that_user(tmp_path, monkeypatch, command, is_fault):
+    (tmp_path / ".local/lib/python3.5/site-packages").mkdir(parents=True)
+    add_package(tmp_path / ".local/lib/python3.5/site-packages", "sniff", "1.0", "")
+    monkeypatch.setattr(pwd, "getpwall", lambda: [pwd.struct_passwd(("app", "x", 1000, 100, "", str(tmp_path), ""))])
+    monkeypatch.setattr(os, "getuid", lambda: 0)
+    monkeypatch.setattr(target_folders, "_walk", lambda top: ([], []))
+    monkeypatch.setenv("DLMATRIX_JOB_IMAGE_COMMAND", command)
+
+    assert any("holds sniff" in str(finding) for finding in misplaced._off_pythons_path({})) == is_fault
+
+
+def test_a_prefix_that_was_copied_into_another_is_stranded(tmp_path, monkeypatch):
+    inner = tmp_path / "lib/python3.5/site-packages/lib/python3.5/site-packages"
+    inner.mkdir(parents=True)
+    add_package(inner, "sniff", "1.0", "")
+    monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path))
+
+    assert any(f"{inner} holds sniff" in str(finding) for finding in misplaced._off_pythons_path({}))
 
 
 def test_a_semicolon_in_pythonpath_is_named(tmp_path, monkeypatch):

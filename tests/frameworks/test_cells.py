@@ -120,7 +120,7 @@ def test_both_of_lightnings_helpers_are_checked_where_it_has_them(tmp_path):
     outcome = run_cell(tmp_path, "pytorch-1.13-cpu-gloo", "--check", "lightning", python=python)
 
     assert_passed(outcome, "lightning")
-    assert outcome.check("lightning")["metrics"]["helpers"] == "gather_all_tensors, _collect_states_on_rank_zero"
+    assert outcome.check("lightning")["metrics"]["helpers"] == "_gather_all_tensors, _collect_states_on_rank_zero"
 
 
 @slow

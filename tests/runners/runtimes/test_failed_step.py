@@ -330,6 +330,22 @@ def test_a_job_that_is_left_in_the_background_fails(judged, tmp_path, script, is
     assert ("`python slow.py` is still in the background" in outcome.note) == is_broken
 
 
+@pytest.mark.parametrize(
+    ("script", "is_broken"),
+    [
+        ("check.py invalid && train.py 16; work.py", True),
+        ("python quiet.py && train.py 16; work.py", False),
+        ("if python - <<E\nimport absent\nE\nthen A=1; fi; work.py", False),
+        ("python - <<E\nimport absent\nE\nwork.py", True),
+        ("if python - <<E\nimport absent\nE\nthen A=1; fi; echo done", True),
+    ],
+)
+def test_a_question_is_told_from_a_step_that_has_failed(judged, tmp_path, script, is_broken):
+    (tmp_path / "quiet.py").write_text("exit(1)")
+
+    assert judged("sh", "-c", script).is_broken == is_broken
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize(
     ("work", "then", "is_broken"),
@@ -377,6 +393,8 @@ def test_a_python_program_that_starts_no_other_is_not_run_again(judged, tmp_path
         ("if os.system('python check.py invalid'): print('doing without')", False),
         ("os.system('python check.py invalid || true'); os.system('python work.py')", False),
         ("os.system('mkdir .')", False),
+        ("worker = subprocess.Popen(['python', 'check.py', 'invalid']); worker.wait()", True),
+        ("if subprocess.Popen(['python', 'check.py', 'invalid']).wait(): print('doing without')", False),
     ],
 )
 def test_a_python_program_may_ignore_a_step_too(judged, tmp_path, code, is_broken):
