@@ -91,17 +91,20 @@ def test_an_entrypoint_that_runs_nothing_fails_its_own_check_alone(run_with, tex
     assert cause in outcome["reason"]
 
 
-def test_checks_are_told_of_packages_in_roots_home_that_the_images_user_cannot_see(lab, project):
-    engine, folder = lab.engine(), "/root/.local/lib/python3.9/site-packages/sniff-1.0.dist-info"
-    settings = ["USER 1000", "ENV PATH=/root/.local/bin:/bin PYTHONPATH=/root/deps:/app"]
-    other = "/root/deps/tidy-1.0.dist-info"
-    base = lab.publish("busybox", "base:1", ecr=False)
-    derive(lab, engine, base, "mine:dev", f"mkdir -p {folder} {other}; chmod 700 /root", *settings)
-    project.check("told", f'[ "$DLMATRIX_JOB_ROOTS_PACKAGES" = "{folder}\n{other}" ] && ! [ -e {folder} ]')
+def test_health_is_told_of_packages_in_roots_home_that_the_images_user_cannot_see(lab, project):
+    engine, folder = lab.engine(), "/root/.local/lib/python3.11/site-packages/sniff-1.0.dist-info"
+    settings = ["USER 1000", "ENV PATH=/root/.local/bin:$PATH PYTHONPATH=/root/deps:/app"]
+    step = f"mkdir -p {folder} /root/deps/tidy-1.0.dist-info; chmod 700 /root"
+    derive(lab, engine, lab.publish("torch", "base:1", ecr=False), "mine:dev", step, *settings)
+    project.images = ['Image("pytorch", "2.13.0", "cpu")']
+    project.checks.append(f'Check("health", "{BUILT_IN_SCRIPTS}/any_framework/health.py")')
 
-    project.run("--on", "local", "--image", "mine:dev", env={"DOCKER_HOST": engine.docker_host})
+    flags = "--on", "local", "--image", "mine:dev"
+    done = project.run(*flags, cell="pytorch-2.13-cpu-single", env={"DOCKER_HOST": engine.docker_host})
 
-    assert project.statuses() == {"told": "passed"}
+    said = " ".join(done.stdout.split())
+    assert "may not enter /root, which holds sniff" in said
+    assert "Python looks for packages in /root/deps, but user 1000 may not enter /root" in said
 
 
 def test_checks_are_told_of_the_images_workdir(lab, project):
