@@ -1,13 +1,14 @@
-"""The image's other environments: virtual ones and conda's, each of which has a Python and packages of its own."""
+"""The image's other environments: virtual ones, conda's, and folders that only a script puts on Python's path."""
 
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Dict, Iterator, List, Optional
+from typing import Dict, Iterator, List, Optional, Sequence
 
 from container_tests.any_framework import target_folders
 from container_tests.any_framework.findings import Finding, Report, about_folder, in_one_line, some_of
@@ -39,12 +40,26 @@ def examine_below(top: Path, present: Dict[str, Package]) -> Report:
         found = [one for one in found if one.is_fault] or ([obstacle] if obstacle else found)
         report = report.joined_with(Report.of(found))
         if not obstacle:
-            report = report.joined_with(_examine(environment))
+            report = report.joined_with(_examine(environment, f"{environment}/bin/python"))
+    folders = list(filter(_is_for_this_python, target_folders.named_below(top, command)))
+    if folders and target_folders.sets_the_library_path(top, command):
+        return report.joined_with(
+            Report([], [f"{folders[0]} was not examined, as a script sets LD_LIBRARY_PATH for it."])
+        )
+    for folder in folders:
+        report = report.joined_with(_examine(folder, sys.executable, [folder, *folders]))
     return report
 
 
-def _examine(environment: Path) -> Report:
-    """Has its own Python examine it, as if it had been activated."""
+def _is_for_this_python(folder: Path) -> bool:
+    """Unless its wheels are for another that the image has."""
+    tags = " ".join(map(text_of, folder.glob("*.dist-info/WHEEL")))
+    minors = set(re.findall(r"Tag: cp3(\d+)-cp", tags)) - {str(sys.version_info[1])}
+    return not any(shutil.which(f"python3.{minor}") for minor in minors)
+
+
+def _examine(environment: Path, python: str, first_on_the_path: Sequence[Path] = ()) -> Report:
+    """Has a Python examine an environment or a folder of packages, as if that had been activated."""
     print(f"In {environment}:")
     sys.stdout.flush()
     with tempfile.TemporaryDirectory() as scratch:
@@ -52,12 +67,13 @@ def _examine(environment: Path) -> Report:
         variables = {
             **os.environ,
             "PATH": f"{environment}/bin:{os.environ['PATH']}",
+            "PYTHONPATH": os.pathsep.join(map(str, [*first_on_the_path, *folders_in("PYTHONPATH")])),
             # Where the image's packages lie, and which of them it ships, is asked only of the cell's Python.
             "DLMATRIX_JOB_RUNTIME": "wheels",
             "DLMATRIX_JOB_UNCHECKED": "",
             "DLMATRIX_JOB_OUTPUT": scratch,
         }
-        command = [f"{environment}/bin/python", "-m", "container_tests.any_framework.examination", str(written)]
+        command = [python, "-m", "container_tests.any_framework.examination", str(environment), str(written)]
         if subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, env=variables).returncode:
             return Report([f"the Python of {environment} could not examine its packages. The log says why."], [])
         found = Report(*json.loads(written.read_text()))

@@ -1,4 +1,4 @@
-"""examination.py REPORT: examines the packages of the Python that runs it, and writes a report on its environment's."""
+"""examination.py FOLDER REPORT: examines the packages of the Python that runs it, and reports on those in FOLDER."""
 
 import json
 import os
@@ -71,12 +71,16 @@ def examine_packages() -> Examination:
     return Examination(present, found, imports, unusable.lost_files(present, replaced))
 
 
-def report_on_this_environment() -> findings.Report:
+def report_on(folder: Path) -> findings.Report:
     """Leaves out the packages that it shares with the cell's Python, as those of PYTHONPATH are."""
-    examined, prefix = examine_packages(), Path(sys.prefix)
-    own = {name: package for name, package in examined.present.items() if prefix in package.site.parents}
+    examined = examine_packages()
+
+    def is_inside(package: installed.Package) -> bool:
+        return folder in (package.site, *package.site.parents)
+
+    own = {name: package for name, package in examined.present.items() if is_inside(package)}
     tops = {name.partition(".")[0] for package in own.values() for name in modules.importable(package)}
-    report = findings.Report.of([one for one in examined.findings if prefix in one.package.site.parents])
+    report = findings.Report.of([one for one in examined.findings if is_inside(one.package)])
     return report._replace(
         imports={name: works for name, works in examined.imports.items() if name.partition(".")[0] in tops},
         lost_files={name: paths for name, paths in examined.lost_files.items() if name in own},
@@ -85,4 +89,4 @@ def report_on_this_environment() -> findings.Report:
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(json.dumps(report_on_this_environment()))
+    Path(sys.argv[2]).write_text(json.dumps(report_on(Path(sys.argv[1]))))

@@ -76,6 +76,8 @@ def _off_pythons_path(present: Dict[str, Package]) -> Iterator[Finding]:
         if not _has_a_python(site, folders):
             yield from _if_stranded(site, present)
     unused = target_folders.unused_below(Path("/"), command)
+    if target_folders.has_a_safe_path():
+        unused += folders_in("DLMATRIX_JOB_IMAGE_WORKDIR")
     for folder in dict.fromkeys([*unused, *_meant_by_pythonpath()]):
         yield from _if_stranded(folder, present)
 

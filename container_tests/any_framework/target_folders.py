@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Callable, Iterable, Iterator, List, Mapping, Set, Tuple
 
@@ -29,17 +30,27 @@ _LONGEST_PATH = 2**12
 
 def unused_below(top: Path, command: str) -> List[Path]:
     """`command` is the image's own. It, or a tool's wrapper or a program, may add a folder for itself."""
+    return _off_the_path(top, command)[0]
+
+
+def named_below(top: Path, command: str) -> List[Path]:
+    """Those that only the command or a script puts on Python's path."""
+    return _off_the_path(top, command)[1]
+
+
+def _off_the_path(top: Path, command: str) -> Tuple[List[Path], List[Path]]:
+    """The folders that nothing names, and the others."""
     holders, files = _walk(top)
     used = {os.path.realpath(str(folder)) for folder in [*import_folders(), *found_from_the_workdir()]}
     unused = [folder for folder in holders if str(folder.resolve()) not in used]
     unused = [folder for folder in unused if _holds_only_packages(folder) or _is_misspelt_in_pythonpath(folder)]
     if not unused:
-        return []
+        return [], []
     named = _words_in(" ".join([command, *_scripts_in_use(files, command, _sets_the_path)]))
     # A script may take the path from a file that holds nothing else.
     values = [_text_if_short(file, _LONGEST_PATH).strip() for file in files if Path(file).name in named]
     named |= _words_in(" ".join(value for value in values if re.fullmatch(r"/\S+", value)))
-    return [folder for folder in unused if folder.name not in named]
+    return [one for one in unused if one.name not in named], [one for one in unused if one.name in named]
 
 
 def is_named_below(top: Path, environment: Path, command: str) -> bool:
@@ -65,8 +76,22 @@ def found_from_the_workdir() -> List[Path]:
     if not working:
         return []
     relative = [folder for folder in folders_in("PYTHONPATH") if not folder.is_absolute()]
-    folders = dict.fromkeys(Path(working, folder) for folder in [Path(), *relative])
+    if not has_a_safe_path():
+        relative.insert(0, Path())
+    folders = dict.fromkeys(Path(working, folder) for folder in relative)
     return [folder for folder in folders if os.access(f"{folder}/.", os.R_OK) and any(folder.glob("*.dist-info"))]
+
+
+def has_a_safe_path() -> bool:
+    """Whether PYTHONSAFEPATH keeps a program's own folder off Python's path."""
+    return bool(getattr(sys.flags, "safe_path", False))
+
+
+def sets_the_library_path(top: Path, command: str) -> bool:
+    """Whether what puts a folder on Python's path also says where its libraries are."""
+    return any(
+        "LD_LIBRARY_PATH" in text for text in [command, *_scripts_in_use(_walk(top)[1], command, _sets_the_path)]
+    )
 
 
 def _walk(top: Path) -> Tuple[List[Path], List[str]]:

@@ -24,6 +24,7 @@ def ignores(source: str, step: str) -> bool:
     # If no call has the name, it may come from a variable, as in a loop over several steps.
     calls = [call for call in starts if name in ast.unparse(call)] or starts
     discarded = [node.value for node in nodes if isinstance(node, ast.Expr)]
+    discarded += [node.elt for node in discarded if isinstance(node, ast.ListComp)]
     waits = [node for node in nodes if isinstance(node, ast.Call) and _GIVES_THE_CODE.search(ast.unparse(node.func))]
     only_waits = "returncode" not in source and bool(waits) and all(wait in discarded for wait in waits)
 

@@ -63,6 +63,7 @@ _OF_A_LAUNCHER = any_of("ChildFailedError", "HaltServer", "CalledProcessError", 
 # When their workers cannot start, uvicorn and supervisord go on running, and hypercorn exits with 0.
 _WORKER_HAS_DIED = any_of(
     rf"^(Process \S+|Exception in thread .*):\n{re.escape(TRACEBACK)}",
+    r"Task exception was never retrieved\nfuture: .*exception=(?!\w*(Connect|Pipe|Timeout|Incomplete))\w+Error\(",
     r"Child process \[\d+\] died",
     r"Error loading ASGI app|Application startup failed",
     r"gave up: \S+ entered FATAL state",

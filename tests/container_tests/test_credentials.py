@@ -158,6 +158,7 @@ PLAIN_FILES = {
     "root/.config/pip/pip.conf": lambda plant: f"[global]\nindex-url = https://{plant.text(40)}@packages.acme.io/\n",
     f"{SITE}/a-1.dist-info/direct_url.json": lambda plant: json.dumps({"url": f"https://{plant.github_token()}@a.io"}),
     "etc/odbc.ini": lambda plant: f"[warehouse]\nUID=etl\nPWD={plant.text(24)}\n",
+    "app/mq.py": lambda plant: f'pika.PlainCredentials("etl", "{plant.text(24)}")',
     "app/braces.py": lambda plant: f'connect("DRIVER={{SQL Server}};UID=etl;PWD={{{plant.text(24)}}};Encrypt=yes")',
     "root/.local/share/python_keyring/keyring_pass.cfg": lambda plant: f"[index]\nci = \n\t{plant.text(32)}\n",
     "app/login.sh": lambda plant: f"echo {plant.text(24)} | python -m keyring set index.acme.io ci\n",

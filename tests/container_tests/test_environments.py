@@ -1,6 +1,7 @@
 """`health` has each further environment of an image examined by that environment's own Python."""
 
 import os
+import sys
 import venv
 from pathlib import Path
 
@@ -114,3 +115,18 @@ def test_a_tools_environment_is_in_use_once_a_link_on_the_path_leads_there(tmp_p
     (tmp_path / "bin/check").symlink_to(tmp_path / "opt/lint/bin/activate")
 
     assert examine()[:2] == ([], [])
+
+
+@pytest.mark.parametrize(("also", "is_examined"), [("", True), ("LD_LIBRARY_PATH=/opt/lib", False)])
+def test_a_folder_that_only_a_script_puts_on_the_path_is_examined(tmp_path, examine, monkeypatch, also, is_examined):
+    monkeypatch.setattr(sys, "executable", str(make(tmp_path / "a/b/c/d/e/f/bare").parents[2] / "bin/python"))
+    (tmp_path / "deps").mkdir()
+    add_package(tmp_path / "deps", "sniff", "1.0", "import absent", requires=["absent"])
+    (tmp_path / "start.sh").write_text(f"export PYTHONPATH=/deps {also}\nexec python job.py")
+
+    report = examine("./start.sh")
+
+    assert [f"in {tmp_path}/deps, sniff 1.0 requires absent" in fault for fault in report.faults] == [
+        True
+    ] * is_examined
+    assert any("was not examined" in warning for warning in report.warnings) != is_examined

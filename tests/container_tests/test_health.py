@@ -1247,6 +1247,20 @@ def test_a_prefix_that_was_copied_into_another_is_stranded(tmp_path, monkeypatch
     assert any(f"{inner} holds sniff" in str(finding) for finding in misplaced._off_pythons_path({}))
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="an older Python has no PYTHONSAFEPATH")
+@pytest.mark.parametrize("is_safe", ["", "1"])
+def test_a_safe_path_strands_the_packages_in_the_workdir(tmp_path, is_safe):
+    add_package(tmp_path, "sniff", "1.0", "")
+    code = "from container_tests.any_framework import misplaced, installed, target_folders as folders; import sys\n"
+    code += "sys.path += map(str, folders.found_from_the_workdir())\n"
+    code += "print(*misplaced._off_pythons_path(installed.packages()))"
+    variables = {"PYTHONPATH": str(ROOT), "PYTHONSAFEPATH": is_safe, "DLMATRIX_JOB_IMAGE_WORKDIR": str(tmp_path)}
+
+    said = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
+
+    assert (f"{tmp_path} holds sniff" in said) == bool(is_safe)
+
+
 def test_a_semicolon_in_pythonpath_is_named(tmp_path, monkeypatch):
     add_package(tmp_path, "sniff", "1.0", "")
     monkeypatch.setenv("PYTHONPATH", f"/app;{tmp_path}")

@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+import sys
 
 import pytest
 
@@ -855,3 +856,12 @@ def test_a_program_that_is_interrupted_has_not_failed():
 
     assert not judged("start.sh", 0, f"{interrupted}\nDone").is_broken
     assert judged("start.sh", 0, f"{importing('a', 'OSError: full')}\n{interrupted}\nDone").is_broken
+
+
+@pytest.mark.parametrize(("error", "is_broken"), [("ModuleNotFoundError", True), ("ConnectionResetError", False)])
+def test_a_servers_task_may_die_only_of_a_lost_connection(error, is_broken):
+    code = f"import asyncio\nasync def task(): raise {error}('x')\n"
+    code += "async def main(): asyncio.create_task(task()); await asyncio.sleep(0.01)\nasyncio.run(main())"
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+    assert judged("python app.py", 137, f"{output}Serving\n", why="timeout").is_broken == is_broken

@@ -394,6 +394,7 @@ def test_a_python_program_that_starts_no_other_is_not_run_again(judged, tmp_path
         ("os.system('python check.py invalid || true'); os.system('python work.py')", False),
         ("os.system('mkdir .')", False),
         ("worker = subprocess.Popen(['python', 'check.py', 'invalid']); worker.wait()", True),
+        ("[one.wait() for one in [subprocess.Popen(['python', 'check.py', 'invalid'])]]", True),
         ("if subprocess.Popen(['python', 'check.py', 'invalid']).wait(): print('doing without')", False),
     ],
 )
