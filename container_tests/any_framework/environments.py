@@ -41,11 +41,17 @@ def examine_below(top: Path, present: Dict[str, Package]) -> Report:
         report = report.joined_with(Report.of(found))
         if not obstacle:
             report = report.joined_with(_examine(environment, f"{environment}/bin/python"))
+    return report.joined_with(_examine_folders(top, command))
+
+
+def _examine_folders(top: Path, command: str) -> Report:
+    """Those that only the command or a script puts on the path."""
     folders = list(filter(_is_for_this_python, target_folders.named_below(top, command)))
     if folders and target_folders.sets_the_library_path(top, command):
-        return report.joined_with(
-            Report([], [f"{folders[0]} was not examined, as a script sets LD_LIBRARY_PATH for it."])
+        return Report(
+            [], [f"{folder} was not examined, as a script sets LD_LIBRARY_PATH for it." for folder in folders]
         )
+    report = Report([], [])
     for folder in folders:
         report = report.joined_with(_examine(folder, sys.executable, [folder, *folders]))
     return report

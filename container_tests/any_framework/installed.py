@@ -37,6 +37,7 @@ class Package(NamedTuple):
     files: List[str]  # its Python files and its compiled ones, from that folder
     deleted: Sequence[str] = ()  # the files and folders that it lists, and that have gone
     closed: Sequence[str] = ()  # those that this user may not read
+    listed: Sequence[str] = ()  # all of its files, as they were installed
     shrunk: Sequence[str] = ()  # its data files that are smaller than they came
     broken_programs: Mapping[str, str] = {}  # why each cannot start
     hashes: Mapping[str, str] = {}  # of its code, as it was installed
@@ -188,6 +189,7 @@ def _package_at(metadata: Path) -> Optional[Package]:
     return package._replace(
         deleted=losses.deleted,
         closed=losses.closed,
+        listed=listed,
         shrunk=losses.shrunk,
         has_lost_its_record=not rows and text_of(path / "INSTALLER").strip() in ("pip", "uv"),
         broken_programs=broken_programs(package.site, listed, text_of(path / "WHEEL")),

@@ -1,6 +1,7 @@
 """What a package has lost and would need later, when one of its functions is called."""
 
 import ast
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -73,7 +74,10 @@ def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tu
 def _names_of_a_folder(path: str, package: Package) -> Dict[str, str]:
     """Patterns for one that lies beside the code: as a part of a path, and with dots for importlib.resources."""
     parent, _, name = path.rpartition("/")
-    if f"{parent}/__init__.py" not in package.files:
+    inner = [file[len(path) + 1 :] for file in package.listed if file.startswith(f"{path}/")]
+    others = [folder for folder in (package.site / parent).glob("*") if folder.name != name]
+    has_its_like = any(os.access(f"{folder}/{file}", os.F_OK) for folder in others for file in inner[:1])
+    if has_its_like or f"{parent}/__init__.py" not in package.files:
         return {}
     return {rf"(^|/){re.escape(name)}(/|$)|^{re.escape(path.replace('/', '.'))}$": path}
 

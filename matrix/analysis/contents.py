@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import get_args
 
 from dlmatrix.matrix.analysis.difference import (
-    PYTHON,
     BuildPair,
     ContentsComparison,
     Difference,
@@ -20,8 +19,7 @@ from dlmatrix.matrix.analysis.difference import (
 from dlmatrix.matrix.analysis.health_changes import (
     compare_deleted_files,
     compare_imports,
-    compare_other_environments,
-    other_packages_in,
+    compare_python_packages,
 )
 from dlmatrix.matrix.results.merged import MergedCell
 from dlmatrix.matrix.results.result import CellResult, ImageContents, Start
@@ -52,7 +50,7 @@ def _compare(pairs: Sequence[BuildPair]) -> ContentsComparison:
     comparison = ContentsComparison(_best_informed(earlier), _best_informed(later), cells)
     old, new = contents_of(comparison.before), contents_of(comparison.after)
     if not comparison.is_of_images:
-        _compare_python_packages(comparison, old, new)
+        compare_python_packages(comparison, earlier, later)
         # Nobody releases an environment, and its unpinned packages come and go from night to night.
         comparison.differences = [replace(difference, allow=None) for difference in comparison.differences]
     elif not comparison.is_of_one_image:
@@ -60,9 +58,8 @@ def _compare(pairs: Sequence[BuildPair]) -> ContentsComparison:
         _compare_configuration(comparison, old, new)
         _compare_start(comparison, _start_of(earlier), _start_of(later))
         _compare_open_ports(comparison, _open_ports_of(earlier), _open_ports_of(later), new.ports or ())
-        _compare_python_packages(comparison, old, new)
+        compare_python_packages(comparison, earlier, later)
         compare_imports(comparison, pairs, old, new)
-        compare_other_environments(comparison, other_packages_in(earlier), other_packages_in(later))
         compare_deleted_files(comparison, earlier, later)
         _compare_system(comparison, old, new)
     comparison.differences.sort(key=lambda difference: list(Part).index(difference.part))
@@ -148,11 +145,6 @@ def _user_of(contents: ImageContents) -> str | None:
     if contents.is_root is False and contents.user is not None and contents.names_root:
         return "root, until it changes user as it starts"
     return contents.user
-
-
-def _compare_python_packages(comparison: ContentsComparison, old: ImageContents, new: ImageContents) -> None:
-    if is_known(comparison, Part.PYTHON_PACKAGE, old.python_packages, new.python_packages):
-        comparison.differences += between_packages(PYTHON, old.python_packages or {}, new.python_packages or {})
 
 
 def _compare_system(comparison: ContentsComparison, old: ImageContents, new: ImageContents) -> None:

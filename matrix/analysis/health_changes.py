@@ -24,18 +24,45 @@ from dlmatrix.matrix.results.text import some
 _MOST_NAMES = 10
 
 
-def other_packages_in(builds: Sequence[MergedCell]) -> dict[str, str] | None:
+def _other_packages_in(builds: Sequence[MergedCell]) -> dict[str, str] | None:
     records = (one.check.other_packages for merged in builds for one in merged.checks)
     return next((record for record in records if record is not None), None)
 
 
-def compare_other_environments(
-    comparison: ContentsComparison, before: Mapping[str, str] | None, after: Mapping[str, str] | None
+def compare_python_packages(
+    comparison: ContentsComparison, earlier: Sequence[MergedCell], later: Sequence[MergedCell]
 ) -> None:
-    if before and after is None:
+    """Those of the cell's Python, and those of other environments if `health` has listed them on both sides."""
+    old, new = contents_of(comparison.before), contents_of(comparison.after)
+    if not is_known(comparison, Part.PYTHON_PACKAGE, old.python_packages, new.python_packages):
+        return
+    before, after = old.python_packages or {}, new.python_packages or {}
+    others_before, others_after = _other_packages_in(earlier), _other_packages_in(later)
+    if others_before is not None and others_after is not None:
+        before, after = _as_its_command_sees(old, others_before), _as_its_command_sees(new, others_after)
+        before = _with_a_moved_environment(before, after)
+    elif others_before:
         comparison.not_compared[Part.PYTHON_PACKAGE] = "`health` did not list the later image's other environments"
-    elif before is not None and after is not None:
-        comparison.differences += between_packages(PYTHON, before, after)
+    comparison.differences += between_packages(PYTHON, before, after)
+
+
+def _as_its_command_sees(contents: ImageContents, others: Mapping[str, str]) -> dict[str, str]:
+    """The packages of an environment that the image's command starts in are the image's own."""
+    words = " ".join([*(contents.entrypoint or ()), *(contents.command or ())])
+    packages = dict(contents.python_packages or {})
+    for key, version in others.items():
+        folder, _, name = key.rpartition(":")
+        packages[name if f"{folder}/bin/" in words else key] = version
+    return packages
+
+
+def _with_a_moved_environment(before: dict[str, str], after: Mapping[str, str]) -> dict[str, str]:
+    """If just one environment has gone and just one has come, this gives the earlier the name of the later."""
+    old, new = ({key.rpartition(":")[0] for key in side if ":" in key} for side in (before, after))
+    if len(old - new) != 1 or len(new - old) != 1:
+        return before
+    [gone], [come] = old - new, new - old
+    return {come + key[len(gone) :] if key.startswith(f"{gone}:") else key: version for key, version in before.items()}
 
 
 def compare_imports(
@@ -116,8 +143,8 @@ def compare_deleted_files(
         return
     assert before is not None
     assert after is not None
-    old = {**(contents_of(comparison.before).python_packages or {}), **(other_packages_in(earlier_builds) or {})}
-    new = {**(contents_of(comparison.after).python_packages or {}), **(other_packages_in(later_builds) or {})}
+    old = {**(contents_of(comparison.before).python_packages or {}), **(_other_packages_in(earlier_builds) or {})}
+    new = {**(contents_of(comparison.after).python_packages or {}), **(_other_packages_in(later_builds) or {})}
     for package, paths in sorted(after.items()):
         earlier = before.get(package, set())
         lost = tuple(sorted(paths - earlier))

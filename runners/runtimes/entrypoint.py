@@ -216,7 +216,7 @@ def _remedy(image: StoredImage, trial: Trial) -> str:
         return "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
     remedy = "Correct the command, or add what it needs to the image."
     if trial.failed_step:
-        return f"{remedy} If that step is not the job itself and may fail, say so with `|| true`."
+        return f"{remedy} If that step is not the job itself and may fail, say so with `|| true` or `check=False`."
     if trial.has_gone_on:
         return f"{remedy} If that error does no harm, use --skip-check entrypoint."
     if start_request.lacks_a_file(trial.output):

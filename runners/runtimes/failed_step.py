@@ -46,10 +46,8 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
         if worker := _ignored_worker_of(program, failed):
             code, output = worker
             return Trial(replace(traced.ending, code=code, why="exited"), output, failed_step="multiprocessing.Process")
-    if trial.ending.succeeded and not trial.flaw and (job := _left_in_the_background(programs)):
-        return replace(
-            trial, flaw=f"`{job.name}` is still in the background, and so is killed. Have the script `wait`."
-        )
+    if trial.ending.succeeded:
+        trial = replace(trial, flaw=trial.flaw or _unfinished_work(programs))
     if trial.is_serving and not trial.listens:
         trial = _with_its_wait(trial, programs)
     return _with_its_work(trial, programs)
@@ -61,6 +59,21 @@ def _ignored_worker_of(program: Program, failed: Sequence[Program]) -> tuple[int
         return None
     spawned = [one for one in failed if one.caller is program and "--multiprocessing-fork" in one.words]
     return (spawned[0].code or 0, spawned[0].output) if spawned else program.failed_fork
+
+
+def _unfinished_work(programs: Sequence[Program]) -> str:
+    """The end of a sentence, if a script that has ended well has not seen its work through."""
+    if early := next(filter(_ends_its_script_early, programs), None):
+        return f"its script has `exec` before `{early.name}`, so the steps after that never run."
+    if job := _left_in_the_background(programs):
+        return f"`{job.name}` is still in the background, and so is killed. Have the script `wait`."
+    return ""
+
+
+def _ends_its_script_early(program: Program) -> bool:
+    if not (program.is_a_python_step and program.replaces_caller and program.caller and program.caller.script):
+        return False
+    return shell_script.has_work_after_exec(program.caller.script, program.words)
 
 
 def _left_in_the_background(programs: Sequence[Program]) -> Program | None:

@@ -85,6 +85,14 @@ def awaited_by(script: str, words: Sequence[str]) -> list[str]:
     return [name for name in programs if _LITERAL.fullmatch(name) and name not in others]
 
 
+def has_work_after_exec(script: str, words: Sequence[str]) -> bool:
+    """Whether the `exec` that has run these words has work after it in the same block, which nothing can reach."""
+    calls = [call for call in _calls_with(_parse(script), words) if _name(call) == "exec" and "$@" not in _text(call)]
+    steps = list(map(_with_redirections, calls))
+    steps = [step for step in steps if step.parent and step.parent.type in ("program", "compound_statement")]
+    return bool(steps) and all(any(map(_has_work, _statements_after(step))) for step in steps)
+
+
 def _is_counted(call: Node) -> bool:
     """Whether its lines are the result, as a linter's are, which exits with 1 if it has any to give."""
     step = _with_redirections(call)

@@ -1194,11 +1194,13 @@ def test_the_loss_of_entry_points_fails_unless_they_may_be_only_commands(site, c
         ("pdf.py", "READERS = ['pdf = tex.pdf:Reader']", True),
         ("pdf.py", "FORMATS = ['pdf']", False),
         ("data/s3", "client('s3')", False),
+        ("cs", "LANGUAGES = ['cs', 'en']", False),
         ("locale", "translation('tex', HERE / 'locale')", False),
     ],
 )
 def test_deleted_data_fails_if_the_code_names_it(site, deleted, line, is_fault):
     data = ["pdf.py", "words.txt", "other.txt", "data/de.json", "data/en.json", "data/s3/api.gz", "locale/de/tex.mo"]
+    data += ["cs/names.dat", "en/names.dat"]
     add_files(site, "tex", {"tex/__init__.py": f"def load():\n    {line}", **{f"tex/{name}": "" for name in data}})
     subprocess.run(f"rm -r {deleted}", shell=True, cwd=site / "tex", check=True)
 

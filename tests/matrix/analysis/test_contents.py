@@ -244,6 +244,8 @@ def test_an_image_that_has_lost_all_its_commands_fails_to_start():
         ({"/opt/lint:ruff": "0.10"}, {}, []),
         ({"/opt/lint:ruff": "0.8"}, {}, ["package:/opt/lint:ruff"]),
         ({}, {}, ["package:/opt/lint:ruff"]),
+        ({"/app/lint:ruff": "0.9"}, {}, []),
+        ({"/app/lint:ruff": "0.8"}, {}, ["package:/app/lint:ruff"]),
         ({"/opt/lint:ruff": "0.9"}, {"/opt/lint:ruff": ("bin/ruff",)}, ["files:/opt/lint:ruff"]),
     ],
 )
@@ -266,3 +268,19 @@ def test_one_port_that_still_answers_does_not_hide_the_loss_of_another(reached, 
 
     assert [one.allow for one in comparison.regressions] == ["port:90/tcp"] * is_lost
     assert ("90/tcp is still exposed, but can no longer be reached" in text_of(comparison)) == is_lost
+
+
+@pytest.mark.parametrize(
+    ("python", "version", "regressions"),
+    [
+        ("/venv/bin/python", "6.0", []),
+        ("/venv/bin/python", "5.4", ["package:pyyaml"]),
+        ("python", "6.0", ["package:pyyaml"]),
+    ],
+)
+def test_the_environment_of_the_command_holds_the_images_own_packages(python, version, regressions):
+    packages, modules = without(RELEASE.python_packages, "pyyaml"), without(RELEASE.modules, "yaml")
+    changes = {"python_packages": packages, "modules": modules, "command": (python, "job.py")}
+    after = side(IMAGE, without(IMPORTS, "yaml", "yaml.cyaml"), others={"/venv:pyyaml": version}, **changes)
+
+    assert [one.allow for one in compare(after, before=side(OLD_IMAGE, others={})).regressions] == regressions

@@ -122,6 +122,7 @@ def test_the_gate_covers_the_checks_that_are_named_and_says_what_it_left_out(pro
     named = ask(project, "report", "--strict", "--check", "mine")
     assert named.returncode == 0, named.stdout
     assert "As asked, it left out theirs, never-run." in " ".join(named.stdout.split())
+    assert ask(project, "report", "--strict", "--check", "mine", "--expect", "theirs").returncode == 1
     skipping = ask(project, "report", "--strict", "--skip-check", "theirs")
     assert re.search(
         r"FAILED: 1 check did not run. Not run, because no run has included never-run. "

@@ -346,6 +346,20 @@ def test_a_question_is_told_from_a_step_that_has_failed(judged, tmp_path, script
     assert judged("sh", "-c", script).is_broken == is_broken
 
 
+@pytest.mark.parametrize(
+    ("script", "is_broken"),
+    [
+        ("exec python work.py\npython train.py 16", True),
+        ("exec python work.py\necho done", False),
+        ("if true; then exec python work.py; fi\npython train.py 16", False),
+        ("true && exec python work.py\npython train.py 16", False),
+        ("case a in a) exec python work.py;; b) exec python train.py;; esac", False),
+    ],
+)
+def test_an_exec_may_not_cut_off_the_steps_after_it(judged, script, is_broken):
+    assert ("the steps after that never run" in judged("sh", "-c", script).note) == is_broken
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize(
     ("work", "then", "is_broken"),
