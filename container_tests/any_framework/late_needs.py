@@ -10,7 +10,7 @@ from typing import Dict, Iterator, Optional, Pattern, Sequence, Tuple
 from container_tests.any_framework.deleted import may_be_needed
 from container_tests.any_framework.installed import Package
 
-_FOR_DEVELOPERS = re.compile(r"(^|/)_?(test\w*|tools|scripts|demos?|setup)(/|\.py$|$)")
+_FOR_DEVELOPERS = re.compile(r"(?i)(^|/)_?(test\w*|tools|scripts|demos?|setup)(/|\.py$|$)")
 _TRANSLATIONS = ("locale", "locales")  # gettext does without them
 
 

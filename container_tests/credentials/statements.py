@@ -54,7 +54,7 @@ _TABLES = [
     ),
 ]
 _CALL_OF_A_CLIENT = re.compile(
-    rb"(?:[cC]onnect(?:ion)?|Client|Credentials?|Session|A[Pp][Ii]|Auth\w{0,12}|Fernet|[bB]ind\w{0,2}|jwt\.\w\wcode"
+    rb"(?:[cC]onnect(?:ion)?|Client|Credentials?|pw_set|Session|A[Pp][Ii]|Auth\w{0,12}|Fernet|[bB]ind\w{0,2}|jwt\.\w\wcode"
     rb"|(?:FTP|SMTP|IMAP4?|POP3)(?:_TLS|_SSL)?)"
     rb"""(\((?:"[^"\n]*"|'[^'\n]*'|\([^()]{0,200}\)|[^()"']){0,400})"""
 )

@@ -63,17 +63,16 @@ def mismatches(uri: str, image: Image, found: Versions, packages: Collection[str
         yield Mismatch(f"{name} {claims.processor}, but it holds no {word} package.", is_certain=False)
 
 
-def untruths_of(uri: str, results: ResultSet, specs: Mapping[str, CellSpec]) -> list[str]:
-    """What is plainly false in a name that the image was given after it had run."""
-    untruths = []
+def mismatches_of_a_later_name(uri: str, results: ResultSet, specs: Mapping[str, CellSpec]) -> list[Mismatch]:
+    """What is false or doubtful in a name that the image was given after it had run."""
+    found: list[Mismatch] = []
     for merged in results.merged:
         cell = merged.cell
         image = specs[cell.name].image if cell.name in specs else Image(cell.framework, cell.version, cell.processor)
         for result in (file.result for file in merged.files):
             if result.contents and result.contents.versions and result.tested.image != uri:
-                found = mismatches(uri, image, result.contents.versions, result.contents.python_packages or {})
-                untruths += [mismatch.sentence for mismatch in found if mismatch.is_certain]
-    return list(dict.fromkeys(untruths))
+                found += mismatches(uri, image, result.contents.versions, result.contents.python_packages or {})
+    return list(dict.fromkeys(found))
 
 
 def _is_named_for_another(uri: str, image: Image) -> bool:

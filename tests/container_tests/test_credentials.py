@@ -159,6 +159,7 @@ PLAIN_FILES = {
     f"{SITE}/a-1.dist-info/direct_url.json": lambda plant: json.dumps({"url": f"https://{plant.github_token()}@a.io"}),
     "etc/odbc.ini": lambda plant: f"[warehouse]\nUID=etl\nPWD={plant.text(24)}\n",
     "app/mq.py": lambda plant: f'pika.PlainCredentials("etl", "{plant.text(24)}")',
+    "app/mqtt.py": lambda plant: f'c.username_pw_set("sensor", "{plant.text(24)}")',
     "app/braces.py": lambda plant: f'connect("DRIVER={{SQL Server}};UID=etl;PWD={{{plant.text(24)}}};Encrypt=yes")',
     "root/.local/share/python_keyring/keyring_pass.cfg": lambda plant: f"[index]\nci = \n\t{plant.text(32)}\n",
     "app/login.sh": lambda plant: f"echo {plant.text(24)} | python -m keyring set index.acme.io ci\n",

@@ -94,6 +94,9 @@ def test_a_tag_that_is_given_after_the_run_has_to_be_true(lab, project, engine):
     assert "says 2.12.0, but it holds pytorch 2.13.0" in obstacles("team/pytorch:2.12.0-cpu")
     assert "says Python 3.12, but it holds Python 3.11" in obstacles("team/pytorch:2.13.0-py312")
     assert "built without CUDA" in obstacles("team/pytorch:2.13.0-gpu")
+    doubtful = gate(project, *arguments, "--image", lab.publish("torch", "team/acme-pytorch:2.12", ecr=False))
+    assert doubtful["passed"]
+    assert "says 2.12, but it holds pytorch 2.13.0" in doubtful["doubts"][0]
 
     untrue = lab.publish("torch", "team/pytorch:2.12.0-cpu", ecr=False)
     assert project.dlmatrix("run", *arguments, "--on", "local", "--image", untrue, env=here).returncode == 1

@@ -29,7 +29,7 @@ from dlmatrix.runners.cli.request import gates_request, request_of
 from dlmatrix.runners.cli.select_runner import planned_cells
 from dlmatrix.runners.cli.system import own_version
 from dlmatrix.runners.config.settings import Settings
-from dlmatrix.runners.prepare.name_check import untruths_of
+from dlmatrix.runners.prepare.name_check import mismatches_of_a_later_name
 from dlmatrix.runners.store.reader import ResultFolder
 
 _FORMATS = {
@@ -119,8 +119,9 @@ def _report(invocation: Invocation) -> Report:
         doubts.append(f"It left out {some(dropped, 5)}, which the noxfile no longer has.")
     gate = None
     if settings.strict:
-        untruths = untruths_of(settings.image, results, invocation.specs) if settings.image else []
-        gate = Gate.of(results, unasked, untruths)
+        mismatches = mismatches_of_a_later_name(settings.image, results, invocation.specs) if settings.image else []
+        doubts += [mismatch.sentence for mismatch in mismatches if not mismatch.is_certain]
+        gate = Gate.of(results, unasked, [mismatch.sentence for mismatch in mismatches if mismatch.is_certain])
         gate = replace(gate, images=request.images.references(results.merged), doubts=doubts)
         gate = replace(gate, unused_flags=_unused_flags(settings))
     return Report(results, folder.log_tail, gate, now, declared, unasked)
