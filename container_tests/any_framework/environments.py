@@ -12,8 +12,7 @@ from typing import Dict, Iterator, List, Optional, Sequence
 
 from container_tests.any_framework import target_folders
 from container_tests.any_framework.findings import Finding, Report, about_folder, in_one_line, some_of
-from container_tests.any_framework.installed import Package
-from container_tests.harness.distributions import canonical
+from container_tests.any_framework.installed import Package, not_installed
 from container_tests.harness.metadata_files import folders_in, import_folders, text_of
 
 _DEEPEST = 6  # as pipx's are, in /root/.local/share/pipx/venvs
@@ -116,8 +115,7 @@ def _walk(top: Path) -> Iterator[Path]:
 
 
 def _packages_in(environment: Path) -> List[str]:
-    names = {canonical(path.name.partition("-")[0]) for path in environment.glob(f"{_SITE}/*-info")}
-    return sorted(names - _INSTALLERS)
+    return not_installed(environment.glob(f"{_SITE}/*-info"), _INSTALLERS)
 
 
 def _is_in_use(environment: Path, top: Path, command: str) -> bool:

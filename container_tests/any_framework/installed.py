@@ -10,7 +10,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set
+from typing import Any, Dict, Iterable, List, Mapping, NamedTuple, Optional, Sequence, Set
 
 from container_tests.any_framework.deleted import losses_among
 from container_tests.any_framework.programs import broken_programs
@@ -98,6 +98,11 @@ def packages() -> Dict[str, Package]:
     return found
 
 
+def not_installed(metadata: Iterable[Path], present: Iterable[str]) -> List[str]:
+    """The canonical names of the packages that have these metadata folders, without those that are `present`."""
+    return sorted({canonical(path.name.partition("-")[0]) for path in metadata} - set(present))
+
+
 def is_a_site(folder: Path) -> bool:
     return folder.name in ("site-packages", "dist-packages")
 
@@ -175,7 +180,8 @@ def _package_at(metadata: Path) -> Optional[Package]:
     of_egg = itertools.takewhile(lambda line: not line.startswith("["), text_of(path / "requires.txt").splitlines())
     requirements = fields.get_all("Requires-Dist") or list(filter(None, of_egg))
     rows = list(csv.reader(filter(None, text_of(path / "RECORD").splitlines())))
-    if text_of(path / "INSTALLER").strip() == "conda":
+    installer = text_of(path / "INSTALLER").strip()
+    if installer == "conda":
         # Its RECORD is of the build, from which a recipe may have left files out.
         kept = _files_from_conda(path.parent)
         rows = [row for row in rows if not kept or os.path.normpath(f"{path.parent}/{row[0]}") in kept]
@@ -191,7 +197,7 @@ def _package_at(metadata: Path) -> Optional[Package]:
         closed=losses.closed,
         listed=listed,
         shrunk=losses.shrunk,
-        has_lost_its_record=not rows and text_of(path / "INSTALLER").strip() in ("pip", "uv"),
+        has_lost_its_record=not rows and installer in ("pip", "uv"),
         broken_programs=broken_programs(package.site, listed, text_of(path / "WHEEL")),
         hashes={row[0]: row[1] for row in rows if len(row) > 1 and _CODE.search(row[0])},
     )

@@ -50,9 +50,9 @@ def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tu
     patterns, of_files = {}, {}
     for path in package.deleted:
         folder, _, name = path.rpartition("/")
-        is_code = any(file == path or file.startswith(f"{path}/") for file in package.files)
         if not folder or _FOR_DEVELOPERS.search(path) or name in _TRANSLATIONS:
             continue
+        is_code = any(file == path or file.startswith(f"{path}/") for file in package.files)
         if is_code:  # as a list of plug-ins has it, in "pdf = reader.pdf:Reader"
             module = re.sub(r"\.py$", "", path).replace("/", ".")
             patterns[rf"(^|= ?){re.escape(module)}(:\w+)?$"] = path

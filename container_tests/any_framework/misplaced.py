@@ -8,11 +8,11 @@ import sys
 import zipfile
 from pathlib import Path
 from site import PREFIXES
-from typing import Dict, Iterable, Iterator, List, Optional
+from typing import Dict, Iterator, List, Optional
 
 from container_tests.any_framework import target_folders
 from container_tests.any_framework.findings import Finding, about_folder, some_of
-from container_tests.any_framework.installed import Package, is_a_site
+from container_tests.any_framework.installed import Package, is_a_site, not_installed
 from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import folders_in, import_folders, text_of
 
@@ -125,7 +125,7 @@ def _zipped_in(archive: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     """`zip -r deps.zip deps` keeps the folder itself, and Python looks only at the top of an archive."""
     with zipfile.ZipFile(str(archive)) as opened:
         metadata = [path.parent for path in map(Path, opened.namelist()) if path.match("*.dist-info/METADATA")]
-    names = _not_installed(metadata, present)
+    names = not_installed(metadata, present)
     depths = {len(path.parts) for path in metadata}
     if names and 1 not in depths and str(archive / metadata[0].parent) not in sys.path:
         what = f"{archive} holds {some_of(names)} in {metadata[0].parent}, and not at its top. Zip what is inside that"
@@ -151,14 +151,10 @@ def _prefixes_named_by_the_image(command: str) -> List[Path]:
 def _of_a_closed_folder(folder: Path, closed: Path, present: Dict[str, Package]) -> Finding:
     """It may hold no more than the build's own tools, unless the runner has looked as root and found packages."""
     what = f"PATH names {folder}, but user {os.getuid()} may not enter {closed}"
-    names = _not_installed([path for path in _roots_packages() if folder.parent in path.parents], present)
+    names = not_installed([path for path in _roots_packages() if folder.parent in path.parents], present)
     if names:
         return about_folder(folder, True, f"{what}, which holds {some_of(names)}. Install them for that user")
     return about_folder(folder, False, f"{what}, nor use any package there")
-
-
-def _not_installed(metadata: Iterable[Path], present: Dict[str, Package]) -> List[str]:
-    return sorted({canonical(path.name.partition("-")[0]) for path in metadata} - set(present))
 
 
 def _closed_above(folder: Path) -> Optional[Path]:
@@ -180,7 +176,7 @@ def _has_a_python(site: Path, folders: List[Path]) -> bool:
 
 def _if_stranded(site: Path, present: Dict[str, Package]) -> Iterator[Finding]:
     """As when a build copies /usr/local from a stage that has another Python, or into Debian's."""
-    names = _not_installed(site.glob("*.dist-info"), present)
+    names = not_installed(site.glob("*.dist-info"), present)
     if names:
         what = (
             f"{site} holds {some_of(names)}, but {sys.executable} does not look there. "

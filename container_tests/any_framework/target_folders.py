@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import sys
+from functools import lru_cache
 from pathlib import Path
 from typing import Callable, Iterable, Iterator, List, Mapping, Set, Tuple
 
@@ -94,6 +95,7 @@ def sets_the_library_path(top: Path, command: str) -> bool:
     )
 
 
+@lru_cache(maxsize=None)  # as each environment and each user asks again
 def _walk(top: Path) -> Tuple[List[Path], List[str]]:
     """The folders near the top that hold packages, and all files there, outside environments and the system."""
     holders, others = [], []

@@ -121,8 +121,10 @@ def _with_its_work(trial: Trial, programs: Sequence[Program]) -> Trial:
     steps = [program for program in work if program.is_a_python_step]
     has_silent_steps = bool(steps) and all(step.is_silent for step in steps)
     starts_nothing = bool(programs) and all(one.script is not None and not one.is_command for one in programs)
-    trial = replace(trial, has_only_chores=bool(programs) and not work, starts_nothing=starts_nothing)
-    return replace(trial, has_silent_steps=has_silent_steps)
+    has_only_chores = bool(programs) and not work
+    return replace(
+        trial, has_only_chores=has_only_chores, starts_nothing=starts_nothing, has_silent_steps=has_silent_steps
+    )
 
 
 def _is_a_guarded_question(failed: Program, programs: Sequence[Program]) -> bool:

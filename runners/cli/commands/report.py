@@ -106,10 +106,8 @@ def _report(invocation: Invocation) -> Report:
     declared = {spec.cell for spec in invocation.specs.values()}
     unasked = 0 if invocation.patterns else len(_cells_to_count(invocation, results) - results.cells.keys())
     if settings.check or settings.skip_check:
-        cells, results = (
-            results.cells,
-            results.only_checks(lambda name: settings.names(name) or name in settings.expect),
-        )
+        cells = results.cells
+        results = results.only_checks(lambda name: settings.names(name) or name in settings.expect)
         if emptied := [cell.name for cell in cells if cell not in results.cells]:
             doubts.append(f"None of the checks that it was asked about is of {some(emptied, 5)}.")
     if not invocation.command.noxfile and any(file.result.noxfile for file in results.files):
