@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
+import packaging
+
 from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.axis import RESOLUTION, value_on
 from dlmatrix.matrix.model.check import BUILT_IN_SCRIPTS, Check, is_test_file
@@ -145,11 +147,12 @@ class Snapshot:
 
 
 def built_in_files(store: FileStore) -> dict[str, StoredFile]:
-    """dlmatrix's own checks and harness."""
+    """dlmatrix's own checks and harness, and packaging, which `health` needs and an image may lack."""
+    paths = {_built_in_name(path): path for path in files_under(BUILT_IN_SCRIPTS)}
+    for path in Path(packaging.__file__).parent.glob("*.py"):
+        paths[f"{LIBRARY}/container_tests/_packaging/{path.name}"] = path
     # An installer need not keep their modes.
-    return {
-        _built_in_name(path): store.add(path)._replace(is_executable=True) for path in files_under(BUILT_IN_SCRIPTS)
-    }
+    return {name: store.add(path)._replace(is_executable=True) for name, path in paths.items()}
 
 
 def _uv_files(settings: UvSettings, results: Path, store: FileStore) -> Files:

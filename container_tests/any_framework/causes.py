@@ -147,12 +147,12 @@ def wants_one_of(packages: Collection[str], errors: Sequence[str], owners: Mappi
             found = pattern.match(error)
             if found:
                 name = found.expand(template)
-                is_theirs = name.startswith(theirs) or any(_is_named_after(package, name) for package in absent)
+                is_theirs = name.startswith(theirs) or any(is_named_after(package, name) for package in absent)
                 return error if is_theirs else None
     return None
 
 
-def _is_named_after(package: str, module: str) -> bool:
+def is_named_after(package: str, module: str) -> bool:
     """An absent package cannot be asked for its modules. yaml is PyYAML's, and dns is dnspython's."""
     top = next((top for top in _PACKAGE_OF if f"{module}.".startswith(f"{top}.")), "")
     name = canonical(_PACKAGE_OF.get(top, module))

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Sequence
 
-from container_tests.any_framework import target_folders
+from container_tests.any_framework import causes, target_folders
 from container_tests.any_framework.findings import Finding, Report, about_folder, in_one_line, some_of
 from container_tests.any_framework.installed import Package, not_installed
 from container_tests.harness.metadata_files import folders_in, import_folders, text_of
@@ -46,14 +46,16 @@ def examine_below(top: Path, present: Dict[str, Package]) -> Report:
 def _examine_folders(top: Path, command: str) -> Report:
     """Those that only the command or a script puts on the path."""
     folders = list(filter(_is_for_this_python, target_folders.named_below(top, command)))
-    if folders and target_folders.sets_the_library_path(top, command):
-        return Report(
-            [], [f"{folder} was not examined, as a script sets LD_LIBRARY_PATH for it." for folder in folders]
-        )
+    libraries = target_folders.library_folders(top, command) if folders else []
     report = Report([], [])
     for folder in folders:
-        report = report.joined_with(_examine(folder, sys.executable, [folder, *folders]))
-    return report
+        report = report.joined_with(_examine(folder, sys.executable, [folder, *folders], libraries))
+    if all(library.startswith("/") and "$" not in library for library in libraries):
+        return report
+    # A library that we did not find may lie in a folder that only the script can work out.
+    doubts = list(filter(causes.lacks_library, report.faults))
+    faults = [fault for fault in report.faults if fault not in doubts]
+    return report._replace(faults=faults, warnings=report.warnings + doubts)
 
 
 def _is_for_this_python(folder: Path) -> bool:
@@ -63,7 +65,9 @@ def _is_for_this_python(folder: Path) -> bool:
     return not any(shutil.which(f"python3.{minor}") for minor in minors)
 
 
-def _examine(environment: Path, python: str, first_on_the_path: Sequence[Path] = ()) -> Report:
+def _examine(
+    environment: Path, python: str, first_on_the_path: Sequence[Path] = (), libraries: Sequence[str] = ()
+) -> Report:
     """Has a Python examine an environment or a folder of packages, as if that had been activated."""
     print(f"In {environment}:")
     sys.stdout.flush()
@@ -73,6 +77,7 @@ def _examine(environment: Path, python: str, first_on_the_path: Sequence[Path] =
             **os.environ,
             "PATH": f"{environment}/bin:{os.environ['PATH']}",
             "PYTHONPATH": os.pathsep.join(map(str, [*first_on_the_path, *folders_in("PYTHONPATH")])),
+            "LD_LIBRARY_PATH": os.pathsep.join(map(str, [*libraries, *folders_in("LD_LIBRARY_PATH")])),
             # Where the image's packages lie, and which of them it ships, is asked only of the cell's Python.
             "DLMATRIX_JOB_RUNTIME": "wheels",
             "DLMATRIX_JOB_UNCHECKED": "",

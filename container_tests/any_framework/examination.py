@@ -20,13 +20,7 @@ from container_tests.any_framework import (
 from container_tests.common import job
 from container_tests.harness.distributions import canonical
 
-
-def conflicts_among(present: Dict[str, installed.Package]) -> List[installed.Conflict]:
-    try:
-        return installed.conflicts(present)
-    except installed.CannotCompare:
-        job.warn("The packages' requirements were not compared, as none of packaging, pip and setuptools is installed.")
-        return []
+_NOT_COMPARED = "the requirements' versions were not compared, as this Python has no packaging, pip or setuptools"
 
 
 def log_steps(outcomes: Sequence[importing.Outcome]) -> None:
@@ -53,7 +47,7 @@ class Examination(NamedTuple):
 def examine_packages() -> Examination:
     warnings.filterwarnings("ignore", module="_distutils_hack")  # setuptools's, when we look for pip's modules
     present = installed.packages()
-    conflicts = conflicts_among(present)  # before pip is looked for, after which setuptools no longer imports
+    conflicts = installed.conflicts(present)  # before pip is looked for, after which setuptools no longer imports
     imports = dict.fromkeys(unusable.deleted_modules(present), False)
     outcomes = importing.examine(modules.modules_of(present, conflicts), job.FRAMEWORK)
     for outcome in outcomes:
@@ -68,6 +62,8 @@ def examine_packages() -> Examination:
     found += misplaced.findings_of(present)
     found += unusable.findings_of(present)
     found += findings.findings_of(outcomes, conflicts, shipped)
+    if not installed.requirement_class():
+        found.append(findings.about_folder(Path(sys.prefix), False, _NOT_COMPARED))
     return Examination(present, found, imports, unusable.lost_files(present, replaced))
 
 

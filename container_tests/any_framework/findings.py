@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Collection, Dict, List, Mapping, NamedTuple, Optional, Sequence
 
-from container_tests.any_framework import causes
+from container_tests.any_framework import causes, late_needs
 from container_tests.any_framework.importing import Outcome
 from container_tests.any_framework.installed import Conflict, Package
 from container_tests.any_framework.modules import for_another_python, is_copied_in, is_extension, missing_extensions
@@ -88,9 +88,18 @@ def findings_of(outcomes: Sequence[Outcome], conflicts: Sequence[Conflict], ship
             some += _of_files(own)
         conflict = stack.conflicts.get(name)
         if conflict and not any(finding.is_fault for finding in some):
-            some.append(Finding(conflict.package, False, str(conflict)))
+            some.append(_of_a_conflict(conflict, stack))
         found += some
     return found
+
+
+def _of_a_conflict(conflict: Conflict, stack: Stack) -> Finding:
+    """For one that has broken no import. A function may still import the package that is missing."""
+    absent = set(conflict.wanted) - set(stack.modules.values())
+    needed = late_needs.required_and_imported(conflict.package, absent)
+    if needed:
+        return Finding(conflict.package, True, "{}. Its {} imports {}. Install that".format(conflict, *needed))
+    return Finding(conflict.package, False, str(conflict))
 
 
 def _sentences(findings: Sequence[Finding]) -> List[str]:

@@ -17,14 +17,15 @@ from container_tests.any_framework.programs import broken_programs
 from container_tests.harness.distributions import canonical
 from container_tests.harness.metadata_files import folders_in, import_folders, metadata_files, text_of
 
-# Many images lack packaging itself, and those that uv builds lack pip too.
+# dlmatrix sends the first along, as an environment that uv makes has no other. An old Python needs its own.
 # pip's comes last, as setuptools no longer imports once pip has been looked for.
-_COPIES_OF_PACKAGING = ("packaging", "setuptools._vendor.packaging", "pip._vendor.packaging")
+_COPIES_OF_PACKAGING = (
+    "container_tests._packaging",
+    "packaging",
+    "setuptools._vendor.packaging",
+    "pip._vendor.packaging",
+)
 _CODE = re.compile(r"\.(py|pyd|so(\.\d+)*)$")
-
-
-class CannotCompare(Exception):
-    """Nothing is installed that can read a requirement."""
 
 
 class Package(NamedTuple):
@@ -103,6 +104,11 @@ def not_installed(metadata: Iterable[Path], present: Iterable[str]) -> List[str]
     return sorted({canonical(path.name.partition("-")[0]) for path in metadata} - set(present))
 
 
+def is_found(module: str) -> bool:
+    """Whether Python has a top-level module of this name."""
+    return module in sys.modules or importlib.util.find_spec(module) is not None
+
+
 def is_a_site(folder: Path) -> bool:
     return folder.name in ("site-packages", "dist-packages")
 
@@ -131,7 +137,7 @@ def _names_in(site: Path) -> Set[str]:
 
 def conflicts(present: Dict[str, Package]) -> List[Conflict]:
     """What `pip check` would report, without the need for pip."""
-    parse = _requirement_class()
+    parse = requirement_class()
     found = []
     for package in present.values():
         phrases = (why_unmet(text, parse, present) for text in package.requirements)
@@ -142,7 +148,9 @@ def conflicts(present: Dict[str, Package]) -> List[Conflict]:
 
 
 def why_unmet(text: str, parse: Any, present: Dict[str, Package]) -> Optional[str]:
-    """What is wrong with one requirement, if anything. `parse` is packaging's Requirement."""
+    """What is wrong with one requirement, if anything. `parse` is packaging's Requirement, if there is one."""
+    if parse is None:
+        return None if ";" in text or _name_in(text) in present else f"{text}, which is not installed"
     try:
         requirement = parse(text)
         if requirement.marker and not requirement.marker.evaluate({"extra": ""}):
@@ -162,13 +170,13 @@ def why_unmet(text: str, parse: Any, present: Dict[str, Package]) -> Optional[st
     return None
 
 
-def _requirement_class() -> Any:
+def requirement_class() -> Any:
     for copy in _COPIES_OF_PACKAGING:
         try:
             return importlib.import_module(f"{copy}.requirements").Requirement
         except Exception:  # a broken copy is found when its package is examined
             continue
-    raise CannotCompare
+    return None
 
 
 def _package_at(metadata: Path) -> Optional[Package]:

@@ -1,16 +1,18 @@
-"""What a package has lost and would need later, when one of its functions is called."""
+"""What a package lacks and would need later, when one of its functions is called."""
 
 import ast
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Dict, Iterator, Optional, Pattern, Sequence, Tuple
+from typing import Collection, Dict, Iterator, Optional, Pattern, Sequence, Tuple
 
+from container_tests.any_framework.causes import is_named_after
 from container_tests.any_framework.deleted import may_be_needed
-from container_tests.any_framework.installed import Package
+from container_tests.any_framework.installed import Package, is_found
 
 _FOR_DEVELOPERS = re.compile(r"(?i)(^|/)_?(test\w*|tools|scripts|demos?|setup)(/|\.py$|$)")
+_IMPORTED_NAME = re.compile(rb"(?m)^[ \t]*(?:from|import) +([A-Za-z]\w*)")
 _TRANSLATIONS = ("locale", "locales")  # gettext does without them
 
 
@@ -30,11 +32,30 @@ def deleted_and_imported(package: Package) -> Optional[Tuple[str, str]]:
     return None
 
 
+def required_and_imported(package: Package, absent: Collection[str]) -> Optional[Tuple[str, str]]:
+    """A file of the package, and a module of an `absent` requirement that it imports and cannot do without."""
+    if not absent:
+        return None
+    named = {name.decode() for _, source in _sources_of(package) for name in _IMPORTED_NAME.findall(source)}
+    for module in sorted(named):
+        if is_found(module) or not any(is_named_after(requirement, module) for requirement in absent):
+            continue
+        looks_for_it = re.compile(rf"""(find_spec|available)\(["']{module}\b""".encode())
+        if any(_code_that_has(looks_for_it, package)) or _is_imported_in_a_try(package, module):
+            continue
+        for file, code in _code_that_has(re.compile(module.encode()), package):
+            if any(imported.partition("/")[0] == module for imported in _imports_in(code, file)):
+                return file, module
+    return None
+
+
 def is_optional(package: Package, extension: str) -> bool:
     """Whether the package has a compiled module in Python too, or imports it in a `try` and goes on without it."""
     module = extension.partition(".")[0]
-    if f"{module}.py" in package.files:
-        return True
+    return f"{module}.py" in package.files or _is_imported_in_a_try(package, module)
+
+
+def _is_imported_in_a_try(package: Package, module: str) -> bool:
     for file, code in _code_that_has(re.compile(re.escape(Path(module).name).encode()), package):
         for statement in (one for guard in filter(_is_a_guard, ast.walk(code)) for one in vars(guard)["body"]):
             if any(f"{imported}/".startswith(f"{module}/") for imported in _imports_in(statement, file)):
@@ -47,28 +68,39 @@ def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tu
 
     One folder among its like, such as one service's of botocore, is no loss: that is how images are made smaller.
     """
-    patterns, of_files = {}, {}
+    file_names, other_names = {}, {}
     for path in package.deleted:
-        folder, _, name = path.rpartition("/")
-        if not folder or _FOR_DEVELOPERS.search(path) or name in _TRANSLATIONS:
+        if "/" not in path or _FOR_DEVELOPERS.search(path) or Path(path).name in _TRANSLATIONS:
             continue
-        is_code = any(file == path or file.startswith(f"{path}/") for file in package.files)
-        if is_code:  # as a list of plug-ins has it, in "pdf = reader.pdf:Reader"
-            module = re.sub(r"\.py$", "", path).replace("/", ".")
-            patterns[rf"(^|= ?){re.escape(module)}(:\w+)?$"] = path
-            continue
-        suffix = Path(name).suffix
-        if not suffix:
-            patterns.update(_names_of_a_folder(path, package))
-            continue
-        of_files[rf"(^|/){re.escape(name)}$"] = path
-        alike = [f"{folder}/{file.name}" for file in (package.site / folder).glob(f"*{suffix}")]
-        if set(alike) <= set(package.deleted):
-            patterns[rf"(^|[}}*]|%s){re.escape(suffix)}$"] = path  # as in f"{language}.json"
-            if len(alike) == len(list((package.site / folder).glob("*"))):
-                patterns.update(_names_of_a_folder(folder, package))
-    named = [_first_named({**of_files, **patterns}, package), *(_first_named(of_files, user) for user in users)]
+        if any(file == path or file.startswith(f"{path}/") for file in package.files):
+            other_names.update(_names_of_a_module(path))
+        elif Path(path).suffix:
+            file_names[rf"(^|/){re.escape(Path(path).name)}$"] = path
+            other_names.update(_names_of_its_kind(path, package))
+        else:
+            other_names.update(_names_of_a_folder(path, package))
+    # In another package's code, an ending or a folder's name may just as well be about that package's own files.
+    named = [_first_named({**file_names, **other_names}, package), *(_first_named(file_names, user) for user in users)]
     return next(filter(None, named), None)
+
+
+def _names_of_a_module(path: str) -> Dict[str, str]:
+    """A pattern for it in a list of plug-ins, as in "pdf = reader.pdf:Reader"."""
+    module = re.sub(r"\.py$", "", path).replace("/", ".")
+    return {rf"(^|= ?){re.escape(module)}(:\w+)?$": path}
+
+
+def _names_of_its_kind(path: str, package: Package) -> Dict[str, str]:
+    """If no file with this ending is left beside it, patterns for the ending, as in f"{language}.json"."""
+    folder, suffix = path.rpartition("/")[0], Path(path).suffix
+    entries = list((package.site / folder).glob("*"))
+    alike = [f"{folder}/{entry.name}" for entry in entries if entry.suffix == suffix]  # an emptied file is still there
+    if not set(alike) <= set(package.deleted):
+        return {}
+    patterns = {rf"(^|[}}*]|%s){re.escape(suffix)}$": path}
+    if len(alike) == len(entries):
+        patterns.update(_names_of_a_folder(folder, package))
+    return patterns
 
 
 def _names_of_a_folder(path: str, package: Package) -> Dict[str, str]:
@@ -106,13 +138,18 @@ def _first_named(patterns: Dict[str, str], package: Package) -> Optional[Tuple[s
     return None
 
 
-def _code_that_has(words: Pattern[bytes], package: Package) -> Iterator[Tuple[str, ast.AST]]:
+def _sources_of(package: Package) -> Iterator[Tuple[str, bytes]]:
+    """The Python files that its users may come to run."""
     for file in package.files:
-        if not (file.endswith(".py") and may_be_needed(file)) or _FOR_DEVELOPERS.search(file):
-            continue
-        with suppress(OSError, SyntaxError, ValueError):  # it is deleted too, or is a template
-            source = (package.site / file).read_bytes()
-            if words.search(source):
+        if file.endswith(".py") and may_be_needed(file) and not _FOR_DEVELOPERS.search(file):
+            with suppress(OSError):  # it is deleted too
+                yield file, (package.site / file).read_bytes()
+
+
+def _code_that_has(words: Pattern[bytes], package: Package) -> Iterator[Tuple[str, ast.AST]]:
+    for file, source in _sources_of(package):
+        if words.search(source):
+            with suppress(SyntaxError, ValueError):  # it is a template
                 yield file, ast.parse(source)
 
 

@@ -21,6 +21,7 @@ _ONLY_DESCRIBES = re.compile(
 _SETS_THE_PATH = re.compile(r"PYTHONPATH|python-?path|sys\.path\b|addsitedir|\b(cd|chdir)\b.*\s.*\bpython")
 _BARE_ASSIGNMENT = re.compile(r"(?m)^[ \t]*PYTHONPATH=\S*[ \t]*(#.*)?$")
 _EXPORTS_THE_PATH = re.compile(r"\b(export|declare -x)\b.*PYTHONPATH|\bset -\w*a|allexport")
+_EARLIER_LIBRARY_PATH = re.compile(r"\$LD_LIBRARY_PATH|\$\{LD_LIBRARY_PATH(\$\{\w+\}|[^}])*\}")
 _RUNS_NOTHING = re.compile(r"""\s*(export .*|\w+=("[^"]*"|\S*)\s*(#.*)?|#.*)?""")  # a line
 _IS_A_SHELLS_OWN = re.compile(r"/(\.?(bash\.)?bashrc|\.zshrc|\.?(bash_)?profile|profile\.d/[^/]+)$")
 _READS_A_SHELLS_FILES = re.compile(r"\b(ba|z)?sh( -\w*[il]| --login)|(source|\.) +\S*(bashrc|profile)\b")
@@ -88,11 +89,12 @@ def has_a_safe_path() -> bool:
     return bool(getattr(sys.flags, "safe_path", False))
 
 
-def sets_the_library_path(top: Path, command: str) -> bool:
-    """Whether what puts a folder on Python's path also says where its libraries are."""
-    return any(
-        "LD_LIBRARY_PATH" in text for text in [command, *_scripts_in_use(_walk(top)[1], command, _sets_the_path)]
-    )
+def library_folders(top: Path, command: str) -> List[str]:
+    """What the command and the scripts that set Python's path add to LD_LIBRARY_PATH, as they have written it."""
+    texts = [command, *_scripts_in_use(_walk(top)[1], command, _sets_the_path)]
+    values = re.findall(r"LD_LIBRARY_PATH=(\S+)", " ".join(texts))
+    folders = ":".join(_EARLIER_LIBRARY_PATH.sub(":", value) for value in values).split(":")
+    return list(filter(None, (folder.strip("\"';") for folder in folders)))
 
 
 @lru_cache(maxsize=None)  # as each environment and each user asks again

@@ -1,17 +1,15 @@
 """Packages that cannot be used, in whole or in part, although no import of theirs fails."""
 
-import importlib.util
 import json
 import os
 import re
-import sys
 from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Sequence
 from urllib.parse import unquote, urlsplit
 
 from container_tests.any_framework import late_needs, programs
 from container_tests.any_framework.findings import Finding, about_folder, some_of
-from container_tests.any_framework.installed import Package, is_debians
+from container_tests.any_framework.installed import Package, is_debians, is_found
 from container_tests.any_framework.modules import extensions_of, for_another_python, importable, is_copied_in
 from container_tests.any_framework.overwritten import Overwritten
 from container_tests.harness.distributions import canonical
@@ -84,7 +82,7 @@ def deleted_modules(present: Dict[str, Package]) -> Iterator[str]:
     """The modules that some package says that it has, and that Python does not find. Many a list is too long."""
     for site in {package.site for package in present.values()}:
         for metadata in site.glob("*-info"):
-            yield from (name for name in _declared_modules(metadata) if not _is_found(name))
+            yield from (name for name in _declared_modules(metadata) if not is_found(name))
 
 
 def _has_nothing_left(metadata: Path) -> bool:
@@ -92,15 +90,11 @@ def _has_nothing_left(metadata: Path) -> bool:
     declared = _declared_modules(metadata)
     # Debian splits its packages, and gives them no lists.
     has_lost_its_list = not (is_debians(metadata.parent) or os.access(f"{metadata}/RECORD", os.F_OK))
-    return bool(declared) and has_lost_its_list and not any(map(_is_found, declared))
+    return bool(declared) and has_lost_its_list and not any(map(is_found, declared))
 
 
 def _declared_modules(metadata: Path) -> List[str]:
     return list(filter(str.isidentifier, text_of(metadata / "top_level.txt").split()))
-
-
-def _is_found(module: str) -> bool:
-    return module in sys.modules or importlib.util.find_spec(module) is not None
 
 
 def _of_programs(package: Package) -> Iterator[Finding]:

@@ -3,23 +3,35 @@
 import os
 import sys
 import venv
-from pathlib import Path
 
-import packaging
 import pytest
 
 from container_tests.any_framework.environments import examine_below
-from tests.container_tests.packages import add_package
+from dlmatrix.runners.hosts.workspace import LIBRARY
+from dlmatrix.runners.snapshot import built_in_files
+from dlmatrix.runners.support.files import FileStore
+from tests.container_tests.packages import EXTENSION, add_files, add_package, extension, library
 
-ROOT = Path(__file__).parents[2]
+
+@pytest.fixture(scope="module")
+def sent(tmp_path_factory):
+    """The folder of dlmatrix's own code, as a host gets it. No environment here has packaging, pip or setuptools."""
+    folder = tmp_path_factory.mktemp("sent")
+    with FileStore() as store:
+        for name, file in built_in_files(store).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(b"".join(file.blocks()))
+    return folder / LIBRARY
 
 
 @pytest.fixture
-def examine(tmp_path, monkeypatch):
+def examine(tmp_path, monkeypatch, sent):
+    monkeypatch.chdir(tmp_path)
+
     def examine(command="python app.py", **variables):
         facts = {"FRAMEWORK": "pytorch", "VERSION": "2.13", "PROCESSOR": "cpu", "BACKEND": "single"}
         variables |= {f"DLMATRIX_JOB_{name}": value for name, value in {**facts, "IMAGE_COMMAND": command}.items()}
-        monkeypatch.setattr(os, "environ", {"PATH": f"{tmp_path}/bin:/bin", "PYTHONPATH": str(ROOT), **variables})
+        monkeypatch.setattr(os, "environ", {"PATH": f"{tmp_path}/bin:/bin", "PYTHONPATH": str(sent), **variables})
         return examine_below(tmp_path, {})
 
     return examine
@@ -28,8 +40,7 @@ def examine(tmp_path, monkeypatch):
 def make(environment, code=""):
     venv.create(environment, symlinks=True)
     [site] = environment.glob("lib/*/site-packages")
-    (site / "packaging").symlink_to(Path(packaging.__file__).parent)
-    add_package(site, "cerberus", "1.3", code, requires=["absent"] if code else [])
+    add_package(site, "cerberus", "1.3", code, requires=["absent; os_name == 'posix'"] if code else [])
     return site
 
 
@@ -117,16 +128,40 @@ def test_a_tools_environment_is_in_use_once_a_link_on_the_path_leads_there(tmp_p
     assert examine()[:2] == ([], [])
 
 
-@pytest.mark.parametrize(("also", "is_examined"), [("", True), ("LD_LIBRARY_PATH=/opt/lib", False)])
-def test_a_folder_that_only_a_script_puts_on_the_path_is_examined(tmp_path, examine, monkeypatch, also, is_examined):
+@pytest.fixture
+def deps(tmp_path, monkeypatch):
+    """A folder of packages, beside a Python that has none."""
     monkeypatch.setattr(sys, "executable", str(make(tmp_path / "a/b/c/d/e/f/bare").parents[2] / "bin/python"))
     (tmp_path / "deps").mkdir()
-    add_package(tmp_path / "deps", "sniff", "1.0", "import absent", requires=["absent"])
+    return tmp_path / "deps"
+
+
+@pytest.mark.parametrize("also", ["", "LD_LIBRARY_PATH=/opt/lib", "LD_LIBRARY_PATH=$HERE/lib"])
+def test_a_folder_that_only_a_script_puts_on_the_path_is_examined(tmp_path, examine, deps, also):
+    add_package(deps, "sniff", "1.0", "import absent", requires=["absent"])
     (tmp_path / "start.sh").write_text(f"export PYTHONPATH=/deps {also}\nexec python job.py")
+
+    [fault] = examine("./start.sh").faults
+
+    assert f"in {deps}, sniff 1.0 requires absent" in fault
+
+
+@pytest.mark.parametrize(
+    ("value", "faults", "warnings"),
+    [
+        ('"TOP/vendor:$LD_LIBRARY_PATH"', 0, 0),
+        ("${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}TOP/vendor", 0, 0),
+        ("TOP/other:${LD_LIBRARY_PATH}", 1, 0),
+        ("$HERE/vendor", 0, 1),
+    ],
+)
+def test_such_a_folder_gets_the_libraries_that_its_script_names(tmp_path, examine, deps, value, faults, warnings):
+    add_files(deps, "sniff", {f"sniff{EXTENSION}": extension("sniff", "helper()", needs="libnose.so.1")})
+    (tmp_path / "vendor").mkdir()
+    (tmp_path / "vendor/libnose.so.1").write_bytes(library(name="libnose.so.1"))
+    value = value.replace("TOP", str(tmp_path))
+    (tmp_path / "start.sh").write_text(f"export PYTHONPATH=/deps LD_LIBRARY_PATH={value}\nexec python job.py")
 
     report = examine("./start.sh")
 
-    assert [f"in {tmp_path}/deps, sniff 1.0 requires absent" in fault for fault in report.faults] == [
-        True
-    ] * is_examined
-    assert any("was not examined" in warning for warning in report.warnings) != is_examined
+    assert (len(report.faults), len(report.warnings)) == (faults, warnings)

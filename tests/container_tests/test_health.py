@@ -106,12 +106,35 @@ def test_a_conflict_that_breaks_no_import_is_a_warning(site):
     assert last_line == "ModuleNotFoundError: No module named 'torch'"
 
 
-def test_requirements_that_cannot_be_compared_are_a_warning(site):
+def test_a_missing_requirement_is_found_even_where_versions_cannot_be_compared(site):
     (site / "packaging").unlink()
+    add_package(site, "cloudsdk", "2.0", "import cloudcore", requires=["cloudcore>=2"])
 
-    _, [warning] = run_health(site)
+    failure, [warning] = run_health(site)
 
-    assert "requirements were not compared" in warning
+    assert "cloudsdk 2.0 requires cloudcore>=2, which is not installed" in failure
+    assert "versions were not compared" in warning
+
+
+@pytest.mark.parametrize(
+    ("code", "is_fault"),
+    [
+        ("def load():\n    import yaml", True),
+        ("def load():\n    from yaml.loader import Loader", True),
+        ("def load():\n    try: import yaml\n    except ImportError: raise RuntimeError('install it')", True),
+        ("try: import yaml\nexcept ImportError: yaml = None\ndef load():\n    import yaml", False),
+        ("def load(util):\n    if util.find_spec('yaml'):\n        import yaml", False),
+        ("if False:\n    import yaml", False),
+        ("def plot():\n    import matplotlib", False),
+    ],
+)
+def test_a_missing_requirement_fails_if_a_function_cannot_do_without_it(site, code, is_fault):
+    add_package(site, "settings", "2.0", code.replace("try: import", "try:\n     import"), requires=["PyYAML"])
+
+    last_line, warnings = run_health(site)
+
+    assert ("requires PyYAML, which is not installed. Its settings.py imports yaml" in last_line) == is_fault
+    assert len(warnings) != is_fault
 
 
 GOT_TO_THE_FRAMEWORK = "ModuleNotFoundError: No module named 'torch'"
