@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from dlmatrix.matrix.analysis.difference import (
     PYTHON,
@@ -29,40 +30,62 @@ def _other_packages_in(builds: Sequence[MergedCell]) -> dict[str, str] | None:
     return next((record for record in records if record is not None), None)
 
 
+class _Packages(NamedTuple):
+    """One image's Python packages, under the names by which they are held against the other image's."""
+
+    versions: dict[str, str]
+    names: dict[str, str]  # by the name that the result has, such as `/opt/tools:ruff`
+
+    @classmethod
+    def of(cls, contents: ImageContents, others: Mapping[str, str]) -> _Packages:
+        """The packages of an environment that the image's command starts in are the image's own."""
+        words = " ".join([*(contents.entrypoint or ()), *(contents.command or ())])
+        packages = cls({}, {})
+        for recorded, version in {**(contents.python_packages or {}), **others}.items():
+            folder, _, name = recorded.rpartition(":")
+            packages.names[recorded] = name if f"{folder}/bin/" in words else recorded
+            packages.versions[packages.names[recorded]] = version
+        return packages
+
+    @property
+    def environments(self) -> set[str]:
+        return {name.rpartition(":")[0] for name in self.versions if ":" in name}
+
+    def moved(self, gone: str, come: str) -> _Packages:
+        def renamed(name: str) -> str:
+            return come + name.removeprefix(gone) if name.startswith(f"{gone}:") else name
+
+        return _Packages(
+            {renamed(name): version for name, version in self.versions.items()},
+            {recorded: renamed(name) for recorded, name in self.names.items()},
+        )
+
+
+def _packages_of(
+    comparison: ContentsComparison, earlier: Sequence[MergedCell], later: Sequence[MergedCell]
+) -> tuple[_Packages, _Packages]:
+    """Those of the cell's Python, and those of other environments if `health` has listed them on both sides."""
+    others_before, others_after = _other_packages_in(earlier), _other_packages_in(later)
+    if others_before is None or others_after is None:
+        others_before, others_after = {}, {}
+    before = _Packages.of(contents_of(comparison.before), others_before)
+    after = _Packages.of(contents_of(comparison.after), others_after)
+    gone, come = before.environments - after.environments, after.environments - before.environments
+    if len(gone) == len(come) == 1:
+        before = before.moved(gone.pop(), come.pop())
+    return before, after
+
+
 def compare_python_packages(
     comparison: ContentsComparison, earlier: Sequence[MergedCell], later: Sequence[MergedCell]
 ) -> None:
-    """Those of the cell's Python, and those of other environments if `health` has listed them on both sides."""
     old, new = contents_of(comparison.before), contents_of(comparison.after)
     if not is_known(comparison, Part.PYTHON_PACKAGE, old.python_packages, new.python_packages):
         return
-    before, after = old.python_packages or {}, new.python_packages or {}
-    others_before, others_after = _other_packages_in(earlier), _other_packages_in(later)
-    if others_before is not None and others_after is not None:
-        before, after = _as_its_command_sees(old, others_before), _as_its_command_sees(new, others_after)
-        before = _with_a_moved_environment(before, after)
-    elif others_before:
+    if _other_packages_in(earlier) and _other_packages_in(later) is None:
         comparison.not_compared[Part.PYTHON_PACKAGE] = "`health` did not list the later image's other environments"
-    comparison.differences += between_packages(PYTHON, before, after)
-
-
-def _as_its_command_sees(contents: ImageContents, others: Mapping[str, str]) -> dict[str, str]:
-    """The packages of an environment that the image's command starts in are the image's own."""
-    words = " ".join([*(contents.entrypoint or ()), *(contents.command or ())])
-    packages = dict(contents.python_packages or {})
-    for key, version in others.items():
-        folder, _, name = key.rpartition(":")
-        packages[name if f"{folder}/bin/" in words else key] = version
-    return packages
-
-
-def _with_a_moved_environment(before: dict[str, str], after: Mapping[str, str]) -> dict[str, str]:
-    """If just one environment has gone and just one has come, this gives the earlier the name of the later."""
-    old, new = ({key.rpartition(":")[0] for key in side if ":" in key} for side in (before, after))
-    if len(old - new) != 1 or len(new - old) != 1:
-        return before
-    [gone], [come] = old - new, new - old
-    return {come + key[len(gone) :] if key.startswith(f"{gone}:") else key: version for key, version in before.items()}
+    before, after = _packages_of(comparison, earlier, later)
+    comparison.differences += between_packages(PYTHON, before.versions, after.versions)
 
 
 def compare_imports(
@@ -125,33 +148,32 @@ def _nearest(module: str, among: Container[str]) -> str:
     return module
 
 
-def _deleted_in(builds: Sequence[MergedCell]) -> dict[str, set[str]] | None:
+def _deleted_in(builds: Sequence[MergedCell], packages: _Packages) -> dict[str, set[str]] | None:
     """The paths that each package has lost, as far as `health` has looked."""
     records = [one.check.deleted for merged in builds for one in merged.checks if one.check.deleted is not None]
     deleted: dict[str, set[str]] = {}
     for record in records:
         for package, paths in record.items():
-            deleted.setdefault(package, set()).update(paths)
+            deleted.setdefault(packages.names.get(package, package), set()).update(paths)
     return deleted if records else None
 
 
 def compare_deleted_files(
     comparison: ContentsComparison, earlier_builds: Sequence[MergedCell], later_builds: Sequence[MergedCell]
 ) -> None:
-    before, after = _deleted_in(earlier_builds), _deleted_in(later_builds)
+    old, new = _packages_of(comparison, earlier_builds, later_builds)
+    before, after = _deleted_in(earlier_builds, old), _deleted_in(later_builds, new)
     if not is_known(comparison, Part.FILES, before, after):
         return
     assert before is not None
     assert after is not None
-    old = {**(contents_of(comparison.before).python_packages or {}), **(_other_packages_in(earlier_builds) or {})}
-    new = {**(contents_of(comparison.after).python_packages or {}), **(_other_packages_in(later_builds) or {})}
     for package, paths in sorted(after.items()):
         earlier = before.get(package, set())
         lost = tuple(sorted(paths - earlier))
-        if old.get(package) != new.get(package):
+        if old.versions.get(package) != new.versions.get(package):
             # A step that has always trimmed the package finds other files in another version, so those are no news.
             lost = tuple(path for path in lost if not any(_are_alike(path, other) for other in earlier))
-        if lost and package in old:
+        if lost and package in old.versions:
             comparison.differences.append(Difference(Part.FILES, package, "removed", lost, None, f"files:{package}"))
 
 

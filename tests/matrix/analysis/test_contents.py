@@ -247,6 +247,7 @@ def test_an_image_that_has_lost_all_its_commands_fails_to_start():
         ({"/app/lint:ruff": "0.9"}, {}, []),
         ({"/app/lint:ruff": "0.8"}, {}, ["package:/app/lint:ruff"]),
         ({"/opt/lint:ruff": "0.9"}, {"/opt/lint:ruff": ("bin/ruff",)}, ["files:/opt/lint:ruff"]),
+        ({"/app/lint:ruff": "0.9"}, {"/app/lint:ruff": ("bin/ruff",)}, ["files:/app/lint:ruff"]),
     ],
 )
 def test_the_packages_of_other_environments_are_compared_too(others, deleted, regressions):
