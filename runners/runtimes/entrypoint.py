@@ -72,6 +72,10 @@ def name_of(image: StoredImage) -> str:
     return f"The entrypoint `{shown}`" if shown else "The image's entrypoint"
 
 
+def _name_with_command(image: StoredImage) -> str:
+    return name_of(image) + (f", given CMD `{_shown(image.command, image)}`," if image.command else "")
+
+
 def _shown(words: Sequence[str], image: StoredImage) -> str:
     return shlex.join(shown_command(words, image.variables))
 
@@ -131,9 +135,7 @@ def _judge_program(image: StoredImage, default: Trial, ask_for_help: Callable[[]
         if asked.ending.succeeded or (asked.output != default.output and "--help" in asked.output):
             note = f"{name} is a program with options of its own, and runs no command."
             return _bypassed(note)._replace(start="fails")
-    if image.command:
-        name += f", given CMD `{_shown(image.command, image)}`,"
-    outcome = _judge_start(name, image, [*image.entrypoint, *image.command], default, where)
+    outcome = _judge_start(_name_with_command(image), image, [*image.entrypoint, *image.command], default, where)
     note = outcome.note if outcome.is_broken else f"{outcome.note} It runs no other command."
     return _bypassed(note, outcome.is_broken)._replace(default_warning=outcome.warning, start=outcome.start)
 
@@ -155,7 +157,9 @@ def judge_default_command(image: StoredImage, entrypoint: Entrypoint, trial: Tri
     if entrypoint.runs_commands and not image.command:  # it makes no promise, so this is only for `compare`
         # An entrypoint that ends in `exec "$@"` has nothing to start, and says no more than it does for any command.
         return entrypoint._replace(start="does no work" if only_greets else _start_of(image, trial))
-    name = f"The default command `{_shown(image.command, image)}`" if image.command else name_of(image)
+    name = f"The default command `{_shown(image.command, image)}`"
+    if not image.command or (image.entrypoint and trial.failed_step):  # the step may be the entrypoint's
+        name = _name_with_command(image)
     flaw = image_command.misuse_of_a_shell(image)
     once_split = image._replace(command=tuple(" ".join(image.command).split()))
     if entrypoint.splits_words and image_command.misuse_of_a_shell(once_split):
@@ -216,7 +220,7 @@ def _remedy(image: StoredImage, trial: Trial) -> str:
         return "Let the image's USER use that file, as with `COPY --chown` or `RUN chmod`."
     remedy = "Correct the command, or add what it needs to the image."
     if trial.failed_step:
-        return f"{remedy} If that step is not the job itself and may fail, say so with `|| true` or `check=False`."
+        return f"{remedy} If that step may fail and is not the job itself, add `|| true` or test its exit code."
     if trial.has_gone_on:
         return f"{remedy} If that error does no harm, use --skip-check entrypoint."
     if start_request.lacks_a_file(trial.output):

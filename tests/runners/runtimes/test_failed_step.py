@@ -410,6 +410,13 @@ def test_a_python_program_that_starts_no_other_is_not_run_again(judged, tmp_path
         ("worker = subprocess.Popen(['python', 'check.py', 'invalid']); worker.wait()", True),
         ("[one.wait() for one in [subprocess.Popen(['python', 'check.py', 'invalid'])]]", True),
         ("if subprocess.Popen(['python', 'check.py', 'invalid']).wait(): print('doing without')", False),
+        ("def main(): return subprocess.call(['python', 'check.py', 'invalid'])\nmain()", True),
+        ("def main(): return subprocess.call(['python', 'check.py', 'invalid'])\nif main(): print('no')", False),
+        ("def run(x): return os.system(x)\nif any(map(run, ['python check.py invalid'])): print('no')", False),
+        ("done = subprocess.run(['python', 'check.py', 'invalid']); print(f'got {done.returncode}')", True),
+        ("done = subprocess.run(['python', 'check.py', 'invalid']); is_fast = not done.returncode", False),
+        ("code = os.system('python check.py invalid'); code = code; print(code)", True),
+        ("worker = subprocess.Popen(['python', 'check.py', 'invalid']); worker.wait(); print(worker.returncode)", True),
     ],
 )
 def test_a_python_program_may_ignore_a_step_too(judged, tmp_path, code, is_broken):
