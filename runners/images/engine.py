@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dateutil.parser import isoparse
+
 from dlmatrix.matrix.model.image_uri import Reference, without_tag
 from dlmatrix.matrix.results.result import ImageContents
 from dlmatrix.runners.hosts.base import Host, disk_is_full, explain
@@ -82,6 +84,7 @@ class StoredImage(NamedTuple):
     healthcheck: Healthcheck | None = None
     stop_signal: str | None = None  # if its STOPSIGNAL names one
     volumes: tuple[str, ...] = ()  # the folders that its VOLUME names
+    created: str | None = None  # as its configuration has the time
 
     @classmethod
     def from_configuration(cls, uri: str, configuration: Mapping[str, Any]) -> StoredImage:
@@ -96,8 +99,14 @@ class StoredImage(NamedTuple):
             configuration=json.dumps(configuration),
             contents=contents,
             healthcheck=Healthcheck.of(config),
+            created=configuration.get("created"),
             volumes=tuple(config.get("Volumes") or ()),
         )
+
+    def is_newer_than(self, other: StoredImage) -> bool:
+        if not (self.created and other.created):
+            return False
+        return isoparse(self.created) > isoparse(other.created)
 
     def with_size(self, size: int, kind: str) -> StoredImage:
         return self._replace(contents=replace(self.contents, size=size, size_kind=kind))
@@ -179,6 +188,7 @@ class Engine:
             contents=contents,
             healthcheck=healthcheck,
             stop_signal=config.get("StopSignal"),
+            created=details.get("Created"),
             volumes=tuple(config.get("Volumes") or ()),
         )
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dlmatrix.matrix.errors import UsageError
 from dlmatrix.matrix.model.image_uri import EcrImage, NamedImage, PlatformImage, Reference, platform_of, without_tag
 from dlmatrix.runners.aws.config import aws_credentials_source, configured_region
 from dlmatrix.runners.hosts.local import LocalHost
@@ -125,7 +126,22 @@ class ImageResolver:
                 self._published_digest(name)
         except NoVerdict:
             return image
+        self._refuse_a_tag_that_has_moved_here(uri, image)
         return None
+
+    def _refuse_a_tag_that_has_moved_here(self, uri: str, here: StoredImage) -> None:
+        """An older copy is only stale. A newer one is about to be pushed, or else the registry has been rolled back."""
+        published = self._published_digest(uri)
+        if "@" in uri or not published or published == here.digest:
+            return
+        theirs = self.described(uri)
+        if theirs and platform_of(theirs.arch) == platform_of(here.arch) and here.is_newer_than(theirs):
+            repository = without_tag(uri)
+            raise UsageError(
+                f"{uri} is a newer image on this machine than in its registry. Push or pull that tag, or name the one "
+                f"that you mean: {repository}@{here.digest} is this machine's, and {repository}@{published} the "
+                "registry's."
+            )
 
     def saved(self, image: StoredImage) -> Path:
         """A file for `docker load`, written once however many hosts need it."""

@@ -52,6 +52,26 @@ def test_a_tag_that_has_moved_has_not_run_and_a_stale_copy_is_not_tested(lab, pr
         assert f"registry of {good} could not be asked" in gate(project, "--image", good)["doubts"][0]
 
 
+def test_a_tag_that_was_moved_here_to_a_pushed_candidate_is_not_taken_for_the_last_release(lab, project, engine):
+    candidate = f"{OPEN_REGISTRY}/team/toy:1-rc"
+    base = lab.publish("busybox", "team/base:1", ecr=False)
+    for tag, step in {TAG: "touch /sound", candidate: "touch /broken"}.items():
+        derive(lab, engine, base, tag, step)
+        engine.run(f"docker push {tag}")
+    assert run_here(project, engine).returncode == 0
+
+    engine.run(f"docker tag {candidate} {TAG}")
+
+    gated = project.dlmatrix("report", "--strict", "--image", TAG, env={"DOCKER_HOST": engine.docker_host})
+    for ended in (gated, run_here(project, engine)):
+        said = " ".join(ended.stdout.split())
+        assert ended.returncode
+        assert f"{TAG} is a newer image on this machine than in its registry" in said
+        assert "Traceback" not in said
+    engine.run(f"docker pull {TAG}")
+    assert run_here(project, engine).returncode == 0
+
+
 def test_an_image_is_the_same_after_its_push(lab, project, engine):
     derive(lab, engine, lab.publish("busybox", "team/toy:1", ecr=False), TAG, "touch /new")
     assert run_here(project, engine).returncode == 0

@@ -121,19 +121,22 @@ def _report(invocation: Invocation) -> Report:
         doubts += [mismatch.sentence for mismatch in mismatches if not mismatch.is_certain]
         gate = Gate.of(results, unasked, [mismatch.sentence for mismatch in mismatches if mismatch.is_certain])
         gate = replace(gate, images=request.images.references(results.merged), doubts=doubts)
-        gate = replace(gate, unused_flags=_unused_flags(settings))
+        gate = replace(gate, unused_flags=_unused_flags(settings, results))
     return Report(results, folder.log_tail, gate, now, declared, unasked)
 
 
-def _unused_flags(settings: Settings) -> list[str]:
-    is_given = {
+def _unused_flags(settings: Settings, results: ResultSet) -> list[str]:
+    """Those that could set some of these results aside."""
+    runs = [file.result for file in results.files]
+    figures = [measured for run in runs for check in run.checks for measured in check.measurements]
+    has_no_use = {
         "--latest": settings.latest,
         "--image": settings.image,
-        "--with": settings.with_,
+        "--with": settings.with_ or not any(run.tested.added for run in runs),
         "--on": settings.on != "auto",
-        "--baseline": settings.baseline,
+        "--baseline": settings.baseline or all(measured.expected is None for measured in figures),
     }
-    return [flag for flag in is_given if not is_given[flag]]
+    return [flag for flag in has_no_use if not has_no_use[flag]]
 
 
 def _dropped_cells(folder: ResultFolder, invocation: Invocation) -> set[Cell]:
