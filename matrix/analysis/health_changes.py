@@ -47,17 +47,18 @@ class _Packages(NamedTuple):
             packages.versions[packages.names[recorded]] = version
         return packages
 
-    @property
-    def environments(self) -> set[str]:
-        return {name.rpartition(":")[0] for name in self.versions if ":" in name}
-
-    def moved(self, gone: str, come: str) -> _Packages:
-        def renamed(name: str) -> str:
-            return come + name.removeprefix(gone) if name.startswith(f"{gone}:") else name
-
+    def as_moved_in(self, later: _Packages) -> _Packages:
+        """A package whose environment has gone, and that has appeared in a new place, gets its later name."""
+        come = {name.rpartition(":")[2]: name for name in later.versions if name not in self.versions}
+        folders = {name.rpartition(":")[0] for name in later.versions}
+        moved = {}
+        for name in self.versions:
+            folder, _, package = name.rpartition(":")
+            if folder and folder not in folders and package in come:
+                moved[name] = come.pop(package)
         return _Packages(
-            {renamed(name): version for name, version in self.versions.items()},
-            {recorded: renamed(name) for recorded, name in self.names.items()},
+            {moved.get(name, name): version for name, version in self.versions.items()},
+            {recorded: moved.get(name, name) for recorded, name in self.names.items()},
         )
 
 
@@ -70,10 +71,7 @@ def _packages_of(
         others_before, others_after = {}, {}
     before = _Packages.of(contents_of(comparison.before), others_before)
     after = _Packages.of(contents_of(comparison.after), others_after)
-    gone, come = before.environments - after.environments, after.environments - before.environments
-    if len(gone) == len(come) == 1:
-        before = before.moved(gone.pop(), come.pop())
-    return before, after
+    return before.as_moved_in(after), after
 
 
 def compare_python_packages(

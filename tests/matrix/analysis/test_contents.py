@@ -258,6 +258,14 @@ def test_the_packages_of_other_environments_are_compared_too(others, deleted, re
     assert loads(dumps(after.result)).checks[0].other_packages == others
 
 
+@pytest.mark.parametrize(("version", "regressions"), [("0.9", []), ("0.8", ["package:ruff"])])
+def test_a_package_may_move_from_a_folder_of_its_own_into_the_cells_python(version, regressions):
+    before = side(OLD_IMAGE, others={"/app/vendor:ruff": "0.9"})
+    after = side(IMAGE, others={}, python_packages={**RELEASE.python_packages, "ruff": version})
+
+    assert [one.allow for one in compare(after, before=before).regressions] == regressions
+
+
 @pytest.mark.parametrize(
     ("reached", "exposed", "is_lost"),
     [(("80/tcp",), ("80/tcp", "90/tcp"), True), (("80/tcp",), ("80/tcp",), False), (None, ("80/tcp", "90/tcp"), False)],
