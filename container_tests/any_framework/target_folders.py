@@ -22,6 +22,7 @@ _SETS_THE_PATH = re.compile(r"PYTHONPATH|python-?path|sys\.path\b|addsitedir|\b(
 _BARE_ASSIGNMENT = re.compile(r"(?m)^[ \t]*PYTHONPATH=\S*[ \t]*(#.*)?$")
 _EXPORTS_THE_PATH = re.compile(r"\b(export|declare -x)\b.*PYTHONPATH|\bset -\w*a|allexport")
 _EARLIER_LIBRARY_PATH = re.compile(r"\$LD_LIBRARY_PATH|\$\{LD_LIBRARY_PATH(\$\{\w+\}|[^}])*\}")
+_CLEARS_THE_VARIABLES = re.compile(r"exec (env -i|(su|runuser)( \w+)? (-|-l|--login)) ")
 _RUNS_NOTHING = re.compile(r"""\s*(export .*|\w+=("[^"]*"|\S*)\s*(#.*)?|#.*)?""")  # a line
 _IS_A_SHELLS_OWN = re.compile(r"/(\.?(bash\.)?bashrc|\.zshrc|\.?(bash_)?profile|profile\.d/[^/]+)$")
 _READS_A_SHELLS_FILES = re.compile(r"\b(ba|z)?sh( -\w*[il]| --login)|(source|\.) +\S*(bashrc|profile)\b")
@@ -146,10 +147,13 @@ def _scripts_in_use(files: Iterable[str], command: str, matters: Callable[[str],
 
 
 def _sets_the_path(script: str) -> bool:
-    """An assignment on a line of its own reaches no program, unless the variable is exported."""
+    """An assignment reaches no program unless it is exported, nor if the script ends in one such as `exec su -l`."""
     is_exported = _EXPORTS_THE_PATH.search(script) or len(folders_in("PYTHONPATH")) > 1  # the first folder is ours
     if script.startswith("#!") and not is_exported:
         script = _BARE_ASSIGNMENT.sub("", script)
+    last_command = script.replace("\\\n", " ").strip().rpartition("\n")[2]
+    if _CLEARS_THE_VARIABLES.match(last_command):
+        script = last_command
     return bool(_SETS_THE_PATH.search(script))
 
 

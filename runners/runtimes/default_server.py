@@ -137,8 +137,8 @@ def _with_listeners(trial: Trial, image: StoredImage, listeners: list[Listener])
         return replace(trial, listens=True, is_root=any(listener.is_roots for listener in reached))
     trial = replace(trial, listens=False)
     unreachable = "of loopback alone, where `docker run -p` does not reach it"
-    if promised := [listener.port for listener in listeners if _is_exposed(listener, image)]:
-        return replace(trial, flaw=f"it listens on port {min(promised)} {unreachable}. Have it use 0.0.0.0.")
+    if promised := [listener for listener in listeners if _is_exposed(listener, image)]:
+        return replace(trial, flaw=f"it listens on port {min(promised).name} {unreachable}. Have it use 0.0.0.0.")
     # A job may listen for its own workers, and may have its base image's EXPOSE.
     if outside:
         port = min(outside).port

@@ -30,6 +30,7 @@ _ENDS_BADLY = re.compile(r"(exit|return) +[1-9$\"].*")
 _COUNTS_LINES = re.compile(r"wc\b|grep -\w*c")
 _LITERAL = re.compile(r"[^$`*?~{\\]+")
 _READS_THE_CODE = re.compile(r"\$\?|PIPESTATUS")
+_KEEPS_THE_CODE = re.compile(r"(local +)?(?P<name>\w+)=\S+")
 
 
 class _Sequel(NamedTuple):
@@ -209,12 +210,34 @@ def _is_tested(node: Node) -> bool:
     parent, following = node.parent, _statements_after(node)
     if node.type == "negated_command":
         return not _is_piped_to_a_log(node)  # `!` belongs to the whole pipe
-    if following and _name(following[0]) not in ("echo", "printf") and _READS_THE_CODE.search(_text(following[0])):
+    if following and _uses_the_code(following[0]):
         return True
     if node.next_sibling and node.next_sibling.type == "&":
         waits = [one for statement in following for one in _commands(statement) if _name(one) == "wait"]
         return any(sequel.guard == "on failure" for wait in waits for sequel in _sequels(wait))
     return bool(parent and parent.type in _BRANCHING and _is_in_its_condition(node, parent))
+
+
+def _uses_the_code(statement: Node) -> bool:
+    """Whether it reads `$?`, and the script then does more with that than to print it."""
+    if not _READS_THE_CODE.search(_text(statement)) or _is_only_printed(statement):
+        return False
+    kept = _KEEPS_THE_CODE.fullmatch(_text(statement))
+    if not kept:
+        return True
+    readings = [node for node in _below(_top(statement)) if not node.children and _text(node) == kept["name"]]
+    readings = [node for node in readings if not _text(node.parent).startswith(f"{kept['name']}=")]
+    return not all(map(_is_only_printed, readings))
+
+
+def _is_only_printed(node: Node) -> bool:
+    """An `echo` into a file or a pipe may be for another program to read."""
+    command = next((one for one in _and_above(node) if one.type == "command"), None)
+    if not command or _name(command) not in ("echo", "printf"):
+        return False
+    step = _with_redirections(command)
+    is_handed_on = step.parent is not None and step.parent.type in ("pipeline", "command_substitution")
+    return not is_handed_on and (step == command or _text(step).endswith(">&2"))
 
 
 def _is_in_its_condition(node: Node, branching: Node) -> bool:

@@ -108,7 +108,7 @@ class Trial:
         if self.failed_step:
             step = f"its step `{self.failed_step}` exits with code {self.ending.code}"
             # Only its errors are known, and it may have printed its reason elsewhere.
-            return f"takes no notice {where} when {step}" + (f": {last_words}" if first else ".")
+            return f"does not fail {where} when {step}" + (f": {last_words}" if first else ".")
         if self.ending.succeeded:
             return f"exits with code 0 {where}, but its output shows a failure: {last_words}"
         return f"exits with code {self.ending.code} {where}: {last_words}"

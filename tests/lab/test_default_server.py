@@ -52,7 +52,7 @@ def test_a_server_on_loopback_fails(project, start):
     outcome = start("exec httpd -f -h /etc -p 127.0.0.1:8000")
 
     assert outcome["status"] == "failed"
-    assert "port 8000 of loopback alone" in outcome["reason"]
+    assert "port 8000/tcp of loopback alone" in outcome["reason"]
     assert project.result()["contents"]["start"] == "fails"
 
 

@@ -67,7 +67,8 @@ def test_the_kernels_own_table_is_read():
         port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
         trial = with_listeners(UP, Path("/proc/net/tcp").read_text(), [f"{port}/tcp"])
 
-    assert f"port {port} of loopback" in trial.flaw
+    assert f"port {port}/" in trial.flaw
+    assert "of loopback alone" in trial.flaw
 
 
 @pytest.mark.parametrize(("patience", "start"), [(90, "fails"), (600, "listens")])

@@ -69,6 +69,9 @@ def judged(tmp_path):
         "for _ in 1 2; do ./check.py invalid; done",
         "main() { cd .; check.py invalid; }; main; work.py",
         'check.py invalid; echo "status $?"; work.py',
+        'work.py; check.py invalid; code=$?; echo "ended with $code"',
+        'main() { check.py invalid; local code=$?; echo "ended with $code" >&2; }; main; work.py',
+        "check.py invalid; code=$?; work.py",
         "grep absent work.py; check.py invalid",
         "trap 'echo bye' EXIT; check.py invalid; work.py",
         "check.py invalid 2>&1 | tee log; work.py",
@@ -124,7 +127,9 @@ def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script)
         "if false; then :; elif validate invalid; then :; fi; work.py",
         "validate invalid && export DEVICE=cuda; work.py",
         "validate invalid; [ $? = 1 ] && echo expected; work.py",
-        "validate invalid; code=$?; work.py",
+        'validate invalid; code=$?; work.py "$code"',
+        'validate invalid; code=$?; echo "$code" >status; work.py',
+        "validate invalid; code=$?; failures=$((code + 1)); work.py",
         "set -e; set +e; validate invalid; set -e; work.py",
         "has_gpu() { validate invalid; }; if has_gpu; then :; fi; work.py",
         "sh -c 'validate invalid; echo inner' || true; work.py",
@@ -171,7 +176,7 @@ def test_a_failure_that_is_handled_or_is_none_passes(judged, shell, script):
 
 @pytest.mark.parametrize("script", ["set -o pipefail; STEP; code=$?", "STEP; code=${PIPESTATUS[0]}"])
 def test_bash_can_keep_the_exit_code_of_a_step_in_a_pipe(judged, script):
-    assert not judged("bash", "-c", f"{script.replace('STEP', 'validate invalid | tee log')}; work.py").is_broken
+    assert not judged("bash", "-c", f"{script.replace('STEP', 'validate invalid | tee log')}; work.py $code").is_broken
 
 
 @pytest.mark.parametrize(
@@ -222,7 +227,7 @@ def test_a_step_may_be_in_a_sourced_file(tmp_path, judged, reading, guard, is_br
     ],
 )
 def test_a_step_is_named_without_its_arguments(judged, step, said):
-    assert said in judged("sh", "-c", f"exec 2>log; {step}; echo done").note.rpartition("takes no notice")[2]
+    assert said in judged("sh", "-c", f"exec 2>log; {step}; echo done").note.rpartition("does not fail")[2]
 
 
 @pytest.mark.parametrize(
