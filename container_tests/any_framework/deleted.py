@@ -1,7 +1,9 @@
 """Which of the files that a package lists cannot be opened, as after a step that shrinks or hardens an image."""
 
+import importlib
 import os
 import re
+import zipfile
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import List, Mapping, NamedTuple
@@ -18,12 +20,14 @@ _NOT_NEEDED = re.compile(
 )
 _IN_A_TEST_FOLDER = re.compile(r"((?:.*/)?test/)(.*/)?(test_\w+|\w+_test)(\.py)?$")
 _POINTER_OF_GIT_LFS = b"version https://git-lfs"
+_START_OF_A_ZIP = b"PK\x03\x04"  # as of NumPy's and torch's files too
+_START_BY_MODULE = {"gzip": b"\x1f\x8b", "lzma": b"\xfd7zXZ", "bz2": b"BZh"}
 
 
 class Losses(NamedTuple):
     """Paths that a package may need. A folder stands for all that it holds."""
 
-    deleted: List[str]  # or emptied, as by a download that failed or a checkout without Git LFS
+    deleted: List[str]  # or emptied or damaged, as by a download that failed or a checkout without Git LFS
     closed: List[str]  # to this user
     shrunk: List[str]  # data that is smaller than it came
 
@@ -46,7 +50,7 @@ def losses_among(site: Path, listed: Mapping[str, int]) -> Losses:
         if is_readable:
             with path.open("rb") as opened:
                 start = opened.read(len(_POINTER_OF_GIT_LFS))
-            if start in (b"", _POINTER_OF_GIT_LFS):
+            if start in (b"", _POINTER_OF_GIT_LFS) or not _unpacks(path, start):
                 deleted.add(file)
             elif not (file.endswith(".py") or start.startswith((b"\x7fELF", b"#!"))):  # which builds patch or strip
                 shrunk.append(file)
@@ -60,6 +64,20 @@ def losses_among(site: Path, listed: Mapping[str, int]) -> Losses:
         elif not _has_a_substitute(path):
             deleted.add(str(path.relative_to(site)))
     return Losses(sorted(deleted), sorted(closed), shrunk)
+
+
+def _unpacks(path: Path, start: bytes) -> bool:
+    """False for a compressed file that is damaged. Any other that has shrunk may have been edited on purpose."""
+    try:
+        if start.startswith(_START_OF_A_ZIP):
+            with zipfile.ZipFile(str(path)) as archive:
+                return archive.testzip() is None
+        for module in (module for module, mark in _START_BY_MODULE.items() if start.startswith(mark)):
+            with importlib.import_module(module).open(str(path)) as contents:
+                contents.seek(0, os.SEEK_END)
+    except Exception:  # each format has errors of its own
+        return False
+    return True
 
 
 def _has_a_substitute(path: Path) -> bool:

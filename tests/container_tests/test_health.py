@@ -1,8 +1,13 @@
 """What `health` finds before it turns to the framework. tests/frameworks has the rest."""
 
+import bz2
+import gzip
+import io
 import json
+import lzma
 import os
 import pwd
+import random
 import re
 import shutil
 import subprocess
@@ -1295,3 +1300,24 @@ def test_a_semicolon_in_pythonpath_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"/app;{tmp_path}")
 
     assert any("PYTHONPATH has a `;` beside it" in str(finding) for finding in misplaced._off_pythons_path({}))
+
+
+def zipped(contents):
+    with io.BytesIO() as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr("weights", contents)
+        return file.getvalue()
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, lzma.compress, bz2.compress, zipped])
+@pytest.mark.parametrize("is_damaged", [True, False])
+def test_compressed_data_that_has_shrunk_fails_if_it_no_longer_unpacks(site, pack, is_damaged):
+    whole = pack(random.Random(0).randbytes(2000))
+    left = whole[:900] + whole[901:] if is_damaged else pack(b"a smaller model")
+    add_files(site, "guess", {"guess/__init__.py": "MODEL = 'model.bin'", "guess/model.bin": left})
+    (site / "guess-1.0.dist-info/RECORD").write_text(f"guess/__init__.py,,\nguess/model.bin,,{len(whole)}\n")
+
+    last_line, warnings = run_health(site)
+
+    assert ("guess 1.0 has lost guess/model.bin" in last_line) == is_damaged
+    assert len(warnings) != is_damaged
