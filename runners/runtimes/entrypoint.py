@@ -22,7 +22,7 @@ _OUTPUT_IS_DIRECT, _OUTPUT_IS_HELD = 42, 43  # from `harness/entrypoint.sh`
 _OUR_OWN_LINE = "dlmatrix listens"  # likewise
 _VERDICT_SCRIPT = BUILT_IN_SCRIPTS / "harness/entrypoint_verdict.sh"
 _ADD_BRACKETS = "An ENTRYPOINT without brackets is given neither CMD nor arguments, so write it with them."
-_HAND_ON_EVERY_WORD = 'It has to hand on every word, as `exec "$@"` does, and `-c "$@"` does not.'
+_HAND_ON_EVERY_WORD = 'It has to hand on every word, as a script does that ends in `exec "$@"`.'
 _REFUSED_BY_A_SHELL = re.compile(r"sh: (--: invalid option|0: Illegal option --)")  # as `-c "$@"` refuses --help
 _DENIED = re.compile("Permission(Error| denied)|EACCES|unable to open database file")  # the last is SQLite's
 
@@ -103,10 +103,12 @@ def judge_entrypoint(
         return _bypassed(note)._replace(start=_start_of(image, trial))
     ask_for_help = cache(lambda: try_with(["--help"]))
     # A program that takes as many arguments as our command has words may well accept them.
-    if ending.succeeded and not _takes_its_own_arguments(image, trial, ask_for_help):
+    if ending.succeeded and not (image_command.is_a_job(image) or _takes_its_own_arguments(image, trial, ask_for_help)):
         if trial.shows_a_failure:
             return _bypassed(f"{name} runs no command. It {trial.failure(where)}", is_broken=True)
         remedy = _ADD_BRACKETS if image_command.lacks_brackets(image) else _HAND_ON_EVERY_WORD
+        if image_command.python_in(image.entrypoint):
+            remedy = "Have it start its arguments, or remove CMD."
         remedy += " If it is a job that takes no command, use --skip-check entrypoint."
         return _bypassed(f"{name} ends without running its command, or all of it. {remedy}", is_broken=True)
     return _judge_program(image, try_with([]), ask_for_help, where)._replace(has_tried_default=True)

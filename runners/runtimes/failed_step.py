@@ -17,6 +17,7 @@ from dlmatrix.runners.runtimes.trial import Trial
 
 _ANSWERS_NO = re.compile("ModuleNotFoundError|Connection refused")  # to `python -c`, which asks for either
 _ASSERTS_A_DEVICE = re.compile(r"\bassert .*(is_available|device_count|list_physical_devices)")
+_TEST_LACKS_A_WORD = re.compile(r"(?m)^\S+: (line )?\d+: \[: \S+: (unary operator expected|unexpected operator)")
 _REFUSED = "its scripts' steps could not be traced, as this host forbids ptrace. One of them may have failed unseen."
 
 
@@ -47,7 +48,7 @@ def with_failed_step(trial: Trial, traced: Trial, trace: str) -> Trial:
             code, output = worker
             return Trial(replace(traced.ending, code=code, why="exited"), output, failed_step="multiprocessing.Process")
     if trial.ending.succeeded:
-        trial = replace(trial, flaw=trial.flaw or _unfinished_work(programs))
+        trial = replace(trial, flaw=trial.flaw or _unfinished_work(programs, trial.output))
     if trial.is_serving and not trial.listens:
         trial = _with_its_wait(trial, programs)
     return _with_its_work(trial, programs)
@@ -61,12 +62,16 @@ def _ignored_worker_of(program: Program, failed: Sequence[Program]) -> tuple[int
     return (spawned[0].code or 0, spawned[0].output) if spawned else program.failed_fork
 
 
-def _unfinished_work(programs: Sequence[Program]) -> str:
+def _unfinished_work(programs: Sequence[Program], output: str) -> str:
     """The end of a sentence, if a script that has ended well has not seen its work through."""
     if early := next(filter(_ends_its_script_early, programs), None):
         return f"its script has `exec` before `{early.name}`, so the steps after that never run."
     if job := _left_in_the_background(programs):
         return f"`{job.name}` is still in the background, and so is killed. Have the script `wait`."
+    # Beside work, or before a shell for the user, such a test is only of an option that is off.
+    has_a_result = any(_is_work(one) or one.script == "" or one.is_a_bare_python for one in programs)
+    if programs and not has_a_result and (failed_test := _TEST_LACKS_A_WORD.search(output)):
+        return f"it does no work, as a test in its script has met an unset variable: {failed_test.group()}."
     return ""
 
 

@@ -46,6 +46,12 @@ def python_in(entrypoint: Sequence[str]) -> str | None:
     return None
 
 
+def is_a_job(image: StoredImage) -> bool:
+    """Whether it is one such as `ENTRYPOINT ["python", "train.py"]` with no CMD, which need run no command."""
+    is_python = python_in(image.entrypoint) or "".join(image.entrypoint[:1]).endswith(".py")
+    return bool(is_python) and not image.command
+
+
 def plain_python_in(command: Sequence[str]) -> Sequence[str]:
     """The command's words if it runs one Python program, with or without brackets in the Dockerfile."""
     if tuple(command[:2]) == ("/bin/sh", "-c") and not re.search(r"[;&|]", "".join(command[2:3])):

@@ -109,7 +109,7 @@ def _report(invocation: Invocation) -> Report:
         cells = results.cells
         results = results.only_checks(lambda name: settings.names(name) or name in settings.expect)
         if emptied := [cell.name for cell in cells if cell not in results.cells]:
-            doubts.append(f"None of the checks that it was asked about is of {some(emptied, 5)}.")
+            doubts.append(f"It left out {some(emptied, 5)}, for want of any check that it was asked about.")
     if not invocation.command.noxfile and any(file.result.noxfile for file in results.files):
         unasked = 0
         doubts.append("There is no noxfile here, so it held no result against a declaration or a check's files.")

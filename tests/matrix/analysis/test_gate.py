@@ -110,7 +110,7 @@ def test_the_gate_names_a_cell_that_has_none_of_the_checks_that_it_is_asked_abou
 
     said = " ".join(ask(project, "report", "--strict", "--check", "mine").stdout.split())
 
-    assert "None of the checks that it was asked about is of other-1.0-cpu-single." in said
+    assert "It left out other-1.0-cpu-single, for want of any check that it was asked about." in said
 
 
 def test_the_gate_covers_the_checks_that_are_named_and_says_what_it_left_out(project):

@@ -227,6 +227,22 @@ def test_an_entrypoint_that_hands_its_words_to_a_shells_c_needs_them_as_one(shel
     assert judge_entrypoint(image, exited(0, ""), try_with, "on `docker run`").is_broken == is_broken
 
 
+@pytest.mark.parametrize(
+    ("entrypoint", "command", "output", "is_broken"),
+    [
+        ("python train.py", "", "trained", False),
+        ("./train.py", "", "trained", False),
+        ("python train.py", "", FROM_HYDRA, True),
+        ("python prepare.py", "python train.py", "prepared", True),
+        ("./prepare.sh", "", "prepared", True),
+    ],
+)
+def test_a_python_entrypoint_with_no_cmd_is_a_job_that_may_ignore_a_command(entrypoint, command, output, is_broken):
+    image = StoredImage("id", "digest", entrypoint=tuple(entrypoint.split()), command=tuple(command.split()))
+
+    assert judge_entrypoint(image, exited(0, output), lambda _: exited(0, output), "").is_broken == is_broken
+
+
 def test_the_shell_form_of_an_entrypoint_is_named_when_it_drops_the_arguments():
     refusal = exited(2, "Usage: t.py\nError: Missing option '--epochs'.")
     image = StoredImage("id", "digest", entrypoint=("/bin/sh", "-c", "python t.py"))

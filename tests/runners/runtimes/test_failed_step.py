@@ -449,6 +449,15 @@ def test_an_entrypoint_does_not_hide_its_commands_exit_code(judged, entrypoint, 
     assert ("exits with code 3 here: no data." in outcome.note) == bool(code)
 
 
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize(("rest", "is_broken"), [("echo done", True), ("work.py", False), ("exec sh", False)])
+def test_a_test_of_an_unset_variable_fails_if_it_leaves_no_work(judged, shell, rest, is_broken):
+    outcome = judged(shell, "-c", f"if [ $MODE = train ]; then work.py; fi\n{rest} </dev/null")
+
+    assert outcome.is_broken == is_broken
+    assert ("unset variable" in outcome.note) == is_broken
+
+
 def test_the_entrypoints_own_steps_count(judged):
     outcome = judged("python", "work.py", entrypoint=("sh", "-c", 'python check.py invalid; exec "$@"', "sh"))
 
