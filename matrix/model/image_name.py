@@ -40,9 +40,12 @@ def claims_of(uri: str, framework_names: Sequence[str], variant: str | None = No
     leading = re.match(rf"v?{_VERSION}", tag)
     if not (leading and has_word(name.repository, framework)):
         return claims
+    last_part = name.repository.rpartition("/")[2].lower()
     # Teams number their own releases with a v, as in pytorch-serving:v2.1.0.
-    may_be_its_own = tag.startswith("v") and not re.fullmatch(framework, name.repository.rpartition("/")[2])
-    is_plain = _names_only(name.repository, framework, variant) and not may_be_its_own
+    may_be_its_own = tag.startswith("v") and not re.fullmatch(framework, last_part)
+    if processor:  # as in acme-pytorch:2.12-cpu, where the first word is the owner's name and not a library's
+        last_part = re.sub(rf"^.*?\b(?={framework})", "", last_part)
+    is_plain = _names_only(last_part, framework, variant) and not may_be_its_own
     return claims._replace(version=leading[1], is_plain=is_plain)
 
 
@@ -65,9 +68,8 @@ def _python_in(tag: str) -> str | None:
     return ".".join(filter(None, match.groups())) if match else None
 
 
-def _names_only(repository: str, framework: str, variant: str | None) -> bool:
+def _names_only(last: str, framework: str, variant: str | None) -> bool:
     """Whether the repository's last part names the framework, and nothing else that could have a version."""
-    last = repository.rpartition("/")[2].lower()
     if not has_word(last, framework):
         return False
     for word in re.findall(r"[a-z0-9]+", re.sub(framework, "", last)):

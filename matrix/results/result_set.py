@@ -199,7 +199,7 @@ def _completed(merged: MergedCell, plan: CellPlan) -> MergedCell:
         if check.status is Status.SKIPPED and not check.check.is_ruled_out and _is_expected(job):
             checks[check.name] = MergedCheck.absent(plan.cell, check.name, NOT_EXPECTED_THEN)
         elif check.status.works and (names := _not_found(job.facts.required, merged)):
-            reason = f"no result shows that {names[0]} is there: run the cell with --expect {names[0]}"
+            reason = f"no result shows that {names[0]} is there: the cell has to pass with --expect {names[0]}"
             checks[check.name] = MergedCheck.absent(plan.cell, check.name, reason)
     for name in plan.left_out:
         checks.setdefault(name, MergedCheck.absent(plan.cell, name, NO_RESULT))

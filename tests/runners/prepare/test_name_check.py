@@ -24,6 +24,7 @@ def found(uri, version="2.13.0+cpu", cuda="", toolkit=None):
         ("team/pytorch:2.13.1-cpu", "says 2.13.1, but it holds pytorch 2.13.0+cpu"),
         ("team/pytorch:2.1", "says 2.1, but it holds pytorch 2.13.0+cpu"),
         ("bitnami/pytorch:2.12.1", "says 2.12.1, but it holds pytorch 2.13.0+cpu"),
+        ("team/acme-pytorch:2.12.1-cpu-py311", "says 2.12.1, but it holds pytorch 2.13.0+cpu"),
         ("team/app:7-torch2.12", "says 2.12, but it holds pytorch 2.13.0+cpu"),
         ("team/app:pt212", "says 2.12, but it holds pytorch 2.13.0+cpu"),
         ("team/app:pt2.12-cpu", "says 2.12, but it holds pytorch 2.13.0+cpu"),
@@ -41,7 +42,14 @@ def test_a_plain_untruth_is_certain_and_names_both_sides(uri, both):
 
 
 @pytest.mark.parametrize(
-    "uri", ["nvidia/pytorch:24.05-py3", "lightning/pytorch_lightning:2.5.1", "team/pytorch-serving:v2.1.0"]
+    "uri",
+    [
+        "nvidia/pytorch:24.05-py3",
+        "lightning/pytorch_lightning:2.5.1",
+        "team/pytorch-serving:v2.1.0",
+        "team/vit-pytorch:2.1.0",
+        "team/acme-pytorch-lightning:2.5.1-cpu",
+    ],
 )
 def test_a_number_that_may_be_something_elses_is_doubtful(uri):
     assert [is_certain for is_certain, _ in found(uri)] == [False]
