@@ -197,6 +197,15 @@ def _gives_up(handler: Node) -> bool:
     return bool(_ENDS_BADLY.fullmatch(_text(last))) and not any(one.type == "if_statement" for one in _below(block))
 
 
+def _only_gives_up(branch: Sequence[Node]) -> bool:
+    """Whether it is one such as `echo failed; exit $?`, which means to hand the failure on, and may lose it."""
+    statements = [one for node in branch for one in (node.named_children if node.type == "else_clause" else [node])]
+    endings = [one for node in branch for one in _commands(node) if _name(one) in ("exit", "return")]
+    if not endings or endings != statements[-1:] or any(map(_has_work, branch)):
+        return False
+    return bool(_ENDS_BADLY.fullmatch(_text(endings[0])))
+
+
 def _is_piped_to_a_log(node: Node) -> bool:
     """A pipe ends with its last program's exit code. `grep` there still tells how the step went, and `tee` does not."""
     if not (node.parent and node.parent.type == "pipeline") or re.search("pipefail|PIPESTATUS", _text(_top(node))):
@@ -208,6 +217,8 @@ def _is_piped_to_a_log(node: Node) -> bool:
 def _is_tested(node: Node) -> bool:
     """Whether the script branches on its exit code, at once or afterwards."""
     parent, following = node.parent, _statements_after(node)
+    if parent and parent.type == "if_statement" and _is_in_its_condition(node, parent) and _only_gives_up(following):
+        return False
     if node.type == "negated_command":
         return not _is_piped_to_a_log(node)  # `!` belongs to the whole pipe
     if following and _uses_the_code(following[0]):
