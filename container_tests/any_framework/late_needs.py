@@ -1,11 +1,13 @@
 """What a package lacks and would need later, when one of its functions is called."""
 
 import ast
+import itertools
 import os
 import re
 from contextlib import suppress
+from importlib.machinery import SourcelessFileLoader
 from pathlib import Path
-from typing import Collection, Dict, Iterator, Optional, Pattern, Sequence, Tuple
+from typing import Any, Collection, Dict, Iterator, Optional, Pattern, Sequence, Tuple
 
 from container_tests.any_framework.causes import is_named_after
 from container_tests.any_framework.deleted import may_be_needed
@@ -18,7 +20,8 @@ _TRANSLATIONS = ("locale", "locales")  # gettext does without them
 
 def deleted_and_imported(package: Package) -> Optional[Tuple[str, str]]:
     """A path that has been deleted, and a file of the package that imports it outside any `try`."""
-    deleted = {re.sub(r"\.py$", "", path): path for path in package.deleted if not _FOR_DEVELOPERS.search(path)}
+    code_paths = [path for path in package.deleted if _is_code(path, package) and not _FOR_DEVELOPERS.search(path)]
+    deleted = {re.sub(r"\.py$", "", path): path for path in code_paths}
     deleted = {module: path for module, path in deleted.items() if "." not in module and "/" in module}
     if not deleted:
         return None
@@ -72,7 +75,7 @@ def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tu
     for path in package.deleted:
         if "/" not in path or _FOR_DEVELOPERS.search(path) or Path(path).name in _TRANSLATIONS:
             continue
-        if any(file == path or file.startswith(f"{path}/") for file in package.files):
+        if _is_code(path, package):
             other_names.update(_names_of_a_module(path))
         elif Path(path).suffix:
             file_names[rf"(^|/){re.escape(Path(path).name)}$"] = path
@@ -82,6 +85,10 @@ def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tu
     # In another package's code, an ending or a folder's name may just as well be about that package's own files.
     named = [_first_named({**file_names, **other_names}, package), *(_first_named(file_names, user) for user in users)]
     return next(filter(None, named), None)
+
+
+def _is_code(path: str, package: Package) -> bool:
+    return any(file == path or file.startswith(f"{path}/") for file in package.files)
 
 
 def _names_of_a_module(path: str) -> Dict[str, str]:
@@ -132,18 +139,23 @@ def _first_named(patterns: Dict[str, str], package: Package) -> Optional[Tuple[s
         return None
     words = {word for path in patterns.values() for word in (Path(path).stem, Path(path).suffix) if word}
     any_pattern = re.compile("|".join(patterns))
-    for file, code in _code_that_has(re.compile("|".join(map(re.escape, words)).encode()), package):
-        for text in filter(any_pattern.search, _strings_in(code)):
+    sources = _code_that_has(re.compile("|".join(map(re.escape, words)).encode()), package)
+    in_sources = ((file, _values_in(code)) for file, code in sources)
+    for file, values in itertools.chain(in_sources, _values_in_bytecode(package)):
+        for text in filter(any_pattern.search, filter(_is_one_word, values)):
             return next(path for pattern, path in patterns.items() if re.search(pattern, text)), file
     return None
 
 
 def _sources_of(package: Package) -> Iterator[Tuple[str, bytes]]:
-    """The Python files that its users may come to run."""
-    for file in package.files:
-        if file.endswith(".py") and may_be_needed(file) and not _FOR_DEVELOPERS.search(file):
-            with suppress(OSError):  # it is deleted too
-                yield file, (package.site / file).read_bytes()
+    for file in filter(_may_be_run, package.files):
+        with suppress(OSError):  # it is deleted too
+            yield file, (package.site / file).read_bytes()
+
+
+def _may_be_run(file: str) -> bool:
+    """Whether it is a Python file that the package's users may come to run."""
+    return file.endswith(".py") and may_be_needed(file) and not _FOR_DEVELOPERS.search(file)
 
 
 def _code_that_has(words: Pattern[bytes], package: Package) -> Iterator[Tuple[str, ast.AST]]:
@@ -164,12 +176,27 @@ def _imports_in(code: ast.AST, file: str) -> Iterator[str]:
             yield from ("/".join([*parts, alias.name]) for alias in node.names)
 
 
-def _strings_in(code: ast.AST) -> Iterator[str]:
-    """Those of one word, as a path is, or of a name and its value."""
-    for node in _unguarded(code):
-        text = vars(node).get("value", vars(node).get("s"))  # `s` until Python 3.8
-        if isinstance(text, str) and " " not in text.replace(" = ", "="):
-            yield text
+def _is_one_word(value: Any) -> bool:
+    """Whether it is a string such as a path, or a name and its value."""
+    return isinstance(value, str) and " " not in value.replace(" = ", "=")
+
+
+def _values_in(code: ast.AST) -> Iterator[Any]:
+    return (vars(node).get("value", vars(node).get("s")) for node in _unguarded(code))  # `s` until Python 3.8
+
+
+def _values_in_bytecode(package: Package) -> Iterator[Tuple[str, Iterator[Any]]]:
+    """The constants of each file whose source was deleted after `compileall -b`."""
+    for file in filter(_may_be_run, package.files):
+        if not os.access(f"{package.site}/{file}", os.F_OK):
+            with suppress(OSError, ImportError, EOFError):  # it has no bytecode either, or that of another Python
+                yield file, _constants_in(SourcelessFileLoader(file, f"{package.site}/{file}c").get_code(file))
+
+
+def _constants_in(value: Any) -> Iterator[Any]:
+    yield value
+    for inner in value if isinstance(value, (tuple, frozenset)) else getattr(value, "co_consts", ()):
+        yield from _constants_in(inner)
 
 
 def _unguarded(node: ast.AST) -> Iterator[ast.AST]:

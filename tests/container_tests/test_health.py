@@ -7,6 +7,7 @@ import json
 import lzma
 import os
 import pwd
+import py_compile
 import random
 import re
 import shutil
@@ -1321,3 +1322,24 @@ def test_compressed_data_that_has_shrunk_fails_if_it_no_longer_unpacks(site, pac
 
     assert ("guess 1.0 has lost guess/model.bin" in last_line) == is_damaged
     assert len(warnings) != is_damaged
+
+
+@pytest.mark.parametrize(("lost", "is_fault"), [("rules.json", True), ("notes.csv", False)])
+def test_bytecode_alone_still_names_the_data_that_it_needs(site, lost, is_fault):
+    code = "class Rules:\n    def load(self, names=('rules.json',)): return open(names[0])"
+    add_files(site, "names", {"names/__init__.py": code, "names/rules.json": "{}", "names/notes.csv": "a"})
+    py_compile.compile(site / "names/__init__.py", site / "names/__init__.pyc")
+    for file in ("__init__.py", lost):
+        (site / "names" / file).unlink()
+
+    last_line, warnings = run_health(site)
+
+    assert (f"has lost names/{lost}, which names/__init__.py uses" in last_line) == is_fault
+    assert len(warnings) != is_fault
+
+
+def test_lost_data_with_a_modules_name_is_not_taken_for_that_module(site):
+    add_files(site, "maker", {"maker/__init__.py": "from . import table", "maker/table.py": "", "maker/table": "a"})
+    (site / "maker/table").unlink()
+
+    assert run_health(site) == (GOT_TO_THE_FRAMEWORK, ["maker 1.0 has lost maker/table."])
