@@ -46,6 +46,8 @@ def guard_of(script: str, words: Sequence[str]) -> Guard | Literal["expected", "
     calls = _calls_with(_parse(script), words)
     if any(map(_is_counted, calls)):
         return "expected"
+    if calls and all(map(_is_an_attempt, calls)):
+        return "skips work"
     sequels = [sequel for call in calls for sequel in _sequels(call)]
     guards = {sequel.guard for sequel in sequels}
     # If several commands may be the one, the script has the benefit of the doubt.
@@ -99,6 +101,21 @@ def _is_counted(call: Node) -> bool:
     step = _with_redirections(call)
     is_piped = step.parent is not None and step.parent.type == "pipeline"
     return is_piped and any(_COUNTS_LINES.match(_text(later)) for later in _following(step))
+
+
+def _is_an_attempt(call: Node) -> bool:
+    """Whether its success only ends a loop, as in `step && break`. The script never learns that all have failed."""
+    step = _with_redirections(call)
+    operator, on_success = _operator_after(step)
+    if step.parent and step.parent.type == "if_statement" and _is_in_its_condition(step, step.parent):
+        on_success = [node for node in _following(step) if node.type not in ("elif_clause", "else_clause")]
+    elif operator != "&&":
+        return False
+    loops = [node.parent for node in _and_above(step) if node.type == "do_group" and node.parent]
+    if any(sequel.guard == "on failure" for loop in loops[:1] for sequel in _sequels(loop)):
+        return False  # as with `done || true`
+    parts = [part for node in on_success for part in _below(node)]
+    return "break" in map(_name, parts) and not any(part.type == "variable_assignment" for part in parts)
 
 
 def _following(node: Node) -> Iterator[Node]:
