@@ -67,6 +67,7 @@ class History:
     kind: Kind
     files: Sequence[ResultFile]  # oldest first
     checks: Collection[str]  # those that the report covers
+    working: Collection[str]  # those of them that work on all that it is about
 
     @property
     def recent(self) -> Sequence[ResultFile]:
@@ -86,6 +87,7 @@ class History:
         """The checks whose last verdict is a failure, gathered by when that began."""
         failing = {name for (name, _), tries in self._recent_verdicts.items() if tries[-1].status is Status.FAILED}
         streaks: dict[object, Streak] = {}
+        failing.difference_update(self.working)  # their last failure was of something else, such as another image
         for (name, (_, accelerator)), tries in _verdicts(self.files, failing).items():
             if streak := _streak(tries, accelerator):
                 key = accelerator, id(streak.first_failure), id(streak.last_pass), streak.failures
@@ -125,9 +127,10 @@ def histories(results: ResultSet) -> list[History]:
     found = []
     for cell, builds in results.cells.items():
         names = {check.name for merged in builds for check in merged.checks}
+        working = names - {check.name for merged in builds for check in merged.checks if not check.status.works}
         for kind in dict.fromkeys(merged.kind for merged in builds if merged.files):
             if len(files.get((cell, kind), ())) > 1:
-                found.append(History(cell, kind, files[cell, kind], names))
+                found.append(History(cell, kind, files[cell, kind], names, working))
     return found
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from dlmatrix.matrix.analysis.history import RECENT_RUNS, Flaky, histories
 from dlmatrix.matrix.report.sections import describe_streak
 from dlmatrix.matrix.results.result_set import ResultSet
@@ -29,6 +31,15 @@ def test_what_never_passed_says_so_and_what_was_mended_is_not_failing():
     [streak] = history_of(nightly(0, "failed"), nightly(1, "failed")).streaks
     assert describe_streak(streak) == "Failing since 2026-01-01, in 2 runs, with no pass just before."
     assert not history_of(nightly(0, "failed"), nightly(1, "passed")).streaks
+
+
+def test_a_later_failure_of_something_else_is_no_streak():
+    def mark(files):
+        return [files[0], replace(files[1], other="it ran another image")]
+
+    [history] = histories(ResultSet.of([nightly(0, "passed"), nightly(1, "failed")], mark=mark))
+
+    assert not history.streaks
 
 
 def test_a_pass_on_another_model_neither_ends_a_streak_nor_makes_a_check_flaky():
