@@ -121,6 +121,20 @@ def _names_of_a_folder(path: str, package: Package) -> Dict[str, str]:
     return {rf"(^|/){re.escape(name)}(/|$)|^{re.escape(path.replace('/', '.'))}$": path}
 
 
+def deleted_and_loaded(package: Package) -> Optional[Tuple[str, str]]:
+    """If all of its libraries were deleted, one that the system lacks too, and a file that names it for ctypes."""
+    libraries = [file for file in package.files if not file.endswith(".py")]
+    if not (libraries and set(libraries) <= set(package.deleted)):
+        return None
+    from ctypes.util import find_library  # only now, as `health` also has to tell of a Python that lacks ctypes
+
+    patterns = {}
+    for library in map(Path, libraries):
+        if library.name.startswith("lib") and not find_library(library.name[len("lib") :].partition(".")[0]):
+            patterns[rf"(^|/){re.escape(library.name)}$"] = str(library)
+    return _first_named(patterns, package)
+
+
 def reads_entry_points(package: Package) -> bool:
     return any(_code_that_has(re.compile(rb"entry_points\("), package))
 

@@ -126,7 +126,7 @@ def _fatal_loss(package: Package, present: Dict[str, Package]) -> Optional[str]:
     if needed:
         return "{}, which its {} imports".format(*needed)
     users = [other for other in present.values() if package.deleted and canonical(package.name) in other.needs]
-    needed = late_needs.deleted_and_named(package, users)
+    needed = late_needs.deleted_and_named(package, users) or late_needs.deleted_and_loaded(package)
     if needed:
         return "{}, which {} uses".format(*needed)
     return None

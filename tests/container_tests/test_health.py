@@ -1343,3 +1343,14 @@ def test_lost_data_with_a_modules_name_is_not_taken_for_that_module(site):
     (site / "maker/table").unlink()
 
     assert run_health(site) == (GOT_TO_THE_FRAMEWORK, ["maker 1.0 has lost maker/table."])
+
+
+@pytest.mark.parametrize(("name", "is_fault"), [("libnose.so.0", True), ("libm.so.6", False)])
+def test_a_package_needs_the_only_library_that_it_names_unless_the_system_has_it(site, name, is_fault):
+    add_files(site, "sniff", {"sniff/__init__.py": f"def load(): return '{name}'", f"sniff/{name}": library()})
+    (site / "sniff" / name).unlink()
+
+    last_line, warnings = run_health(site)
+
+    assert (f"has lost sniff/{name}, which sniff/__init__.py uses" in last_line) == is_fault
+    assert len(warnings) != is_fault
