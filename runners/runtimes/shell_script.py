@@ -30,6 +30,7 @@ _ENDS_BADLY = re.compile(r"(exit|return) +[1-9$\"].*")
 _COUNTS_LINES = re.compile(r"wc\b|grep -\w*c")
 _LITERAL = re.compile(r"[^$`*?~{\\]+")
 _READS_THE_CODE = re.compile(r"\$\?|PIPESTATUS")
+_KEEPS_A_JOB = re.compile(r'(\w+)="?\$!')
 _KEEPS_THE_CODE = re.compile(r"(local +)?(?P<name>\w+)=\S+")
 
 
@@ -166,12 +167,14 @@ def _may_hold_a_guard(node: Node) -> bool:
     return node.type in ("string", "raw_string") and bool(re.search(r"\|\||&&|\bthen\b", _text(node)))
 
 
-def _sequels(step: Node, functions: Sequence[str] = ()) -> Iterator[_Sequel]:
-    """Climbs from a step to the top of its script. A step in a function has a sequel for each call of that."""
+def _sequels(step: Node, functions: Sequence[str] = (), is_lost: bool = False) -> Iterator[_Sequel]:
+    """Climbs from a step to the top of its script. A step in a function has a sequel for each call of that.
+
+    Once the exit code `is_lost`, no branch is taken for it.
+    """
     guard: Guard = None
     skipped: list[Node] = []
     later: list[Node] = []
-    is_lost = False  # the exit code, so that no branch is taken for it
     for node in _and_above(step):
         if node.type == "function_definition":
             name = _text(node.child_by_field_name("name"))
@@ -207,6 +210,8 @@ def _operator_after(node: Node) -> tuple[str, list[Node]]:
 
 def _gives_up(handler: Node) -> bool:
     """Whether it is one such as `exit 1` or `die "..."`, which allows no failure, but only hands it on."""
+    if (kept := _KEEPS_THE_CODE.fullmatch(_text(handler))) and _READS_THE_CODE.search(_text(handler)):
+        return not _readings_of(kept["name"], _top(handler))  # as when the `exit` has misspelt the variable
     functions = [one for one in _below(_top(handler)) if one.type == "function_definition"]
     bodies = {_text(one.child_by_field_name("name")): one.child_by_field_name("body") for one in functions}
     block = bodies.get(_name(handler)) or handler
@@ -242,8 +247,20 @@ def _is_tested(node: Node) -> bool:
         return True
     if node.next_sibling and node.next_sibling.type == "&":
         waits = [one for statement in following for one in _commands(statement) if _name(one) == "wait"]
-        return any(sequel.guard == "on failure" for wait in waits for sequel in _sequels(wait))
+        sequels = [one for wait in waits for one in _sequels(wait, is_lost=_is_for_another_job(wait, following[0]))]
+        return any(sequel.guard == "on failure" for sequel in sequels)
     return bool(parent and parent.type in _BRANCHING and _is_in_its_condition(node, parent))
+
+
+def _is_for_another_job(wait: Node, after_the_job: Node) -> bool:
+    """`wait` ends with the exit code of the last job that it names, and with 0 if it names none."""
+    arguments = list(map(_text, wait.children_by_field_name("argument")))
+    if "-n" in arguments:
+        return False
+    if not arguments or "[@]" in arguments[-1]:
+        return True
+    others = set(_KEEPS_A_JOB.findall(_text(_top(wait)))) - set(_KEEPS_A_JOB.findall(_text(after_the_job)))
+    return arguments[-1].strip('"${}') in others
 
 
 def _uses_the_code(statement: Node) -> bool:
@@ -251,11 +268,12 @@ def _uses_the_code(statement: Node) -> bool:
     if not _READS_THE_CODE.search(_text(statement)) or _is_only_printed(statement):
         return False
     kept = _KEEPS_THE_CODE.fullmatch(_text(statement))
-    if not kept:
-        return True
-    readings = [node for node in _below(_top(statement)) if not node.children and _text(node) == kept["name"]]
-    readings = [node for node in readings if not _text(node.parent).startswith(f"{kept['name']}=")]
-    return not all(map(_is_only_printed, readings))
+    return not (kept and all(map(_is_only_printed, _readings_of(kept["name"], _top(statement)))))
+
+
+def _readings_of(variable: str, script: Node) -> list[Node]:
+    mentions = [node for node in _below(script) if not node.children and _text(node) == variable]
+    return [node for node in mentions if not _text(node.parent).startswith(f"{variable}=")]
 
 
 def _is_only_printed(node: Node) -> bool:
