@@ -11,7 +11,8 @@ from typing import List, Mapping, NamedTuple
 _NOT_NEEDED = re.compile(
     # Installers move commands and rewrite metadata. But plug-ins are found through entry_points.txt.
     r"^(\.\.|/|bin/)|\.(dist-info|egg-info|data)/(?!entry_points\.txt)"
-    r"|^test/|(^|/)(__pycache__|_?[Tt]ests|test_\w+|\w+_tests?|conftest|docs?|examples?|samples|benchmarks?|include)[/.]"
+    r"|^test/|(^|/)(__pycache__|_?[Tt]ests|testsuite|test_\w+|\w+_tests?|conftest)[/.]"
+    r"|(^|/)(docs?|examples?|samples|benchmarks?|include)[/.]"
     r"|(^|/)(py\.typed$|(LICEN[CS]E|COPYING|NOTICE|README|AUTHORS|CHANGE(S|LOG))[^/]*$)"
     r"|(^|/)\.(git\w*|keep|DS_Store|\w+ignore|\w+rc|editorconfig|flake8|clang-\w+)$"  # for developers' tools
     r"|(^|/)(CMakeLists\.txt|meson\.build|Makefile|BUILD(\.bazel)?|Cargo\.(toml|lock))$"  # for building

@@ -503,6 +503,7 @@ def test_deleted_code_and_data_are_a_warning_and_are_recorded(site):
         "codec/tests/a.json",
         "codec/_tests/a.py",
         "codec/Tests/a.py",
+        "codec/testsuite/a.py",
         "codec/examples/a.py",
         "codec/a.pyi",
         "codec/README.md",
