@@ -121,8 +121,10 @@ def _with_its_wait(trial: Trial, programs: Sequence[Program]) -> Trial:
 def _with_its_work(trial: Trial, programs: Sequence[Program]) -> Trial:
     """Adds what `compare` holds against the last release: whether work was done, by whom, and whether it printed."""
     work = list(filter(_is_work, programs))
-    if work and programs[0].is_root and trial.is_root is None:
-        trial = replace(trial, is_root=work[-1].is_root)
+    replaced = [program.caller for program in programs if program.replaces_caller]  # as setpriv is
+    last_work = [program for program in work if program not in replaced][-1:]
+    if last_work and programs[0].is_root and trial.is_root is None:
+        trial = replace(trial, is_root=last_work[0].is_root)
     steps = [program for program in work if program.is_a_python_step]
     has_silent_steps = bool(steps) and all(step.is_silent for step in steps)
     starts_nothing = bool(programs) and all(one.script is not None and not one.is_command for one in programs)

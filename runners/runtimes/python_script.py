@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 _RAISES_NOTHING = re.compile(r"os\.system|subprocess\.(call|run)")
 _WAITS = re.compile(r"\.(wait|poll|communicate)$")
-_ONLY_PRINTS = re.compile(r"print|(?i:_?log\w*)\.(debug|info)")
+# An `exit` that has worked leaves no failure to look for. Given os.system's 256, it ends with 0.
+_DECIDES_NOTHING = re.compile(r"print|(sys\.)?exit|SystemExit|(?i:_?log\w*)\.(debug|info)")
 _STARTS_A_PROGRAM = re.compile(r"os\.(system|popen)|subprocess\.(call|run|check_\w+|Popen|get\w+)")
 
 
@@ -44,7 +45,7 @@ class _Code:
         self._parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
 
     def drops(self, value: ast.AST) -> bool:
-        """Whether a value is at most printed, wherever it is assigned or returned."""
+        """Whether a value is at most printed or given to `exit`, wherever it is assigned or returned."""
         values = [value]
         for one in values:
             onward = self._onward_from(one)
@@ -58,7 +59,7 @@ class _Code:
         match parent := self._parents[value]:
             case ast.Expr():
                 return []
-            case ast.Call() if _ONLY_PRINTS.fullmatch(ast.unparse(parent.func)):
+            case ast.Call() if _DECIDES_NOTHING.fullmatch(ast.unparse(parent.func)):
                 return []
             case ast.FormattedValue() | ast.JoinedStr() | ast.Attribute(attr="returncode" | "stdout" | "stderr"):
                 return [parent]

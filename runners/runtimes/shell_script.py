@@ -30,6 +30,7 @@ _ENDS_BADLY = re.compile(r"(exit|return) +[1-9$\"].*")
 _COUNTS_LINES = re.compile(r"wc\b|grep -\w*c")
 _LITERAL = re.compile(r"[^$`*?~{\\]+")
 _READS_THE_CODE = re.compile(r"\$\?|PIPESTATUS")
+_SETS_A_FLAG = re.compile(r"(?P<name>\w+)=(1|true|\$\?)")
 _KEEPS_A_JOB = re.compile(r'(\w+)="?\$!')
 _KEEPS_THE_CODE = re.compile(r"(local +)?(?P<name>\w+)=\S+")
 
@@ -210,13 +211,21 @@ def _operator_after(node: Node) -> tuple[str, list[Node]]:
 
 def _gives_up(handler: Node) -> bool:
     """Whether it is one such as `exit 1` or `die "..."`, which allows no failure, but only hands it on."""
-    if (kept := _KEEPS_THE_CODE.fullmatch(_text(handler))) and _READS_THE_CODE.search(_text(handler)):
-        return not _readings_of(kept["name"], _top(handler))  # as when the `exit` has misspelt the variable
+    if flag := _SETS_A_FLAG.fullmatch(_text(handler)):
+        return _is_for_the_exit_code(flag["name"], handler)
     functions = [one for one in _below(_top(handler)) if one.type == "function_definition"]
     bodies = {_text(one.child_by_field_name("name")): one.child_by_field_name("body") for one in functions}
     block = bodies.get(_name(handler)) or handler
     last = block.named_children[-1] if block.type == "compound_statement" and block.named_children else block
     return bool(_ENDS_BADLY.fullmatch(_text(last))) and not any(one.type == "if_statement" for one in _below(block))
+
+
+def _is_for_the_exit_code(flag: str, assignment: Node) -> bool:
+    """Whether `failed=1` serves only a later `exit`, which a subshell or a misspelt name may keep it from."""
+    scope = next((node for node in _and_above(assignment) if node.type in ("pipeline", "subshell")), _top(assignment))
+    endings = [command for command in _commands(_top(assignment)) if _ENDS_BADLY.fullmatch(_text(command))]
+    in_endings = [node for ending in endings for node in _below(ending)]
+    return bool(endings) and all(node in in_endings or _is_only_printed(node) for node in _readings_of(flag, scope))
 
 
 def _only_gives_up(branch: Sequence[Node]) -> bool:

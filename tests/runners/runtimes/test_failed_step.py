@@ -1,5 +1,6 @@
 """Real shells are traced, to find the step that has failed in a script that goes on."""
 
+import json
 import os
 import subprocess
 import sys
@@ -72,6 +73,8 @@ def judged(tmp_path):
         'work.py; check.py invalid; code=$?; echo "ended with $code"',
         'main() { check.py invalid; local code=$?; echo "ended with $code" >&2; }; main; work.py',
         "check.py invalid; code=$?; work.py",
+        "check.py invalid || FAILED=1; work.py; exit ${FAIL:-0}",
+        "failed=0; work.py; echo a | while read _; do check.py invalid || failed=1; done; [ $failed = 0 ] || exit 1",
         "check.py invalid || code=$?; work.py; exit ${CODE:-0}",
         "check.py invalid 2>log & a=$!\nwork.py & b=$!\nwait $a $b; code=$?; exit $code",
         'check.py invalid 2>log & a=$!\nwork.py & b=$!\nwait $a; if ! wait "$b"; then echo failed; fi',
@@ -172,6 +175,8 @@ def test_a_failure_that_a_script_does_not_handle_is_found(judged, shell, script)
         "validate invalid & a=$!\nwork.py & b=$!\nwait $a $b || true",
         "work.py & a=$!\nvalidate invalid & b=$!\nif wait $a $b; then echo valid; fi",
         "validate invalid & a=$!\nwork.py & b=$!\nfor job in $a $b; do if wait $job; then echo fine; fi; done",
+        '[ -e work.py ] || exit 1; validate invalid || ON_CPU=1; work.py "$ON_CPU"',
+        "[ -e work.py ] || exit 1; export ON_CPU; validate invalid || ON_CPU=1; work.py",
         "until flaky.py; do :; done",
         "flaky.py; flaky.py",
         "rm -f up; server.py >up &\nuntil [ -s up ]; do sleep 0.1; done; kill $!; wait",
@@ -433,6 +438,7 @@ def test_a_python_program_that_starts_no_other_is_not_run_again(judged, tmp_path
         ("if os.system('python check.py invalid'): print('doing without')", False),
         ("os.system('python check.py invalid || true'); os.system('python work.py')", False),
         ("os.system('mkdir .')", False),
+        ("sys.exit(os.system('python check.py invalid'))", True),
         ("worker = subprocess.Popen(['python', 'check.py', 'invalid']); worker.wait()", True),
         ("[one.wait() for one in [subprocess.Popen(['python', 'check.py', 'invalid'])]]", True),
         ("if subprocess.Popen(['python', 'check.py', 'invalid']).wait(): print('doing without')", False),
@@ -522,3 +528,14 @@ def test_a_host_that_forbids_tracing_is_told_of(tmp_path):
 
     assert trial.has_worked
     assert "forbids ptrace" in trial.doubt
+
+
+def test_a_program_that_only_changes_the_user_is_not_roots_work():
+    starts = [("sh", "exec setpriv sh job", True), ("setpriv", None, True), ("sh", "exit", False)]
+    trace = ""
+    for number, (name, script, is_root) in enumerate(starts):
+        start = {"number": number + 1, "caller": number, "replaces_caller": number > 0, "words": [name, "job"]}
+        trace += json.dumps(start | {"is_command": False, "is_root": is_root, "script": script, "source": ""}) + "\n"
+    plain = Trial(Exit(0, "exited", started=False, has_files=False, disk_full=False), "")
+
+    assert not with_failed_step(plain, plain, trace).is_root
