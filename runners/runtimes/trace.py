@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dlmatrix.runners.runtimes import shell_script
+from dlmatrix.runners.runtimes import shell_syntax
 from dlmatrix.runners.runtimes.image_command import python_in
 from dlmatrix.runners.runtimes.queries import asks_what_is_installed
 
@@ -64,7 +64,7 @@ class Program:
     def is_a_chore(self) -> bool:
         """Whether it only starts other programs, or is one such as `cat` or a bare `python`."""
         only_starts_others = self.script is not None or self.name in _ONLY_STARTS_OTHERS
-        return only_starts_others or self.is_a_bare_python or bool(shell_script.CHORE.fullmatch(self.name))
+        return only_starts_others or self.is_a_bare_python or bool(shell_syntax.CHORE.fullmatch(self.name))
 
     @property
     def callers(self) -> Iterator[Program]:
