@@ -104,6 +104,8 @@ PLAIN_FILES = {
     "app/login.ipynb": lambda plant: json.dumps({"source": [f"!wandb login {plant.text(40, HEX)}\n"]}),
     "app/load.sh": lambda plant: f"mysql -uroot -p{plant.text(24)} < dump.sql\n",
     "root/.config/rclone/rclone.conf": lambda plant: f"[blob]\ntype = azureblob\nkey = {plant.text(86)}==\n",
+    "root/.erlang.cookie": lambda plant: plant.text(24),
+    "app/people.sh": lambda plant: f"ldapsearch -x -D cn=svc,dc=corp -w {plant.text(20)}\n",
     "root/.passwd-s3fs": lambda plant: f"minio:{plant.text(40)}\n",
     "app/store.sh": lambda plant: f"mc alias set store https://acme.io minio {plant.text(40)}\n",
     "app/push.sh": lambda plant: f"echo {plant.text(24)} | docker login -u ci --password-stdin acme.io\n",
