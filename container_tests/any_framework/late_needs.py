@@ -77,6 +77,8 @@ def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tu
             continue
         if _is_code(path, package):
             other_names.update(_names_of_a_module(path))
+            if _is_a_package_of_data(path, package):
+                other_names.update(_names_of_a_folder(path, package))
         elif Path(path).suffix:
             file_names[rf"(^|/){re.escape(Path(path).name)}$"] = path
             other_names.update(_names_of_its_kind(path, package))
@@ -89,6 +91,12 @@ def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tu
 
 def _is_code(path: str, package: Package) -> bool:
     return any(file == path or file.startswith(f"{path}/") for file in package.files)
+
+
+def _is_a_package_of_data(path: str, package: Package) -> bool:
+    """Whether it is a folder of data with an __init__.py, as importlib.resources wants one."""
+    inside = [file for file in package.listed if file.startswith(f"{path}/") and may_be_needed(file)]
+    return len(inside) > 1 and [file for file in package.files if file in inside] == [f"{path}/__init__.py"]
 
 
 def _names_of_a_module(path: str) -> Dict[str, str]:
@@ -114,8 +122,9 @@ def _names_of_a_folder(path: str, package: Package) -> Dict[str, str]:
     """Patterns for one that lies beside the code: as a part of a path, and with dots for importlib.resources."""
     parent, _, name = path.rpartition("/")
     inner = [file[len(path) + 1 :] for file in package.listed if file.startswith(f"{path}/")]
+    data = [file for file in inner if "__init__." not in file]
     others = [folder for folder in (package.site / parent).glob("*") if folder.name != name]
-    has_its_like = any(os.access(f"{folder}/{file}", os.F_OK) for folder in others for file in inner[:1])
+    has_its_like = any(os.access(f"{folder}/{file}", os.F_OK) for folder in others for file in data[:1])
     if has_its_like or f"{parent}/__init__.py" not in package.files:
         return {}
     return {rf"(^|/){re.escape(name)}(/|$)|^{re.escape(path.replace('/', '.'))}$": path}

@@ -1355,3 +1355,15 @@ def test_a_package_needs_the_only_library_that_it_names_unless_the_system_has_it
 
     assert (f"has lost sniff/{name}, which sniff/__init__.py uses" in last_line) == is_fault
     assert len(warnings) != is_fault
+
+
+@pytest.mark.parametrize(("inner", "is_fault"), [("words.xml", True), ("words.py", False)])
+def test_a_lost_folder_of_data_counts_as_that_even_with_an_init_file(site, inner, is_fault):
+    files = {"__init__.py": "FOLDER = 'resources'", "resources/__init__.py": "", f"resources/{inner}": "a"}
+    add_files(site, "words", {f"words/{name}": text for name, text in {**files, "other/__init__.py": ""}.items()})
+    shutil.rmtree(site / "words/resources")
+
+    last_line, warnings = run_health(site)
+
+    assert ("has lost words/resources, which words/__init__.py uses" in last_line) == is_fault
+    assert len(warnings) != is_fault
