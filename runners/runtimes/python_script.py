@@ -63,10 +63,14 @@ class _Code:
                 return []
             case ast.FormattedValue() | ast.JoinedStr() | ast.Attribute(attr="returncode" | "stdout" | "stderr"):
                 return [parent]
+            case ast.Attribute(attr="decode" | "strip"):
+                return [self._parents[parent]]  # its call
             case ast.ListComp() if parent.elt is value:
                 return [parent]
             case ast.Assign(targets=[ast.Name(id=variable)]):
                 return self._readings_of(variable)
+            case ast.Assign(targets=[ast.Tuple(elts=[ast.Name(id=output), ast.Name(id=errors)])]):  # of communicate
+                return [*self._readings_of(output), *self._readings_of(errors)]
             case ast.Return():
                 return self._calls_of_the_function_around(parent)
         return None

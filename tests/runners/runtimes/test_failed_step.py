@@ -427,6 +427,9 @@ def test_a_python_program_that_starts_no_other_is_not_run_again(judged, tmp_path
     assert (tmp_path / "runs").read_text() == "x"
 
 
+CAPTURED = "subprocess.Popen(['python', 'check.py', 'invalid'], stdout=subprocess.PIPE, stderr=subprocess.PIPE)"
+
+
 @pytest.mark.parametrize(
     ("code", "is_broken"),
     [
@@ -438,6 +441,8 @@ def test_a_python_program_that_starts_no_other_is_not_run_again(judged, tmp_path
         ("if os.system('python check.py invalid'): print('doing without')", False),
         ("os.system('python check.py invalid || true'); os.system('python work.py')", False),
         ("os.system('mkdir .')", False),
+        (f"out, err = {CAPTURED}.communicate(); print(out.decode())", True),
+        (f"out, err = {CAPTURED}.communicate()\nif err.strip(): print('doing without')", False),
         ("sys.exit(os.system('python check.py invalid'))", True),
         ("worker = subprocess.Popen(['python', 'check.py', 'invalid']); worker.wait()", True),
         ("[one.wait() for one in [subprocess.Popen(['python', 'check.py', 'invalid'])]]", True),
