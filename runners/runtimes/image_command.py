@@ -48,8 +48,9 @@ def python_in(entrypoint: Sequence[str]) -> str | None:
 
 def is_a_job(image: StoredImage) -> bool:
     """Whether it is one such as `ENTRYPOINT ["python", "train.py"]` with no CMD, which need run no command."""
-    is_python = python_in(image.entrypoint) or "".join(image.entrypoint[:1]).endswith(".py")
-    return bool(is_python) and not image.command
+    # It may stand behind a wrapper, such as tini. A bare `python` there is no job.
+    is_python = any(python_in(image.entrypoint[start:]) for start in range(len(image.entrypoint) - 1))
+    return (is_python or "".join(image.entrypoint[:1]).endswith(".py")) and not image.command
 
 
 def plain_python_in(command: Sequence[str]) -> Sequence[str]:

@@ -103,7 +103,7 @@ def test_a_slow_pass_of_older_code_settles_no_failure_of_newer(project):
     assert project.finish(slow).returncode == 0
     said = " ".join(project.nox("-s", "report", "--", "--strict").stdout.split())
     assert "gate FAILED: 1 check failed. Later runs have not settled what went wrong in newer" in said
-    assert "is for with --latest or --image or --with or --on or --baseline." in said
+    assert "is for with --latest or --image or --on." in said
     told = " ".join(project.nox("-s", "report", "--", "--strict", "--on", "local").stdout.split())
     assert "is for with --latest or --image or --with or --baseline." in told
 

@@ -232,6 +232,7 @@ def test_an_entrypoint_that_hands_its_words_to_a_shells_c_needs_them_as_one(shel
     [
         ("python train.py", "", "trained", False),
         ("./train.py", "", "trained", False),
+        ("tini -- python train.py", "", "trained", False),
         ("python train.py", "", FROM_HYDRA, True),
         ("python prepare.py", "python train.py", "prepared", True),
         ("./prepare.sh", "", "prepared", True),
