@@ -111,6 +111,9 @@ class Project:
 
     def _write_noxfile(self):
         across = f".across(**{self.axes!r})" if self.axes else ""
+        # Python would take an edit of the same length within the same second for no edit.
+        for bytecode in self.folder.glob("__pycache__/noxfile.*"):
+            bytecode.unlink(missing_ok=True)
         (self.folder / "noxfile.py").write_text(
             f"{self.first_lines}import nox\nfrom dlmatrix import *\n"
             f"register(Matrix(images=[{', '.join(self.images)}], checks=[{', '.join(self.checks)}]){across})\n"

@@ -105,7 +105,7 @@ def test_a_slow_pass_of_older_code_settles_no_failure_of_newer(project):
     assert "gate FAILED: 1 check failed. Later runs have not settled what went wrong in newer" in said
     assert "is for with --latest or --image or --on." in said
     told = " ".join(project.nox("-s", "report", "--", "--strict", "--on", "local").stdout.split())
-    assert "is for with --latest or --image or --with or --baseline." in told
+    assert "is for with --latest or --image." in told
 
 
 def test_a_known_issue_excuses_nothing_once_it_is_no_longer_declared(project):
