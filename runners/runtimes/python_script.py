@@ -71,6 +71,12 @@ class _Code:
                 return self._readings_of(variable)
             case ast.Assign(targets=[ast.Tuple(elts=[ast.Name(id=output), ast.Name(id=errors)])]):  # of communicate
                 return [*self._readings_of(output), *self._readings_of(errors)]
+            case ast.Compare(ops=[ast.NotEq()]):
+                return [parent]
+            case ast.If(body=[*before, ast.Return(value=ast.Name() | ast.Attribute() | ast.Constant(value=1))]):
+                # As `if code: return code` only hands the failure on.
+                only_prints = all(_DECIDES_NOTHING.match(ast.unparse(statement)) for statement in before)
+                return self._calls_of_the_function_around(parent) if only_prints else None
             case ast.Return():
                 return self._calls_of_the_function_around(parent)
         return None

@@ -427,6 +427,7 @@ def test_a_python_program_that_starts_no_other_is_not_run_again(judged, tmp_path
     assert (tmp_path / "runs").read_text() == "x"
 
 
+STOPS_EARLY = "def main():\n code = subprocess.call(['python', 'check.py', 'invalid'])\n if code != 0: "
 CAPTURED = "subprocess.Popen(['python', 'check.py', 'invalid'], stdout=subprocess.PIPE, stderr=subprocess.PIPE)"
 
 
@@ -441,6 +442,9 @@ CAPTURED = "subprocess.Popen(['python', 'check.py', 'invalid'], stdout=subproces
         ("if os.system('python check.py invalid'): print('doing without')", False),
         ("os.system('python check.py invalid || true'); os.system('python work.py')", False),
         ("os.system('mkdir .')", False),
+        (f"{STOPS_EARLY}print('stopped'); return code\nmain()", True),
+        (f"{STOPS_EARLY}print('stopped'); return code\nif main(): print('doing without')", False),
+        (f"{STOPS_EARLY}subprocess.check_call(['./work.py']); return code\nmain()", False),
         (f"out, err = {CAPTURED}.communicate(); print(out.decode())", True),
         (f"out, err = {CAPTURED}.communicate()\nif err.strip(): print('doing without')", False),
         ("sys.exit(os.system('python check.py invalid'))", True),
