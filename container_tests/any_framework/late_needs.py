@@ -80,7 +80,7 @@ def deleted_and_named(package: Package, users: Sequence[Package]) -> Optional[Tu
             if _is_a_package_of_data(path, package):
                 other_names.update(_names_of_a_folder(path, package))
         elif Path(path).suffix:
-            file_names[rf"(^|/){re.escape(Path(path).name)}$"] = path
+            file_names[_pattern_of_a_file(path)] = path
             other_names.update(_names_of_its_kind(path, package))
         else:
             other_names.update(_names_of_a_folder(path, package))
@@ -97,6 +97,11 @@ def _is_a_package_of_data(path: str, package: Package) -> bool:
     """Whether it is a folder of data with an __init__.py, as importlib.resources wants one."""
     inside = [file for file in package.listed if file.startswith(f"{path}/") and may_be_needed(file)]
     return len(inside) > 1 and [file for file in package.files if file in inside] == [f"{path}/__init__.py"]
+
+
+def _pattern_of_a_file(path: str) -> str:
+    """For its name, alone or at the end of a path."""
+    return rf"(^|/){re.escape(Path(path).name)}$"
 
 
 def _names_of_a_module(path: str) -> Dict[str, str]:
@@ -140,7 +145,7 @@ def deleted_and_loaded(package: Package) -> Optional[Tuple[str, str]]:
     patterns = {}
     for library in map(Path, libraries):
         if library.name.startswith("lib") and not find_library(library.name[len("lib") :].partition(".")[0]):
-            patterns[rf"(^|/){re.escape(library.name)}$"] = str(library)
+            patterns[_pattern_of_a_file(library.name)] = str(library)
     return _first_named(patterns, package)
 
 
@@ -153,7 +158,7 @@ def needed_program(package: Package) -> Optional[Tuple[str, str]]:
     inside = [path for path in package.broken_programs if not (path.startswith("bin/") or _FOR_DEVELOPERS.search(path))]
     if not inside or any(_code_that_has(re.compile(b"chmod"), package)):
         return None
-    return _first_named({rf"(^|/){re.escape(Path(path).name)}$": path for path in inside}, package)
+    return _first_named({_pattern_of_a_file(path): path for path in inside}, package)
 
 
 def _first_named(patterns: Dict[str, str], package: Package) -> Optional[Tuple[str, str]]:

@@ -69,7 +69,7 @@ def _unfinished_work(programs: Sequence[Program], output: str) -> str:
     if job := _left_in_the_background(programs):
         return f"`{job.name}` is still in the background, and so is killed. Have the script `wait`."
     # Beside work, or before a shell for the user, such a test is only of an option that is off.
-    has_a_result = any(_is_work(one) or one.script == "" or one.is_a_bare_python for one in programs)
+    has_a_result = any(_is_work(one) or _is_a_bare_interpreter(one) for one in programs)
     if programs and not has_a_result and (failed_test := _TEST_LACKS_A_WORD.search(output)):
         return f"it does no work, as a test in its script has met an unset variable: {failed_test.group()}."
     return ""
@@ -93,7 +93,11 @@ def _left_in_the_background(programs: Sequence[Program]) -> Program | None:
 
 def _is_for_the_user(program: Program) -> bool:
     """The image's CMD, or a bare shell or Python, which under `docker run -it` would stay."""
-    return program.is_command or program.script == "" or program.is_a_bare_python
+    return program.is_command or _is_a_bare_interpreter(program)
+
+
+def _is_a_bare_interpreter(program: Program) -> bool:
+    return program.script == "" or program.is_a_bare_python
 
 
 def _is_work(program: Program) -> bool:
