@@ -12,6 +12,7 @@ from dlmatrix.runners.hosts.base import explain
 from dlmatrix.runners.images.engine import StoredImage
 from dlmatrix.runners.runtimes.trial import Trial
 
+ONLY_STARTS_OTHERS = ("env", "xargs", "find", "timeout", "nohup", "nice", "stdbuf", "tini", "dumb-init", "gosu")
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 # What base images start, and what keeps a container up for debugging. A wrapper may come first, but not an option
 # whose value this is, as in `--kernel python3`.
@@ -48,9 +49,11 @@ def python_in(entrypoint: Sequence[str]) -> str | None:
 
 def is_a_job(image: StoredImage) -> bool:
     """Whether it is one such as `ENTRYPOINT ["python", "train.py"]` with no CMD, which need run no command."""
-    # It may stand behind a wrapper, such as tini. A bare `python` there is no job.
-    is_python = any(python_in(image.entrypoint[start:]) for start in range(len(image.entrypoint) - 1))
-    return (is_python or "".join(image.entrypoint[:1]).endswith(".py")) and not image.command
+    first = posixpath.basename("".join(image.entrypoint[:1]))
+    # It may stand behind a program such as tini, but not behind a script, which may lack its `exec "$@"`.
+    starts = range(len(image.entrypoint) - 1)  # a bare `python` at the end is no job
+    is_python = any(python_in(image.entrypoint[start:]) for start in starts if not start or first in ONLY_STARTS_OTHERS)
+    return (is_python or first.endswith(".py")) and not image.command
 
 
 def plain_python_in(command: Sequence[str]) -> Sequence[str]:

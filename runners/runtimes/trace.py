@@ -10,13 +10,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dlmatrix.runners.runtimes import shell_syntax
-from dlmatrix.runners.runtimes.image_command import python_in
+from dlmatrix.runners.runtimes.image_command import ONLY_STARTS_OTHERS, python_in
 from dlmatrix.runners.runtimes.queries import asks_what_is_installed
 
 _HAS_INLINE_CODE = re.compile(r"(-\w )*-c ")
 _WHAT_IT_RUNS = re.compile(r"^\.?/\S+|(?<!\S)(?:-m [\w.]+|[^-\s]\S*\.py\b)")
 _KILLED = 128 + 9
-_ONLY_STARTS_OTHERS = ("env", "xargs", "find", "timeout", "nohup", "nice", "stdbuf", "tini", "dumb-init", "gosu")
 
 
 @dataclass(eq=False)
@@ -63,7 +62,7 @@ class Program:
     @property
     def is_a_chore(self) -> bool:
         """Whether it only starts other programs, or is one such as `cat` or a bare `python`."""
-        only_starts_others = self.script is not None or self.name in _ONLY_STARTS_OTHERS
+        only_starts_others = self.script is not None or self.name in ONLY_STARTS_OTHERS
         return only_starts_others or self.is_a_bare_python or bool(shell_syntax.CHORE.fullmatch(self.name))
 
     @property

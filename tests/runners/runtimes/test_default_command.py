@@ -236,6 +236,7 @@ def test_an_entrypoint_that_hands_its_words_to_a_shells_c_needs_them_as_one(shel
         ("python train.py", "", FROM_HYDRA, True),
         ("python prepare.py", "python train.py", "prepared", True),
         ("./prepare.sh", "", "prepared", True),
+        ("./prepare.sh python train.py", "", "prepared", True),
     ],
 )
 def test_a_python_entrypoint_with_no_cmd_is_a_job_that_may_ignore_a_command(entrypoint, command, output, is_broken):
